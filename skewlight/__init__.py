@@ -1,0 +1,35 @@
+"""Skewlight watches a deployed model through its explanations.
+
+`register` makes a bundle, `load(...).explain` explains rows, and `Publisher` sends a server's
+predictions to the monitor.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from skewlight.bundle.bundle import Bundle, load
+    from skewlight.bundle.registration import register
+    from skewlight.consumer.publisher import Publisher
+    from skewlight.explainers.explanations import Explanations
+    from skewlight.schema.base import SkewlightError
+    from skewlight.schema.outputs import Calibrator
+
+__all__ = ["Bundle", "Calibrator", "Explanations", "Publisher", "SkewlightError", "load", "register"]
+
+# Imported on first use, so that the command line and a model server start quickly.
+_HOMES = {
+    "Bundle": "bundle.bundle",
+    "Calibrator": "schema.outputs",
+    "Explanations": "explainers.explanations",
+    "Publisher": "consumer.publisher",
+    "SkewlightError": "schema.base",
+    "load": "bundle.bundle",
+    "register": "bundle.registration",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'skewlight' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"skewlight.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Building, saving and loading a bundle and its reference."""

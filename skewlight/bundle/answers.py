@@ -1,0 +1,129 @@
+"""Working out what a model answers: its task, its classes, and which predictions are rare."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from skewlight.bundle.options import Options
+from skewlight.models.base import LINKS, Emits, Signature
+from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.features import category_key
+from skewlight.schema.outputs import Calibrator, Output, Rarity, Task
+from skewlight.schema.rows import Rows
+from skewlight.schema.tables import read_text
+
+MAX_CLASSES = 1_000
+_RARE_SHARE, _OUTER_SHARE = 0.05, 0.01
+
+
+def label_names(labels: Rows | None) -> tuple[str, ...]:
+    """The distinct labels in sorted order, if they can be classes."""
+    if labels is None:
+        return ()
+    if labels.features[0].categorical:
+        return labels.features[0].categories
+    distinct = np.unique(labels.values[~np.isnan(labels.values)])
+    whole = len(distinct) <= MAX_CLASSES and not (distinct % 1).any()
+    return tuple(category_key(value) for value in distinct.tolist()) if whole else ()
+
+
+def guess_emits(raw: Array, labels: Rows | None, options: Options) -> Emits:
+    """For a model that does not say what its numbers are, from some of them and the labels."""
+    in_unit_range = bool(raw.min() >= 0 and raw.max() <= 1 + 1e-6)
+    if raw.shape[1] > 1:
+        if options.task == "regression":
+            raise SkewlightError(f"The model gives {raw.shape[1]} numbers; regression takes one.")
+        return "probability" if in_unit_range and np.allclose(raw.sum(axis=1), 1, atol=1e-3) else "logit"
+    classifies = options.task == "binary"
+    if options.task is None:
+        hinted = options.rare or options.classes or options.threshold != Options.threshold
+        classifies = bool(hinted) or (len(label_names(labels)) == 2 if labels else in_unit_range)
+    return "value" if not classifies else "probability" if in_unit_range else "logit"
+
+
+def describe_output(
+    scores: Array, emits: Emits, signature: Signature, labels: Rows | None, options: Options
+) -> Output:
+    width = scores.shape[1]
+    task: Task = "regression" if emits in ("value", "log") else "binary" if width == 1 else "multiclass"
+    if task == "regression" and width > 1:
+        raise SkewlightError(f"The model gives {width} numbers; regression takes one.")
+    if options.task not in (None, task):
+        raise SkewlightError(f"--task is {options.task}, but this is a {task} model.")
+    if not 0 < options.threshold < 1:
+        raise SkewlightError(f"--threshold must lie between 0 and 1, not {options.threshold}.")
+    count = 0 if task == "regression" else max(width, 2)
+    if count > MAX_CLASSES:
+        raise SkewlightError(f"The model has {count:,} classes; the limit is {MAX_CLASSES:,}.")
+    classes = tuple(options.classes) or signature.classes or _classes(scores, labels, count)
+    if len(set(classes)) != count:
+        raise SkewlightError(f"The model has {count} classes, which cannot be {quoted(classes)}.")
+    calibrator = _read_calibrator(options.calibrator)
+    if calibrator and calibrator.x and task == "multiclass":
+        raise SkewlightError("A table calibrates one number. For several classes give a slope.")
+    return Output(task, LINKS[emits], classes, options.threshold, calibrator)
+
+
+def _classes(scores: Array, labels: Rows | None, count: int) -> tuple[str, ...]:
+    from scipy.optimize import linear_sum_assignment
+
+    names = label_names(labels)
+    if labels is None or len(names) != count or not count:
+        return tuple(map(str, range(count)))
+    if not labels.features[0].categorical:
+        return names
+    # The file does not say which output is which label, but the outputs do.
+    both = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores - scores.mean(1, keepdims=True)
+    fits = [(both - both.mean(axis=0))[labels.values[:, 0] == code].sum(axis=0) for code in range(count)]
+    _, label_of_output = linear_sum_assignment(np.transpose(fits), maximize=True)
+    return tuple(names[code] for code in label_of_output)
+
+
+def _read_calibrator(source: Any) -> Calibrator | None:
+    if source is None or isinstance(source, Calibrator):
+        return source
+    if hasattr(source, "X_thresholds_"):
+        return Calibrator(x=tuple(source.X_thresholds_.tolist()), y=tuple(source.y_thresholds_.tolist()))
+    try:
+        given = msgspec.json.decode(read_text(Path(source))) if isinstance(source, str | PathLike) else source
+        calibrator = msgspec.convert(given, Calibrator)
+    except (OSError, msgspec.DecodeError) as error:
+        raise SkewlightError(f"Cannot read the calibrator {source}: {error}") from error
+    if unknown := set(given) - set(vars(calibrator)):
+        raise SkewlightError(f"A calibrator has slope and intercept, or x and y; not {quoted(unknown)}.")
+    return calibrator
+
+
+def choose_rarity(output: Output, predictions: Array, weights: Array, options: Options) -> Rarity:
+    if options.rare:
+        return Rarity(tuple(sorted({output.class_index(name) for name in options.rare})))
+    if output.classes:
+        mass = np.bincount(output.decisions(predictions), weights, len(output.classes))
+        order = np.argsort(mass, kind="stable")
+        least = order[np.cumsum(mass[order]) < _RARE_SHARE * mass.sum()]
+        if len(least):
+            return Rarity(tuple(sorted(least.tolist())))
+    # Servers answer in 32 bits, where a saturated probability is exactly 1.
+    top = predictions.max(axis=1).astype(np.float32).astype(float)
+    tails = [_OUTER_SHARE / 2, 1 - _OUTER_SHARE / 2]
+    low, high = np.quantile(top, tails, weights=weights, method="inverted_cdf")
+    return Rarity(low=float(low - abs(low) * 1e-7), high=float(high + abs(high) * 1e-7))
+
+
+def label_values(labels: Rows, output: Output) -> Array:
+    """Class indexes, or for regression the values; NaN where there is no label."""
+    if output.task == "regression":
+        if labels.features[0].categorical:
+            raise SkewlightError(f"Column {labels.features[0].name!r} must hold numbers for a regression.")
+        return labels.values[:, 0]
+    _, firsts, inverse = np.unique(labels.values[:, 0], return_index=True, return_inverse=True)
+    names = [next(iter(row.values())) for row in labels[firsts].to_dicts()]
+    try:
+        return np.array([np.nan if name is None else output.class_index(name) for name in names])[inverse]
+    except SkewlightError as error:
+        raise SkewlightError(
+            f"Column {labels.features[0].name!r}: {error} Name them in order with --classes."
+        ) from error

@@ -1,0 +1,99 @@
+"""A loaded bundle. Its schema and reference need no framework; its model loads on first use."""
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from skewlight.bundle import storage
+from skewlight.bundle.manifest import Manifest
+from skewlight.bundle.reference import Binner, Reference
+from skewlight.explainers.explainer import Explainer, Question
+from skewlight.explainers.explanations import Explanations
+from skewlight.models.function import import_modules
+from skewlight.schema.base import Array, SkewlightError, Value
+from skewlight.schema.columns import to_rows
+from skewlight.schema.rows import Rows
+
+
+class Bundle:
+    def __init__(self, folder: Path, manifest: Manifest, digest: str):
+        self.folder, self.manifest, self.digest = folder, manifest, digest
+        self.name, self.version = manifest.name, manifest.version
+        self.schema, self.output = manifest.schema, manifest.output
+        self._explainer: Explainer | None = None
+        self._loading = threading.Lock()
+
+    @cached_property
+    def reference(self) -> Reference:
+        return storage.read_reference(self.folder)
+
+    @cached_property
+    def binner(self) -> Binner:
+        return Binner(self.schema, self.reference.tracks, self.manifest.slices)
+
+    @property
+    def explainer(self) -> Explainer:
+        with self._loading:
+            if self._explainer is None:
+                manifest, features = self.manifest, self.schema.features
+                # The folder may have changed since it was first read.
+                storage.verify_files(self.folder, manifest)
+                import_modules(manifest.imports)
+                examples = Rows(features, storage.read_examples(self.folder))
+                model = manifest.model.open(self.folder).bind(examples, manifest.emits)
+                baselines = to_rows(list(manifest.baselines), features)
+                self._explainer = Explainer(model, self.schema, self.output, baselines)
+            return self._explainer
+
+    def adopt(self, explainer: Explainer) -> None:
+        """Use the model that registration has already loaded and compiled."""
+        self._explainer = explainer
+
+    def predict(self, rows: Any) -> Array:
+        """What a server should answer, shape (rows,), or (rows, classes) for three or more."""
+        served = self.output.predictions(self.explainer.scores(to_rows(rows, self.schema.features)))
+        return served if self.output.task == "multiclass" else served[:, 0]
+
+    def explain(
+        self,
+        rows: Any,
+        *,
+        method: str = "auto",
+        max_error: float | None = None,
+        budget: int | None = None,
+        baseline: Any = None,
+        fixed: Sequence[str] = (),
+        target: Value = None,
+        against: Value = None,
+    ) -> Explanations:
+        """Explain a path, a data frame, a numeric array, a dict or a list of dicts.
+
+        `baseline` takes the same, and several rows give the mean attribution. `target` is the
+        class to explain in place of the predicted (or the positive) one, and `against` its foil.
+        """
+        manifest, features = self.manifest, self.schema.features
+        classes = None if target is None else self.output.class_index(target)
+        foil = None if against is None else self.output.class_index(against)
+        if foil is not None and foil == classes:
+            raise SkewlightError(f"Class {target!r} cannot be explained against itself.")
+        if foil is not None and self.output.task == "binary":
+            classes, foil = 1 - foil, None
+        question = Question(
+            manifest.method if method == "auto" else method,
+            manifest.max_error if max_error is None else max_error,
+            manifest.budget if budget is None else budget,
+            None if baseline is None else to_rows(baseline, features),
+            tuple(fixed),
+            classes,
+            foil,
+        )
+        return self.explainer.explain(to_rows(rows, features), question)
+
+
+def load(path: str | PathLike[str], digest: str | None = None) -> Bundle:
+    """Open a bundle. With `digest`, refuse any other: a bundle's model may run code."""
+    folder = Path(path).resolve()
+    return Bundle(folder, *storage.read_manifest(folder, digest))

@@ -1,0 +1,32 @@
+"""What `auto` means: the cheapest method that is sound for this model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skewlight.explainers.explainer import Explainer, Question
+from skewlight.schema.rows import Rows
+
+#: A gradient costs about this many evaluations.
+_GRADIENT_COST = 3
+#: A reviewer's waterfall must end at the output, to this share of the summed attributions.
+_LARGEST_GAP = 1e-3
+
+
+def choose_method(explainer: Explainer, rows: Rows, question: Question) -> str:
+    """Costs are counted in evaluations, not timed, so the same inputs give the same bundle."""
+    network = explainer.model.network
+    if not (network and network.differentiable):
+        return "shapley"
+    shapley = explainer.explain(rows, replace(question, method="shapley"))
+    gradients = explainer.explain(rows, replace(question, method="integrated-gradients"))
+    if gradients.converged.mean() < 0.95:
+        return "shapley"
+    if shapley.converged.mean() < 0.95:
+        return "integrated-gradients"
+    # A path between two categories, or to a missing value, passes through rows that can't exist.
+    continuous = not any(f.categorical for f in rows.features) and not np.isnan(rows.values).any()
+    gaps = gradients.output - gradients.baseline_output - gradients.attributions.sum(axis=1)
+    adds_up = np.all(np.abs(gaps) <= _LARGEST_GAP * np.abs(gradients.attributions).sum(axis=1))
+    cheaper = _GRADIENT_COST * gradients.evaluations.sum() < shapley.evaluations.sum()
+    return "integrated-gradients" if continuous and adds_up and cheaper else "shapley"

@@ -1,0 +1,47 @@
+"""A bundle's description: all that is not an array or a model file."""
+
+from dataclasses import dataclass, field
+
+from skewlight.models.base import Emits
+from skewlight.models.files import ModelFile
+from skewlight.schema.base import Value
+from skewlight.schema.features import Schema
+from skewlight.schema.outputs import Output, Rarity
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The rows in which a feature has one value, or a number lies from `low` up to `high`."""
+
+    name: str
+    column: int
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    version: str
+    model: ModelFile
+    emits: Emits
+    #: Modules that define the model's custom layers or steps.
+    imports: tuple[str, ...]
+    schema: Schema
+    output: Output
+    rarity: Rarity
+    baselines: tuple[dict[str, Value], ...]
+    #: Reference and live attributions must be the same quantity, so these three are pinned.
+    method: str
+    max_error: float
+    budget: int
+    #: The classes whose outputs the monitor follows; (0,) when there is one output.
+    watched: tuple[int, ...]
+    slices: tuple[Slice, ...]
+    training_rows: int
+    influence: dict[str, float]
+    #: SHA-256 of every other file, so that the manifest's own digest covers the bundle.
+    files: dict[str, str] = field(default_factory=dict)
+    format: int = FORMAT_VERSION

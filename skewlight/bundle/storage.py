@@ -1,0 +1,96 @@
+"""A bundle's folder: written whole or not at all, and checked before anything in it is opened.
+
+Model files can run code when loaded. One is loaded only from a folder that the operator named,
+and where a digest is pinned outside the bundle, only if every byte agrees with it.
+"""
+
+import hashlib
+import os
+import shutil
+from dataclasses import fields, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from skewlight.bundle.manifest import FORMAT_VERSION, Manifest
+from skewlight.bundle.reference import Reference
+from skewlight.schema.base import Array, SkewlightError
+
+_MANIFEST, _ARRAYS, _DIGEST = "manifest.json", "reference.npz", "digest"
+
+
+def require_vacant(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise SkewlightError(
+            f"{folder} already exists. Audit records depend on their bundle, so none is "
+            "overwritten: choose another --out."
+        )
+
+
+def write(folder: Path, manifest: Manifest, reference: Reference, examples: Array) -> None:
+    draft = folder.resolve().with_name(f".{folder.resolve().name}.{os.getpid()}.draft")
+    draft.mkdir(parents=True)
+    try:
+        arrays = {
+            f"{part}.{name}": array
+            for part, arrays in vars(reference).items()
+            for name, array in vars(arrays).items()
+        }
+        np.savez_compressed(draft / _ARRAYS, examples=examples, **arrays)
+        manifest = replace(manifest, model=manifest.model.copy_into(draft))
+        manifest = replace(manifest, files=_hashes(draft))
+        (draft / _MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest), indent=1))
+        (draft / _DIGEST).write_text(_sha256(draft / _MANIFEST) + "\n")
+        draft.replace(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def read_manifest(folder: Path, pinned: str | None) -> tuple[Manifest, str]:
+    """The manifest and the bundle's digest, once every file is found to be unchanged."""
+    if not (folder / _MANIFEST).is_file() or not (folder / _DIGEST).is_file():
+        raise SkewlightError(f"{folder} is not a bundle. Make one with `skewlight register`.")
+    text = (folder / _MANIFEST).read_bytes()
+    digest = hashlib.sha256(text).hexdigest()
+    if pinned is not None and digest != pinned:
+        raise SkewlightError(f"{folder} has the digest {digest}, not the pinned {pinned}.")
+    if digest != (folder / _DIGEST).read_text().strip():
+        raise SkewlightError(f"{folder / _MANIFEST} was changed after registration.")
+    version = msgspec.json.decode(text).get("format")
+    if version != FORMAT_VERSION:
+        raise SkewlightError(f"{folder} has bundle format {version}. Upgrade Skewlight to read it.")
+    manifest = msgspec.json.decode(text, type=Manifest)
+    verify_files(folder, manifest)
+    return manifest, digest
+
+
+def verify_files(folder: Path, manifest: Manifest) -> None:
+    for name, expected in manifest.files.items():
+        if not (folder / name).is_file() or _sha256(folder / name) != expected:
+            raise SkewlightError(f"{folder / name} was changed or removed after registration.")
+
+
+def read_reference(folder: Path) -> Reference:
+    with np.load(folder / _ARRAYS) as arrays:
+        return Reference(
+            *(
+                part.type(*(arrays[f"{part.name}.{array.name}"] for array in fields(part.type)))  # type: ignore[operator, arg-type]
+                for part in fields(Reference)
+            )
+        )
+
+
+def read_examples(folder: Path) -> Array:
+    with np.load(folder / _ARRAYS) as arrays:
+        return np.asarray(arrays["examples"])
+
+
+def _hashes(folder: Path) -> dict[str, str]:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): _sha256(path) for path in paths}
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

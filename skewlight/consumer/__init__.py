@@ -1,0 +1,1 @@
+"""Sources, the event format, the sampler and the ingest loop."""

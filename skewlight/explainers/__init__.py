@@ -1,0 +1,1 @@
+"""One attribution method per file, behind one call shape."""

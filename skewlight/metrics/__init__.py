@@ -1,0 +1,1 @@
+"""Every Prometheus metric, defined once."""

@@ -1,0 +1,122 @@
+"""What every adapter provides."""
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.features import Feature
+from skewlight.schema.outputs import PROBABILITY_CLIP, Link
+from skewlight.schema.rows import Rows
+
+if TYPE_CHECKING:
+    from skewlight.models.forest import Forest
+    from skewlight.schema.columns import Wants
+
+#: What a model's raw numbers are. A vote is a probability that is additive, as a forest's is.
+Emits = Literal["value", "log", "logit", "probability", "vote"]
+LINKS: dict[Emits, Link] = {
+    "value": "identity",
+    "log": "log",
+    "logit": "logit",
+    "probability": "logit",
+    "vote": "identity",
+}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Rows as a model's arithmetic sees them, shape (rows, columns).
+
+    Each column depends on one feature alone, so mixing two rows feature by feature needs no
+    second encoding. `score` takes any such mix and returns shape (rows, outputs).
+    """
+
+    matrix: Array
+    score: Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Network:
+    """`score` as a function of tensors, which can be compiled into an explainer."""
+
+    forward: Callable[[Any], Any]
+    differentiable: bool
+    #: Roughly how many numbers one evaluation holds at once; it sizes batches.
+    activations: int
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A model bound to its features. `owner` gives the feature of each encoded column."""
+
+    encode: Callable[[Rows], Encoded]
+    owner: Array
+    network: Network | None = None
+    forests: tuple["Forest", ...] = ()
+
+    def scores(self, rows: Rows) -> Array:
+        encoded = self.encode(rows)
+        return encoded.score(encoded.matrix)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a model file says about itself. None means that it does not say."""
+
+    #: Inputs by name; otherwise the model takes the table's columns in order.
+    inputs: dict[str, "Wants"] | None = None
+    width: int | None = None
+    wants: "Wants" = "any"
+    emits: Emits | None = None
+    classes: tuple[str, ...] = ()
+
+
+class Adapter(ABC):
+    """A loaded model that has not met its table yet."""
+
+    signature: Signature
+
+    @abstractmethod
+    def bind(self, examples: Rows, emits: Emits) -> Model:
+        """Fit the model to these features. `examples` are rows that it is known to take."""
+
+
+def to_scores(raw: Any, emits: Emits, xp: Any = np) -> Any:
+    """Scores from a model's raw numbers, shape (rows, outputs), in numpy or `keras.ops`."""
+    if emits == "probability":
+        if raw.shape[1] == 1:
+            raw = xp.concatenate([1 - raw, raw], axis=1)
+        raw = xp.log(xp.clip(raw, PROBABILITY_CLIP, 1))
+    if raw.shape[1] != 2 or emits in ("value", "log"):
+        return raw
+    return raw[:, 1:] if emits == "vote" else raw[:, 1:] - raw[:, :1]
+
+
+def black_box(predict: Callable[[Rows], Any], features: tuple[Feature, ...], emits: Emits) -> Model:
+    """A model that can only be called on whole rows."""
+
+    def encode(rows: Rows) -> Encoded:
+        def score(values: Array) -> Array:
+            raw = np.asarray(predict(rows.with_values(values)), dtype=float)
+            return np.asarray(to_scores(raw.reshape(len(values), -1), emits))
+
+        return Encoded(rows.values, score)
+
+    return Model(encode, np.arange(len(features)))
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional framework, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise SkewlightError(
+            f"This needs {module}, which could not be imported ({error}). "
+            f'In the Skewlight folder, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,1 @@
+"""Windows, and one check per file, from counts and rows to findings."""

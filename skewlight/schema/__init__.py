@@ -1,0 +1,1 @@
+"""Features, rows, outputs and the reading of tables: plain types, no framework."""

@@ -1,0 +1,172 @@
+"""From a table's columns to features and rows."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.features import (
+    MAX_CATEGORIES,
+    MAX_MAGNITUDE,
+    Feature,
+    Storage,
+    category_key,
+    encode_categories,
+)
+from skewlight.schema.rows import Rows
+from skewlight.schema.tables import SEPARATOR, find_column, read_table
+
+#: What a model takes in a column. A code is a category that it takes as a number.
+Wants = Literal["number", "code", "text", "any"]
+
+_NULL_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "?"]
+_GROUPED_BY_COMMAS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+_DECIMAL_COMMA = r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e[-+]?\d+)?$"
+_PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+
+
+class NotNumeric(SkewlightError):
+    """A column holds text that is no number in any spelling."""
+
+
+def to_rows(source: Any, features: tuple[Feature, ...]) -> Rows:
+    """The features' values from anything that `read_table` takes, or from a numeric array."""
+    if isinstance(source, Rows):
+        return source
+    if isinstance(source, np.ndarray):
+        matrix = np.atleast_2d(source)
+        if matrix.ndim != 2 or matrix.shape[1] != len(features):
+            raise SkewlightError(f"Expected {len(features)} columns, not shape {source.shape}.")
+        plain = matrix.dtype.kind in "fiu" and not any(f.categorical for f in features)
+        if plain and not (np.abs(matrix) > MAX_MAGNITUDE).any():
+            return Rows(features, matrix.astype(float, copy=False))
+        source = {f.name: pa.array(matrix[:, j], from_pandas=True) for j, f in enumerate(features)}
+    table = read_table(source)
+    values, unseen = np.empty((table.num_rows, len(features))), {}
+    for j, feature in enumerate(features):
+        name = find_column(table, feature.name, "a feature of the model")
+        if feature.categorical:
+            values[:, j], new = _to_codes(table, name, feature)
+            if new:
+                unseen[j] = new
+        else:
+            values[:, j] = to_numbers(table, name)
+    return Rows(features, values, unseen)
+
+
+def infer_feature(table: pa.Table, column: str, name: str, wants: Wants) -> Feature:
+    """The feature that a training column makes, given what the model takes there."""
+    storage = "text" if wants == "text" else _storage(table, column, must_be_number=wants != "any")
+    if storage != "text" and wants != "code" and not pa.types.is_dictionary(table[column].type):
+        return Feature(name, "numeric", storage)
+    if storage != "text" and wants == "number":
+        return Feature(name, "numeric", storage)
+    distinct = pc.unique(_plain(table, column)).drop_null().to_pylist()
+    if len(distinct) > MAX_CATEGORIES:
+        raise SkewlightError(
+            f"Column {column!r} has {len(distinct):,} categories; the limit is {MAX_CATEGORIES:,}."
+        )
+    if storage == "text":
+        names = sorted({v if isinstance(v, str) else category_key(v) for v in distinct if v == v})
+    else:
+        numbers = np.unique(to_numbers(table, column))
+        names = [category_key(number) for number in numbers[~np.isnan(numbers)].tolist()]
+    return Feature(name, "categorical", storage, tuple(name for name in names if name))
+
+
+def to_numbers(table: pa.Table, name: str) -> Array:
+    """A column as floats, with NaN for missing."""
+    cells = _plain(table, name)
+    if _is_text(cells):
+        separator = (table.schema.metadata or {}).get(SEPARATOR)
+        cells = _as_number_text(cells, name, comma_is_decimal=separator == b";")
+    try:
+        numbers = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except pa.ArrowException as error:
+        raise NotNumeric(f"Column {name!r} must hold numbers, but holds {cells.type}.") from error
+    huge = np.flatnonzero(np.abs(numbers) > MAX_MAGNITUDE)
+    if len(huge):
+        raise SkewlightError(
+            f"Column {name!r} holds {numbers[huge[0]]} in row {huge[0] + 1}, "
+            "which is too large for a model."
+        )
+    return np.asarray(numbers)
+
+
+def _plain(table: pa.Table, name: str) -> pa.Array:
+    cells = table[name].combine_chunks()
+    if pa.types.is_nested(cells.type):
+        raise SkewlightError(f"Column {name!r} holds lists or objects, not single values.")
+    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    return cells.cast(pa.large_string()) if pa.types.is_string_view(cells.type) else cells
+
+
+def _is_text(cells: pa.Array) -> bool:
+    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
+
+
+def _all_match(cells: pa.Array, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(cells, pattern), min_count=0).as_py())
+
+
+def _as_number_text(cells: pa.Array, name: str, comma_is_decimal: bool) -> pa.Array:
+    """Respell a text column so that it casts to floats."""
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    text = pc.if_else(pc.is_in(text, pa.array(_NULL_WORDS, text.type)), None, text)
+    if _all_match(text, _PLAIN):
+        return text
+    for old, new in [("^true$", "1"), ("^false$", "0"), ("^\u2212", "-")]:
+        text = pc.replace_substring_regex(text, old, new)
+    text = pc.replace_substring_regex(text, "(\\d)[ '\u00a0\u202f](\\d{3})", r"\1\2")
+    grouped = _all_match(text, f"{_PLAIN}|{_GROUPED_BY_COMMAS}")
+    decimal = _all_match(text, _DECIMAL_COMMA)
+    with_comma = text.filter(pc.match_substring(text, ","))
+    if grouped and decimal and len(with_comma) and not comma_is_decimal:
+        raise SkewlightError(
+            f"Column {name!r} holds {with_comma[0].as_py()!r}, where the comma could mark "
+            "decimals or thousands. Save it without thousands separators, or with a decimal point."
+        )
+    if decimal:
+        return pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+    if grouped:
+        return pc.replace_substring(text, ",", "")
+    odd = pc.invert(pc.match_substring_regex(text, _PLAIN))
+    row = pc.index(odd, True).as_py()
+    raise NotNumeric(
+        f"Column {name!r} must hold numbers, but row {row + 1} holds {cells[row].as_py()!r}."
+    )
+
+
+def _storage(table: pa.Table, name: str, must_be_number: bool) -> Storage:
+    cells = _plain(table, name)
+    if pa.types.is_boolean(cells.type):
+        return "boolean"
+    if _is_text(cells) and not must_be_number:
+        typed_file = SEPARATOR not in (table.schema.metadata or {})
+        if typed_file or pc.any(pc.match_substring_regex(cells, r"^0\d")).as_py():
+            return "text"
+    try:
+        numbers = to_numbers(table, name)
+    except NotNumeric:
+        if must_be_number or not _is_text(cells):
+            raise
+        return "text"
+    whole = not pa.types.is_floating(cells.type) and not np.nansum(numbers % 1)
+    return "integer" if whole else "float"
+
+
+def _to_codes(table: pa.Table, name: str, feature: Feature) -> tuple[Array, tuple[str, ...]]:
+    cells = _plain(table, name) if feature.storage == "text" else pa.array(to_numbers(table, name))
+    if pa.types.is_null(cells.type):
+        return np.full(len(cells), np.nan), ()
+    encoded = cells.dictionary_encode(null_encoding="encode")
+    distinct = encoded.dictionary.to_pylist()
+    if SEPARATOR in (table.schema.metadata or {}):
+        distinct = [
+            None if str(v).lower() in _NULL_WORDS and feature.code(v) is None else v
+            for v in distinct
+        ]
+    codes, unseen = encode_categories(feature, distinct)
+    return codes[encoded.indices.to_numpy()], unseen

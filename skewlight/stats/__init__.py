@@ -1,0 +1,1 @@
+"""Bins, weighted distances and tolerances: pure numpy and scipy."""

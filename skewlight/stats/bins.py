@@ -1,0 +1,102 @@
+"""Fixed bins for a feature's values. Counts in them merge exactly across consumers and time.
+
+Every feature has the same layout, so that statistics run on all features at once: missing,
+unseen, and then the values in ascending order. For a number those are a ladder of bins below the
+training range, the range itself, and a ladder above. Categories ascend by their effect.
+"""
+
+import numpy as np
+
+from skewlight.schema.base import Array
+
+BINS = 96
+MISSING, UNSEEN, FIRST_VALUE = 0, 1, 2
+VALUE_BINS = BINS - FIRST_VALUE
+#: Where the bins beyond the training range begin, in widths of that range.
+LADDER = np.array([0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, 16, 64, 256, 1024, 4096])
+FIRST_INSIDE, FIRST_ABOVE = FIRST_VALUE + len(LADDER), BINS - len(LADDER)
+_INNER_EDGES = FIRST_ABOVE - FIRST_INSIDE - 1
+_QUANTILES = np.r_[0.001, 0.004, 0.015, np.arange(1, 24) / 24, 0.985, 0.996, 0.999]
+#: Even steps across the range keep gaps and long tails apart. They avoid round numbers.
+_EVEN_STEPS = (np.arange(12) + 0.4871) / 12
+_OWN_BIN_CATEGORIES = 64
+
+
+def numeric_bins(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Edges of shape (VALUE_BINS - 1,), and a typical value for each of the BINS."""
+    present = ~np.isnan(values)
+    distinct, inverse = np.unique(values[present], return_inverse=True)
+    if not len(distinct):
+        distinct, inverse, weights, present = np.zeros(1), np.zeros(1, int), np.ones(1), present[:1] | True
+    mass = np.bincount(inverse, weights[present])
+    below = np.cumsum(mass) / mass.sum()
+    # Edges lie between values, so that a value rounded to 32 bits stays in its bin.
+    between = (distinct[:-1] + distinct[1:]) / 2
+    if len(between) > _INNER_EDGES - len(_EVEN_STEPS):
+        after = np.searchsorted(below, _QUANTILES)
+        frequent = np.flatnonzero(mass > mass.sum() / 24)
+        between = between[np.unique(np.clip(np.r_[after, frequent - 1], 0, len(between) - 1))]
+    low, high = distinct[0], distinct[-1]
+    width = (high - low) or abs(high) or 1.0
+    inner = np.unique(np.r_[between, low + (high - low) * _EVEN_STEPS])[: _INNER_EDGES * (high > low)]
+    slack = 1e-6 * max(abs(low), abs(high), width)
+    ladder = slack + width * LADDER
+    padding = np.full(_INNER_EDGES - len(inner), high + slack)
+    edges = np.r_[low - ladder[::-1], inner, padding, high + ladder]
+
+    outer = np.r_[2 * edges[0] - edges[1], edges, 2 * edges[-1] - edges[-2]]
+    typical = (outer[:-1] + outer[1:]) / 2
+    bin_of = np.searchsorted(edges, distinct)
+    occupied, firsts = np.unique(bin_of, return_index=True)
+    share_before = np.r_[0, below][firsts]
+    medians = np.searchsorted(below, (share_before + np.r_[share_before[1:], 1]) / 2)
+    typical[occupied] = distinct[np.minimum(medians, len(distinct) - 1)]
+    return edges, np.r_[np.nan, np.nan, typical]
+
+
+def category_bins(mass: Array, effect: Array) -> tuple[Array, Array]:
+    """Each category's bin, and the most frequent category of each of the BINS.
+
+    Frequent categories get a bin each. The others are pooled with those of like effect.
+    """
+    by_mass = np.argsort(-mass, kind="stable")
+    own = by_mass[: len(mass) if len(mass) <= VALUE_BINS else _OWN_BIN_CATEGORIES]
+    pooled = by_mass[len(own) :]
+    group = np.empty(len(mass), int)
+    group[own] = np.arange(len(own))
+    by_effect = pooled[np.argsort(effect[pooled], kind="stable")]
+    group[by_effect] = len(own) + np.arange(len(pooled)) * (VALUE_BINS - len(own)) // max(len(pooled), 1)
+    _, firsts = np.unique(group[by_mass], return_index=True)
+    leaders = by_mass[firsts]
+    order = np.argsort(effect[leaders], kind="stable")
+    typical = np.full(BINS, np.nan)
+    typical[FIRST_VALUE : FIRST_VALUE + len(order)] = leaders[order]
+    return (FIRST_VALUE + np.argsort(order)[group]).astype(np.uint8), typical
+
+
+def bin_numbers(values: Array, edges: Array) -> Array:
+    return np.where(np.isnan(values), MISSING, FIRST_VALUE + np.searchsorted(edges, values))
+
+
+def bin_categories(codes: Array, bin_of_category: Array) -> Array:
+    known = codes < len(bin_of_category)
+    bins = np.where(np.isnan(codes), MISSING, UNSEEN)
+    bins[known] = bin_of_category[codes[known].astype(int)]
+    return bins
+
+
+def count(bins: Array, weights: Array | None = None) -> Array:
+    """Counts of shape (tracks, BINS) from bins of shape (rows, tracks)."""
+    tracks = bins.shape[1]
+    cells = (bins + np.arange(tracks) * BINS).ravel()
+    repeated = None if weights is None else np.repeat(weights, tracks)
+    return np.bincount(cells, repeated, tracks * BINS).reshape(tracks, BINS)
+
+
+def shares(counts: Array) -> Array:
+    return np.asarray(counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1e-12))
+
+
+def effective_size(weights: Array) -> float:
+    """How many equally weighted rows carry as much information (Kish)."""
+    return float(weights.sum() ** 2 / max((weights**2).sum(), 1e-300))

@@ -1,0 +1,81 @@
+"""Skew: the Wasserstein-1 distance between live and reference attributions.
+
+All the traffic's counts, put through each feature's attribution curve, give its distribution
+nearly free of noise but without interactions. The explained sample tells what the curve gets
+wrong. That correction is added as far as it stands out from its own noise.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skewlight.schema.base import Array
+
+#: Distributions lie on a grid that is even near zero and logarithmic beyond the influence.
+_GRID = np.sinh(np.linspace(-9, 9, 145)) / 8
+_STEPS = np.diff(_GRID)
+
+
+def _on_grid(values: Array, weights: Array) -> Array:
+    """Distribution functions, shape (series, grid steps), from two arrays of (series, points).
+
+    A point's weight is split between its two grid neighbours so as to keep its mean.
+    """
+    values = np.clip(values, _GRID[0], _GRID[-1])
+    lower = np.minimum(((np.arcsinh(8 * values) + 9) * 8).astype(int), len(_STEPS) - 1)
+    upper_part = weights * (values - _GRID[lower]) / _STEPS[lower]
+    cells, size = (lower + np.arange(len(values))[:, None] * len(_GRID)).ravel(), len(values) * len(_GRID)
+    mass = np.bincount(cells, (weights - upper_part).ravel(), size)
+    mass += np.bincount(cells + 1, upper_part.ravel(), size)
+    return np.cumsum(mass.reshape(len(values), -1), axis=1)[:, :-1]
+
+
+@dataclass(frozen=True)
+class Correction:
+    """Explained rows' distribution function less their curve's, for each series; and its variance."""
+
+    shape: Array
+    noise: Array
+
+
+def correction(attributions: Array, from_curves: Array, weights: Array, units: Array) -> Correction:
+    """From shapes (series, rows); `units` is each series' typical size."""
+    weights = weights / max(weights.sum(), 1e-300)
+    true, expected = attributions / units[:, None], from_curves / units[:, None]
+    shape = _on_grid(true, weights[None]) - _on_grid(expected, weights[None])
+    noise = np.abs(true - expected) @ weights**2 if len(weights) else np.full(len(units), np.inf)
+    return Correction(shape, noise)
+
+
+def disagreement(live: Correction, base: Correction) -> tuple[Array, Array]:
+    """The squared distance between two corrections, and what noise alone would give."""
+    return (live.shape - base.shape) ** 2 @ _STEPS, live.noise + base.noise + 1e-12
+
+
+def distances(
+    curves: Array,
+    share_changes: Array,
+    units: Array,
+    live: Correction | None = None,
+    base: Correction | None = None,
+) -> Array:
+    """The distance for each series, from its curve and its change in shares, both (series, BINS)."""
+    difference = _on_grid(curves / units[:, None], share_changes)
+    if live and base:
+        signal, noise = disagreement(live, base)
+        trust = np.clip(1 - 2 * noise / np.maximum(signal, 1e-300), 0, 1)
+        difference += trust[:, None] * (live.shape - base.shape)
+    return np.asarray(np.abs(difference) @ _STEPS * units)
+
+
+def unexplained(live: Correction, base: Correction, units: Array) -> Array:
+    """The part of the distance that only the explained sample shows."""
+    return np.asarray(np.abs(live.shape - base.shape) @ _STEPS * units)
+
+
+def ndcg(live_influence: Array, reference_influence: Array) -> float:
+    """How well the live ranking of features agrees with the reference's; 1 is the same order."""
+    discounts = 1 / np.log2(np.arange(len(live_influence)) + 2)
+    best = np.sort(reference_influence)[::-1] @ discounts
+    gain = reference_influence[np.argsort(-live_influence, kind="stable")] @ discounts
+    return float(gain / best) if best > 0 else 1.0

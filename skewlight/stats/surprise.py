@@ -1,0 +1,91 @@
+"""How unusual a window's counts are.
+
+Every test is of one kind: the share of values in some set of bins, now against before, by the
+likelihood-ratio statistic of two binomials. Its tail is bounded however rare the set and however
+unequal the two sizes. The sets are: missing, unseen, each bin, and all bins up to each edge.
+"""
+
+import numpy as np
+
+from skewlight.schema.base import Array
+from skewlight.stats.bins import (
+    BINS,
+    FIRST_ABOVE,
+    FIRST_INSIDE,
+    FIRST_VALUE,
+    LADDER,
+    MISSING,
+    UNSEEN,
+    VALUE_BINS,
+    shares,
+)
+
+FAMILIES = ("missing", "unseen", "values")
+SETS = BINS + VALUE_BINS - 1
+FAMILY_OF_SET = np.minimum(np.arange(SETS), FIRST_VALUE)
+
+
+def set_counts(counts: Array) -> tuple[Array, Array]:
+    """From shape (..., BINS): the events in each set and those that could be, shape (..., SETS)."""
+    running = np.cumsum(counts[..., FIRST_VALUE:], axis=-1, dtype=float)
+    inside = np.concatenate([counts, running[..., :-1]], axis=-1)
+    among = np.repeat(running[..., -1:], SETS, axis=-1)
+    among[..., UNSEEN] += counts[..., UNSEEN]
+    among[..., MISSING] = among[..., UNSEEN] + counts[..., MISSING]
+    return inside, among
+
+
+def bins_of_set(index: int) -> Array:
+    """A mask over the BINS."""
+    bins = np.arange(BINS)
+    return bins == index if index < BINS else (bins >= FIRST_VALUE) & (bins <= index - VALUE_BINS)
+
+
+def _x_log_x(x: Array) -> Array:
+    return np.asarray(x * np.log(np.maximum(x, 1e-300)))
+
+
+def _log_likelihood(inside: Array, among: Array) -> Array:
+    return np.asarray(_x_log_x(inside) + _x_log_x(np.maximum(among - inside, 0)) - _x_log_x(among))
+
+
+def deviance(inside: Array, among: Array, base_inside: Array, base_among: Array) -> Array:
+    """Chi-squared with one degree of freedom, if both samples have the same share."""
+    apart = _log_likelihood(inside, among) + _log_likelihood(base_inside, base_among)
+    return np.asarray(2 * (apart - _log_likelihood(inside + base_inside, among + base_among)))
+
+
+def chance_limit(tests: float) -> float:
+    """The deviance that independent events pass less than once in this many tests (Chernoff)."""
+    return float(2 * np.log(tests))
+
+
+def range_relief() -> Array:
+    """For each set of a numeric feature, how much of a seasonal allowance it gets.
+
+    A heat wave goes a little past the training range; no season goes several ranges past it.
+    """
+    by_rung = np.minimum(1, (1 / 8 / np.maximum(LADDER, 1e-9)) ** 1.5)
+    by_bin = np.ones(BINS)
+    by_bin[FIRST_VALUE:FIRST_INSIDE], by_bin[FIRST_ABOVE:] = by_rung[::-1], by_rung
+    return np.r_[by_bin, np.minimum(by_bin[FIRST_VALUE:-1], by_bin[FIRST_VALUE + 1 :])]
+
+
+def step_sizes(counts: Array, before: Array, gaps: Array) -> Array:
+    """How far values moved between two windows, shape (..., tracks).
+
+    For a number it is the Wasserstein distance over `gaps`, the distances between neighbouring
+    bins. Categories, whose gaps are NaN, have no distances: it is the share that changed category.
+    """
+    change = shares(counts[..., FIRST_VALUE:]) - shares(before[..., FIRST_VALUE:])
+    moved = (np.abs(np.cumsum(change, axis=-1)[..., :-1]) * gaps).sum(axis=-1)
+    sizes = np.where(np.isnan(moved), np.abs(change).sum(axis=-1) / 2, moved)
+    filled = np.minimum(counts[..., FIRST_VALUE:].sum(axis=-1), before[..., FIRST_VALUE:].sum(axis=-1))
+    return np.where(filled >= 100, sizes, 0)
+
+
+def value_gaps(typical: Array) -> Array:
+    """Gaps for `step_sizes`, in widths of the training range, so that outliers don't swamp them."""
+    low, high = typical[FIRST_INSIDE], typical[FIRST_ABOVE - 1]
+    scaled = (typical[FIRST_VALUE:] - low) / ((high - low) or 1.0)
+    return np.diff(np.clip(scaled, -1, 2))

@@ -1,0 +1,1 @@
+"""Claim pending records, explain them and store the result."""
