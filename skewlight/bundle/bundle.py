@@ -34,6 +34,11 @@ class Bundle:
     def binner(self) -> Binner:
         return Binner(self.schema, self.reference.tracks, self.manifest.slices)
 
+    @cached_property
+    def examples(self) -> Rows:
+        """Made-up rows that the model is known to take."""
+        return Rows(self.schema.features, storage.read_examples(self.folder))
+
     @property
     def explainer(self) -> Explainer:
         with self._loading:
@@ -42,8 +47,7 @@ class Bundle:
                 # The folder may have changed since it was first read.
                 storage.verify_files(self.folder, manifest)
                 import_modules(manifest.imports)
-                examples = Rows(features, storage.read_examples(self.folder))
-                model = manifest.model.open(self.folder).bind(examples, manifest.emits)
+                model = manifest.model.open(self.folder).bind(self.examples, manifest.emits)
                 baselines = to_rows(list(manifest.baselines), features)
                 self._explainer = Explainer(model, self.schema, self.output, baselines)
             return self._explainer

@@ -131,13 +131,15 @@ class Binner:
         gaps = [value_gaps(typical) for typical in self.tracks.typical]
         return np.where(self.categorical[:, None], np.nan, gaps)
 
+    def bin_column(self, column: int, values: Array) -> Array:
+        if self.schema.features[column].categorical:
+            return binning.bin_categories(values, self.category_tables[column])
+        return binning.bin_numbers(values, self.tracks.edges[column])
+
     def feature_bins(self, rows: Rows) -> Array:
         bins = np.empty(rows.values.shape, np.uint8)
-        for j, (feature, values) in enumerate(zip(rows.features, rows.values.T, strict=True)):
-            if feature.categorical:
-                bins[:, j] = binning.bin_categories(values, self.category_tables[j])
-            else:
-                bins[:, j] = binning.bin_numbers(values, self.tracks.edges[j])
+        for column, values in enumerate(rows.values.T):
+            bins[:, column] = self.bin_column(column, values)
         return bins
 
     def group_curves(self, feature_bins: Array) -> list[Array]:

@@ -65,6 +65,12 @@ def read_manifest(folder: Path, pinned: str | None) -> tuple[Manifest, str]:
     return manifest, digest
 
 
+def find_by_digest(shared: Path, digest: str) -> Path | None:
+    """The bundle in a shared folder that claims this digest. Loading it checks the claim."""
+    claims = (path for pattern in ("*", "*/*") for path in shared.glob(f"{pattern}/{_DIGEST}"))
+    return next((path.parent for path in claims if path.read_text().strip() == digest), None)
+
+
 def verify_files(folder: Path, manifest: Manifest) -> None:
     for name, expected in manifest.files.items():
         if not (folder / name).is_file() or _sha256(folder / name) != expected:

@@ -17,7 +17,7 @@ from skewlight.schema.columns import infer_feature, to_numbers, to_rows
 from skewlight.schema.features import MAX_FEATURES, Feature, Schema
 from skewlight.schema.rows import Rows
 from skewlight.schema.tables import find_column
-from skewlight.schema.times import to_times
+from skewlight.schema.time_columns import to_times
 
 MAX_SLICES = 32
 #: More rows sharpen nothing. A longer table is thinned in runs, which keeps its seasons.

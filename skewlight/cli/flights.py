@@ -6,15 +6,19 @@ published in the R package nycflights13 (CC0).
 
 from collections.abc import Sequence
 from importlib import resources
-from typing import Any
+from typing import Any, BinaryIO
 
+import msgspec
 import numpy as np
 import pandas as pd
 
+from skewlight.models import keras_graph
 from skewlight.models.backend import load_keras
+from skewlight.schema.base import Array
 
 CATEGORIES = ["carrier", "origin", "dest", "weekday"]
 NUMBERS = ["hour", "distance", "temp", "humid", "wind_speed", "precip", "pressure", "visib"]
+FEATURES = CATEGORIES + NUMBERS
 LABEL = "cancelled"
 
 
@@ -64,3 +68,31 @@ def train_network(
     lookups = [layers.StringLookup(vocabulary=known)(inputs[n]) for n, known in vocabularies.items()]
     together = layers.Concatenate()([inputs[name] for name in numbers])
     return keras.Model(inputs, core([*lookups, together]))
+
+
+def serve(model: Any, table: pd.DataFrame) -> Array:
+    """What the model's own server would answer."""
+    import tensorflow as tf
+
+    def tensor(spec: Any) -> Any:
+        if spec.dtype == "string":
+            return tf.constant(table[spec.name].fillna("").to_numpy(object)[:, None])
+        return table[spec.name].to_numpy(np.float32)[:, None]
+
+    # Called layer by layer, since a JAX model as a whole takes no strings.
+    graph = keras_graph.flatten(model)
+    given = {slot: tensor(spec) for slot, spec in zip(graph.inputs.values(), model.inputs, strict=True)}
+    answers = np.asarray(keras_graph.run_steps(graph.steps, given)[graph.outputs[0]], float)
+    return answers[:, 0] if answers.shape[1] == 1 else answers
+
+
+def write_events(file: BinaryIO, features: pd.DataFrame, served: Array, times: Any, prefix: str = "") -> None:
+    """Prediction events as JSON Lines, numbered from zero."""
+    names, encoder = list(features), msgspec.json.Encoder()
+    stamps = np.datetime_as_string(np.asarray(times, "datetime64[s]"), timezone="UTC").tolist()
+    rows = zip(*(features[name].tolist() for name in names), strict=True)
+    events = (
+        {"id": f"{prefix}{number}", "time": stamp, "features": dict(zip(names, row, strict=True)), "prediction": answer}
+        for number, (stamp, row, answer) in enumerate(zip(stamps, rows, served.tolist(), strict=True))
+    )
+    file.writelines(encoder.encode(event) + b"\n" for event in events)

@@ -17,7 +17,7 @@ from skewlight.explainers.integrated_gradients import IntegratedGradients
 from skewlight.explainers.leverage_shap import LEVERAGE
 from skewlight.explainers.refinement import RefinedShapley
 from skewlight.explainers.sampled_shapley import PERMUTATIONS
-from skewlight.explainers.seeds import content_seeds, streams
+from skewlight.schema.seeds import content_seeds, streams
 from skewlight.models import backend
 from skewlight.models.base import Encoded, Model
 from skewlight.schema.base import Array, SkewlightError, quoted
@@ -138,7 +138,7 @@ class Explainer:
             attributions, output, baseline_output = -attributions, whole - output, whole - baseline_output
         return Explanations(
             names=self.schema.players,
-            attributions=attributions,
+            attributions=attributions + 0.0,  # no negative zeros
             output=output,
             baseline_output=baseline_output,
             classes=classes,

@@ -10,7 +10,7 @@ import numpy as np
 
 from skewlight.explainers.base import ROUNDING_FLOOR, Effort, Estimate, Games, differing_players
 from skewlight.explainers.coalitions import EVALUATIONS_PER_TILE, TileScorer
-from skewlight.explainers.seeds import streams
+from skewlight.schema.seeds import streams
 from skewlight.schema.base import Array
 
 #: Tile counts at which a game may stop. Few, so that games share their estimators.

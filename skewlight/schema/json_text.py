@@ -13,8 +13,8 @@ def nan_as_null(text: bytes) -> bytes:
     return _STRING_OR_NAN.sub(lambda match: match[1] or b"null", text) if b"NaN" in text else text
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str | bytes) -> Any:
     try:
-        return msgspec.json.decode(nan_as_null(text.encode()))
+        return msgspec.json.decode(nan_as_null(text.encode() if isinstance(text, str) else text))
     except RecursionError as error:
         raise msgspec.DecodeError("the JSON is nested too deeply") from error

@@ -15,6 +15,7 @@ VALUE_BINS = BINS - FIRST_VALUE
 #: Where the bins beyond the training range begin, in widths of that range.
 LADDER = np.array([0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, 16, 64, 256, 1024, 4096])
 FIRST_INSIDE, FIRST_ABOVE = FIRST_VALUE + len(LADDER), BINS - len(LADDER)
+OUT_OF_RANGE = np.r_[FIRST_VALUE:FIRST_INSIDE, FIRST_ABOVE:BINS]
 _INNER_EDGES = FIRST_ABOVE - FIRST_INSIDE - 1
 _QUANTILES = np.r_[0.001, 0.004, 0.015, np.arange(1, 24) / 24, 0.985, 0.996, 0.999]
 #: Even steps across the range keep gaps and long tails apart. They avoid round numbers.

@@ -1,6 +1,9 @@
 """Randomness that depends on a row's seed alone, never on its place in a batch."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from skewlight.schema.base import Array
 
@@ -22,3 +25,14 @@ def content_seeds(matrix: Array) -> Array:
     """A seed for each row from its values."""
     words = np.where(matrix == matrix, matrix + 0.0, np.inf).astype(np.float32).view(np.uint32)
     return scramble(words @ streams(np.zeros(1, np.uint64), matrix.shape[1])[0])
+
+
+def identity_seed(event_id: str, index: int, bundle_digest: str) -> int:
+    """The seed of a prediction's draw and explanation, so that a replay gives the same record."""
+    return int(identity_seeds([event_id], [index], bundle_digest)[0])
+
+
+def identity_seeds(event_ids: Sequence[str], indexes: Sequence[int], bundle_digest: str) -> Array:
+    salt = int(bundle_digest[:12], 16)
+    pairs = zip(event_ids, indexes, strict=True)
+    return np.array([xxh3_64_intdigest(id.encode(), salt + i) for id, i in pairs], np.uint64)

@@ -1,0 +1,5 @@
+"""`python -m skewlight`."""
+
+from skewlight.cli.main import main
+
+main()

@@ -1,0 +1,128 @@
+"""The models that a process serves, each pinned to its bundle's digest in the database."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from skewlight.audit.database import Database, insert
+from skewlight.audit.tables import models, monitors
+from skewlight.bundle.bundle import Bundle, load
+from skewlight.bundle.storage import find_by_digest
+from skewlight.explainers.explanations import shown_baseline
+from skewlight.schema.base import SkewlightError
+
+log = logging.getLogger(__name__)
+
+#: A shadow version never pages. A retired one is still audited, but raises no alerts.
+Stage = Literal["shadow", "live", "retired"]
+
+
+class Unavailable(Exception):
+    """Something that the work needs is away. The message is safe to log."""
+
+
+@dataclass(frozen=True)
+class Deployed:
+    id: int
+    stage: Stage
+    bundle: Bundle
+
+
+def _describe(bundle: Bundle) -> dict[str, Any]:
+    manifest, output = bundle.manifest, bundle.output
+    return {
+        "players": bundle.schema.players,
+        "baseline": shown_baseline(list(manifest.baselines)),
+        "classes": [output.class_value(index) for index in range(len(output.classes))],
+        "scale": output.scale,
+        "method": manifest.method,
+        "max_error": manifest.max_error,
+        "budget": manifest.budget,
+        "influence": manifest.influence,
+    }
+
+
+def enrol(connection: sa.Connection, bundle: Bundle, stage: Stage = "live") -> int:
+    """The id of this bundle's model and version, which is added if it is new."""
+    identity = {"name": bundle.name, "version": bundle.version}
+    row = dict.fromkeys(["events", "rejected", "sampled", "explained", "heard_at"], 0) | identity
+    row |= {"digest": bundle.digest, "path": str(bundle.folder), "stage": stage, "announced": False}
+    add = insert(connection, models).values(**row, description=_describe(bundle))
+    connection.execute(add.on_conflict_do_nothing())
+    found = connection.execute(sa.select(models).filter_by(**identity)).one()
+    if found.digest != bundle.digest:
+        raise SkewlightError(
+            f"The database already holds {bundle.name} version {bundle.version} from another "
+            f"bundle ({found.digest[:12]}). Register this one with a new --version."
+        )
+    if found.path != str(bundle.folder):
+        connection.execute(models.update().filter_by(id=found.id).values(path=str(bundle.folder)))
+    blank = insert(connection, monitors).values(model_id=found.id, revision=0, state={})
+    connection.execute(blank.on_conflict_do_nothing())
+    return int(found.id)
+
+
+def set_stage(connection: sa.Connection, name: str, version: str, stage: Stage) -> None:
+    """Running processes take the version up. A new live version retires the one before."""
+    if stage == "live":
+        connection.execute(models.update().filter_by(name=name, stage="live").values(stage="retired"))
+    change = models.update().filter_by(name=name, version=version)
+    if not connection.execute(change.values(stage=stage, announced=True, heard_at=time.time())).rowcount:
+        raise SkewlightError(f"The database has no model {name!r} with version {version!r}.")
+
+
+class Catalog:
+    """The bundles that were named, and the versions of those models that are added later.
+
+    With none named it is every model in the database. Thread-safe.
+    """
+
+    def __init__(self, database: Database, named: Sequence[Bundle], shared: Path | None = None):
+        self._database, self._shared = database, shared
+        self._names = {bundle.name for bundle in named}
+        with database.write() as connection:
+            self._bundles = {enrol(connection, bundle): bundle for bundle in named}
+        self._deployed: list[Deployed] = []
+        self._lock, self._refreshed_at = threading.Lock(), float("-inf")
+        #: Versions whose bundle cannot be opened here, with the reason.
+        self._unavailable: dict[tuple[str, str], str] = {}
+
+    def deployed(self, max_age: float = 2) -> list[Deployed]:
+        with self._lock:
+            if time.monotonic() > self._refreshed_at + max_age:
+                self._refresh()
+            return self._deployed
+
+    def require_available(self, name: str | None, version: object) -> None:
+        """Events of a version whose bundle is missing must wait, not be set aside."""
+        for (own_name, own_version), reason in self._unavailable.items():
+            if name in (None, own_name) and (version is None or str(version) == own_version):
+                raise Unavailable(f"Cannot open {own_name} version {own_version}: {reason}")
+
+    def _refresh(self) -> None:
+        wanted = [column for column in models.c if column.name != "description"]
+        with self._database.read() as connection:
+            rows = connection.execute(sa.select(*wanted).order_by(models.c.id)).all()
+        unavailable = {}
+        for row in rows:
+            ours = not self._names or (row.announced and row.name in self._names)
+            if ours and row.id not in self._bundles:
+                try:
+                    folder = self._shared and find_by_digest(self._shared, row.digest)
+                    self._bundles[row.id] = load(folder or row.path, digest=row.digest)
+                except SkewlightError as error:
+                    if row.stage != "retired":
+                        unavailable[row.name, row.version] = str(error)
+        for (name, version), reason in unavailable.items() - self._unavailable.items():
+            log.error("Cannot open %s version %s: %s", name, version, reason)
+        self._unavailable = unavailable
+        self._deployed = [
+            Deployed(row.id, row.stage, self._bundles[row.id]) for row in rows if row.id in self._bundles
+        ]
+        self._refreshed_at = time.monotonic()

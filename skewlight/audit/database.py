@@ -1,0 +1,143 @@
+"""Opening the database, and its transactions."""
+
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from skewlight.audit import tables
+from skewlight.schema.base import SkewlightError
+
+DEFAULT_URL = "sqlite:///skewlight.db"
+#: The newest migration. Knowing it spares every command the import of Alembic.
+REVISION = "0001"
+_MIGRATION_LOCK = 0x536B6577
+
+
+class Overtaken(Exception):
+    """Another process has already done this work. The transaction is rolled back."""
+
+
+class Database:
+    def __init__(self, url: str = DEFAULT_URL, create: bool = True):
+        self.url = _parse(url)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        if self.is_sqlite and not create and not Path(self.url.database or "").exists():
+            raise SkewlightError(f"There is no database at {self.url.database}. Name one with --db.")
+        self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgres_engine(self.url)
+        # SQLite's own wait for its one writer is a sleep-and-retry; threads can simply queue.
+        self._writer: AbstractContextManager[Any] = threading.Lock() if self.is_sqlite else nullcontext()
+        try:
+            self._migrate()
+        except sa.exc.DBAPIError as error:
+            raise SkewlightError(f"Cannot open the database {self.url}: {error.orig}") from error
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        """A transaction that sees one moment of the database."""
+        with self.engine.connect() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        with self._writer, self.engine.begin() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def identity(self) -> str:
+        """A random name, made once, that tells this database from any other."""
+        with self.write() as connection:
+            row = {"name": "identity", "value": uuid.uuid4().hex[:12]}
+            connection.execute(insert(connection, tables.settings).on_conflict_do_nothing(), row)
+            value = sa.select(tables.settings.c.value).filter_by(name="identity")
+            return str(connection.scalar(value))
+
+    def _migrate(self) -> None:
+        with self.read() as connection:
+            if sa.inspect(connection).has_table("alembic_version"):
+                found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+                if found == REVISION:
+                    return
+                if found > REVISION:
+                    raise SkewlightError(f"{self.url} is from a newer Skewlight. Upgrade this one.")
+        from alembic import command, config
+
+        with self.write() as connection:
+            if not self.is_sqlite:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", "skewlight.audit:migrations")
+            command.upgrade(settings, "head")
+
+
+def insert(connection: sa.Connection, table: sa.Table) -> Any:
+    """An INSERT that can take ON CONFLICT."""
+    return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+
+
+def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        statement, keys = insert(connection, table), table.primary_key.columns.keys()
+        changed = {name: statement.excluded[name] for name in rows[0] if name not in keys}
+        connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changed), rows)
+
+
+def insert_all(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        connection.execute(table.insert(), rows)
+
+
+def _parse(text: str) -> sa.URL:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise SkewlightError(
+            "--db takes a URL, such as sqlite:///audit.db or postgresql://user@host/name."
+        ) from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise SkewlightError(f"--db must be a SQLite file or a PostgreSQL database, not {url}.")
+    return url
+
+
+def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    options = {"timeout": 60, "isolation_level": None}
+    engine = sa.create_engine(url, connect_args=options, hide_parameters=True)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.executescript(
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-16000;"
+            "PRAGMA wal_autocheckpoint=8000; PRAGMA journal_size_limit=67108864"
+        )
+
+    return engine
+
+
+def _postgres_engine(url: sa.URL) -> sa.Engine:
+    try:
+        engine = sa.create_engine(url, pool_pre_ping=True, hide_parameters=True, connect_args={"connect_timeout": 10})
+    except ImportError as error:
+        raise SkewlightError('PostgreSQL needs its driver: pip install ".[postgres]"') from error
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        # A frozen process must not hold its row locks for ever.
+        connection.execute("SET idle_in_transaction_session_timeout = '20s'")
+        connection.commit()
+
+    return engine

@@ -1,0 +1,113 @@
+"""The pending queue. Workers lease rows, so one that dies loses nothing."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from skewlight.audit.database import insert_all
+from skewlight.audit.tables import explanations, models, pending, records, rejects
+
+#: A record whose batch failed this often is tried alone, to find out whether it is to blame.
+SUSPECT_AFTER = 2
+
+
+def count(connection: sa.Connection, model_id: int, **changes: int) -> None:
+    """Add to a model's counters. Do it last, and in order of id: every role wants these rows."""
+    values: dict[str, Any] = {name: models.c[name] + change for name, change in changes.items()}
+    if changes.get("events", 0) > 0:
+        values["heard_at"] = time.time()
+    connection.execute(models.update().filter_by(id=model_id).values(values))
+
+
+def backlog(connection: sa.Connection, model_ids: Sequence[int]) -> int:
+    waiting = sa.func.sum(models.c.sampled - models.c.explained)
+    return int(connection.scalar(sa.select(waiting).where(models.c.id.in_(model_ids))) or 0)
+
+
+def add(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
+    """Append records and queue them."""
+    if rows:
+        names = "id", "model_id", "reason", "stream_id", "cell"
+        added = connection.execute(records.insert().returning(*records.c[names]), rows)
+        waiting = [
+            {
+                "record_id": record,
+                "model_id": model,
+                "priority": int(reason != "rare"),
+                "stream_id": stream,
+                "cell": cell,
+                "leased_until": 0,
+                "attempts": 0,
+            }
+            for record, model, reason, stream, cell in added
+        ]
+        insert_all(connection, pending, waiting)
+
+
+def claim(connection: sa.Connection, model_id: int, most: int, lease: float) -> Sequence[Any]:
+    """Lease the next records, rare ones first. Each comes with its number of attempts."""
+    now = time.time()
+    free = connection.execute(
+        sa.select(pending.c.record_id, pending.c.attempts)
+        .where(pending.c.model_id == model_id, pending.c.leased_until <= now)
+        .order_by(pending.c.priority, pending.c.record_id)
+        .limit(most)
+        .with_for_update(skip_locked=True)
+    ).all()
+    if not free:
+        return []
+    alone = free[0].attempts >= SUSPECT_AFTER
+    ids = [free[0].record_id] if alone else [id for id, tries in free if tries < SUSPECT_AFTER]
+    own = among(pending.c.record_id, ids)
+    connection.execute(
+        pending.update().where(own).values(leased_until=now + lease, attempts=pending.c.attempts + 1)
+    )
+    wanted = records.c["id", "event_id", "item", "event", "decision", "stream_id", "position"]
+    joined = pending.join(records, records.c.id == pending.c.record_id)
+    return connection.execute(sa.select(*wanted, pending.c.attempts).select_from(joined).where(own)).all()
+
+
+def release(connection: sa.Connection, ids: Sequence[int]) -> None:
+    """Give back records whose failure was no fault of theirs."""
+    change = pending.update().where(among(pending.c.record_id, ids))
+    connection.execute(change.values(leased_until=0, attempts=pending.c.attempts - 1))
+
+
+def complete(connection: sa.Connection, model_id: int, rows: list[dict[str, Any]]) -> int:
+    """Store explanations, but for those that another worker stored after the lease ran out."""
+    ours = _take(connection, [row["record_id"] for row in rows])
+    insert_all(connection, explanations, [row for row in rows if row["record_id"] in ours])
+    count(connection, model_id, explained=len(ours))
+    return len(ours)
+
+
+def set_aside(connection: sa.Connection, model_id: int, record: Any, reason: str) -> None:
+    """Turn a record that cannot be explained into a reject."""
+    if _take(connection, [record.id]):
+        connection.execute(records.delete().filter_by(id=record.id))
+        row = reject(model_id, record.stream_id, record.position, record.event, reason)
+        connection.execute(rejects.insert(), row)
+        count(connection, model_id, events=-1, sampled=-1, rejected=1)
+
+
+def reject(model_id: int | None, stream: int, position: int, payload: bytes, reason: str) -> dict[str, Any]:
+    return {
+        "model_id": model_id,
+        "stream_id": stream,
+        "position": position,
+        "payload": payload,
+        "reason": reason[:500].encode(errors="replace").decode().replace("\0", "?"),
+        "rejected_at": time.time(),
+    }
+
+
+def among(column: sa.Column[Any], ids: Sequence[int]) -> sa.ColumnElement[bool]:
+    """`column IN (ids)` for many integers, without a bound parameter for each."""
+    return column.op("IN", is_comparison=True)(sa.literal_column(f"({','.join(map('{:d}'.format, ids))})"))
+
+
+def _take(connection: sa.Connection, ids: Sequence[int]) -> set[int]:
+    removal = pending.delete().where(among(pending.c.record_id, ids))
+    return set(connection.scalars(removal.returning(pending.c.record_id)))

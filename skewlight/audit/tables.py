@@ -1,0 +1,203 @@
+"""Every table. Times are seconds since 1970; "time" is event time and "..._at" the wall clock."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+
+
+def _id() -> Column[int]:
+    return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def _required(**types: object) -> list[Column[object]]:
+    return [Column(name, kind, nullable=False) for name, kind in types.items()]  # type: ignore[arg-type]
+
+
+def _optional(**types: object) -> list[Column[object]]:
+    return [Column(name, kind) for name, kind in types.items()]  # type: ignore[arg-type]
+
+
+def _key(**types: object) -> list[Column[object]]:
+    return [Column(n, kind, primary_key=True, autoincrement=False) for n, kind in types.items()]  # type: ignore[arg-type]
+
+
+#: Facts about this database, such as the name of its Kafka consumer group.
+settings = Table("settings", metadata, *_key(name=Text), *_required(value=Text))
+
+#: A row for each model and version. `description` is what a record needs from its bundle.
+models = Table(
+    "models",
+    metadata,
+    _id(),
+    *_required(name=Text, version=Text, digest=Text, path=Text, description=JSON),
+    *_required(stage=Text, announced=Boolean),
+    *_required(events=BigInteger, rejected=BigInteger, sampled=BigInteger, explained=BigInteger),
+    *_required(heard_at=Double),
+    UniqueConstraint("name", "version", name="models_identity"),
+)
+
+#: A file, or a partition of a topic. `position` moves only by compare-and-set, in the transaction
+#: that stores the effects of what it passes. Windows wait for an active stream.
+streams = Table(
+    "streams",
+    metadata,
+    _id(),
+    *_required(source=Text, part=Integer, position=BigInteger, fingerprint=Text),
+    *_required(active_until=Double, arrival=Double),
+    UniqueConstraint("source", "part", name="streams_identity"),
+)
+
+#: Offsets that Kafka no longer had when they were due.
+gaps = Table(
+    "gaps",
+    metadata,
+    _id(),
+    *_required(stream_id=BigInteger, expected=BigInteger, found=BigInteger, found_at=Double),
+)
+
+#: Value counts of a run of events from one stream. `times` are kept while the cell is open.
+#: `clock` is its median time, but never runs backwards. The monitor gives each cell its block.
+cells = Table(
+    "cells",
+    metadata,
+    *_key(model_id=BigInteger, stream_id=BigInteger, sequence=BigInteger),
+    *_required(events=Integer, counts=LargeBinary, times=LargeBinary, closed=Boolean),
+    *_required(earliest=Double, latest=Double, clock=Double, stored_at=Double),
+    *_optional(block=BigInteger),
+    Index("cells_in_order", "model_id", "block", "clock", "stream_id", "sequence"),
+)
+
+#: A sampled prediction. `event` is its JSON as received.
+records = Table(
+    "records",
+    metadata,
+    _id(),
+    *_required(model_id=BigInteger, event_id=Text, item=Integer, time=Double, event=LargeBinary),
+    *_required(decision=Integer, reason=Text, inclusion_probability=Double),
+    *_required(stream_id=BigInteger, position=BigInteger, cell=BigInteger),
+    *_required(bins=LargeBinary, prediction=LargeBinary),
+    UniqueConstraint("event_id", "item", "model_id", name="records_identity"),
+    Index("records_by_cell", "model_id", "stream_id", "cell"),
+    Index("records_by_time", "model_id", "time"),
+    sqlite_autoincrement=True,
+)
+
+#: Records that wait for a worker; rare ones have priority 0.
+pending = Table(
+    "pending",
+    metadata,
+    *_key(record_id=BigInteger().with_variant(Integer, "sqlite")),
+    *_required(model_id=BigInteger, priority=Integer, stream_id=BigInteger, cell=BigInteger),
+    *_required(leased_until=Double, attempts=Integer),
+    Index("pending_in_order", "model_id", "priority", "record_id"),
+    Index("pending_by_cell", "model_id", "stream_id", "cell"),
+)
+
+#: Arrays are little-endian 32-bit floats. `watched` has each watched class's attributions.
+explanations = Table(
+    "explanations",
+    metadata,
+    *_key(record_id=BigInteger().with_variant(Integer, "sqlite")),
+    *_required(attributions=LargeBinary, watched=LargeBinary, scores=LargeBinary),
+    *_required(output=Double, baseline_output=Double, explained_class=Integer),
+    *_required(error=Double, approximation_error=Double, substituted=Text, explained_at=Double),
+)
+
+#: Messages that were set aside. `model_id` is null where the message names no known model.
+rejects = Table(
+    "rejects",
+    metadata,
+    _id(),
+    *_optional(model_id=BigInteger),
+    *_required(stream_id=BigInteger, position=BigInteger, payload=LargeBinary),
+    *_required(reason=Text, rejected_at=Double),
+    Index("rejects_by_model", "model_id", "id"),
+    sqlite_autoincrement=True,
+)
+
+#: The latest label for a prediction of any version of a model.
+labels = Table(
+    "labels",
+    metadata,
+    *_key(event_id=Text, item=Integer, model=Text),
+    *_required(label=Text, time=Double, received_at=Double, matched=Boolean),
+    Index("labels_by_age", "matched", "received_at"),
+)
+
+#: A request or a response that waits for its other half.
+halves = Table(
+    "halves",
+    metadata,
+    *_key(pair=Text),
+    *_optional(request=LargeBinary, response=LargeBinary),
+    *_required(stream_id=BigInteger, position=BigInteger, received_at=Double),
+    Index("halves_by_age", "received_at"),
+)
+
+#: The monitor's place and memory. `revision` fences a monitor that has been overtaken.
+monitors = Table(
+    "monitors",
+    metadata,
+    *_key(model_id=BigInteger),
+    *_required(revision=BigInteger, state=JSON),
+    *_optional(normal=LargeBinary, performance=JSON),
+)
+
+#: Running totals of all counts at the end of a block. Older ones are kept ever more sparsely.
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    *_key(model_id=BigInteger, block=BigInteger),
+    *_required(time=Double, totals=LargeBinary),
+)
+
+#: Skew, drift and influence over time, thinned in the same way.
+snapshots = Table(
+    "snapshots",
+    metadata,
+    *_key(model_id=BigInteger, block=BigInteger),
+    *_required(time=Double, figures=JSON, expires=BigInteger),
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    _id(),
+    *_required(model_id=BigInteger, severity=Text, state=Text, body=JSON),
+    Index("alerts_by_state", "model_id", "state"),
+    sqlite_autoincrement=True,
+)
+
+#: What people did to alerts.
+alert_actions = Table(
+    "alert_actions",
+    metadata,
+    _id(),
+    *_required(alert_id=BigInteger, action=Text, actor=Text, note=Text, acted_at=Double),
+    sqlite_autoincrement=True,
+)
+
+#: A silence follows the model's name, and so outlives a version.
+silences = Table("silences", metadata, *_key(model=Text, subject=Text), *_required(until=Double))
+
+#: Messages that a target has yet to take. `target` is a digest, since a URL may hold a secret.
+deliveries = Table(
+    "deliveries",
+    metadata,
+    _id(),
+    *_required(target=Text, alert_id=BigInteger, message=JSON, attempts=Integer, due_at=Double),
+    sqlite_autoincrement=True,
+)

@@ -1,0 +1,74 @@
+"""What changed between two versions' training data, so that a new reference hides nothing."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skewlight.bundle.bundle import Bundle, load
+from skewlight.bundle.reference import ALL
+from skewlight.schema.base import SkewlightError
+from skewlight.schema.columns import to_numbers, to_rows
+from skewlight.schema.tables import find_column, read_table
+from skewlight.stats import bins, skew
+
+_NOTABLE_SKEW, _NOTABLE_SHARE = 0.03, 0.05
+
+
+@dataclass(frozen=True)
+class Shift:
+    feature: str
+    #: As the previous version's monitor would have measured it; None if it could not.
+    skew: float | None
+    note: str
+
+
+def find_previous(bundle: Bundle) -> Bundle | None:
+    """The newest other bundle of the same model in the same folder."""
+    manifests = [path for path in bundle.folder.parent.glob("*/manifest.json") if path.parent != bundle.folder]
+    for path in sorted(manifests, key=lambda path: path.stat().st_mtime, reverse=True):
+        other = _load_if_bundle(path.parent)
+        if other and other.name == bundle.name and other.version != bundle.version:
+            return other
+    return None
+
+
+def _load_if_bundle(folder: Path) -> Bundle | None:
+    try:
+        return load(folder)
+    except (SkewlightError, OSError):
+        return None
+
+
+def compare(previous: Bundle, new: Bundle, training_data: Any, weight: str | None = None) -> list[Shift]:
+    """The new training rows through the previous version's bins and curves, the worst first."""
+    table = read_table(training_data)
+    weights = to_numbers(table, find_column(table, weight, "--weight")) if weight else None
+    shifts = [Shift(name, None, "is new") for name in new.schema.names if name not in previous.schema.names]
+    for track, feature in enumerate(previous.schema.features):
+        if feature.name not in new.schema.names:
+            shifts.append(Shift(feature.name, None, "was dropped"))
+            continue
+        try:
+            values = to_rows(table, (feature,)).values[:, 0]
+        except SkewlightError:
+            shifts.append(Shift(feature.name, None, "has changed from numbers to text"))
+            continue
+        now = bins.shares(bins.count(previous.binner.bin_column(track, values)[:, None], weights)[0])
+        before = bins.shares(previous.reference.distributions.counts[ALL, track])
+        spread, curves = previous.reference.distributions.output_spread, previous.reference.tracks.curves[track].T
+        distance = float((skew.distances(curves, np.tile(now - before, (len(curves), 1)), spread / 8) / spread).max())
+        notes = [
+            f"{word} in {now[which].sum():.0%} of rows, before in {before[which].sum():.0%}"
+            for word, which in _special_bins(feature.categorical).items()
+            if abs(now[which].sum() - before[which].sum()) >= _NOTABLE_SHARE
+        ]
+        if notes or distance >= _NOTABLE_SKEW:
+            shifts.append(Shift(feature.name, distance, "is " + " and ".join(notes) if notes else "has shifted"))
+    return sorted(shifts, key=lambda shift: -(shift.skew or 0))
+
+
+def _special_bins(categorical: bool) -> dict[str, Any]:
+    beyond = {"a new category": [bins.UNSEEN]} if categorical else {"outside the old range": bins.OUT_OF_RANGE}
+    return {"missing": [bins.MISSING], **beyond}

@@ -1,0 +1,101 @@
+"""`register` and `explain`."""
+
+from typing import Any
+
+import click
+
+from skewlight.cli.options import config_option, json_option, option
+
+_METHODS = "auto, shapley, exact-shapley, kernel-shap, sampled-shapley or integrated-gradients"
+_ROWS_PER_STEP = 8_192
+
+
+@click.command()
+@click.argument("model")
+@click.argument("training_data")
+@option("--out", required=True, metavar="BUNDLE", help="The folder to make.")
+@option("--name", help="The model's name; by default its file's.")
+@option("--version", default="1")
+@option("--label", metavar="COL", help="The column that the model predicts.")
+@option("--time", metavar="COL", help="Each row's time, from which seasons are learnt.")
+@option("--ignore", multiple=True, metavar="COL", help="A column that the model does not take.")
+@option("--categorical", multiple=True, metavar="COL", help="Numbers that are categories.")
+@option("--weight", metavar="COL", help="Restores the true mix of a downsampled table.")
+@option("--threshold", default=0.5, metavar="P", help="The probability that is acted on.")
+@option("--rare", multiple=True, metavar="CLASS", help="A class that is always audited.")
+@option("--task", type=click.Choice(["regression", "binary", "multiclass"]), help="If the model does not say.")
+@option("--classes", metavar="A,B", help="Class names, in the model's order.")
+@option("--group", multiple=True, metavar="NAME=A,B*", help="Features that share one attribution.")
+@option("--slice", multiple=True, metavar="COL[=VALUE]", help="Traffic to watch by itself.")
+@option("--baseline", metavar="ROWS", help="Rows to use in place of the medians and modes.")
+@option("--calibrator", metavar="FILE", help="What the server does to the model's answer.")
+@option("--method", default="auto", help=_METHODS + ".")
+@option("--max-error", default=0.05, help="The bound on each audit record's error.")
+@option("--budget", default=65_536, help="The most evaluations for one row.")
+@option("--import", "imports", multiple=True, metavar="MODULE", help="Defines custom layers or steps.")
+@option("--previous", metavar="BUNDLE", help="The version to compare with; by default the newest beside --out.")
+@config_option
+def register(model: str, training_data: str, out: str, previous: str | None, classes: str | None, **options: Any) -> None:
+    """Make a bundle from a model and its training table."""
+    import skewlight
+    from skewlight.bundle.comparison import compare, find_previous
+    from skewlight.cli import console, views
+    from skewlight.schema.tables import read_table
+
+    earlier = skewlight.load(previous) if previous else None
+    names = [name.strip() for name in classes.split(",")] if classes else []
+    with console.progress_bar() as progress:
+        progress("Reading the table", 0)
+        table = read_table(training_data)
+        bundle = skewlight.register(model, table, out, classes=names, progress=progress, **options)
+    views.show_bundle(bundle)
+    if not options["time"]:
+        console.say("Without --time, the order of the rows stands for how traffic varies in time.")
+    if earlier := earlier or find_previous(bundle):
+        shifts = compare(earlier, bundle, table, options["weight"])
+        console.say(f"\nSince version {earlier.version}:" + ("" if shifts else " no feature has shifted."), "bold")
+        for shift in shifts:
+            console.say(f"{shift.feature} {shift.note}" + ("." if shift.skew is None else f" (skew {shift.skew:.2g})."))
+
+
+@click.command()
+@click.argument("bundle")
+@click.argument("rows")
+@option("--method", default="auto", help=_METHODS + ". auto is the bundle's own.")
+@option("--max-error", type=float, help="The bound on each row's relative error; by default the bundle's.")
+@option("--budget", type=click.IntRange(1), help="The most evaluations for one row.")
+@option("--baseline", metavar="ROWS", help="Rows to contrast with; several give the mean attribution.")
+@option("--fixed", multiple=True, metavar="COL", help="A feature that cannot be acted on.")
+@option("--class", "target", metavar="CLASS", help="The class to explain.")
+@option("--against", metavar="CLASS", help="The class to explain it against.")
+@option("--digest", help="Refuse any bundle but this one.")
+@json_option
+@config_option
+def explain(bundle: str, rows: str, digest: str | None, baseline: str | None, as_json: bool, **question: Any) -> None:
+    """Explain the rows of a CSV, Parquet or JSON Lines file."""
+    import skewlight
+    from skewlight.cli import console, views
+    from skewlight.explainers.explainer import ModelRefusal
+    from skewlight.schema.columns import to_rows
+
+    loaded = skewlight.load(bundle, digest)
+    given = to_rows(rows, loaded.schema.features)
+    foils = None if baseline is None else to_rows(baseline, loaded.schema.features)
+    if not len(given):
+        raise click.ClickException(f"{rows} has no rows.")
+    for start in range(0, len(given), _ROWS_PER_STEP):
+        part = given[start : start + _ROWS_PER_STEP]
+        with console.progress_bar() as progress:
+            progress("Explaining", start / len(given))
+            try:
+                explained = loaded.explain(part, baseline=foils, **question)
+            except ModelRefusal as error:
+                raise click.ClickException(f"{error}" + (f" Rows count from {start + 1}." if start else "")) from error
+        if as_json:
+            console.print_json(explained)
+            continue
+        for number, (own, values) in enumerate(zip(explained, part.to_dicts(), strict=True), start + 1):
+            views.show_explanation(f"Row {number}", own, values)
+
+
+COMMANDS = (register, explain)

@@ -1,0 +1,111 @@
+"""`demo`: a year of flights through the ordinary commands, with two upstream changes."""
+
+import contextlib
+import shlex
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from skewlight.cli.options import config_option, option
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: The stretches of the replay in which the harmless and the harmful change are live.
+HARMLESS, HARMFUL = (0.3, 0.5), (0.7, 1.0)
+_FLAGGED_SHARE = 0.025
+_MARKER = ".skewlight-demo"
+
+
+@click.command()
+@option("--no-serve", is_flag=True, help="Exit at the end instead of serving the metrics.")
+@option("--dir", "folder", type=Path, default="skewlight-demo", metavar="DIR", help="Where to put its files.")
+@config_option
+def demo(no_serve: bool, folder: Path) -> None:
+    """Train a model on flights, break its inputs, and see which change pages."""
+    from skewlight.cli.console import say
+
+    _clear(folder)
+    with contextlib.chdir(folder):
+        threshold = _prepare()
+        _command(
+            "register model.keras training.parquet --out bundle --name flights "
+            f"--label cancelled --time time --threshold {threshold}"
+        )
+        database = "--db sqlite:///skewlight.db"
+        _command(f"run bundle --source events.jsonl {database}")
+        _command(f"alerts {database}")
+        _show_a_record()
+        say(f"All of it is in {folder}. There, try `skewlight status` or `skewlight audit export`.")
+        if not no_serve:
+            _command(f"serve {database}")
+
+
+def _clear(folder: Path) -> None:
+    if not (folder / _MARKER).exists() and folder.exists() and any(folder.iterdir()):
+        raise click.ClickException(f"{folder} holds other files. Choose another --dir.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()
+    shutil.rmtree(folder / "bundle", ignore_errors=True)
+    for path in folder.glob("skewlight.db*"):
+        path.unlink()
+
+
+def _command(line: str) -> None:
+    from skewlight.cli.console import say
+
+    say(f"\n$ skewlight {line}", "bold cyan")
+    root = click.get_current_context().find_root().command
+    root.main(shlex.split(line), "skewlight", standalone_mode=False)
+
+
+def _prepare() -> float:
+    """Write the model, its training table and its server's log. Returns the threshold."""
+    import numpy as np
+
+    from skewlight.cli import flights
+    from skewlight.cli.console import progress_bar, say
+    from skewlight.schema.outputs import logit
+
+    with progress_bar() as progress:
+        progress("Training a cancellation model on the even weeks of 2013", None)
+        training, live = flights.split_flights()
+        model = flights.train_network(training, training[flights.LABEL])
+        model.save("model.keras")
+        training.drop(columns="outcome").to_parquet("training.parquet")
+        progress("Replaying the odd weeks as its predictions", None)
+        trial = training.iloc[::8]
+        served = flights.serve(model, trial)
+        logits = logit(served)
+        harm = {
+            name: np.abs(logit(flights.serve(model, trial.assign(**{name: np.nan}))) - logits).mean() / logits.std()
+            for name in flights.NUMBERS
+        }
+        harmless = min(harm, key=harm.__getitem__)
+        first, second = _stretch(live, HARMLESS), _stretch(live, HARMFUL)
+        live.loc[first, harmless] = np.nan
+        live.loc[second, "humid"] /= 100
+        with open("events.jsonl", "wb") as file:
+            flights.write_events(file, live[flights.FEATURES], flights.serve(model, live), live["time"], "flight-")
+    say(f"Trained on {len(training):,} flights. {len(live):,} others are replayed, and upstream changes twice:")
+    say(
+        f"- From event {first[0]:,} to {first[-1]:,}, {harmless} is missing. Of all the numbers the model "
+        f"feels it least: losing it moves the output by {harm[harmless]:.3f} of a standard deviation."
+    )
+    say(f"- From event {second[0]:,} on, humid is sent as a fraction instead of a percentage.")
+    return round(float(np.quantile(served, 1 - _FLAGGED_SHARE)), 3)
+
+
+def _stretch(table: "pd.DataFrame", shares: tuple[float, float]) -> Any:
+    return table.index[int(len(table) * shares[0]) : int(len(table) * shares[1])]
+
+
+def _show_a_record() -> None:
+    from skewlight.audit.database import Database
+    from skewlight.audit.export import Selection, read_records
+    from skewlight.cli import views
+
+    with contextlib.closing(Database()) as database:
+        views.show_record(next(read_records(database, Selection(reason="rare"))))

@@ -1,0 +1,63 @@
+"""A role is a step, repeated on a thread, with back-off after failures."""
+
+import logging
+import threading
+import time
+import traceback
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from skewlight.audit.catalog import Unavailable
+from skewlight.metrics import definitions as metrics
+from skewlight.schema.base import SkewlightError
+
+log = logging.getLogger(__name__)
+
+_LONGEST_BACKOFF, _STUCK_SECONDS = 15, 900
+#: A run that should end gives up after this many failures in a row. A service never does.
+_FINITE_FAILURES = 5
+
+
+def safe_cause(error: BaseException) -> str:
+    """What may be logged of an error. Most messages can quote a row, so they are left out."""
+    if isinstance(error, sa.exc.OperationalError):
+        return f"database error: {str(error.orig).splitlines()[0]}"
+    if isinstance(error, Unavailable | SkewlightError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {place.name} ({place.filename}:{place.lineno})"
+
+
+class Loop(threading.Thread):
+    """`step` returns whether it found work. Steps start at least `pace` seconds apart, so that
+    work gathers into batches, and `rest` apart when there was none."""
+
+    def __init__(self, role: str, step: Callable[[], bool], stop: threading.Event, finite: bool, pace: float, rest: float):
+        super().__init__(name=role, daemon=True)
+        self._step, self._stopping, self._finite, self._pace, self._rest = step, stop, finite, pace, rest
+        self._step_began = time.monotonic()
+        #: Why the role is not ready; and the error that ended a finite run.
+        self.problem: str | None = "starting"
+        self.fatal: BaseException | None = None
+
+    @property
+    def stuck(self) -> bool:
+        return time.monotonic() - self._step_began > _STUCK_SECONDS
+
+    def run(self) -> None:
+        failures = 0
+        while not self._stopping.is_set():
+            self._step_began = time.monotonic()
+            try:
+                wait = (self._pace if self._step() else self._rest) - (time.monotonic() - self._step_began)
+                failures, self.problem = 0, None
+            except Exception as error:
+                failures, self.problem = failures + 1, "its last step failed"
+                metrics.FAILURES.labels(self.name).inc()
+                if self._finite and (failures >= _FINITE_FAILURES or isinstance(error, SkewlightError)):
+                    self.fatal = error
+                    return
+                wait = min(0.1 * 2 ** min(failures, 10), _LONGEST_BACKOFF)
+                log.error("The %s failed and tries again in %.1f s: %s", self.name, wait, safe_cause(error))
+            self._stopping.wait(max(wait, 0))

@@ -1,0 +1,37 @@
+"""The `skewlight` command. Each command imports what it needs itself, so that all start quickly."""
+
+import sys
+from typing import Any
+
+import click
+
+from skewlight.cli import audit_commands, bundle_commands, demo, run_commands
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            from skewlight.schema.base import SkewlightError
+
+            if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+                raise click.ClickException(f"{error.strerror or error}: {error.filename or ''}".rstrip(": ")) from error
+            if "sqlalchemy" in sys.modules and isinstance(error, sys.modules["sqlalchemy"].exc.OperationalError):
+                raise click.ClickException(f"The database failed: {error.orig}") from error
+            if isinstance(error, SkewlightError):
+                raise click.ClickException(str(error)) from error
+            raise
+
+
+@click.group("skewlight", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="skewlight")
+def main() -> None:
+    """Watch a deployed model through its explanations.
+
+    Every option can also come from a SKEWLIGHT_* variable or a TOML file.
+    """
+
+
+for command in (demo.demo, *bundle_commands.COMMANDS, *run_commands.COMMANDS, *audit_commands.COMMANDS):
+    main.add_command(command)

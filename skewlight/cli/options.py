@@ -1,0 +1,113 @@
+"""Options that come from the command line, a SKEWLIGHT_* variable or a TOML file, in that order."""
+
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+DEFAULT_FILE = Path("skewlight.toml")
+_UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "y": 31_557_600}
+
+
+def _key(flag: str) -> str:
+    return flag.removeprefix("--").lower().replace("-", "_")
+
+
+def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option(flag, *names, envvar=f"SKEWLIGHT_{_key(flag).upper()}", show_default=True, **settings)
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg]
+    name = "duration"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> float:
+        match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdwy])|0", str(value).strip())
+        if not match:
+            self.fail(f"{value!r} is not a duration such as 90s, 15m, 12h, 30d or 7y.")
+        return float(match[1]) * _UNITS[match[2]] if match[1] else 0.0
+
+
+class Time(click.ParamType):  # type: ignore[type-arg]
+    name = "time"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> float:
+        from skewlight.schema.times import parse_time
+
+        try:
+            return parse_time(str(value))
+        except ValueError:
+            self.fail(f"{value!r} is not a time such as 2013-02-08 or 2013-02-08T14:05:00Z.")
+
+
+def _load_settings(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    """Top-level keys apply to every command that has the option; a table, to its own command."""
+    path = path or (DEFAULT_FILE if DEFAULT_FILE.is_file() else None)
+    if path is None:
+        return
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise click.UsageError(f"Cannot read {path}: {error}") from error
+    command: Any = context.find_root().command
+    _check(table, command, path)
+    names, values = [], {}
+    own: click.Context | None = context
+    while own and own.parent:
+        names.insert(0, own.command.name)
+        own = own.parent
+    for name in [*names, None]:
+        commands = getattr(command, "commands", {})
+        values |= {_key(k): v for k, v in table.items() if not (k in commands and isinstance(v, dict))}
+        table, command = table.get(name or "") or {}, commands.get(name)
+    context.default_map = {
+        str(param.name): _as_given(values[_key(param.opts[0])], param)
+        for param in context.command.params
+        if isinstance(param, click.Option) and _key(param.opts[0]) in values
+    }
+
+
+def _as_given(value: Any, param: click.Option) -> Any:
+    if isinstance(value, dict):
+        value = list(_pairs(value))
+    if param.multiple:
+        return [str(item) for item in value] if isinstance(value, list) else [str(value)]
+    if isinstance(value, list):
+        raise click.UsageError(f"The setting {_key(param.opts[0])} takes one value, not a list or a table.")
+    return str(value)
+
+
+def _pairs(table: dict[str, Any], prefix: str = "") -> Any:
+    """A table as KEY=VALUE texts. TOML reads a dotted key as nested tables."""
+    for key, value in table.items():
+        yield from _pairs(value, f"{prefix}{key}.") if isinstance(value, dict) else [f"{prefix}{key}={value}"]
+
+
+def _known(command: click.Command) -> set[str]:
+    own = {_key(param.opts[0]) for param in command.params if isinstance(param, click.Option)}
+    return own.union(*map(_known, getattr(command, "commands", {}).values()))
+
+
+def _check(table: dict[str, Any], command: click.Command, path: Path) -> None:
+    commands = getattr(command, "commands", {})
+    for key, value in table.items():
+        if key in commands and isinstance(value, dict):
+            _check(value, commands[key], path)
+        elif _key(key) not in _known(command):
+            raise click.UsageError(f"{path}: {key!r} is not an option of `{command.name}`.")
+
+
+config_option = option(
+    "--config",
+    type=Path,
+    is_eager=True,
+    expose_value=False,
+    callback=_load_settings,
+    metavar="FILE",
+    help=f"Settings in TOML; {DEFAULT_FILE} is read if it is there.",
+)
+db_option = option("--db", default="sqlite:///skewlight.db", metavar="URL", help="A SQLAlchemy URL.")
+json_option = option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")

@@ -1,0 +1,201 @@
+"""Wiring the roles together. One process runs any of them, on any store."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from skewlight.alerts.delivery import Courier
+from skewlight.alerts.targets import Target
+from skewlight.alerts.watch import Monitor
+from skewlight.audit import queue
+from skewlight.audit.catalog import Catalog
+from skewlight.audit.database import Database
+from skewlight.audit.retention import apply_retention
+from skewlight.audit.tables import models
+from skewlight.bundle.bundle import Bundle
+from skewlight.cli.loops import Loop, safe_cause
+from skewlight.consumer.files import LineSource
+from skewlight.consumer.formats.translator import LogFormat
+from skewlight.consumer.intake import Intake
+from skewlight.consumer.loop import Consumer
+from skewlight.consumer.posts import PostSource
+from skewlight.consumer.refeed import RejectSource
+from skewlight.consumer.sampler import Sampling
+from skewlight.consumer.source import Source
+from skewlight.monitors.findings import Policy
+from skewlight.schema.base import SkewlightError, quoted
+from skewlight.workers.worker import Worker
+
+log = logging.getLogger(__name__)
+
+ROLES = ("consumer", "worker", "monitor", "web")
+DEFAULT_ADDRESS = "127.0.0.1:8642"
+_SHORTEST_TOKEN = 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    sources: Sequence[str] = ()
+    roles: Sequence[str] = ROLES
+    sampling: Sampling = field(default_factory=Sampling)
+    policy: Policy = field(default_factory=Policy)
+    format: LogFormat = field(default_factory=LogFormat)
+    targets: Sequence[Target] = ()
+    kafka: Sequence[str] = ()
+    start: str = "earliest"
+    ignore_other_models: bool = False
+    shared_bundles: Path | None = None
+    listen: str | None = None
+    ingest_tokens: Sequence[str] = ()
+    lease: float = 30
+    retention: float | None = None
+
+    @property
+    def finite(self) -> bool:
+        """Whether the run ends by itself, as it does on files."""
+        endless = any(source == "http" or source.startswith("kafka://") for source in self.sources)
+        return "consumer" in self.roles and not endless
+
+
+class Service:
+    def __init__(self, database: Database, bundles: Sequence[Bundle], plan: Plan):
+        if "consumer" in plan.roles and not (plan.sources and (bundles or not plan.finite)):
+            raise SkewlightError("A consumer needs a bundle and a --source: a file, -, kafka://HOST:PORT/TOPIC or http.")
+        self._database, self._plan = database, plan
+        self.catalog = Catalog(database, bundles, plan.shared_bundles)
+        if bundles:
+            names = {name for bundle in bundles for name in (*bundle.schema.names, *bundle.schema.players)}
+            if unknown := {feature for feature, _ in plan.policy.overrides} - names - {None}:
+                raise SkewlightError(f"--tolerance names {quoted(unknown)}, which no bundle has.")
+        for bundle in bundles:
+            if bundle.output.classes and plan.policy.default_label is not None:
+                bundle.output.class_index(plan.policy.default_label)
+        self.stop = threading.Event()
+        self._loops: list[Loop] = []
+        self._consumers: list[Consumer] = []
+        self._posts = PostSource(database) if "http" in plan.sources and "consumer" in plan.roles else None
+        self._monitor = Monitor(database, self.catalog, plan.policy, plan.targets)
+        self._couriers = [Courier(database, target) for target in plan.targets]
+        self._started = False
+
+    def run(self, progress: Callable[[str, float | None], None] | None = None) -> bool:
+        """Until the work is done, which returns True, or `stop` is set."""
+        with ExitStack() as cleanup:
+            self._start(cleanup)
+            while not self.stop.wait(0.05) and not (self._plan.finite and self._drained()):
+                if progress:
+                    progress(self._describe_progress(), None)
+                for loop in self._loops:
+                    if loop.fatal:
+                        cause = safe_cause(loop.fatal)
+                        raise SkewlightError(f"The {loop.name} gave up: {cause}\nNothing is lost: run again to go on.")
+            finished = not self.stop.is_set()
+        if finished and "monitor" in self._plan.roles:
+            while self._monitor.step(final=True):
+                pass
+            for courier in self._couriers:
+                while courier.step():
+                    pass
+        return finished
+
+    def _describe_progress(self) -> str:
+        with self._database.read() as connection:
+            events, explained = connection.execute(sa.select(*map(sa.func.sum, models.c["events", "explained"]))).one()
+        return f"{events:,} events read, {explained:,} explained"
+
+    def _start(self, cleanup: ExitStack) -> None:
+        plan = self._plan
+        cleanup.callback(self._close_consumers)
+        cleanup.callback(self._stop_loops)
+        if plan.listen or not plan.finite:
+            cleanup.callback(self._serve())
+        if "consumer" in plan.roles:
+            for source in plan.sources:
+                intake = Intake(self.catalog, plan.ignore_other_models)
+                consumer = Consumer(self._database, self._open(source), intake, plan.sampling, plan.format)
+                self._consumers.append(consumer)
+                self._add("consumer", consumer.step, pace=0, rest=0.1)
+        if "worker" in plan.roles:
+            self._add_workers()
+        if "monitor" in plan.roles:
+            self._add("monitor", self._monitor.step, pace=0.25, rest=0.25)
+            for courier in self._couriers:
+                self._add("courier", courier.step, pace=0, rest=0.5)
+            if plan.retention:
+                self._add("retention", partial(apply_retention, self._database, plan.retention), pace=0.2, rest=60)
+        for loop in self._loops:
+            loop.start()
+        self._started = True
+
+    def _add(self, role: str, step: Callable[[], bool], pace: float, rest: float) -> None:
+        self._loops.append(Loop(role, step, self.stop, self._plan.finite, pace, rest))
+
+    def _add_workers(self) -> None:
+        """A GPU gets two, so that one reads and stores while the other computes."""
+        worker = Worker(self._database, self.catalog, self._plan.lease)
+        served = [model for model in self.catalog.deployed() if model.stage != "retired"]
+        for model in served:
+            worker.warm_up(model)
+        on_gpu = any(not model.bundle.explainer.device.startswith("CPU") for model in served)
+        for _ in range(2 if on_gpu else 1):
+            self._add("worker", worker.step, pace=0.1, rest=0.1)
+
+    def _open(self, source: str) -> Source:
+        ours = [model.id for model in self.catalog.deployed()]
+        if source.startswith("kafka://"):
+            from skewlight.consumer.kafka_source import KafkaSource
+
+            return KafkaSource(self._database, source, self._plan.kafka, self._plan.start)
+        if source == "http" and self._posts:
+            return self._posts
+        return RejectSource(self._database, ours) if source == "rejects" else LineSource.open(self._database, source, ours)
+
+    def _serve(self) -> Callable[[], None]:
+        from skewlight.review.app import Server, create_app
+        from skewlight.review.ingest import ingest_routes
+
+        tokens = list(self._plan.ingest_tokens)
+        if self._posts and min(map(len, tokens), default=0) < _SHORTEST_TOKEN:
+            raise SkewlightError(f"--source http needs an --ingest-token of {_SHORTEST_TOKEN} or more characters.")
+        routers = [ingest_routes(self._posts, tokens)] if self._posts else []
+        app = create_app(self._database, self._dead_roles, self._unready_roles, routers)
+        server = Server(app, self._plan.listen or DEFAULT_ADDRESS)
+        log.info("Serving %s/metrics", server.url)
+        return server.stop
+
+    def _dead_roles(self) -> dict[str, str]:
+        running = self._loops if self._started else []
+        return {loop.name: "stuck" for loop in running if loop.stuck or not loop.is_alive()}
+
+    def _unready_roles(self) -> dict[str, str]:
+        problems = {loop.name: loop.problem for loop in self._loops if loop.problem}
+        problems |= {"source": problem for consumer in self._consumers if (problem := consumer.problem)}
+        try:
+            with self._database.read() as connection:
+                queue.backlog(connection, [])
+        except Exception:
+            problems["database"] = "unreachable"
+        return problems if self._started else problems | {"process": "starting"}
+
+    def _drained(self) -> bool:
+        if not all(consumer.finished for consumer in self._consumers):
+            return False
+        ours = [model.id for model in self.catalog.deployed()]
+        with self._database.read() as connection:
+            return "worker" not in self._plan.roles or not queue.backlog(connection, ours)
+
+    def _stop_loops(self) -> None:
+        self.stop.set()
+        for loop in self._loops:
+            if loop.is_alive():
+                loop.join(20)
+
+    def _close_consumers(self) -> None:
+        for consumer in self._consumers:
+            consumer.close()

@@ -1,0 +1,1 @@
+"""The prediction logs that servers already write, turned into prediction events."""

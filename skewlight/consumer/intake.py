@@ -1,0 +1,251 @@
+"""From a batch of messages to counts, records, labels and rejects.
+
+`prepare` needs no database and does most of the work; `store` runs inside a transaction.
+"""
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import numpy as np
+import sqlalchemy as sa
+
+from skewlight.audit import queue, tables
+from skewlight.audit.blobs import pack_rows
+from skewlight.audit.catalog import Catalog, Deployed
+from skewlight.audit.database import insert, insert_all
+from skewlight.consumer import events, sampler
+from skewlight.consumer.cells import add_to_cells
+from skewlight.consumer.events import Envelope, EventDecoder, Refused
+from skewlight.consumer.routing import OtherModel, route
+from skewlight.consumer.source import Batch
+from skewlight.metrics import definitions as metrics
+from skewlight.schema.base import Array
+from skewlight.schema.seeds import identity_seeds
+
+_CONFLICT = "The audit log already holds a different event with this id."
+
+
+@dataclass
+class _Counted:
+    """One model's events in a batch."""
+
+    model: Deployed
+    places: Array
+    bins: Array
+    scopes: Array
+    times: Array
+    accepted: Array
+    #: The records of the sampled events, by their row.
+    records: dict[int, dict[str, Any]] = field(default_factory=dict)
+
+
+@dataclass
+class Prepared:
+    batch: Batch
+    counted: list[_Counted] = field(default_factory=list)
+    labels: dict[tuple[str, int, str], dict[str, Any]] = field(default_factory=dict)
+    #: The message's place in the batch, its model if that is known, and the reason.
+    refused: list[tuple[int, int | None, str]] = field(default_factory=list)
+
+
+#: By model, changes of its counters; and under each reason, of its sampled records.
+Tally = defaultdict[int | None, Counter[str]]
+
+
+class Intake:
+    def __init__(self, catalog: Catalog, ignore_other_models: bool = False):
+        self.catalog, self.ignores_other_models = catalog, ignore_other_models
+        self._decoders: dict[int, EventDecoder] = {}
+
+    def only_model(self) -> int | None:
+        """Who is charged with a message that names no model."""
+        try:
+            return route(self.catalog.deployed(), None, None).id
+        except Refused:
+            return None
+
+    def find(self, name: str | None, version: str | float | None) -> Deployed:
+        try:
+            return route(self.catalog.deployed(), name, version)
+        except Refused:
+            # The version may have been added a moment ago.
+            deployed = self.catalog.deployed(max_age=0.1)
+            self.catalog.require_available(name, version)
+            return route(deployed, name, version)
+
+    def prepare(self, batch: Batch, rate: float) -> Prepared:
+        prepared, only = Prepared(batch), self.only_model()
+        addressed: dict[tuple[Any, Any], list[int]] = defaultdict(list)
+        envelopes: list[Any] = [None] * len(batch.messages)
+        for place, message in enumerate(batch.messages):
+            try:
+                envelope = envelopes[place] = events.open_envelope(message)
+                if envelope.label is not None:
+                    _add_label(prepared, envelope, batch.arrivals[place])
+                if events.is_prediction(envelope):
+                    addressed[envelope.model, envelope.version].append(place)
+            except Refused as refusal:
+                prepared.refused.append((place, only, str(refusal)))
+        by_model: dict[int, tuple[Deployed, list[int]]] = {}
+        for address, places in addressed.items():
+            try:
+                model = self.find(*address)
+                by_model.setdefault(model.id, (model, []))[1].extend(places)
+            except Refused as refusal:
+                if not (self.ignores_other_models and isinstance(refusal, OtherModel)):
+                    prepared.refused += [(place, only, str(refusal)) for place in places]
+        for _, (model, places) in sorted(by_model.items()):
+            places.sort()
+            self._count(prepared, model, np.array(places), [envelopes[p] for p in places], rate)
+        return prepared
+
+    def _count(
+        self, prepared: Prepared, model: Deployed, places: Array, envelopes: list[Envelope], rate: float
+    ) -> None:
+        bundle, batch = model.bundle, prepared.batch
+        if model.id not in self._decoders:
+            self._decoders[model.id] = EventDecoder(bundle.schema.features, bundle.output)
+        found, refused = self._decoders[model.id].decode(envelopes, np.asarray(batch.arrivals)[places])
+        prepared.refused += [(int(places[i]), model.id, reason) for i, reason in refused.items()]
+        if refused:
+            envelopes = [envelopes[i] for i in found.places.tolist()]
+        rarity, served = bundle.manifest.rarity, found.served
+        # The reference knows only the threshold, so the counts go by it; the log goes by what was done.
+        scopes = bundle.binner.scopes(found.rows, rarity.flags(served, bundle.output.decisions(served)))
+        rare = rarity.flags(served, found.decisions)
+        bins = bundle.binner.bins(found.rows, served)
+        counted = _Counted(model, places[found.places], bins, scopes, found.times, np.ones(len(bins), bool))
+        seeds = identity_seeds([e.id for e in envelopes], [e.index for e in envelopes], bundle.digest)  # type: ignore[misc]
+        kept, probabilities = sampler.draw(seeds, rare, rate)
+        rows = np.flatnonzero(kept)
+        blobs = pack_rows(bins[rows], "u1"), pack_rows(served[rows])
+        for row, own_bins, prediction in zip(rows.tolist(), *blobs, strict=True):
+            place = int(counted.places[row])
+            try:
+                event, _ = events.read_whole(batch.messages[place])
+            except Refused as refusal:
+                prepared.refused.append((place, model.id, str(refusal)))
+                counted.accepted[row] = False
+                continue
+            counted.records[row] = {
+                "model_id": model.id,
+                "event_id": envelopes[row].id,
+                "item": envelopes[row].index,
+                "time": float(found.times[row]),
+                "event": event,
+                "decision": int(found.decisions[row]),
+                "reason": "rare" if rare[row] else "sampled",
+                "inclusion_probability": float(probabilities[row]),
+                "stream_id": batch.stream,
+                "position": batch.positions[place],
+                "bins": own_bins,
+                "prediction": prediction,
+            }
+        prepared.counted.append(counted)
+
+    def store(self, connection: sa.Connection, prepared: Prepared, tally: Tally) -> None:
+        batch, refused = prepared.batch, list(prepared.refused)
+        for counted in prepared.counted:
+            model_id = counted.model.id
+            new, conflicting = _sort_out_repeats(connection, counted)
+            refused += [(int(counted.places[row]), model_id, _CONFLICT) for row in conflicting]
+            accepted = counted.accepted.copy()
+            accepted[conflicting] = False
+            if not accepted.any():
+                continue
+            cell_of_row = np.zeros(len(accepted), int)
+            cell_of_row[accepted] = add_to_cells(
+                connection,
+                {"model_id": model_id, "stream_id": batch.stream},
+                counted.bins[accepted],
+                counted.scopes[:, accepted],
+                counted.times[accepted],
+                batch.partitions,
+            )
+            queue.add(connection, [counted.records[row] | {"cell": int(cell_of_row[row])} for row in new])
+            tally[model_id].update(events=int(accepted.sum()), sampled=len(new))
+            tally[model_id].update("reason:" + counted.records[row]["reason"] for row in new)
+        rejects = [
+            queue.reject(model_id, batch.stream, batch.positions[place], batch.messages[place], reason)
+            for place, model_id, reason in sorted(refused, key=lambda refusal: refusal[0])
+        ]
+        store_rejects(connection, rejects, tally)
+        _store_labels(connection, [row for _, row in sorted(prepared.labels.items())])
+
+    def report(self, tally: Tally) -> None:
+        """Tell Prometheus, once the transaction is committed."""
+        names = {own.id: (own.bundle.name, own.bundle.version) for own in self.catalog.deployed()}
+        for model_id, changes in tally.items():
+            labels = names.get(model_id or -1, ("", ""))
+            metrics.REJECTED.labels(*labels).inc(changes["rejected"])
+            if model_id is not None:
+                metrics.EVENTS.labels(*labels).inc(changes["events"])
+                for reason in ("rare", "sampled"):
+                    metrics.SAMPLED.labels(*labels, reason).inc(changes[f"reason:{reason}"])
+
+
+def store_rejects(connection: sa.Connection, rejects: list[dict[str, Any]], tally: Tally) -> None:
+    insert_all(connection, tables.rejects, rejects)
+    for row in rejects:
+        tally[row["model_id"]]["rejected"] += 1
+
+
+def store_tally(connection: sa.Connection, tally: Tally) -> None:
+    for model_id in sorted(key for key in tally if key is not None):
+        changes = {name: tally[model_id][name] for name in ("events", "sampled", "rejected")}
+        changes["rejected"] -= tally[model_id]["withdrawn"]
+        queue.count(connection, model_id, **changes)
+
+
+def _sort_out_repeats(connection: sa.Connection, counted: _Counted) -> tuple[list[int], list[int]]:
+    """The rows that make new records, and those that contradict a record. A retry is neither."""
+    records, ids = tables.records, list({record["event_id"] for record in counted.records.values()})
+    known = {}
+    for start in range(0, len(ids), 5_000):
+        query = sa.select(records.c["model_id", "event_id", "item", "event"])
+        for row in connection.execute(query.where(records.c.event_id.in_(ids[start : start + 5_000]))):
+            if row.model_id == counted.model.id:
+                known[row.event_id, row.item] = row.event
+    new, conflicting = [], []
+    for index, record in counted.records.items():
+        identity = record["event_id"], record["item"]
+        if identity not in known:
+            known[identity] = record["event"]
+            new.append(index)
+        elif _content(known[identity]) != _content(record["event"]):
+            conflicting.append(index)
+    return new, conflicting
+
+
+def _content(event: bytes) -> list[Any]:
+    """What makes two events the same. A retry may carry a later time."""
+    decoded = msgspec.json.decode(event)
+    return [decoded.get(key) for key in ("features", "prediction", "decision", "context")]
+
+
+def _add_label(prepared: Prepared, envelope: Envelope, arrival: float) -> None:
+    key = {"event_id": str(envelope.id), "item": envelope.index, "model": (envelope.model or "").replace("\0", "")}
+    row = key | {
+        "label": msgspec.json.encode(envelope.label).decode(),
+        "time": events.event_time(envelope, arrival),
+        "received_at": time.time(),
+        "matched": False,
+    }
+    identity: Any = tuple(key.values())
+    if identity not in prepared.labels or prepared.labels[identity]["time"] <= row["time"]:  # type: ignore[operator]
+        prepared.labels[identity] = row
+
+
+def _store_labels(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
+    """A later label corrects an earlier one."""
+    if rows:
+        statement, labels = insert(connection, tables.labels), tables.labels
+        correction = statement.on_conflict_do_update(
+            index_elements=labels.primary_key.columns.keys(),
+            set_={name: statement.excluded[name] for name in ("label", "time", "received_at", "matched")},
+            where=labels.c.time <= statement.excluded.time,
+        )
+        connection.execute(correction, rows)

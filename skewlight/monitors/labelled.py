@@ -1,0 +1,83 @@
+"""Sampled predictions joined with the labels that came for them, as far as those are mature."""
+
+import time
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+import sqlalchemy as sa
+
+from skewlight.audit.tables import explanations, labels, records
+from skewlight.bundle.bundle import Bundle
+from skewlight.monitors.feed import EXPLAINED_COLUMNS, to_explained
+from skewlight.monitors.findings import Policy
+from skewlight.monitors.history import Explained
+from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.features import MAX_MAGNITUDE
+
+#: Labels are judged on the latest records, up to this many.
+MOST_RECORDS = 20_000
+#: A label may come before its prediction. After this many seconds, the prediction wasn't sampled.
+_UNMATCHED_SECONDS = 86_400
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """In time order."""
+
+    sample: Explained
+    times: Array
+    decisions: Array
+    #: Class indexes, or values.
+    labels: Array
+    #: Labels that are no class of the model, or no number.
+    unreadable: int
+
+
+def read_labelled(connection: sa.Connection, model_id: int, bundle: Bundle, policy: Policy, now: float) -> Labelled:
+    """`now` is the stream's own time, so that a replay sees the same cohorts as mature."""
+    own = sa.and_(labels.c.event_id == records.c.event_id, labels.c.item == records.c.item)
+    own &= labels.c.model.in_(["", bundle.name])
+    label = sa.select(labels.c.label).where(own).order_by(labels.c.time.desc()).limit(1).scalar_subquery()
+    query = sa.select(*EXPLAINED_COLUMNS, records.c.time, records.c.decision, label.label("label"))
+    query = query.join_from(records, explanations, records.c.id == explanations.c.record_id)
+    query = query.where(records.c.model_id == model_id)
+    if policy.maturity:
+        query = query.where(records.c.time <= now - policy.maturity)
+    if policy.default_label is None:
+        query = query.where(sa.exists().where(own))
+    rows = connection.execute(query.order_by(records.c.time.desc(), records.c.id.desc()).limit(MOST_RECORDS)).all()[::-1]
+    value_of = {text: _value(bundle, text, policy.default_label) for text in {row.label for row in rows}}
+    values = np.array([value_of[row.label] for row in rows], float)
+    readable = ~np.isnan(values)
+    rows = [row for row, fine in zip(rows, readable, strict=True) if fine]
+    return Labelled(
+        to_explained(bundle, rows, [0] * len(rows)),
+        np.array([row.time for row in rows]),
+        np.array([row.decision for row in rows], int),
+        values[readable],
+        int((~readable).sum()),
+    )
+
+
+def _value(bundle: Bundle, text: str | None, default: str | None) -> float:
+    label = default if text is None else msgspec.json.decode(text)
+    try:
+        value = bundle.output.class_index(label) if bundle.output.classes else float(label or 0)
+    except (SkewlightError, ValueError, OverflowError):
+        return np.nan
+    return value if abs(value) <= MAX_MAGNITUDE else np.nan
+
+
+def latest_label(connection: sa.Connection) -> float:
+    """When a label last came; 0 if none ever did."""
+    newest = (sa.select(sa.func.max(labels.c.received_at)).filter_by(matched=flag) for flag in (False, True))
+    return max(connection.scalar(query) or 0.0 for query in newest)
+
+
+def drop_unmatched(connection: sa.Connection) -> None:
+    """Keep only the labels of sampled predictions."""
+    due = sa.and_(sa.not_(labels.c.matched), labels.c.received_at < time.time() - _UNMATCHED_SECONDS)
+    sampled = sa.exists().where(records.c.event_id == labels.c.event_id, records.c.item == labels.c.item)
+    connection.execute(labels.update().where(due, sampled).values(matched=True))
+    connection.execute(labels.delete().where(due))

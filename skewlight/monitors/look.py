@@ -1,0 +1,37 @@
+"""All the checks of one model's windows."""
+
+from typing import Any
+
+from skewlight.monitors.context import Context
+from skewlight.monitors.features import check_features
+from skewlight.monitors.findings import Finding
+from skewlight.monitors.history import Block
+from skewlight.monitors.interactions import Interactions
+from skewlight.monitors.mismatch import check_mismatch
+from skewlight.monitors.outputs import check_output, check_rare_rate
+from skewlight.monitors.snapshots import SNAPSHOT_BLOCKS, take_snapshot
+from skewlight.monitors.surprises import Surprises
+
+
+class Looker:
+    def __init__(self, context: Context):
+        self.context = context
+        self._surprises, self._interactions = Surprises(context), Interactions(context)
+
+    def look(self, block: Block) -> list[Finding]:
+        """Add a block to the history, and report what the windows that end with it show."""
+        context = self.context
+        context.history.add(block)
+        surprises = self._surprises.find()
+        return [
+            *check_features(context, surprises),
+            *check_output(context, surprises),
+            *check_rare_rate(context),
+            *check_mismatch(context),
+            *self._interactions.check(),
+        ]
+
+    def snapshot(self) -> dict[str, Any] | None:
+        now = self.context.history.now
+        due = now % SNAPSHOT_BLOCKS == 0 or now == 2
+        return take_snapshot(self.context, self._surprises) if due else None

@@ -1,0 +1,148 @@
+"""The worker: claim pending records, explain them as one batch, store the result."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from skewlight.audit import queue
+from skewlight.audit.blobs import pack_rows
+from skewlight.audit.catalog import Catalog, Deployed
+from skewlight.audit.database import Database
+from skewlight.bundle.bundle import Bundle
+from skewlight.consumer.events import EventDecoder, open_envelope
+from skewlight.explainers.explainer import Question
+from skewlight.explainers.explanations import Explanations
+from skewlight.metrics import definitions as metrics
+from skewlight.models.backend import is_out_of_memory
+from skewlight.schema.seeds import identity_seeds
+
+log = logging.getLogger(__name__)
+
+#: A record that was claimed this often, the last times alone, is what kills its workers.
+MOST_ATTEMPTS = 6
+#: Batches are sized to take about this long, so that a rare record never waits long behind one.
+_BATCH_SECONDS = 0.5
+_RELOAD_SECONDS = 30
+_FIRST_BATCH, _LARGEST_BATCH = 16, 4_096
+
+
+def explain_records(bundle: Bundle, decoder: EventDecoder, records: Sequence[Any]) -> Explanations:
+    """Explain stored records as the audit log does. The result does not depend on the batch."""
+    found, refused = decoder.decode([open_envelope(r.event) for r in records], np.zeros(len(records)))
+    if refused:
+        raise ValueError(next(iter(refused.values())))
+    manifest, several = bundle.manifest, bundle.output.task == "multiclass"
+    question = Question(
+        manifest.method,
+        manifest.max_error,
+        manifest.budget,
+        classes=found.decisions if several else None,
+        watched=manifest.watched if several else (),
+    )
+    seeds = identity_seeds([r.event_id for r in records], [r.item for r in records], bundle.digest)
+    return bundle.explainer.explain(found.rows, question, seeds)
+
+
+class Worker:
+    def __init__(self, database: Database, catalog: Catalog, lease: float):
+        self._database, self._catalog, self._lease = database, catalog, lease
+        self._decoders: dict[int, EventDecoder] = {}
+        self._batch_sizes: dict[int, int] = {}
+        self._next_load: dict[int, float] = {}
+
+    def step(self) -> bool:
+        """One batch for each model. Returns whether there was any."""
+        return sum(self._work(model) for model in self._catalog.deployed()) > 0
+
+    def _work(self, model: Deployed) -> bool:
+        with self._database.read() as connection:
+            waiting = queue.backlog(connection, [model.id])
+        if model.id not in self._decoders and (waiting or model.stage != "retired"):
+            if time.monotonic() < self._next_load.get(model.id, 0):
+                return False
+            # A version that fails to load must not hold up the others.
+            self._next_load[model.id] = time.monotonic() + _RELOAD_SECONDS
+            self.warm_up(model)
+        if not waiting:
+            return False
+        with self._database.write() as connection:
+            records = queue.claim(connection, model.id, self._batch_sizes[model.id], self._lease)
+        if records and records[0].attempts > MOST_ATTEMPTS:
+            self._set_aside(model, records[0], "Workers stopped each time they tried this event.")
+        elif records:
+            self._explain(model, records)
+        return bool(records)
+
+    def warm_up(self, model: Deployed) -> None:
+        """Load and compile before the first lease starts to run."""
+        bundle = model.bundle
+        bundle.explain(bundle.examples[:2])
+        self._decoders[model.id] = EventDecoder(bundle.schema.features, bundle.output)
+        self._batch_sizes[model.id] = _FIRST_BATCH
+        metrics.DEVICE.labels(bundle.name, bundle.version, bundle.explainer.device).set(1)
+        log.info("Explaining %s version %s on %s.", bundle.name, bundle.version, bundle.explainer.device)
+
+    def _explain(self, model: Deployed, records: Sequence[Any]) -> None:
+        bundle, started = model.bundle, time.perf_counter()
+        try:
+            explained = explain_records(bundle, self._decoders[model.id], records)
+        except Exception as error:
+            self._isolate(model, records, error)
+            return
+        seconds, labels = time.perf_counter() - started, (bundle.name, bundle.version)
+        size = min(4 * self._batch_sizes[model.id], len(records) * _BATCH_SECONDS / seconds)
+        if len(records) == self._batch_sizes[model.id] or seconds > _BATCH_SECONDS:
+            self._batch_sizes[model.id] = int(np.clip(size, 1, _LARGEST_BATCH))
+        rows = _explanation_rows(records, explained)
+        with self._database.write() as connection:
+            stored = queue.complete(connection, model.id, rows)
+        metrics.EXPLAINED.labels(*labels).inc(stored)
+        metrics.EXPLAIN_SECONDS.labels(*labels).observe(seconds)
+        metrics.EXPLAIN_ERROR.labels(*labels).observe(explained.error.max())
+
+    def _isolate(self, model: Deployed, records: Sequence[Any], error: Exception) -> None:
+        """Halve a failed batch until the record to blame is alone, unless the model is to blame."""
+        try:
+            model.bundle.explain(model.bundle.examples[:1])
+        except Exception:
+            # The device or the model is broken. Setting records aside would empty the audit log.
+            with self._database.write() as connection:
+                queue.release(connection, [record.id for record in records])
+            raise
+        if len(records) > 1:
+            self._explain(model, records[: len(records) // 2])
+            self._explain(model, records[len(records) // 2 :])
+        elif not is_out_of_memory(error):
+            self._set_aside(model, records[0], str(error).replace("for row 1", "for this event"))
+
+    def _set_aside(self, model: Deployed, record: Any, reason: str) -> None:
+        with self._database.write() as connection:
+            queue.set_aside(connection, model.id, record, reason)
+        metrics.REJECTED.labels(model.bundle.name, model.bundle.version).inc()
+
+
+def _explanation_rows(records: Sequence[Any], explained: Explanations) -> list[dict[str, Any]]:
+    substituted = ["[]"] * len(records)
+    for row in np.flatnonzero(explained.substituted.any(axis=1)):
+        substituted[row] = msgspec.json.encode(explained.substituted_names(row)).decode()
+    # Rounding to the model's own 32 bits drops what the order of additions may have changed.
+    numbers = explained.output, explained.baseline_output, explained.error, explained.approximation_error
+    output, baseline_output, error, approximation = np.array(numbers, np.float32).tolist()
+    columns = {
+        "record_id": [record.id for record in records],
+        "attributions": pack_rows(explained.attributions),
+        "watched": pack_rows(explained.watched),
+        "scores": pack_rows(explained.scores),
+        "output": output,
+        "baseline_output": baseline_output,
+        "explained_class": explained.classes.tolist(),
+        "error": error,
+        "approximation_error": approximation,
+        "substituted": substituted,
+        "explained_at": [time.time()] * len(records),
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
