@@ -16,7 +16,11 @@ from skewlight.monitors.feed import EXPLAINED_COLUMNS, to_explained
 WINDOW = 2_000
 #: Skewlight's constants are chosen on the first two tables only.
 TUNED_ON = ("adult", "bike")
-MODELS = [(name, kind) for name in (*TUNED_ON, "bank_marketing", "spambase") for kind in ("network", "trees")]
+MODELS = [
+    (name, kind)
+    for name in (*TUNED_ON, "bank_marketing", "spambase")
+    for kind in ("network", "trees")
+]
 MODELS += [("flights", "network"), ("flights", "trees"), ("outcomes", "network")]
 _PEER_WINDOWS = 14
 
@@ -40,15 +44,28 @@ def one_trial(bundle, trained, pool, random):
     with pipeline(bundle) as run:
         run.feed(pd.concat([rows[:before], fault.rows]), prefix=f"{random.integers(1 << 40)}-")
         pages = run.pages()
-        query = sa.select(*EXPLAINED_COLUMNS).where(records.c.id == explanations.c.record_id, records.c.position > before)
+        query = sa.select(*EXPLAINED_COLUMNS).where(
+            records.c.id == explanations.c.record_id, records.c.position > before
+        )
         with run.database.read() as connection:
             sample = to_explained(bundle, connection.execute(query).all(), [])
     moved, flipped = faults.harm(bundle, rows[before:], fault.rows)
-    result = {"kind": fault.kind, "features": fault.features, "share": fault.share, "moved": moved, "flipped": flipped}
+    result = {
+        "kind": fault.kind,
+        "features": fault.features,
+        "share": fault.share,
+        "moved": moved,
+        "flipped": flipped,
+    }
     result["verdict"] = "invisible" if fault.invisible else faults.verdict(moved, flipped)
-    result["pages"], result["paged"] = len(pages), any(page["events_seen"] > before for page in pages)
+    result["pages"], result["paged"] = (
+        len(pages),
+        any(page["events_seen"] > before for page in pages),
+    )
     result["right"] = bool(pages) and pages[0]["feature"] in fault.features
-    return result | rules.score_rules(bundle, trained, fault.rows, sample.attributions, sample.weights), fault.rows
+    return result | rules.score_rules(
+        bundle, trained, fault.rows, sample.attributions, sample.weights
+    ), fault.rows
 
 
 def summarise(label, trials):
@@ -77,24 +94,40 @@ def compare(trials, options, folder):
     judged = trials[trials.verdict.isin(["harmful", "harmless"])]
     rows = [["Skewlight, at its defaults", len(judged), *errors(judged.pages > 0, judged)]]
     for rule in rules.RULES:
-        rows.append([f"{rule}, best threshold", len(judged), *rules.best_in_hindsight(judged[rule], judged.verdict == "harmful")])
+        rows.append(
+            [
+                f"{rule}, best threshold",
+                len(judged),
+                *rules.best_in_hindsight(judged[rule], judged.verdict == "harmful"),
+            ]
+        )
     subset = judged[judged.number < _PEER_WINDOWS]
     rows.append(["Skewlight, on the peers' subset", len(subset), *errors(subset.pages > 0, subset)])
     for peer in ("evidently", "nannyml"):
         if python := getattr(options, peer):
             script = Path(__file__).with_name("drift_peers.py")
-            output = subprocess.run([python, "-I", script, peer, folder], stdout=subprocess.PIPE, check=True, text=True)
-            flagged = (subset.model + "." + subset.number.astype(str)).map(json.loads(output.stdout.splitlines()[-1]))
+            output = subprocess.run(
+                [python, "-I", script, peer, folder], stdout=subprocess.PIPE, check=True, text=True
+            )
+            flagged = (subset.model + "." + subset.number.astype(str)).map(
+                json.loads(output.stdout.splitlines()[-1])
+            )
             rows.append([f"{peer}, any column", len(subset), *errors(flagged > 0, subset)])
-            rows.append([f"{peer}, half of the columns", len(subset), *errors(flagged >= 0.5, subset)])
-    datasets.print_table(["Rule", "Faults", "Missed", "Needless", "Sum"], [[*row, sum(row[2:])] for row in rows])
+            rows.append(
+                [f"{peer}, half of the columns", len(subset), *errors(flagged >= 0.5, subset)]
+            )
+    datasets.print_table(
+        ["Rule", "Faults", "Missed", "Needless", "Sum"], [[*row, sum(row[2:])] for row in rows]
+    )
 
 
 def main():
     parser = datasets.arguments(__doc__)
     parser.add_argument("--faults", type=int, default=50, help="for each model")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--tuning", action="store_true", help="only the tables that constants are chosen on")
+    parser.add_argument(
+        "--tuning", action="store_true", help="only the tables that constants are chosen on"
+    )
     for peer in ("evidently", "nannyml"):
         parser.add_argument(f"--{peer}", metavar="PYTHON", help="the Python of its environment")
     options = parser.parse_args()
@@ -106,7 +139,9 @@ def main():
         model = f"{name}-{kind}"
         trained.features[:24_000].to_parquet(windows / f"{model}.reference.parquet")
         for number in range(options.faults):
-            result, rows = one_trial(bundle, trained, pool, np.random.default_rng([options.seed, index, number]))
+            result, rows = one_trial(
+                bundle, trained, pool, np.random.default_rng([options.seed, index, number])
+            )
             results.append(result | {"model": model, "number": number, "tuned": name in TUNED_ON})
             if number < _PEER_WINDOWS and result["verdict"] in ("harmful", "harmless"):
                 rows.to_parquet(windows / f"{model}.{number}.parquet")
@@ -114,8 +149,19 @@ def main():
     trials.to_json(work / "trials.jsonl", orient="records", lines=True)
     groups = [*trials.groupby("model", sort=False), ("Tuning tables", trials[trials.tuned])]
     groups += [("Other tables", trials[~trials.tuned]), ("All", trials)]
-    headers = ["Model", "Faults", "Harmful that page", "Right feature first", "Harmless that page", "Paged twice"]
+    headers = [
+        "Model",
+        "Faults",
+        "Harmful that page",
+        "Right feature first",
+        "Harmless that page",
+        "Paged twice",
+    ]
     datasets.print_table(headers, [summarise(*group) for group in groups])
+    moving = trials[(trials.verdict == "harmful") & (trials.moved >= 0.1)]
+    flipping = trials[(trials.verdict == "harmful") & (trials.moved < 0.1)]
+    print(f"Of those with a harm of 0.10 or more, {moving.paged.sum()}/{len(moving)} page.")
+    print(f"Of those that are harmful by flips alone, {flipping.paged.sum()}/{len(flipping)} page.")
     print("Verdicts:", trials.verdict.value_counts().to_dict())
     compare(trials, options, windows)
 

@@ -14,7 +14,10 @@ FAULTS = {
     "distance in kilometres": ("distance", lambda rows: rows.distance * 1.609),
     "one carrier for all": ("carrier", lambda rows: "UA"),
     "hour in UTC": ("hour", lambda rows: rows.time.dt.hour),
-    "harmless: precip null at one airport": ("precip", lambda rows: rows.precip.where(rows.origin != "LGA")),
+    "harmless: precip null at one airport": (
+        "precip",
+        lambda rows: rows.precip.where(rows.origin != "LGA"),
+    ),
 }
 
 
@@ -29,15 +32,21 @@ def pages(alerts):
 
 def main():
     parser = datasets.arguments(__doc__)
-    parser.add_argument("--swapped", action="store_true", help="train on the odd weeks and replay the even")
+    parser.add_argument(
+        "--swapped", action="store_true", help="train on the odd weeks and replay the even"
+    )
     parser.add_argument("--kind", choices=["network", "trees"], default="network")
     options = parser.parse_args()
     training, live = flights.split_flights()[:: -1 if options.swapped else 1]
     table = datasets.Table(training[flights.FEATURES], training[flights.LABEL])
     folder = datasets.work_folder(options) / f"seasons-{options.kind}-{int(options.swapped)}"
-    bundle = datasets.bundle_for(folder, options.kind, table, 0.025, {"time": training.time}, time="time")
+    bundle = datasets.bundle_for(
+        folder, options.kind, table, 0.025, {"time": training.time}, time="time"
+    )
     healthy = replay(bundle, live)
-    print(f"Healthy, {len(live):,} events: {len(pages(healthy))} pages, {len(healthy) - len(pages(healthy))} notices")
+    print(
+        f"Healthy, {len(live):,} events: {len(pages(healthy))} pages, {len(healthy) - len(pages(healthy))} notices"
+    )
     for alert in healthy:
         print(f"- {alert['severity']}: {alert['summary']}")
     starts, rows = np.linspace(LEAD + 137, len(live) - 2 * WITHIN, STARTS).astype(int), []
@@ -51,10 +60,24 @@ def main():
             harms.append(faults.harm(bundle, clean[LEAD:], faulty[LEAD:])[0])
             found = pages(replay(bundle, faulty))
             added += len(found) - anyway
-            delays += [p["events_seen"] - LEAD for p in found if p["feature"] == feature and p["events_seen"] > LEAD][:1]
+            delays += [
+                p["events_seen"] - LEAD
+                for p in found
+                if p["feature"] == feature and p["events_seen"] > LEAD
+            ][:1]
         median = f"{np.median(delays):,.0f}" if delays else "-"
-        rows.append([name, f"{min(harms):.2f} to {max(harms):.2f}", f"{len(delays)}/{STARTS}", median, added])
-    datasets.print_table(["Change", "Harm", f"Paged within {WITHIN:,}", "Median events", "Pages added"], rows)
+        rows.append(
+            [
+                name,
+                f"{min(harms):.2f} to {max(harms):.2f}",
+                f"{len(delays)}/{STARTS}",
+                median,
+                added,
+            ]
+        )
+    datasets.print_table(
+        ["Change", "Harm", f"Paged within {WITHIN:,}", "Median events", "Pages added"], rows
+    )
 
 
 if __name__ == "__main__":

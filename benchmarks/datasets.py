@@ -24,7 +24,9 @@ TABLES = {
 
 def arguments(description):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, help="adult, bank_marketing, bike and spambase, as Parquet")
+    parser.add_argument(
+        "--data", type=Path, help="adult, bank_marketing, bike and spambase, as Parquet"
+    )
     parser.add_argument("--work", type=Path, help="keeps models and bundles between runs")
     return parser
 
@@ -42,14 +44,19 @@ class Table:
 
     @property
     def categories(self):
-        return [name for name in self.features if not pd.api.types.is_numeric_dtype(self.features[name])]
+        return [
+            name for name in self.features if not pd.api.types.is_numeric_dtype(self.features[name])
+        ]
 
     @property
     def numbers(self):
         return [name for name in self.features if name not in self.categories]
 
     def take(self, rows):
-        return Table(self.features.iloc[rows].reset_index(drop=True), self.labels.iloc[rows].reset_index(drop=True))
+        return Table(
+            self.features.iloc[rows].reset_index(drop=True),
+            self.labels.iloc[rows].reset_index(drop=True),
+        )
 
 
 def load_table(name, data):
@@ -77,16 +84,27 @@ def train(kind, table, path):
     regression = len(classes) > 20
     if kind == "network":
         outputs = 1 if regression or len(classes) == 2 else len(classes)
-        loss = "mse" if regression else "binary_crossentropy" if outputs == 1 else "sparse_categorical_crossentropy"
+        loss = (
+            "mse"
+            if regression
+            else "binary_crossentropy"
+            if outputs == 1
+            else "sparse_categorical_crossentropy"
+        )
         labels = table.labels / table.labels.std() if regression else codes
-        model = flights.train_network(table.features, labels, table.categories, table.numbers, outputs, loss, epochs=6)
+        model = flights.train_network(
+            table.features, labels, table.categories, table.numbers, outputs, loss, epochs=6
+        )
         model.save(path.with_suffix(".keras"))
         return path.with_suffix(".keras")
     import xgboost
 
     estimator = xgboost.XGBRegressor if regression else xgboost.XGBClassifier
     model = estimator(n_estimators=100, max_depth=5, learning_rate=0.1, enable_categorical=True)
-    model.fit(table.features.astype(dict.fromkeys(table.categories, "category")), table.labels if regression else codes)
+    model.fit(
+        table.features.astype(dict.fromkeys(table.categories, "category")),
+        table.labels if regression else codes,
+    )
     model.save_model(path.with_suffix(".json"))
     return path.with_suffix(".json")
 
@@ -95,14 +113,20 @@ def bundle_for(folder, kind, table, flagged=None, extra=None, **options):
     """A trained and registered model. `flagged` sets the threshold so as to flag that share."""
     if folder.exists():
         return skewlight.load(folder)
-    saved = [path for path in (folder.with_suffix(".keras"), folder.with_suffix(".json")) if path.exists()]
+    saved = [
+        path
+        for path in (folder.with_suffix(".keras"), folder.with_suffix(".json"))
+        if path.exists()
+    ]
     model = saved[0] if saved else train(kind, table, folder)
     training = table.features.assign(**(extra or {}))
     if table.labels.nunique() > 20:
         options["task"] = "regression"
     if flagged:
         with tempfile.TemporaryDirectory() as scratch:
-            trial = skewlight.register(model, table.features[:2000], Path(scratch) / "trial", method="shapley")
+            trial = skewlight.register(
+                model, table.features[:2000], Path(scratch) / "trial", method="shapley"
+            )
             options["threshold"] = float(np.quantile(trial.predict(table.features), 1 - flagged))
     return skewlight.register(model, training, folder, **options)
 

@@ -18,7 +18,11 @@ def evidently_flags(reference):
 
     def flags(window):
         try:
-            return Report([DataDriftPreset()]).run(window, reference).dict()["metrics"][0]["value"]["share"]
+            return (
+                Report([DataDriftPreset()])
+                .run(window, reference)
+                .dict()["metrics"][0]["value"]["share"]
+            )
         except ValueError:
             # It refuses a column that is all null, which its user would notice.
             return 1.0
@@ -30,7 +34,9 @@ def nannyml_flags(reference):
     import nannyml
 
     size = min(2000, len(reference) // 6)
-    calculator = nannyml.UnivariateDriftCalculator(column_names=list(reference), chunk_size=size).fit(reference)
+    calculator = nannyml.UnivariateDriftCalculator(
+        column_names=list(reference), chunk_size=size
+    ).fit(reference)
 
     def flags(window):
         calculator.result = None
@@ -42,7 +48,9 @@ def nannyml_flags(reference):
 
 def read(path):
     frame = pd.read_parquet(path)
-    return frame.astype(dict.fromkeys(frame.columns.difference(frame.select_dtypes("number").columns), object))
+    return frame.astype(
+        dict.fromkeys(frame.columns.difference(frame.select_dtypes("number").columns), object)
+    )
 
 
 if __name__ == "__main__":

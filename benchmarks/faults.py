@@ -30,13 +30,21 @@ def inject(table, rows, random):
     pool = {"swapped categories": table.categories}.get(kind, table.numbers)
     pool = list(table.features) if kind in ("default", "null", "stuck") else pool
     name, hit, rows = str(random.choice(pool)), random.random(len(rows)) < share, rows.copy()
-    trained, values, fault = table.features[name].dropna(), rows.loc[hit, name], Fault(kind, (name,), share, rows)
+    trained, values, fault = (
+        table.features[name].dropna(),
+        rows.loc[hit, name],
+        Fault(kind, (name,), share, rows),
+    )
     if kind == "unit":
         rows.loc[hit, name] = values * random.choice(_UNITS)
     elif kind == "offset":
-        rows.loc[hit, name] = values + random.choice((-1, 1)) * random.choice(_OFFSETS) * trained.std()
+        rows.loc[hit, name] = (
+            values + random.choice((-1, 1)) * random.choice(_OFFSETS) * trained.std()
+        )
     elif kind == "default":
-        rows.loc[hit, name] = "unknown" if name in table.categories else float(random.choice((0, -1)))
+        rows.loc[hit, name] = (
+            "unknown" if name in table.categories else float(random.choice((0, -1)))
+        )
     elif kind == "null":
         rows.loc[hit, name] = None
     elif kind == "stuck":
@@ -45,7 +53,9 @@ def inject(table, rows, random):
         counts = trained.value_counts()
         one, other = random.choice(counts.index, 2, replace=False, p=counts / counts.sum())
         rows.loc[hit, name] = values.replace({one: other, other: one})
-        fault.invisible = min(counts[one], counts[other]) >= _EQUALLY_COMMON * max(counts[one], counts[other])
+        fault.invisible = min(counts[one], counts[other]) >= _EQUALLY_COMMON * max(
+            counts[one], counts[other]
+        )
     else:
         other = str(random.choice([column for column in table.numbers if column != name]))
         rows.loc[hit, [name, other]] = rows.loc[hit, [other, name]].to_numpy()
@@ -62,8 +72,13 @@ def outputs_and_flags(bundle, rows):
 
 def harm(bundle, clean, faulty):
     """The mean absolute change of the output over its spread; and flips over rare decisions."""
-    (before, was), (after, now) = outputs_and_flags(bundle, clean), outputs_and_flags(bundle, faulty)
-    moved = (np.abs(after - before).mean(axis=0) / bundle.reference.distributions.output_spread).max()
+    (before, was), (after, now) = (
+        outputs_and_flags(bundle, clean),
+        outputs_and_flags(bundle, faulty),
+    )
+    moved = (
+        np.abs(after - before).mean(axis=0) / bundle.reference.distributions.output_spread
+    ).max()
     return float(moved), float((was != now).sum() / max(was.sum(), 1))
 
 

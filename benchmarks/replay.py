@@ -1,6 +1,7 @@
 """Events through the real consumer, worker and monitor, on SQLite, one step after another."""
 
 import io
+import logging
 import tempfile
 from contextlib import closing, contextmanager
 
@@ -19,6 +20,7 @@ from skewlight.consumer.sampler import Sampling
 from skewlight.monitors.findings import Policy
 from skewlight.workers.worker import Worker
 
+logging.getLogger("skewlight").setLevel(logging.ERROR)
 START = np.datetime64("2026-01-01T00:00:00")
 
 
@@ -32,7 +34,9 @@ class Pipeline:
     def feed(self, features, times=None, served=None, prefix=None):
         """Serve these rows and pass them through. Their ids are the prefix and the row's number."""
         if times is None:
-            times = START + np.arange(self.events, self.events + len(features)) * np.timedelta64(10, "s")
+            times = START + np.arange(self.events, self.events + len(features)) * np.timedelta64(
+                10, "s"
+            )
         served = self.bundle.predict(features) if served is None else served
         file = io.BytesIO()
         write_events(file, features, served, times, prefix or f"{self.events}-")
@@ -42,7 +46,9 @@ class Pipeline:
     def feed_bytes(self, lines, format=None):
         ours = [model.id for model in self.catalog.deployed()]
         source = LineSource(self.database, io.BytesIO(lines), ours)
-        consumer = Consumer(self.database, source, Intake(self.catalog), self.sampling, format or LogFormat())
+        consumer = Consumer(
+            self.database, source, Intake(self.catalog), self.sampling, format or LogFormat()
+        )
         while not consumer.finished:
             consumer.step()
             while self.worker.step():
@@ -63,5 +69,8 @@ class Pipeline:
 
 @contextmanager
 def pipeline(bundle, **settings):
-    with tempfile.TemporaryDirectory() as folder, closing(Database(f"sqlite:///{folder}/db")) as database:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Database(f"sqlite:///{folder}/db")) as database,
+    ):
         yield Pipeline(database, bundle, **settings)

@@ -21,7 +21,9 @@ def _input_drift(trained, live, categorical):
         shares = [column.value_counts(normalize=True, dropna=False) for column in (trained, live)]
         return jensenshannon(*shares[0].align(shares[1], fill_value=0))
     trained, live = trained.dropna(), live.dropna()
-    return wasserstein_distance(trained[:5000], live) / max(trained.std(), 1e-3) if len(live) else 1.0
+    return (
+        wasserstein_distance(trained[:5000], live) / max(trained.std(), 1e-3) if len(live) else 1.0
+    )
 
 
 def score_rules(bundle, table, window, attributions, weights):
@@ -31,12 +33,22 @@ def score_rules(bundle, table, window, attributions, weights):
     trained = np.array([bundle.manifest.influence[name] for name in names])
     live = np.average(np.abs(attributions).mean(axis=2), axis=0, weights=weights)
     skew = max(
-        wasserstein_distance(attributions[:, j, k], sample.attributions[:, j, k], weights, sample.weights) / spread[k]
+        wasserstein_distance(
+            attributions[:, j, k], sample.attributions[:, j, k], weights, sample.weights
+        )
+        / spread[k]
         for j in range(len(names))
         for k in range(len(spread))
     )
-    drift = np.array([_input_drift(table.features[n], window[n], n in table.categories) for n in names])
-    scores = 1 - ndcg(live, trained), np.abs(live - trained).max() / spread.mean(), skew, drift.max()
+    drift = np.array(
+        [_input_drift(table.features[n], window[n], n in table.categories) for n in names]
+    )
+    scores = (
+        1 - ndcg(live, trained),
+        np.abs(live - trained).max() / spread.mean(),
+        skew,
+        drift.max(),
+    )
     return dict(zip(RULES, (*scores, (drift * trained).max() / spread.mean()), strict=True))
 
 

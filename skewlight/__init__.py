@@ -15,7 +15,15 @@ if TYPE_CHECKING:
     from skewlight.schema.base import SkewlightError
     from skewlight.schema.outputs import Calibrator
 
-__all__ = ["Bundle", "Calibrator", "Explanations", "Publisher", "SkewlightError", "load", "register"]
+__all__ = [
+    "Bundle",
+    "Calibrator",
+    "Explanations",
+    "Publisher",
+    "SkewlightError",
+    "load",
+    "register",
+]
 
 # Imported on first use, so that the command line and a model server start quickly.
 _HOMES = {

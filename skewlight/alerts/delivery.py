@@ -52,9 +52,17 @@ class Courier:
                 change = {"attempts": _DELIVERED, "due_at": time.time() + self._target.repeat_after}
         except Undelivered as error:
             metrics.DELIVERIES.labels(self._target.kind, "failed").inc()
-            log.warning("Alert %d did not reach its %s target (%s); it is kept.", row.alert_id, self._target.kind, error)
+            log.warning(
+                "Alert %d did not reach its %s target (%s); it is kept.",
+                row.alert_id,
+                self._target.kind,
+                error,
+            )
             attempts = max(row.attempts, 0) + 1
-            change = {"attempts": attempts, "due_at": time.time() + min(2 ** min(attempts - 1, 10), _LONGEST_BACKOFF)}
+            change = {
+                "attempts": attempts,
+                "due_at": time.time() + min(2 ** min(attempts - 1, 10), _LONGEST_BACKOFF),
+            }
         with self._database.write() as connection:
             later = sa.select(deliveries.c.id).filter_by(target=row.target, alert_id=row.alert_id)
             superseded = connection.scalar(later.where(deliveries.c.id > row.id).limit(1))
@@ -72,11 +80,19 @@ class Courier:
             earlier.c.id < deliveries.c.id,
             earlier.c.attempts != _DELIVERED,
         )
-        due = sa.select(deliveries).filter_by(target=self._target.key).where(deliveries.c.due_at <= time.time(), ~blocked)
+        due = (
+            sa.select(deliveries)
+            .filter_by(target=self._target.key)
+            .where(deliveries.c.due_at <= time.time(), ~blocked)
+        )
         with self._database.read() as connection:
             row = connection.execute(due.order_by(deliveries.c.id).limit(1)).first()
         if row is None:
             return None
         with self._database.write() as connection:
             lease = deliveries.update().filter_by(id=row.id, due_at=row.due_at)
-            return row if connection.execute(lease.values(due_at=time.time() + _LEASE_SECONDS)).rowcount else None
+            return (
+                row
+                if connection.execute(lease.values(due_at=time.time() + _LEASE_SECONDS)).rowcount
+                else None
+            )

@@ -61,7 +61,13 @@ class Alert:
             "summary": head.summary,
             "details": head.details,
             "related": [
-                {"kind": f.kind, "feature": f.feature, "scope": f.scope, "effect": f.effect, "summary": f.summary}
+                {
+                    "kind": f.kind,
+                    "feature": f.feature,
+                    "scope": f.scope,
+                    "effect": f.effect,
+                    "summary": f.summary,
+                }
                 for f in others
             ],
         }
@@ -88,7 +94,9 @@ class Board:
     def active(self) -> list[Alert]:
         return [alert for alert in self.alerts if alert.state != "resolved"]
 
-    def update(self, findings: Iterable[Finding], now: Moment, standing: Collection[str] = ()) -> list[Alert]:
+    def update(
+        self, findings: Iterable[Finding], now: Moment, standing: Collection[str] = ()
+    ) -> list[Alert]:
         """Take in findings, and return the alerts that this resolves.
 
         Findings of a `standing` kind are reported for as long as they hold, so one that is absent
@@ -104,7 +112,9 @@ class Board:
             for member in holders:
                 if member.finding.kind in standing and member.finding.key not in seen:
                     member.expires = now.block
-            if all(member.expires is not None and member.expires <= now.block for member in holders):
+            if all(
+                member.expires is not None and member.expires <= now.block for member in holders
+            ):
                 self.resolve(alert, now)
                 resolved.append(alert)
         return resolved
@@ -120,7 +130,11 @@ class Board:
             self.alerts.append(alert)
         for other in self.active:
             # A notice that turns out to be part of something else moves there.
-            if other is not alert and finding.key in other.members and other.head.key != finding.key:
+            if (
+                other is not alert
+                and finding.key in other.members
+                and other.head.key != finding.key
+            ):
                 del other.members[finding.key]
         expires = None if finding.onset is None else now.block + finding.patience
         member = alert.members.setdefault(finding.key, Member(finding, False, expires))
@@ -148,10 +162,19 @@ class Board:
             follows = finding.rank <= Rank.CLUE and finding.kind != "mismatch"
             explains = alert.severity == "page" and alert.head.rank > finding.rank
             same_feature = finding.feature is not None and finding.feature == alert.head.feature
-            if (follows and explains) or (same_feature and (explains or not pages)) or _began_together(alert, finding, now):
+            if (
+                (follows and explains)
+                or (same_feature and (explains or not pages))
+                or _began_together(alert, finding, now)
+            ):
                 return alert
         # An old notice's side effect that becomes a page has a cause of its own.
-        if owner and pages and owner.head.key != finding.key and not _began_together(owner, finding, now):
+        if (
+            owner
+            and pages
+            and owner.head.key != finding.key
+            and not _began_together(owner, finding, now)
+        ):
             return None
         return owner
 
@@ -159,9 +182,13 @@ class Board:
         head, young = alert.head, now.block - alert.block < _SETTLING_BLOCKS
         if finding.key == head.key:
             # Keep the worst that it has been, once it is known well, rather than its fading end.
-            return finding.holds and (young or finding.onset is None or _priority(finding) >= _priority(head))
+            return finding.holds and (
+                young or finding.onset is None or _priority(finding) >= _priority(head)
+            )
         if finding.rank != head.rank:
-            return finding.rank > head.rank and (finding.severity == "page" or _began_together(alert, finding, now))
+            return finding.rank > head.rank and (
+                finding.severity == "page" or _began_together(alert, finding, now)
+            )
         return (young or head.severity != "page") and _priority(finding) > _priority(head)
 
 

@@ -45,7 +45,9 @@ class Webhook(Target):
 
     def _post(self, url: str, body: Any) -> None:
         try:
-            status = requests.post(url, json=body, timeout=_TIMEOUT, allow_redirects=False).status_code
+            status = requests.post(
+                url, json=body, timeout=_TIMEOUT, allow_redirects=False
+            ).status_code
         except requests.RequestException as error:
             raise Undelivered(type(error).__name__) from None
         if not 200 <= status < 300:
@@ -63,11 +65,19 @@ class Alertmanager(Webhook):
         # Labels are an alert's identity there, so they hold nothing that can change later.
         labels = {"alertname": "SkewlightAlert", "alert_id": str(message["id"])}
         labels |= {name: message[name] for name in ("model", "version", "severity")}
-        annotations = {name: message[name] for name in ("summary", "kind", "feature", "since") if message[name]}
-        alert = {"labels": labels, "annotations": annotations, "endsAt": format_time(now + firing * self._LIFETIME)}
+        annotations = {
+            name: message[name] for name in ("summary", "kind", "feature", "since") if message[name]
+        }
+        alert = {
+            "labels": labels,
+            "annotations": annotations,
+            "endsAt": format_time(now + firing * self._LIFETIME),
+        }
         alerts = [alert]
         if message.get("was_notice"):
-            alerts.append(alert | {"labels": labels | {"severity": "notice"}, "endsAt": format_time(now)})
+            alerts.append(
+                alert | {"labels": labels | {"severity": "notice"}, "endsAt": format_time(now)}
+            )
         self._post(self._url.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts", alerts)
 
 

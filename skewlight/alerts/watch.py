@@ -33,8 +33,15 @@ _SNAPSHOT_DENSITY = 256
 
 
 class Monitor:
-    def __init__(self, database: Database, catalog: Catalog, policy: Policy, targets: Sequence[Target] = ()):
-        self._database, self._catalog, self._policy, self._targets = database, catalog, policy, targets
+    def __init__(
+        self, database: Database, catalog: Catalog, policy: Policy, targets: Sequence[Target] = ()
+    ):
+        self._database, self._catalog, self._policy, self._targets = (
+            database,
+            catalog,
+            policy,
+            targets,
+        )
         self._watches: dict[int, _Watch] = {}
         self._started_at = time.time()
 
@@ -45,7 +52,9 @@ class Monitor:
             # Whatever fails, the next round starts from the database.
             watch = self._watches.pop(model.id, None)
             try:
-                watch = watch or _Watch(self._database, model, self._policy, self._targets, self._started_at)
+                watch = watch or _Watch(
+                    self._database, model, self._policy, self._targets, self._started_at
+                )
                 progressed |= watch.round(model, final)
                 self._watches[model.id] = watch
             except Overtaken:
@@ -56,14 +65,31 @@ class Monitor:
 class _Watch:
     """One model's monitor."""
 
-    def __init__(self, database: Database, model: Deployed, policy: Policy, targets: Sequence[Target], started_at: float):
-        self._database, self._policy, self._targets, self._started_at = database, policy, targets, started_at
+    def __init__(
+        self,
+        database: Database,
+        model: Deployed,
+        policy: Policy,
+        targets: Sequence[Target],
+        started_at: float,
+    ):
+        self._database, self._policy, self._targets, self._started_at = (
+            database,
+            policy,
+            targets,
+            started_at,
+        )
         self._id, self._bundle, self._feed = model.id, model.bundle, Feed(model.id, model.bundle)
         with database.read() as connection:
             row = connection.execute(sa.select(monitors).filter_by(model_id=model.id)).one()
-            history, self._board = self._feed.load(connection), Board(store.load_active(connection, model.id))
+            history, self._board = (
+                self._feed.load(connection),
+                Board(store.load_active(connection, model.id)),
+            )
         self._revision, memory = row.revision, msgspec.convert(row.state, Memory, str_keys=True)
-        self._context = Context(model.bundle, policy, history, memory, row.normal and Normal.unpack(row.normal))
+        self._context = Context(
+            model.bundle, policy, history, memory, row.normal and Normal.unpack(row.normal)
+        )
         self._looker = Looker(self._context)
         self._labels_due, self._labels_seen = 0.0, (0.0, 0)
 
@@ -73,13 +99,24 @@ class _Watch:
         board.may_page = model.stage == "live"
         changes = self._accept_as_asked()
         with self._database.read() as connection:
-            if connection.scalar(sa.select(monitors.c.revision).filter_by(model_id=self._id)) != self._revision:
+            if (
+                connection.scalar(sa.select(monitors.c.revision).filter_by(model_id=self._id))
+                != self._revision
+            ):
                 raise Overtaken
-            row = connection.execute(sa.select(models.c["id", "events", "rejected", "sampled", "explained", "heard_at"]).filter_by(id=self._id)).one()
+            row = connection.execute(
+                sa.select(
+                    models.c["id", "events", "rejected", "sampled", "explained", "heard_at"]
+                ).filter_by(id=self._id)
+            ).one()
             blocks, block_of = self._feed.next_blocks(connection, since)
             silenced = store.silenced_subjects(connection, self._bundle.name)
-            open_kinds = {member.finding.kind for alert in board.active for member in alert.members.values()}
-            standing = operations.check_operations(connection, row, self._policy, context.memory, self._started_at, open_kinds)
+            open_kinds = {
+                member.finding.kind for alert in board.active for member in alert.members.values()
+            }
+            standing = operations.check_operations(
+                connection, row, self._policy, context.memory, self._started_at, open_kinds
+            )
         figures = []
         for block in blocks:
             findings = self._looker.look(block)
@@ -95,7 +132,9 @@ class _Watch:
             changes |= self._judge_labels(row.explained, "meaning" in open_kinds)
         for alert in board.active:
             quiet = store.subject(alert) in silenced
-            alert.state = "silenced" if quiet else "open" if alert.state == "silenced" else alert.state
+            alert.state = (
+                "silenced" if quiet else "open" if alert.state == "silenced" else alert.state
+            )
         unsaid = any(delivery.announcement(alert) for alert in board.alerts)
         if blocks or changes or unsaid or self._fingerprint() != before:
             self._save(changes, since, block_of, figures)
@@ -111,7 +150,13 @@ class _Watch:
     def _snapshot_row(self, figures: dict[str, Any]) -> dict[str, Any]:
         now = self._moment()
         expires = now.block + lifetime(now.block, _SNAPSHOT_DENSITY)
-        return {"model_id": self._id, "block": now.block, "time": now.time, "figures": figures, "expires": expires}
+        return {
+            "model_id": self._id,
+            "block": now.block,
+            "time": now.time,
+            "figures": figures,
+            "expires": expires,
+        }
 
     def _forget(self, resolved: list[Alert]) -> None:
         """Keep long windows from finding again what is over; note what is still known."""
@@ -122,13 +167,20 @@ class _Watch:
                 memory.anchors.pop(track, None)
             if alert.severity == "page":
                 memory.cleared[self._context.prediction_track] = now
-        current = [key for a in self._board.active for key, m in a.members.items() if (m.expires or 0) > now]
+        current = [
+            key
+            for a in self._board.active
+            for key, m in a.members.items()
+            if (m.expires or 0) > now
+        ]
         memory.known = {key: memory.known.get(key, now) for key in current}
 
     def _accept_as_asked(self) -> dict[str, Any]:
         accepted = [alert for alert in self._board.active if alert.accepted]
         for alert in accepted:
-            self._context.accept([track for track in _tracks(alert) if track >= 0], (alert.onset or 0) + 1)
+            self._context.accept(
+                [track for track in _tracks(alert) if track >= 0], (alert.onset or 0) + 1
+            )
             self._board.resolve(alert, self._moment())
         self._forget(accepted)
         return {"normal": self._context.normal.pack()} if accepted else {}
@@ -140,7 +192,9 @@ class _Watch:
             seen = labelled.latest_label(connection), explained
             if seen == self._labels_seen or not (seen[0] or self._policy.default_label is not None):
                 return {}
-            found = labelled.read_labelled(connection, self._id, self._bundle, self._policy, now.time)
+            found = labelled.read_labelled(
+                connection, self._id, self._bundle, self._policy, now.time
+            )
         self._labels_seen = seen
         self._board.update(meaning.check_meaning(self._context, found, is_open), now, meaning.KINDS)
         summary = performance.summarise(self._bundle, found)
@@ -149,12 +203,20 @@ class _Watch:
         self._labels_due += (time.monotonic() - started) / _LABEL_DUTY
         return {"performance": summary}
 
-    def _save(self, changes: dict[str, Any], since: int, block_of: dict[tuple[int, int], int], figures: list[dict[str, Any]]) -> None:
+    def _save(
+        self,
+        changes: dict[str, Any],
+        since: int,
+        block_of: dict[tuple[int, int], int],
+        figures: list[dict[str, Any]],
+    ) -> None:
         context, said = self._context, []
         with self._database.write() as connection:
             ours = monitors.update().filter_by(model_id=self._id, revision=self._revision)
             state = msgspec.to_builtins(context.memory, str_keys=True)
-            if not connection.execute(ours.values(revision=self._revision + 1, state=state, **changes)).rowcount:
+            if not connection.execute(
+                ours.values(revision=self._revision + 1, state=state, **changes)
+            ).rowcount:
                 raise Overtaken
             self._feed.save(connection, context.history, since, block_of)
             if figures:
@@ -167,18 +229,26 @@ class _Watch:
         self._board.alerts = self._board.active
         for message in said:
             # Not the summary, which quotes feature values.
-            log.warning("Alert %(id)s (%(severity)s) is %(event)s: %(model)s %(version)s, %(kind)s, feature %(feature)s.", message)
+            log.warning(
+                "Alert %(id)s (%(severity)s) is %(event)s: %(model)s %(version)s, %(kind)s, feature %(feature)s.",
+                message,
+            )
 
     def _save_alert(self, connection: sa.Connection, alert: Alert) -> list[dict[str, Any]]:
         """Store an alert and queue what targets have yet to hear of it."""
-        event, was_notice = delivery.announcement(alert), alert.announced == "notice" != alert.severity
+        event, was_notice = (
+            delivery.announcement(alert),
+            alert.announced == "notice" != alert.severity,
+        )
         events = [event] if event else []
         if alert.state == "resolved" and (alert.id is None or was_notice):
             # It came and went within one round, as in a replay.
             events = ["firing", "resolved"]
         alert.announced = alert.severity if alert.state in ("open", "acknowledged") else None
         store.save(connection, self._id, alert)
-        described = alert.describe(self._bundle.name, self._bundle.version) | {"was_notice": was_notice}
+        described = alert.describe(self._bundle.name, self._bundle.version) | {
+            "was_notice": was_notice
+        }
         messages = [described | {"event": own} for own in events]
         for message in messages:
             delivery.enqueue(connection, self._targets, message)
@@ -187,5 +257,9 @@ class _Watch:
 
 def _tracks(alert: Alert) -> set[int]:
     """The tracks that an alert is about, leaving out those that only changed among rare rows."""
-    own = [m.finding for m in alert.members.values() if m.finding.scope != "rare" or m.paged or m.finding.key == alert.head.key]
+    own = [
+        m.finding
+        for m in alert.members.values()
+        if m.finding.scope != "rare" or m.paged or m.finding.key == alert.head.key
+    ]
     return {finding.track for finding in own if finding.track is not None}

@@ -71,9 +71,13 @@ def enrol(connection: sa.Connection, bundle: Bundle, stage: Stage = "live") -> i
 def set_stage(connection: sa.Connection, name: str, version: str, stage: Stage) -> None:
     """Running processes take the version up. A new live version retires the one before."""
     if stage == "live":
-        connection.execute(models.update().filter_by(name=name, stage="live").values(stage="retired"))
+        connection.execute(
+            models.update().filter_by(name=name, stage="live").values(stage="retired")
+        )
     change = models.update().filter_by(name=name, version=version)
-    if not connection.execute(change.values(stage=stage, announced=True, heard_at=time.time())).rowcount:
+    if not connection.execute(
+        change.values(stage=stage, announced=True, heard_at=time.time())
+    ).rowcount:
         raise SkewlightError(f"The database has no model {name!r} with version {version!r}.")
 
 
@@ -123,6 +127,8 @@ class Catalog:
             log.error("Cannot open %s version %s: %s", name, version, reason)
         self._unavailable = unavailable
         self._deployed = [
-            Deployed(row.id, row.stage, self._bundles[row.id]) for row in rows if row.id in self._bundles
+            Deployed(row.id, row.stage, self._bundles[row.id])
+            for row in rows
+            if row.id in self._bundles
         ]
         self._refreshed_at = time.monotonic()

@@ -28,10 +28,14 @@ class Database:
         self.url = _parse(url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         if self.is_sqlite and not create and not Path(self.url.database or "").exists():
-            raise SkewlightError(f"There is no database at {self.url.database}. Name one with --db.")
+            raise SkewlightError(
+                f"There is no database at {self.url.database}. Name one with --db."
+            )
         self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgres_engine(self.url)
         # SQLite's own wait for its one writer is a sleep-and-retry; threads can simply queue.
-        self._writer: AbstractContextManager[Any] = threading.Lock() if self.is_sqlite else nullcontext()
+        self._writer: AbstractContextManager[Any] = (
+            threading.Lock() if self.is_sqlite else nullcontext()
+        )
         try:
             self._migrate()
         except sa.exc.DBAPIError as error:
@@ -130,7 +134,9 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
 
 def _postgres_engine(url: sa.URL) -> sa.Engine:
     try:
-        engine = sa.create_engine(url, pool_pre_ping=True, hide_parameters=True, connect_args={"connect_timeout": 10})
+        engine = sa.create_engine(
+            url, pool_pre_ping=True, hide_parameters=True, connect_args={"connect_timeout": 10}
+        )
     except ImportError as error:
         raise SkewlightError('PostgreSQL needs its driver: pip install ".[postgres]"') from error
 

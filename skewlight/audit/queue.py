@@ -62,11 +62,15 @@ def claim(connection: sa.Connection, model_id: int, most: int, lease: float) -> 
     ids = [free[0].record_id] if alone else [id for id, tries in free if tries < SUSPECT_AFTER]
     own = among(pending.c.record_id, ids)
     connection.execute(
-        pending.update().where(own).values(leased_until=now + lease, attempts=pending.c.attempts + 1)
+        pending.update()
+        .where(own)
+        .values(leased_until=now + lease, attempts=pending.c.attempts + 1)
     )
     wanted = records.c["id", "event_id", "item", "event", "decision", "stream_id", "position"]
     joined = pending.join(records, records.c.id == pending.c.record_id)
-    return connection.execute(sa.select(*wanted, pending.c.attempts).select_from(joined).where(own)).all()
+    return connection.execute(
+        sa.select(*wanted, pending.c.attempts).select_from(joined).where(own)
+    ).all()
 
 
 def release(connection: sa.Connection, ids: Sequence[int]) -> None:
@@ -92,7 +96,9 @@ def set_aside(connection: sa.Connection, model_id: int, record: Any, reason: str
         count(connection, model_id, events=-1, sampled=-1, rejected=1)
 
 
-def reject(model_id: int | None, stream: int, position: int, payload: bytes, reason: str) -> dict[str, Any]:
+def reject(
+    model_id: int | None, stream: int, position: int, payload: bytes, reason: str
+) -> dict[str, Any]:
     return {
         "model_id": model_id,
         "stream_id": stream,
@@ -105,7 +111,9 @@ def reject(model_id: int | None, stream: int, position: int, payload: bytes, rea
 
 def among(column: sa.Column[Any], ids: Sequence[int]) -> sa.ColumnElement[bool]:
     """`column IN (ids)` for many integers, without a bound parameter for each."""
-    return column.op("IN", is_comparison=True)(sa.literal_column(f"({','.join(map('{:d}'.format, ids))})"))
+    return column.op("IN", is_comparison=True)(
+        sa.literal_column(f"({','.join(map('{:d}'.format, ids))})")
+    )
 
 
 def _take(connection: sa.Connection, ids: Sequence[int]) -> set[int]:

@@ -15,14 +15,25 @@ def read_status(database: Database) -> list[dict[str, Any]]:
         joined = models.join(monitors, monitors.c.model_id == models.c.id)
         query = sa.select(models, monitors.c.state, monitors.c.performance).select_from(joined)
         rows = connection.execute(query.order_by(models.c.id)).all()
-        unclaimed = connection.scalar(sa.select(sa.func.count()).where(rejects.c.model_id.is_(None)))
-        lost = sa.select(sa.func.sum(gaps.c.found - gaps.c.expected)).where(gaps.c.found > gaps.c.expected)
-        shared = {"rejected_without_model": unclaimed, "lost_offsets": int(connection.scalar(lost) or 0)}
+        unclaimed = connection.scalar(
+            sa.select(sa.func.count()).where(rejects.c.model_id.is_(None))
+        )
+        lost = sa.select(sa.func.sum(gaps.c.found - gaps.c.expected)).where(
+            gaps.c.found > gaps.c.expected
+        )
+        shared = {
+            "rejected_without_model": unclaimed,
+            "lost_offsets": int(connection.scalar(lost) or 0),
+        }
         return [_status(connection, row) | shared for row in rows]
 
 
 def _status(connection: sa.Connection, model: Any) -> dict[str, Any]:
-    unresolved = sa.select(alerts.c.severity).filter_by(model_id=model.id).where(alerts.c.state != "resolved")
+    unresolved = (
+        sa.select(alerts.c.severity)
+        .filter_by(model_id=model.id)
+        .where(alerts.c.state != "resolved")
+    )
     severities = connection.scalars(unresolved).all()
     latest = sa.select(snapshots.c.figures).filter_by(model_id=model.id)
     figures = connection.scalar(latest.order_by(snapshots.c.block.desc()).limit(1))
@@ -45,7 +56,9 @@ def _status(connection: sa.Connection, model: Any) -> dict[str, Any]:
     }
 
 
-def read_rejects(database: Database, after: int = 0, most: int | None = None) -> Iterator[dict[str, Any]]:
+def read_rejects(
+    database: Database, after: int = 0, most: int | None = None
+) -> Iterator[dict[str, Any]]:
     """Set-aside messages, oldest first. `payload` is bytes."""
     query = (
         sa.select(rejects, models.c.name, models.c.version, streams.c.source, streams.c.part)

@@ -26,7 +26,9 @@ def open_stream(database: Database, source: str, part: int) -> Stream:
         row = {"source": source, "part": part, "position": NOWHERE, "fingerprint": "", "arrival": 0}
         statement = insert(connection, streams).values(row | active)
         statement = statement.on_conflict_do_update(index_elements=["source", "part"], set_=active)
-        return Stream(*connection.execute(statement.returning(streams.c.id, streams.c.position)).one())
+        return Stream(
+            *connection.execute(statement.returning(streams.c.id, streams.c.position)).one()
+        )
 
 
 def close_stream(database: Database, stream: int) -> None:
@@ -34,9 +36,18 @@ def close_stream(database: Database, stream: int) -> None:
         connection.execute(streams.update().filter_by(id=stream).values(active_until=0))
 
 
-def advance(connection: sa.Connection, stream: int, start: int, end: int, fingerprint: str = "", arrival: float = 0) -> None:
+def advance(
+    connection: sa.Connection,
+    stream: int,
+    start: int,
+    end: int,
+    fingerprint: str = "",
+    arrival: float = 0,
+) -> None:
     """Move from `start` to `end`, or raise Overtaken."""
     change = streams.update().filter_by(id=stream, position=start)
     values = {"position": end, "fingerprint": fingerprint, "arrival": arrival}
-    if not connection.execute(change.values(**values, active_until=time.time() + ACTIVE_FOR)).rowcount:
+    if not connection.execute(
+        change.values(**values, active_until=time.time() + ACTIVE_FOR)
+    ).rowcount:
         raise Overtaken

@@ -36,7 +36,11 @@ def guess_emits(raw: Array, labels: Rows | None, options: Options) -> Emits:
     if raw.shape[1] > 1:
         if options.task == "regression":
             raise SkewlightError(f"The model gives {raw.shape[1]} numbers; regression takes one.")
-        return "probability" if in_unit_range and np.allclose(raw.sum(axis=1), 1, atol=1e-3) else "logit"
+        return (
+            "probability"
+            if in_unit_range and np.allclose(raw.sum(axis=1), 1, atol=1e-3)
+            else "logit"
+        )
     classifies = options.task == "binary"
     if options.task is None:
         hinted = options.rare or options.classes or options.threshold != Options.threshold
@@ -48,7 +52,9 @@ def describe_output(
     scores: Array, emits: Emits, signature: Signature, labels: Rows | None, options: Options
 ) -> Output:
     width = scores.shape[1]
-    task: Task = "regression" if emits in ("value", "log") else "binary" if width == 1 else "multiclass"
+    task: Task = (
+        "regression" if emits in ("value", "log") else "binary" if width == 1 else "multiclass"
+    )
     if task == "regression" and width > 1:
         raise SkewlightError(f"The model gives {width} numbers; regression takes one.")
     if options.task not in (None, task):
@@ -76,8 +82,14 @@ def _classes(scores: Array, labels: Rows | None, count: int) -> tuple[str, ...]:
     if not labels.features[0].categorical:
         return names
     # The file does not say which output is which label, but the outputs do.
-    both = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores - scores.mean(1, keepdims=True)
-    fits = [(both - both.mean(axis=0))[labels.values[:, 0] == code].sum(axis=0) for code in range(count)]
+    both = (
+        np.hstack([-scores, scores])
+        if scores.shape[1] == 1
+        else scores - scores.mean(1, keepdims=True)
+    )
+    fits = [
+        (both - both.mean(axis=0))[labels.values[:, 0] == code].sum(axis=0) for code in range(count)
+    ]
     _, label_of_output = linear_sum_assignment(np.transpose(fits), maximize=True)
     return tuple(names[code] for code in label_of_output)
 
@@ -86,14 +98,22 @@ def _read_calibrator(source: Any) -> Calibrator | None:
     if source is None or isinstance(source, Calibrator):
         return source
     if hasattr(source, "X_thresholds_"):
-        return Calibrator(x=tuple(source.X_thresholds_.tolist()), y=tuple(source.y_thresholds_.tolist()))
+        return Calibrator(
+            x=tuple(source.X_thresholds_.tolist()), y=tuple(source.y_thresholds_.tolist())
+        )
     try:
-        given = msgspec.json.decode(read_text(Path(source))) if isinstance(source, str | PathLike) else source
+        given = (
+            msgspec.json.decode(read_text(Path(source)))
+            if isinstance(source, str | PathLike)
+            else source
+        )
         calibrator = msgspec.convert(given, Calibrator)
     except (OSError, msgspec.DecodeError) as error:
         raise SkewlightError(f"Cannot read the calibrator {source}: {error}") from error
     if unknown := set(given) - set(vars(calibrator)):
-        raise SkewlightError(f"A calibrator has slope and intercept, or x and y; not {quoted(unknown)}.")
+        raise SkewlightError(
+            f"A calibrator has slope and intercept, or x and y; not {quoted(unknown)}."
+        )
     return calibrator
 
 
@@ -117,12 +137,16 @@ def label_values(labels: Rows, output: Output) -> Array:
     """Class indexes, or for regression the values; NaN where there is no label."""
     if output.task == "regression":
         if labels.features[0].categorical:
-            raise SkewlightError(f"Column {labels.features[0].name!r} must hold numbers for a regression.")
+            raise SkewlightError(
+                f"Column {labels.features[0].name!r} must hold numbers for a regression."
+            )
         return labels.values[:, 0]
     _, firsts, inverse = np.unique(labels.values[:, 0], return_index=True, return_inverse=True)
     names = [next(iter(row.values())) for row in labels[firsts].to_dicts()]
     try:
-        return np.array([np.nan if name is None else output.class_index(name) for name in names])[inverse]
+        return np.array([np.nan if name is None else output.class_index(name) for name in names])[
+            inverse
+        ]
     except SkewlightError as error:
         raise SkewlightError(
             f"Column {labels.features[0].name!r}: {error} Name them in order with --classes."

@@ -26,7 +26,11 @@ class Shift:
 
 def find_previous(bundle: Bundle) -> Bundle | None:
     """The newest other bundle of the same model in the same folder."""
-    manifests = [path for path in bundle.folder.parent.glob("*/manifest.json") if path.parent != bundle.folder]
+    manifests = [
+        path
+        for path in bundle.folder.parent.glob("*/manifest.json")
+        if path.parent != bundle.folder
+    ]
     for path in sorted(manifests, key=lambda path: path.stat().st_mtime, reverse=True):
         other = _load_if_bundle(path.parent)
         if other and other.name == bundle.name and other.version != bundle.version:
@@ -41,11 +45,17 @@ def _load_if_bundle(folder: Path) -> Bundle | None:
         return None
 
 
-def compare(previous: Bundle, new: Bundle, training_data: Any, weight: str | None = None) -> list[Shift]:
+def compare(
+    previous: Bundle, new: Bundle, training_data: Any, weight: str | None = None
+) -> list[Shift]:
     """The new training rows through the previous version's bins and curves, the worst first."""
     table = read_table(training_data)
     weights = to_numbers(table, find_column(table, weight, "--weight")) if weight else None
-    shifts = [Shift(name, None, "is new") for name in new.schema.names if name not in previous.schema.names]
+    shifts = [
+        Shift(name, None, "is new")
+        for name in new.schema.names
+        if name not in previous.schema.names
+    ]
     for track, feature in enumerate(previous.schema.features):
         if feature.name not in new.schema.names:
             shifts.append(Shift(feature.name, None, "was dropped"))
@@ -55,20 +65,37 @@ def compare(previous: Bundle, new: Bundle, training_data: Any, weight: str | Non
         except SkewlightError:
             shifts.append(Shift(feature.name, None, "has changed from numbers to text"))
             continue
-        now = bins.shares(bins.count(previous.binner.bin_column(track, values)[:, None], weights)[0])
+        now = bins.shares(
+            bins.count(previous.binner.bin_column(track, values)[:, None], weights)[0]
+        )
         before = bins.shares(previous.reference.distributions.counts[ALL, track])
-        spread, curves = previous.reference.distributions.output_spread, previous.reference.tracks.curves[track].T
-        distance = float((skew.distances(curves, np.tile(now - before, (len(curves), 1)), spread / 8) / spread).max())
+        spread, curves = (
+            previous.reference.distributions.output_spread,
+            previous.reference.tracks.curves[track].T,
+        )
+        distance = float(
+            (
+                skew.distances(curves, np.tile(now - before, (len(curves), 1)), spread / 8) / spread
+            ).max()
+        )
         notes = [
             f"{word} in {now[which].sum():.0%} of rows, before in {before[which].sum():.0%}"
             for word, which in _special_bins(feature.categorical).items()
             if abs(now[which].sum() - before[which].sum()) >= _NOTABLE_SHARE
         ]
         if notes or distance >= _NOTABLE_SKEW:
-            shifts.append(Shift(feature.name, distance, "is " + " and ".join(notes) if notes else "has shifted"))
+            shifts.append(
+                Shift(
+                    feature.name, distance, "is " + " and ".join(notes) if notes else "has shifted"
+                )
+            )
     return sorted(shifts, key=lambda shift: -(shift.skew or 0))
 
 
 def _special_bins(categorical: bool) -> dict[str, Any]:
-    beyond = {"a new category": [bins.UNSEEN]} if categorical else {"outside the old range": bins.OUT_OF_RANGE}
+    beyond = (
+        {"a new category": [bins.UNSEEN]}
+        if categorical
+        else {"outside the old range": bins.OUT_OF_RANGE}
+    )
     return {"missing": [bins.MISSING], **beyond}

@@ -34,7 +34,7 @@ Progress = Callable[[str, float], None]
 _EXPLAINED_ROWS = 3_000
 #: Evaluations for the whole explained sample, which shrinks to a tenth for a costly model.
 _EXPLAINED_EVALUATIONS = 20_000_000
-_BACKGROUNDS, _BACKGROUNDS_PER_SLICE, _CURVE_BACKGROUNDS = 256, 24, 64
+_BACKGROUNDS, _BACKGROUNDS_PER_SLICE, _CURVE_BACKGROUNDS = 512, 24, 64
 _MOST_RESPONSES = 30_000_000
 
 
@@ -58,12 +58,16 @@ class Measurer:
         scopes = binner.scopes(rows, rare)
         chosen, weights = self._choose_backgrounds(scopes, predictions, random)
         curves, responses = self._probe(binner.tracks.typical, chosen, random)
-        binner = self._with_derived_tracks(replace(binner, tracks=replace(binner.tracks, curves=curves)), predictions)
+        binner = self._with_derived_tracks(
+            replace(binner, tracks=replace(binner.tracks, curves=curves)), predictions
+        )
         bins = binner.bins(rows, predictions)
         return Reference(
             binner.tracks,
             self._distributions(binner, bins, scopes, predictions),
-            Backgrounds(bins[chosen, : len(rows.features)], self.scores[chosen], weights, responses),
+            Backgrounds(
+                bins[chosen, : len(rows.features)], self.scores[chosen], weights, responses
+            ),
             self._explain_sample(bins, rare, random),
             self._outcomes(bins, predictions, labels),
         )
@@ -85,8 +89,12 @@ class Measurer:
         for j, (feature, values) in enumerate(zip(rows.features, rows.values.T, strict=True)):
             if feature.categorical:
                 present = ~np.isnan(values)
-                mass = np.bincount(values[present].astype(int), weights[present], len(feature.categories))
-                effect = probing.category_effects(self.explainer, backgrounds, j, self._contrast[:, 0])
+                mass = np.bincount(
+                    values[present].astype(int), weights[present], len(feature.categories)
+                )
+                effect = probing.category_effects(
+                    self.explainer, backgrounds, j, self._contrast[:, 0]
+                )
                 table, typical[j] = binning.category_bins(mass, effect)
                 tables.append(table)
             else:
@@ -106,18 +114,24 @@ class Measurer:
             nearness = predictions[:, self.rarity.classes].sum(axis=1)
         else:
             ranks = predictions.max(axis=1).argsort().argsort() / len(rare)
-            nearness = np.abs(ranks - 0.5) if not self.rarity.classes else ranks * (2 * self.rarity.classes[0] - 1)
+            nearness = (
+                np.abs(ranks - 0.5)
+                if not self.rarity.classes
+                else ranks * (2 * self.rarity.classes[0] - 1)
+            )
         common = np.flatnonzero(~rare)
         near = np.zeros_like(rare)
         near[common[np.argsort(-nearness[common])[: max(2 * rare.sum(), 16)]]] = True
-        strata = [(rare, total * 5 // 16), (near, total * 3 // 16), (scopes[0], total // 2)]
+        strata = [(rare, total * 5 // 16), (near, total * 5 // 16), (scopes[0], total * 6 // 16)]
         strata += [(inside, _BACKGROUNDS_PER_SLICE) for inside in scopes[RARE + 1 :]]
         inclusion = sum(_inclusion(weights * inside, count) for inside, count in strata)
         chosen, inclusion = _systematic_sample(np.minimum(inclusion, 1), random)
         stand_for = scopes[:, chosen] * weights[chosen] / inclusion
         return chosen, binning.shares(stand_for)
 
-    def _probe(self, typical: Array, chosen: Array, random: np.random.Generator) -> tuple[Array, Array]:
+    def _probe(
+        self, typical: Array, chosen: Array, random: np.random.Generator
+    ) -> tuple[Array, Array]:
         """Each feature's attribution curve, and the backgrounds' responses."""
         rows, baselines = self.training.rows, self.explainer.baselines
         # A Shapley value is the mean gain over coalitions in which each other feature is present
@@ -159,8 +173,14 @@ class Measurer:
             ),
         )
 
-    def _distributions(self, binner: Binner, bins: Array, scopes: Array, predictions: Array) -> Distributions:
-        features, weights, tracks = self.training.schema.features, self.training.weights, bins.shape[1]
+    def _distributions(
+        self, binner: Binner, bins: Array, scopes: Array, predictions: Array
+    ) -> Distributions:
+        features, weights, tracks = (
+            self.training.schema.features,
+            self.training.weights,
+            bins.shape[1],
+        )
         block = np.arange(len(bins)) // BLOCK_EVENTS
         blocks = int(block[-1]) + 1
 
@@ -176,7 +196,9 @@ class Measurer:
             for scope, mass in enumerate(masses):
                 own = by_block(bins[:, track], mass)
                 allowed[scope, track] = allowances(own, squares[scope])
-                counts[scope, track] = binning.shares(own.sum(axis=0)) * binning.effective_size(mass)
+                counts[scope, track] = binning.shares(own.sum(axis=0)) * binning.effective_size(
+                    mass
+                )
                 if scope == 0:
                     steps[track] = step_limits(own, binner.gaps[track])
             if track < len(features) and features[track].categorical:
@@ -202,13 +224,17 @@ class Measurer:
         rows, weights = self.training.rows, self.training.weights
         question = replace(self.question, watched=self.watched if self.scores.shape[1] > 1 else ())
         cost = self.explainer.explain(rows[self._draw(16, random)], question).evaluations.mean()
-        count = int(np.clip(_EXPLAINED_EVALUATIONS / (cost + 1), _EXPLAINED_ROWS / 10, _EXPLAINED_ROWS))
+        count = int(
+            np.clip(_EXPLAINED_EVALUATIONS / (cost + 1), _EXPLAINED_ROWS / 10, _EXPLAINED_ROWS)
+        )
         inclusion = _inclusion(weights, count * 5 // 6) + _inclusion(weights * rare, count // 6)
         chosen, inclusion = _systematic_sample(np.minimum(inclusion, 1), random)
         parts = []
         for part in np.array_split(chosen, min(len(chosen), 8)):
             explained = self.explainer.explain(rows[part], question)
-            parts.append(explained.watched if question.watched else explained.attributions[:, :, None])
+            parts.append(
+                explained.watched if question.watched else explained.attributions[:, :, None]
+            )
             self.progress("Explaining the reference", sum(map(len, parts)) / len(chosen))
         attributions = np.concatenate(parts, dtype=np.float32)
         return Sample(bins[chosen], attributions, weights[chosen] / inclusion, self.scores[chosen])
@@ -217,9 +243,13 @@ class Measurer:
         if labels is None:
             return Outcomes(np.empty(0))
         known = ~np.isnan(labels)
-        residuals = self.explainer.output.residuals(labels[known], predictions[known])[:, self.watched]
+        residuals = self.explainer.output.residuals(labels[known], predictions[known])[
+            :, self.watched
+        ]
         weights, features = self.training.weights[known], len(self.training.schema.features)
-        return Outcomes(np.array([_bin_means(bins[known, j], residuals, weights) for j in range(features)]))
+        return Outcomes(
+            np.array([_bin_means(bins[known, j], residuals, weights) for j in range(features)])
+        )
 
 
 def _inclusion(mass: Array, count: int) -> Array:

@@ -35,10 +35,16 @@ def with_column(rows: Rows, column: int, values: Array | float) -> Rows:
     changed = replace(rows, values=rows.values.copy())
     changed.values[:, column] = values
     feature = rows.features[column]
-    return replace(changed, unseen={column: (unseen_category(feature),)}) if feature.categorical else changed
+    return (
+        replace(changed, unseen={column: (unseen_category(feature),)})
+        if feature.categorical
+        else changed
+    )
 
 
-def category_effects(explainer: Explainer, backgrounds: Rows, column: int, contrast: Array) -> Array:
+def category_effects(
+    explainer: Explainer, backgrounds: Rows, column: int, contrast: Array
+) -> Array:
     """The mean output for each category of a feature."""
     codes = np.arange(len(backgrounds.features[column].categories))
     count = max(2, min(len(backgrounds), 8192 // max(len(codes), 1)))
@@ -63,7 +69,9 @@ def probe_rows(explainer: Explainer, typical: Array) -> Rows:
             values[UNSEEN, j], unseen[j] = len(feature.categories), (unseen_category(feature),)
         elif not tolerates(explainer.scores, with_column(baselines, j, values[:, j])):
             # A logarithm, say. Live values out there are set aside and counted as such.
-            values[:, j] = np.clip(values[:, j], values[FIRST_INSIDE, j], values[FIRST_ABOVE - 1, j])
+            values[:, j] = np.clip(
+                values[:, j], values[FIRST_INSIDE, j], values[FIRST_ABOVE - 1, j]
+            )
     return explainer.acceptable(Rows(features, values, unseen))[0]
 
 
@@ -82,12 +90,16 @@ def responses(
     encoded = model.encode(explainer.acceptable(concatenate([backgrounds, probes]))[0])
     own, probed = encoded.matrix[:count], encoded.matrix[count:]
     before = encoded.score(own) @ contrast
-    result = np.zeros((len(backgrounds.features), count, len(probes), contrast.shape[1]), np.float32)
+    result = np.zeros(
+        (len(backgrounds.features), count, len(probes), contrast.shape[1]), np.float32
+    )
     size = max(1, _CELLS_PER_CALL // own.size)
     mixed = np.repeat(own[None], min(size, len(probes)), axis=0)
     for j in range(len(result)):
         columns = np.flatnonzero(model.owner == j)
-        _, distinct, inverse = np.unique(probes.values[:, j], return_index=True, return_inverse=True)
+        _, distinct, inverse = np.unique(
+            probes.values[:, j], return_index=True, return_inverse=True
+        )
         after = []
         for start in range(0, len(distinct), size):
             chosen = distinct[start : start + size]

@@ -111,7 +111,9 @@ class Binner:
 
     @cached_property
     def group_columns(self) -> list[list[int]]:
-        return [[self.schema.names.index(name) for name in group] for _, group in self.schema.groups]
+        return [
+            [self.schema.names.index(name) for name in group] for _, group in self.schema.groups
+        ]
 
     @cached_property
     def track_of_player(self) -> Array:
@@ -144,7 +146,9 @@ class Binner:
 
     def group_curves(self, feature_bins: Array) -> list[Array]:
         """For each group its members' summed curves, shape (rows, watched outputs)."""
-        return [self.tracks.curves[own, feature_bins[:, own]].sum(axis=1) for own in self.group_columns]
+        return [
+            self.tracks.curves[own, feature_bins[:, own]].sum(axis=1) for own in self.group_columns
+        ]
 
     def bins(self, rows: Rows, predictions: Array) -> Array:
         """Shape (rows, tracks)."""
@@ -152,15 +156,21 @@ class Binner:
         derived = [sums[:, 0] for sums in self.group_curves(of_features)]
         derived.append(prediction_value(predictions))
         edges = self.tracks.edges[len(self.schema.features) :]
-        return np.column_stack([of_features, *map(binning.bin_numbers, derived, edges)]).astype(np.uint8)
+        return np.column_stack([of_features, *map(binning.bin_numbers, derived, edges)]).astype(
+            np.uint8
+        )
 
     def scopes(self, rows: Rows, rare: Array) -> Array:
         """Membership, shape (scopes, rows)."""
         values = rows.values
-        inside = [(s.low <= values[:, s.column]) & (values[:, s.column] < s.high) for s in self.slices]
+        inside = [
+            (s.low <= values[:, s.column]) & (values[:, s.column] < s.high) for s in self.slices
+        ]
         return np.array([np.ones(len(rows), bool), rare, *inside])
 
 
 def prediction_value(predictions: Array) -> Array:
     """The number that the prediction's track counts: itself, or among several classes the top one."""
-    return predictions[:, 0] if predictions.shape[1] == 1 else predictions.argmax(axis=1).astype(float)
+    return (
+        predictions[:, 0] if predictions.shape[1] == 1 else predictions.argmax(axis=1).astype(float)
+    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from skewlight.bundle import answers, probing, storage
 from skewlight.bundle.bundle import Bundle, load
-from skewlight.bundle.choosing import choose_method
+from skewlight.explainers.choosing import choose_method
 from skewlight.bundle.manifest import Manifest
 from skewlight.bundle.measuring import Measurer, Progress
 from skewlight.bundle.options import Options
@@ -57,7 +57,9 @@ def register(
     return bundle
 
 
-def _build(file: ModelFile, table: Any, options: Options, folder: Path, progress: Progress) -> Explainer:
+def _build(
+    file: ModelFile, table: Any, options: Options, folder: Path, progress: Progress
+) -> Explainer:
     progress("Loading the model", 0)
     adapter = file.open()
     training = read_training(table, adapter.signature, options)
@@ -87,7 +89,10 @@ def _build(file: ModelFile, table: Any, options: Options, folder: Path, progress
     if options.method == "auto":
         trial = training.rows[np.linspace(0, len(scores) - 1, 48).astype(int)]
         question = replace(question, method=choose_method(explainer, trial, question))
-    slices, watched = read_slices(training.rows, options.slice), _watched(output, rarity, predictions)
+    slices, watched = (
+        read_slices(training.rows, options.slice),
+        _watched(output, rarity, predictions),
+    )
     measurer = Measurer(explainer, training, scores, rarity, slices, watched, question, progress)
     reference = measurer.measure(labels)
 
@@ -115,7 +120,9 @@ def _build(file: ModelFile, table: Any, options: Options, folder: Path, progress
     return explainer
 
 
-def _bind(adapter: Adapter, training: Training, baseline: Rows, options: Options) -> tuple[Model, Emits, Rows]:
+def _bind(
+    adapter: Adapter, training: Training, baseline: Rows, options: Options
+) -> tuple[Model, Emits, Rows]:
     """The bound model, what it emits, and example rows whose features say what it can take."""
     random, rows = np.random.default_rng(0), training.rows
     # Each column is drawn apart, so that the bundle holds no real row.
@@ -168,7 +175,9 @@ def _score_all(explainer: Explainer, rows: Rows, progress: Progress) -> Array:
         except Exception as error:
             raise SkewlightError(_misfit(part, error)) from error
         if not np.isfinite(parts[-1]).all():
-            raise SkewlightError(_not_finite(explainer, part[~np.isfinite(parts[-1]).all(axis=1)][:1]))
+            raise SkewlightError(
+                _not_finite(explainer, part[~np.isfinite(parts[-1]).all(axis=1)][:1])
+            )
         progress("Scoring the table", min(1, (start + size) / len(rows)))
     return np.concatenate(parts)
 
@@ -177,7 +186,9 @@ def _not_finite(explainer: Explainer, row: Rows) -> str:
     for j, (name, value) in enumerate(row.to_dicts()[0].items()):
         alone = probing.with_column(explainer.baselines[:1], j, row.values[0, j])
         if not probing.tolerates(explainer.scores, alone):
-            return f"The model's output is not a finite number where column {name!r} holds {value!r}."
+            return (
+                f"The model's output is not a finite number where column {name!r} holds {value!r}."
+            )
     return f"The model's output is not a finite number for the row {row.to_dicts()[0]}."
 
 

@@ -40,7 +40,9 @@ def write(folder: Path, manifest: Manifest, reference: Reference, examples: Arra
         np.savez_compressed(draft / _ARRAYS, examples=examples, **arrays)
         manifest = replace(manifest, model=manifest.model.copy_into(draft))
         manifest = replace(manifest, files=_hashes(draft))
-        (draft / _MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest), indent=1))
+        (draft / _MANIFEST).write_bytes(
+            msgspec.json.format(msgspec.json.encode(manifest), indent=1)
+        )
         (draft / _DIGEST).write_text(_sha256(draft / _MANIFEST) + "\n")
         draft.replace(folder)
     finally:

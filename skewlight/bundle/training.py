@@ -38,7 +38,9 @@ class Training:
 
 def read_training(table: pa.Table, signature: Signature, options: Options) -> Training:
     if table.num_rows < 2:
-        raise SkewlightError(f"The training table has {table.num_rows} rows; a reference needs more.")
+        raise SkewlightError(
+            f"The training table has {table.num_rows} rows; a reference needs more."
+        )
     roles = {"--label": options.label, "--time": options.time, "--weight": options.weight}
     found = {role: find_column(table, name, role) for role, name in roles.items() if name}
     aside = {*found.values(), *(find_column(table, name, "--ignore") for name in options.ignore)}
@@ -62,7 +64,9 @@ def _features(
 ) -> tuple[Feature, ...]:
     coded = {find_column(table, name, "--categorical") for name in categorical}
     if signature.inputs:
-        columns = {name: find_column(table, name, "an input of the model") for name in signature.inputs}
+        columns = {
+            name: find_column(table, name, "an input of the model") for name in signature.inputs
+        }
     else:
         columns = {name: name for name in table.column_names if name not in aside}
         if signature.width not in (None, len(columns)):
@@ -120,7 +124,9 @@ def _groups(rows: Rows, asked: Sequence[str]) -> tuple[tuple[str, tuple[str, ...
         for pattern in map(str.strip, listed.split(",")):
             matches = [pattern] if pattern in names else fnmatch.filter(names, pattern)
             if not matches:
-                raise SkewlightError(f"--group {text}: no feature matches {pattern!r}. Write NAME=A,B or NAME=A*.")
+                raise SkewlightError(
+                    f"--group {text}: no feature matches {pattern!r}. Write NAME=A,B or NAME=A*."
+                )
             members += matches
         taken = {member for other in groups.values() for member in other}
         if clash := taken.intersection(members) | {group} & {*names, *groups} - set(members):
@@ -136,11 +142,15 @@ def _groups(rows: Rows, asked: Sequence[str]) -> tuple[tuple[str, tuple[str, ...
 
 def one_hot_blocks(rows: Rows) -> dict[str, list[int]]:
     """Neighbouring columns such as carrier_AA and carrier_UA, of which at most one is 1."""
-    flags = [j for j, f in enumerate(rows.features) if not f.categorical and _is_flag(rows.values[:, j])]
+    flags = [
+        j for j, f in enumerate(rows.features) if not f.categorical and _is_flag(rows.values[:, j])
+    ]
     blocks: dict[str, list[int]] = {}
     # Longer prefixes first: marital_status_single belongs to marital_status, not to marital.
     for depth in (4, 3, 2, 1):
-        prefixes = {j: re.match(rf"((?:[^_=]*[_=]+){{{depth}}}).", rows.features[j].name) for j in flags}
+        prefixes = {
+            j: re.match(rf"((?:[^_=]*[_=]+){{{depth}}}).", rows.features[j].name) for j in flags
+        }
         for prefix, run in groupby(flags, {j: m and m[1] for j, m in prefixes.items()}.get):
             block = list(run)
             ones = rows.values[:, block].sum(axis=1)
@@ -185,7 +195,9 @@ def read_slices(rows: Rows, asked: Sequence[str]) -> tuple[Slice, ...]:
             raise SkewlightError(f"--slice {text}: the model has no feature {name!r}.")
         column = names.index(name)
         feature = rows.features[column]
-        every = feature.categories or [f"{v:g}" for v in np.unique(rows.values[:, column]) if v == v]
+        every = feature.categories or [
+            f"{v:g}" for v in np.unique(rows.values[:, column]) if v == v
+        ]
         for own in [value] if value else every[: MAX_SLICES + 1]:
             low, dots, high = own.partition("..")
             try:
@@ -198,5 +210,7 @@ def read_slices(rows: Rows, asked: Sequence[str]) -> tuple[Slice, ...]:
                 raise SkewlightError(f"--slice {text}: no training row is in this slice.")
             slices.append(Slice(f"{name}={own}", column, start, end))
     if len(slices) > MAX_SLICES:
-        raise SkewlightError(f"That makes over {MAX_SLICES} slices. Name some: --slice FEATURE=VALUE.")
+        raise SkewlightError(
+            f"That makes over {MAX_SLICES} slices. Name some: --slice FEATURE=VALUE."
+        )
     return tuple(slices)

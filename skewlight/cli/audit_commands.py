@@ -56,7 +56,10 @@ def _action(name: Any, text: str, outcome: str, *more: Callable[[Any], Any]) -> 
         from skewlight.alerts.store import act
 
         context = click.get_current_context()
-        if context.parent and context.get_parameter_source("db") is click.core.ParameterSource.DEFAULT:
+        if (
+            context.parent
+            and context.get_parameter_source("db") is click.core.ParameterSource.DEFAULT
+        ):
             db = context.parent.params["db"]
         act(_open(db), id, name, getpass.getuser(), note, seconds)
         click.echo(f"Alert {id} {outcome}.")
@@ -79,7 +82,9 @@ _action("accept", "Take the change as the new normal.", "resolves at the monitor
 
 
 @click.command()
-@option("--payloads", is_flag=True, help="Print only the messages, to mend them and feed them again.")
+@option(
+    "--payloads", is_flag=True, help="Print only the messages, to mend them and feed them again."
+)
 @db_option
 @json_option
 @config_option
@@ -97,7 +102,12 @@ def rejects(payloads: bool, db: str, as_json: bool) -> None:
         console.print_json(own | _as_text(own["payload"]) for own in found)
     else:
         rows = [
-            [own["number"], own["position"], own["reason"], own["payload"][:60].decode(errors="replace")]
+            [
+                own["number"],
+                own["position"],
+                own["reason"],
+                own["payload"][:60].decode(errors="replace"),
+            ]
             for own in islice(found, _SHOWN_REJECTS)
         ]
         console.show_table(["number", "position", "reason", "begins"], rows, [0, 1])
@@ -106,7 +116,10 @@ def rejects(payloads: bool, db: str, as_json: bool) -> None:
 
 
 def _as_text(payload: bytes) -> dict[str, str]:
-    return {"payload": payload.decode(errors="replace"), "payload_base64": base64.b64encode(payload).decode()}
+    return {
+        "payload": payload.decode(errors="replace"),
+        "payload_base64": base64.b64encode(payload).decode(),
+    }
 
 
 @click.group()
@@ -115,7 +128,12 @@ def audit() -> None:
 
 
 @audit.command()
-@option("--format", "kind", type=click.Choice(["jsonl", "csv", "parquet"]), help="By default --out's, or jsonl.")
+@option(
+    "--format",
+    "kind",
+    type=click.Choice(["jsonl", "csv", "parquet"]),
+    help="By default --out's, or jsonl.",
+)
 @option("--out", type=Path, metavar="FILE", help="By default standard output.")
 @option("--model")
 @option("--version")

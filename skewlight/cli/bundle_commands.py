@@ -23,7 +23,11 @@ _ROWS_PER_STEP = 8_192
 @option("--weight", metavar="COL", help="Restores the true mix of a downsampled table.")
 @option("--threshold", default=0.5, metavar="P", help="The probability that is acted on.")
 @option("--rare", multiple=True, metavar="CLASS", help="A class that is always audited.")
-@option("--task", type=click.Choice(["regression", "binary", "multiclass"]), help="If the model does not say.")
+@option(
+    "--task",
+    type=click.Choice(["regression", "binary", "multiclass"]),
+    help="If the model does not say.",
+)
 @option("--classes", metavar="A,B", help="Class names, in the model's order.")
 @option("--group", multiple=True, metavar="NAME=A,B*", help="Features that share one attribution.")
 @option("--slice", multiple=True, metavar="COL[=VALUE]", help="Traffic to watch by itself.")
@@ -32,10 +36,23 @@ _ROWS_PER_STEP = 8_192
 @option("--method", default="auto", help=_METHODS + ".")
 @option("--max-error", default=0.05, help="The bound on each audit record's error.")
 @option("--budget", default=65_536, help="The most evaluations for one row.")
-@option("--import", "imports", multiple=True, metavar="MODULE", help="Defines custom layers or steps.")
-@option("--previous", metavar="BUNDLE", help="The version to compare with; by default the newest beside --out.")
+@option(
+    "--import", "imports", multiple=True, metavar="MODULE", help="Defines custom layers or steps."
+)
+@option(
+    "--previous",
+    metavar="BUNDLE",
+    help="The version to compare with; by default the newest beside --out.",
+)
 @config_option
-def register(model: str, training_data: str, out: str, previous: str | None, classes: str | None, **options: Any) -> None:
+def register(
+    model: str,
+    training_data: str,
+    out: str,
+    previous: str | None,
+    classes: str | None,
+    **options: Any,
+) -> None:
     """Make a bundle from a model and its training table."""
     import skewlight
     from skewlight.bundle.comparison import compare, find_previous
@@ -53,25 +70,39 @@ def register(model: str, training_data: str, out: str, previous: str | None, cla
         console.say("Without --time, the order of the rows stands for how traffic varies in time.")
     if earlier := earlier or find_previous(bundle):
         shifts = compare(earlier, bundle, table, options["weight"])
-        console.say(f"\nSince version {earlier.version}:" + ("" if shifts else " no feature has shifted."), "bold")
+        console.say(
+            f"\nSince version {earlier.version}:" + ("" if shifts else " no feature has shifted."),
+            "bold",
+        )
         for shift in shifts:
-            console.say(f"{shift.feature} {shift.note}" + ("." if shift.skew is None else f" (skew {shift.skew:.2g})."))
+            console.say(
+                f"{shift.feature} {shift.note}"
+                + ("." if shift.skew is None else f" (skew {shift.skew:.2g}).")
+            )
 
 
 @click.command()
 @click.argument("bundle")
 @click.argument("rows")
 @option("--method", default="auto", help=_METHODS + ". auto is the bundle's own.")
-@option("--max-error", type=float, help="The bound on each row's relative error; by default the bundle's.")
+@option(
+    "--max-error",
+    type=float,
+    help="The bound on each row's relative error; by default the bundle's.",
+)
 @option("--budget", type=click.IntRange(1), help="The most evaluations for one row.")
-@option("--baseline", metavar="ROWS", help="Rows to contrast with; several give the mean attribution.")
+@option(
+    "--baseline", metavar="ROWS", help="Rows to contrast with; several give the mean attribution."
+)
 @option("--fixed", multiple=True, metavar="COL", help="A feature that cannot be acted on.")
 @option("--class", "target", metavar="CLASS", help="The class to explain.")
 @option("--against", metavar="CLASS", help="The class to explain it against.")
 @option("--digest", help="Refuse any bundle but this one.")
 @json_option
 @config_option
-def explain(bundle: str, rows: str, digest: str | None, baseline: str | None, as_json: bool, **question: Any) -> None:
+def explain(
+    bundle: str, rows: str, digest: str | None, baseline: str | None, as_json: bool, **question: Any
+) -> None:
     """Explain the rows of a CSV, Parquet or JSON Lines file."""
     import skewlight
     from skewlight.cli import console, views
@@ -90,11 +121,15 @@ def explain(bundle: str, rows: str, digest: str | None, baseline: str | None, as
             try:
                 explained = loaded.explain(part, baseline=foils, **question)
             except ModelRefusal as error:
-                raise click.ClickException(f"{error}" + (f" Rows count from {start + 1}." if start else "")) from error
+                raise click.ClickException(
+                    f"{error}" + (f" Rows count from {start + 1}." if start else "")
+                ) from error
         if as_json:
             console.print_json(explained)
             continue
-        for number, (own, values) in enumerate(zip(explained, part.to_dicts(), strict=True), start + 1):
+        for number, (own, values) in enumerate(
+            zip(explained, part.to_dicts(), strict=True), start + 1
+        ):
             views.show_explanation(f"Row {number}", own, values)
 
 

@@ -42,7 +42,9 @@ def say(message: str = "", style: str = "") -> None:
     _console().print(_text(message, style), soft_wrap=not sys.stdout.isatty())
 
 
-def show_table(headers: Sequence[str], rows: Iterable[Sequence[Any]], right: Sequence[int] = ()) -> None:
+def show_table(
+    headers: Sequence[str], rows: Iterable[Sequence[Any]], right: Sequence[int] = ()
+) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, header in enumerate(headers):
         table.add_column(header, justify="right" if index in right else "left", overflow="fold")
@@ -63,15 +65,28 @@ def progress_bar() -> Iterator[Callable[[str, float | None], None]]:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     console = Console(file=_stderr())
     hidden = not console.is_terminal
-    with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False, redirect_stderr=False) as bar:
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=hidden,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as bar:
         task = bar.add_task("Starting", total=None)
         # Just short of the end, where the clock would stop.
-        yield lambda stage, share: bar.update(task, description=stage, total=None if share is None else 1.001, completed=share)
+        yield lambda stage, share: bar.update(
+            task, description=stage, total=None if share is None else 1.001, completed=share
+        )
 
 
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": format_time(record.created), "level": record.levelname.lower(), "role": record.threadName}
+        line = {
+            "time": format_time(record.created),
+            "level": record.levelname.lower(),
+            "role": record.threadName,
+        }
         return json.dumps(line | {"logger": record.name, "message": record.getMessage()})
 
 

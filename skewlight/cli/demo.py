@@ -21,7 +21,14 @@ _MARKER = ".skewlight-demo"
 
 @click.command()
 @option("--no-serve", is_flag=True, help="Exit at the end instead of serving the metrics.")
-@option("--dir", "folder", type=Path, default="skewlight-demo", metavar="DIR", help="Where to put its files.")
+@option(
+    "--dir",
+    "folder",
+    type=Path,
+    default="skewlight-demo",
+    metavar="DIR",
+    help="Where to put its files.",
+)
 @config_option
 def demo(no_serve: bool, folder: Path) -> None:
     """Train a model on flights, break its inputs, and see which change pages."""
@@ -72,6 +79,8 @@ def _prepare() -> float:
     with progress_bar() as progress:
         progress("Training a cancellation model on the even weeks of 2013", None)
         training, live = flights.split_flights()
+        # The last two days belong to the first week of 2014.
+        live = live[live["time"].dt.isocalendar().year == 2013].copy()
         model = flights.train_network(training, training[flights.LABEL])
         model.save("model.keras")
         training.drop(columns="outcome").to_parquet("training.parquet")
@@ -80,19 +89,26 @@ def _prepare() -> float:
         served = flights.serve(model, trial)
         logits = logit(served)
         harm = {
-            name: np.abs(logit(flights.serve(model, trial.assign(**{name: np.nan}))) - logits).mean() / logits.std()
+            name: np.abs(
+                logit(flights.serve(model, trial.assign(**{name: np.nan}))) - logits
+            ).mean()
+            / logits.std()
             for name in flights.NUMBERS
         }
         harmless = min(harm, key=harm.__getitem__)
         first, second = _stretch(live, HARMLESS), _stretch(live, HARMFUL)
-        live.loc[first, harmless] = np.nan
+        live.loc[first[live["origin"][first] == "LGA"], harmless] = np.nan
         live.loc[second, "humid"] /= 100
         with open("events.jsonl", "wb") as file:
-            flights.write_events(file, live[flights.FEATURES], flights.serve(model, live), live["time"], "flight-")
-    say(f"Trained on {len(training):,} flights. {len(live):,} others are replayed, and upstream changes twice:")
+            flights.write_events(
+                file, live[flights.FEATURES], flights.serve(model, live), live["time"], "flight-"
+            )
     say(
-        f"- From event {first[0]:,} to {first[-1]:,}, {harmless} is missing. Of all the numbers the model "
-        f"feels it least: losing it moves the output by {harm[harmless]:.3f} of a standard deviation."
+        f"Trained on {len(training):,} flights. {len(live):,} others are replayed, and upstream changes twice:"
+    )
+    say(
+        f"- From event {first[0]:,} to {first[-1]:,}, {harmless} is missing at LGA. Of all the numbers the model "
+        f"feels it least: losing it everywhere moves the output by {harm[harmless]:.3f} of a standard deviation."
     )
     say(f"- From event {second[0]:,} on, humid is sent as a fraction instead of a percentage.")
     return round(float(np.quantile(served, 1 - _FLAGGED_SHARE)), 3)

@@ -65,7 +65,9 @@ def train_network(
     batch = min(1024, max(32, len(table) // 100))
     core.fit([*coded, values], np.asarray(labels), batch_size=batch, epochs=epochs, verbose=0)
 
-    lookups = [layers.StringLookup(vocabulary=known)(inputs[n]) for n, known in vocabularies.items()]
+    lookups = [
+        layers.StringLookup(vocabulary=known)(inputs[n]) for n, known in vocabularies.items()
+    ]
     together = layers.Concatenate()([inputs[name] for name in numbers])
     return keras.Model(inputs, core([*lookups, together]))
 
@@ -81,18 +83,29 @@ def serve(model: Any, table: pd.DataFrame) -> Array:
 
     # Called layer by layer, since a JAX model as a whole takes no strings.
     graph = keras_graph.flatten(model)
-    given = {slot: tensor(spec) for slot, spec in zip(graph.inputs.values(), model.inputs, strict=True)}
+    given = {
+        slot: tensor(spec) for slot, spec in zip(graph.inputs.values(), model.inputs, strict=True)
+    }
     answers = np.asarray(keras_graph.run_steps(graph.steps, given)[graph.outputs[0]], float)
     return answers[:, 0] if answers.shape[1] == 1 else answers
 
 
-def write_events(file: BinaryIO, features: pd.DataFrame, served: Array, times: Any, prefix: str = "") -> None:
+def write_events(
+    file: BinaryIO, features: pd.DataFrame, served: Array, times: Any, prefix: str = ""
+) -> None:
     """Prediction events as JSON Lines, numbered from zero."""
     names, encoder = list(features), msgspec.json.Encoder()
     stamps = np.datetime_as_string(np.asarray(times, "datetime64[s]"), timezone="UTC").tolist()
     rows = zip(*(features[name].tolist() for name in names), strict=True)
     events = (
-        {"id": f"{prefix}{number}", "time": stamp, "features": dict(zip(names, row, strict=True)), "prediction": answer}
-        for number, (stamp, row, answer) in enumerate(zip(stamps, rows, served.tolist(), strict=True))
+        {
+            "id": f"{prefix}{number}",
+            "time": stamp,
+            "features": dict(zip(names, row, strict=True)),
+            "prediction": answer,
+        }
+        for number, (stamp, row, answer) in enumerate(
+            zip(stamps, rows, served.tolist(), strict=True)
+        )
     )
     file.writelines(encoder.encode(event) + b"\n" for event in events)

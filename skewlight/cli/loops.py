@@ -33,9 +33,23 @@ class Loop(threading.Thread):
     """`step` returns whether it found work. Steps start at least `pace` seconds apart, so that
     work gathers into batches, and `rest` apart when there was none."""
 
-    def __init__(self, role: str, step: Callable[[], bool], stop: threading.Event, finite: bool, pace: float, rest: float):
+    def __init__(
+        self,
+        role: str,
+        step: Callable[[], bool],
+        stop: threading.Event,
+        finite: bool,
+        pace: float,
+        rest: float,
+    ):
         super().__init__(name=role, daemon=True)
-        self._step, self._stopping, self._finite, self._pace, self._rest = step, stop, finite, pace, rest
+        self._step, self._stopping, self._finite, self._pace, self._rest = (
+            step,
+            stop,
+            finite,
+            pace,
+            rest,
+        )
         self._step_began = time.monotonic()
         #: Why the role is not ready; and the error that ended a finite run.
         self.problem: str | None = "starting"
@@ -50,14 +64,23 @@ class Loop(threading.Thread):
         while not self._stopping.is_set():
             self._step_began = time.monotonic()
             try:
-                wait = (self._pace if self._step() else self._rest) - (time.monotonic() - self._step_began)
+                wait = (self._pace if self._step() else self._rest) - (
+                    time.monotonic() - self._step_began
+                )
                 failures, self.problem = 0, None
             except Exception as error:
                 failures, self.problem = failures + 1, "its last step failed"
                 metrics.FAILURES.labels(self.name).inc()
-                if self._finite and (failures >= _FINITE_FAILURES or isinstance(error, SkewlightError)):
+                if self._finite and (
+                    failures >= _FINITE_FAILURES or isinstance(error, SkewlightError)
+                ):
                     self.fatal = error
                     return
                 wait = min(0.1 * 2 ** min(failures, 10), _LONGEST_BACKOFF)
-                log.error("The %s failed and tries again in %.1f s: %s", self.name, wait, safe_cause(error))
+                log.error(
+                    "The %s failed and tries again in %.1f s: %s",
+                    self.name,
+                    wait,
+                    safe_cause(error),
+                )
             self._stopping.wait(max(wait, 0))

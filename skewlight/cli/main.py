@@ -16,15 +16,23 @@ class _Commands(click.Group):
             from skewlight.schema.base import SkewlightError
 
             if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
-                raise click.ClickException(f"{error.strerror or error}: {error.filename or ''}".rstrip(": ")) from error
-            if "sqlalchemy" in sys.modules and isinstance(error, sys.modules["sqlalchemy"].exc.OperationalError):
+                raise click.ClickException(
+                    f"{error.strerror or error}: {error.filename or ''}".rstrip(": ")
+                ) from error
+            if "sqlalchemy" in sys.modules and isinstance(
+                error, sys.modules["sqlalchemy"].exc.OperationalError
+            ):
                 raise click.ClickException(f"The database failed: {error.orig}") from error
             if isinstance(error, SkewlightError):
                 raise click.ClickException(str(error)) from error
             raise
 
 
-@click.group("skewlight", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    "skewlight",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="skewlight")
 def main() -> None:
     """Watch a deployed model through its explanations.
@@ -33,5 +41,10 @@ def main() -> None:
     """
 
 
-for command in (demo.demo, *bundle_commands.COMMANDS, *run_commands.COMMANDS, *audit_commands.COMMANDS):
+for command in (
+    demo.demo,
+    *bundle_commands.COMMANDS,
+    *run_commands.COMMANDS,
+    *audit_commands.COMMANDS,
+):
     main.add_command(command)

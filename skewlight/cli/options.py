@@ -18,7 +18,9 @@ def _key(flag: str) -> str:
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
-    return click.option(flag, *names, envvar=f"SKEWLIGHT_{_key(flag).upper()}", show_default=True, **settings)
+    return click.option(
+        flag, *names, envvar=f"SKEWLIGHT_{_key(flag).upper()}", show_default=True, **settings
+    )
 
 
 class Duration(click.ParamType):  # type: ignore[type-arg]
@@ -61,7 +63,9 @@ def _load_settings(context: click.Context, _: click.Parameter, path: Path | None
         own = own.parent
     for name in [*names, None]:
         commands = getattr(command, "commands", {})
-        values |= {_key(k): v for k, v in table.items() if not (k in commands and isinstance(v, dict))}
+        values |= {
+            _key(k): v for k, v in table.items() if not (k in commands and isinstance(v, dict))
+        }
         table, command = table.get(name or "") or {}, commands.get(name)
     context.default_map = {
         str(param.name): _as_given(values[_key(param.opts[0])], param)
@@ -76,14 +80,20 @@ def _as_given(value: Any, param: click.Option) -> Any:
     if param.multiple:
         return [str(item) for item in value] if isinstance(value, list) else [str(value)]
     if isinstance(value, list):
-        raise click.UsageError(f"The setting {_key(param.opts[0])} takes one value, not a list or a table.")
+        raise click.UsageError(
+            f"The setting {_key(param.opts[0])} takes one value, not a list or a table."
+        )
     return str(value)
 
 
 def _pairs(table: dict[str, Any], prefix: str = "") -> Any:
     """A table as KEY=VALUE texts. TOML reads a dotted key as nested tables."""
     for key, value in table.items():
-        yield from _pairs(value, f"{prefix}{key}.") if isinstance(value, dict) else [f"{prefix}{key}={value}"]
+        yield from (
+            _pairs(value, f"{prefix}{key}.")
+            if isinstance(value, dict)
+            else [f"{prefix}{key}={value}"]
+        )
 
 
 def _known(command: click.Command) -> set[str]:
@@ -109,5 +119,7 @@ config_option = option(
     metavar="FILE",
     help=f"Settings in TOML; {DEFAULT_FILE} is read if it is there.",
 )
-db_option = option("--db", default="sqlite:///skewlight.db", metavar="URL", help="A SQLAlchemy URL.")
+db_option = option(
+    "--db", default="sqlite:///skewlight.db", metavar="URL", help="A SQLAlchemy URL."
+)
 json_option = option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")

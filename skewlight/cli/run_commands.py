@@ -17,43 +17,122 @@ if TYPE_CHECKING:
 
 _ROLES = ("consumer", "worker", "monitor", "web")
 _STAGES = click.Choice(["shadow", "live", "retired"])
-_listen_option = option("--listen", metavar="HOST:PORT", help="For /metrics and health checks; 127.0.0.1:8642 unless the source is a file.")
-_log_option = option("--log-format", type=click.Choice(["text", "json"]), help="By default JSON, unless on a terminal or a file.")
+_listen_option = option(
+    "--listen",
+    metavar="HOST:PORT",
+    help="For /metrics and health checks; 127.0.0.1:8642 unless the source is a file.",
+)
+_log_option = option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    help="By default JSON, unless on a terminal or a file.",
+)
 
 
 @click.command()
 @click.argument("bundles", nargs=-1, metavar="BUNDLE...")
-@option("--source", "sources", multiple=True, help="A file, -, kafka://HOST:PORT/TOPIC, http, or rejects.")
+@option(
+    "--source",
+    "sources",
+    multiple=True,
+    help="A file, -, kafka://HOST:PORT/TOPIC, http, or rejects.",
+)
 @db_option
 @option("--sample-rate", default=0.01, help="The share of common predictions that is explained.")
 @option("--role", "roles", multiple=True, type=click.Choice(_ROLES), help="By default all.")
 @option("--kafka", multiple=True, metavar="KEY=VALUE", help="A kafka-python setting.")
-@option("--start", default="earliest", help="Where a new partition starts: earliest, latest or a time.")
-@option("--input-format", type=click.Choice(["events", "kserve", "seldon", "tfserving", "sagemaker"]), default="events")
-@option("--map", "mapping", multiple=True, metavar="FIELD=PATH", help="Where an event's field is in other JSON.")
+@option(
+    "--start", default="earliest", help="Where a new partition starts: earliest, latest or a time."
+)
+@option(
+    "--input-format",
+    type=click.Choice(["events", "kserve", "seldon", "tfserving", "sagemaker"]),
+    default="events",
+)
+@option(
+    "--map",
+    "mapping",
+    multiple=True,
+    metavar="FIELD=PATH",
+    help="Where an event's field is in other JSON.",
+)
 @option("--schema-registry", metavar="URL", help="Read Avro, with the schemas from here.")
 @option("--as-model", metavar="NAME", help="The model that all messages are for.")
-@option("--ignore-other-models", is_flag=True, help="Skip their events instead of setting them aside.")
-@option("--pair-timeout", type=Duration(), default="1h", help="How long a request waits for its response.")
-@option("--ingest-token", "ingest_tokens", multiple=True, help="The secret that callers of --source http give.")
-@option("--max-backlog", type=click.IntRange(1), default=100_000, help="Pending records at which intake pauses.")
+@option(
+    "--ignore-other-models", is_flag=True, help="Skip their events instead of setting them aside."
+)
+@option(
+    "--pair-timeout",
+    type=Duration(),
+    default="1h",
+    help="How long a request waits for its response.",
+)
+@option(
+    "--ingest-token",
+    "ingest_tokens",
+    multiple=True,
+    help="The secret that callers of --source http give.",
+)
+@option(
+    "--max-backlog",
+    type=click.IntRange(1),
+    default=100_000,
+    help="Pending records at which intake pauses.",
+)
 @option("--shed", is_flag=True, help="Lower the sample rate as the backlog grows.")
 @option("--lease", type=Duration(), default="30s", help="How long a dead worker holds its records.")
-@option("--bundles", "shared_bundles", type=Path, metavar="DIR", help="A shared folder in which to find bundles.")
-@option("--digest", "digests", multiple=True, help="Each BUNDLE's digest, in order; any other is refused.")
-@option("--tolerance", multiple=True, metavar="[COL.]NAME=X", help="floor, flips, values, missing, unseen or step.")
-@option("--silent-after", type=Duration(), default="15m", help="Page after this long without events; 0 for never.")
-@option("--label-maturity", type=Duration(), default="0", help="How long until a prediction's label is final.")
+@option(
+    "--bundles",
+    "shared_bundles",
+    type=Path,
+    metavar="DIR",
+    help="A shared folder in which to find bundles.",
+)
+@option(
+    "--digest",
+    "digests",
+    multiple=True,
+    help="Each BUNDLE's digest, in order; any other is refused.",
+)
+@option(
+    "--tolerance",
+    multiple=True,
+    metavar="[COL.]NAME=X",
+    help="floor, flips, values, missing, unseen or step.",
+)
+@option(
+    "--silent-after",
+    type=Duration(),
+    default="15m",
+    help="Page after this long without events; 0 for never.",
+)
+@option(
+    "--label-maturity",
+    type=Duration(),
+    default="0",
+    help="How long until a prediction's label is final.",
+)
 @option("--default-label", help="The label of a mature prediction that got none.")
 @option("--alertmanager", multiple=True, metavar="URL")
 @option("--webhook", multiple=True, metavar="URL")
 @option("--notify", multiple=True, metavar="URL", help="Chat or mail, as an Apprise URL.")
-@option("--retention", type=Duration(), help="Delete records this long after storing them; by default never.")
+@option(
+    "--retention",
+    type=Duration(),
+    help="Delete records this long after storing them; by default never.",
+)
 @_listen_option
 @_log_option
 @json_option
 @config_option
-def run(bundles: Sequence[str], db: str, digests: Sequence[str], log_format: str | None, as_json: bool, **given: Any) -> None:
+def run(
+    bundles: Sequence[str],
+    db: str,
+    digests: Sequence[str],
+    log_format: str | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
     """Read predictions, explain a sample of them, and raise alerts.
 
     On a file it finishes all work and exits; run again, it goes on where it stopped. Without
@@ -63,7 +142,9 @@ def run(bundles: Sequence[str], db: str, digests: Sequence[str], log_format: str
 
     if digests and len(digests) != len(bundles):
         raise click.UsageError("Give one --digest for each BUNDLE, or none.")
-    loaded = [skewlight.load(*own) for own in zip(bundles, digests or [None] * len(bundles), strict=True)]
+    loaded = [
+        skewlight.load(*own) for own in zip(bundles, digests or [None] * len(bundles), strict=True)
+    ]
     _run(db, loaded, _plan(given), log_format, as_json)
 
 
@@ -89,7 +170,11 @@ def _plan(given: dict[str, Any]) -> "Plan":
             take("default_label"),
         ),
         format=LogFormat(
-            take("input_format") != "events", take("mapping"), take("schema_registry"), take("as_model"), take("pair_timeout")
+            take("input_format") != "events",
+            take("mapping"),
+            take("schema_registry"),
+            take("as_model"),
+            take("pair_timeout"),
         ),
         targets=[kind(url) for kind in (Alertmanager, Webhook, Apprise) for url in take(kind.kind)],
         **given,
@@ -98,13 +183,17 @@ def _plan(given: dict[str, Any]) -> "Plan":
     return replace(plan, policy=replace(plan.policy, silent_after=0)) if plan.finite else plan
 
 
-def _run(db: str, bundles: Sequence[Any], plan: "Plan", log_format: str | None, as_json: bool) -> None:
+def _run(
+    db: str, bundles: Sequence[Any], plan: "Plan", log_format: str | None, as_json: bool
+) -> None:
     from skewlight.audit.database import Database
     from skewlight.audit.status import read_status
     from skewlight.cli import console, views
     from skewlight.cli.service import Service
 
-    console.start_logging(log_format == "json" if log_format else not (plan.finite or sys.stderr.isatty()))
+    console.start_logging(
+        log_format == "json" if log_format else not (plan.finite or sys.stderr.isatty())
+    )
     with closing(Database(db)) as database:
         service, started = Service(database, bundles, plan), time.monotonic()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -120,7 +209,9 @@ def _run(db: str, bundles: Sequence[Any], plan: "Plan", log_format: str | None, 
     else:
         views.show_status(statuses)
         pages, notices = (sum(status[name] for status in statuses) for name in ("pages", "notices"))
-        console.say(f"Took {time.monotonic() - started:.1f} s. Unresolved pages: {pages}; notices: {notices}.")
+        console.say(
+            f"Took {time.monotonic() - started:.1f} s. Unresolved pages: {pages}; notices: {notices}."
+        )
     if not finished:
         raise click.ClickException("Stopped before the end. Run again to go on.")
 

@@ -66,11 +66,17 @@ class Plan:
 class Service:
     def __init__(self, database: Database, bundles: Sequence[Bundle], plan: Plan):
         if "consumer" in plan.roles and not (plan.sources and (bundles or not plan.finite)):
-            raise SkewlightError("A consumer needs a bundle and a --source: a file, -, kafka://HOST:PORT/TOPIC or http.")
+            raise SkewlightError(
+                "A consumer needs a bundle and a --source: a file, -, kafka://HOST:PORT/TOPIC or http."
+            )
         self._database, self._plan = database, plan
         self.catalog = Catalog(database, bundles, plan.shared_bundles)
         if bundles:
-            names = {name for bundle in bundles for name in (*bundle.schema.names, *bundle.schema.players)}
+            names = {
+                name
+                for bundle in bundles
+                for name in (*bundle.schema.names, *bundle.schema.players)
+            }
             if unknown := {feature for feature, _ in plan.policy.overrides} - names - {None}:
                 raise SkewlightError(f"--tolerance names {quoted(unknown)}, which no bundle has.")
         for bundle in bundles:
@@ -79,7 +85,9 @@ class Service:
         self.stop = threading.Event()
         self._loops: list[Loop] = []
         self._consumers: list[Consumer] = []
-        self._posts = PostSource(database) if "http" in plan.sources and "consumer" in plan.roles else None
+        self._posts = (
+            PostSource(database) if "http" in plan.sources and "consumer" in plan.roles else None
+        )
         self._monitor = Monitor(database, self.catalog, plan.policy, plan.targets)
         self._couriers = [Courier(database, target) for target in plan.targets]
         self._started = False
@@ -94,7 +102,9 @@ class Service:
                 for loop in self._loops:
                     if loop.fatal:
                         cause = safe_cause(loop.fatal)
-                        raise SkewlightError(f"The {loop.name} gave up: {cause}\nNothing is lost: run again to go on.")
+                        raise SkewlightError(
+                            f"The {loop.name} gave up: {cause}\nNothing is lost: run again to go on."
+                        )
             finished = not self.stop.is_set()
         if finished and "monitor" in self._plan.roles:
             while self._monitor.step(final=True):
@@ -106,7 +116,9 @@ class Service:
 
     def _describe_progress(self) -> str:
         with self._database.read() as connection:
-            events, explained = connection.execute(sa.select(*map(sa.func.sum, models.c["events", "explained"]))).one()
+            events, explained = connection.execute(
+                sa.select(*map(sa.func.sum, models.c["events", "explained"]))
+            ).one()
         return f"{events:,} events read, {explained:,} explained"
 
     def _start(self, cleanup: ExitStack) -> None:
@@ -118,7 +130,9 @@ class Service:
         if "consumer" in plan.roles:
             for source in plan.sources:
                 intake = Intake(self.catalog, plan.ignore_other_models)
-                consumer = Consumer(self._database, self._open(source), intake, plan.sampling, plan.format)
+                consumer = Consumer(
+                    self._database, self._open(source), intake, plan.sampling, plan.format
+                )
                 self._consumers.append(consumer)
                 self._add("consumer", consumer.step, pace=0, rest=0.1)
         if "worker" in plan.roles:
@@ -128,7 +142,12 @@ class Service:
             for courier in self._couriers:
                 self._add("courier", courier.step, pace=0, rest=0.5)
             if plan.retention:
-                self._add("retention", partial(apply_retention, self._database, plan.retention), pace=0.2, rest=60)
+                self._add(
+                    "retention",
+                    partial(apply_retention, self._database, plan.retention),
+                    pace=0.2,
+                    rest=60,
+                )
         for loop in self._loops:
             loop.start()
         self._started = True
@@ -154,7 +173,11 @@ class Service:
             return KafkaSource(self._database, source, self._plan.kafka, self._plan.start)
         if source == "http" and self._posts:
             return self._posts
-        return RejectSource(self._database, ours) if source == "rejects" else LineSource.open(self._database, source, ours)
+        return (
+            RejectSource(self._database, ours)
+            if source == "rejects"
+            else LineSource.open(self._database, source, ours)
+        )
 
     def _serve(self) -> Callable[[], None]:
         from skewlight.review.app import Server, create_app
@@ -162,7 +185,9 @@ class Service:
 
         tokens = list(self._plan.ingest_tokens)
         if self._posts and min(map(len, tokens), default=0) < _SHORTEST_TOKEN:
-            raise SkewlightError(f"--source http needs an --ingest-token of {_SHORTEST_TOKEN} or more characters.")
+            raise SkewlightError(
+                f"--source http needs an --ingest-token of {_SHORTEST_TOKEN} or more characters."
+            )
         routers = [ingest_routes(self._posts, tokens)] if self._posts else []
         app = create_app(self._database, self._dead_roles, self._unready_roles, routers)
         server = Server(app, self._plan.listen or DEFAULT_ADDRESS)
@@ -175,7 +200,9 @@ class Service:
 
     def _unready_roles(self) -> dict[str, str]:
         problems = {loop.name: loop.problem for loop in self._loops if loop.problem}
-        problems |= {"source": problem for consumer in self._consumers if (problem := consumer.problem)}
+        problems |= {
+            "source": problem for consumer in self._consumers if (problem := consumer.problem)
+        }
         try:
             with self._database.read() as connection:
                 queue.backlog(connection, [])

@@ -14,7 +14,9 @@ _BAR_WIDTH, _MOST_REASONS, _MOST_FEATURES = 20, 15, 60
 
 
 def shown(value: Any) -> str:
-    return "missing" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    return (
+        "missing" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    )
 
 
 def _bar(share: float, style: str) -> Text:
@@ -30,25 +32,55 @@ def show_bundle(bundle: "Bundle") -> None:
         if name in groups:
             kind, baseline = f"group of {len(groups[name])}", ""
         else:
-            kind = f"{len(features[name].categories):,} categories" if features[name].categorical else "number"
-            baseline = shown(manifest.baselines[0][name]) if len(manifest.baselines) == 1 else "several"
-        return [name, kind, baseline, f"{influence:.3g}", _bar(influence / (ranked[0][1] or 1), "blue")]
+            kind = (
+                f"{len(features[name].categories):,} categories"
+                if features[name].categorical
+                else "number"
+            )
+            baseline = (
+                shown(manifest.baselines[0][name]) if len(manifest.baselines) == 1 else "several"
+            )
+        return [
+            name,
+            kind,
+            baseline,
+            f"{influence:.3g}",
+            _bar(influence / (ranked[0][1] or 1), "blue"),
+        ]
 
     classes = f" of the classes {', '.join(output.classes[:12])}" if output.classes else ""
     say(f"Registered {bundle.name} version {bundle.version} in {bundle.folder}", "bold")
     say(f"A {output.task} model{classes}; {manifest.training_rows:,} training rows.")
     say(f"Explained by {manifest.method} on the {output.scale} scale.\n")
-    show_table(["feature", "type", "baseline", "influence", ""], [row(*own) for own in ranked[:_MOST_FEATURES]], [3])
+    show_table(
+        ["feature", "type", "baseline", "influence", ""],
+        [row(*own) for own in ranked[:_MOST_FEATURES]],
+        [3],
+    )
     if len(ranked) > _MOST_FEATURES:
-        say(f"and {len(ranked) - _MOST_FEATURES} features of less influence, listed in manifest.json.")
+        say(
+            f"and {len(ranked) - _MOST_FEATURES} features of less influence, listed in manifest.json."
+        )
     rate = bundle.reference.distributions.rates[1]
-    say(f"\nRare, and always audited: {manifest.rarity.describe(output)}; {rate:.2%} of the training rows.")
+    say(
+        f"\nRare, and always audited: {manifest.rarity.describe(output)}; {rate:.2%} of the training rows."
+    )
     if rate == 0:
-        say("No training row is predicted as rare. If you act on a lower probability, give it as --threshold.")
-    refusing = [name for name, feature in features.items() if not (feature.takes_missing and feature.takes_unseen)]
+        say(
+            "No training row is predicted as rare. If you act on a lower probability, give it as --threshold."
+        )
+    refusing = [
+        name
+        for name, feature in features.items()
+        if not (feature.takes_missing and feature.takes_unseen)
+    ]
     if refusing:
-        listed = ", ".join(refusing[:5]) + (f" and {len(refusing) - 5} more" if len(refusing) > 5 else "")
-        say(f"The model takes no missing or unseen value in {listed}; the baseline's stands in for one.")
+        listed = ", ".join(refusing[:5]) + (
+            f" and {len(refusing) - 5} more" if len(refusing) > 5 else ""
+        )
+        say(
+            f"The model takes no missing or unseen value in {listed}; the baseline's stands in for one."
+        )
     say(f"Digest: {bundle.digest}")
 
 
@@ -59,7 +91,11 @@ def show_explanation(title: str, explanation: dict[str, Any], values: dict[str, 
         [
             name,
             shown(values[name]) if name in values else "",
-            "several" if isinstance(baseline, list) else shown(baseline[name]) if name in baseline else "",
+            "several"
+            if isinstance(baseline, list)
+            else shown(baseline[name])
+            if name in baseline
+            else "",
             f"{share:+.4g}",
             _bar(abs(share) / largest, "dark_orange" if share > 0 else "blue"),
         ]
@@ -70,7 +106,9 @@ def show_explanation(title: str, explanation: dict[str, Any], values: dict[str, 
     of = "" if explanation["class"] is None else f" of class {explanation['class']}"
     of += f" against {explanation['against']}" if "against" in explanation else ""
     say(title, "bold")
-    say(f"The {explanation['scale']}{of} is {explanation['output']:.4g}, against {explanation['baseline_output']:.4g} at the baseline.")
+    say(
+        f"The {explanation['scale']}{of} is {explanation['output']:.4g}, against {explanation['baseline_output']:.4g} at the baseline."
+    )
     show_table(["feature", "value", "baseline", "attribution", ""], rows, [3])
     bound = "" if explanation["converged"] else ", which misses the bound"
     say(f"Method {explanation['method']}; estimated error {explanation['error']:.1%}{bound}.")
@@ -85,8 +123,20 @@ def show_record(record: dict[str, Any]) -> None:
 
 
 def show_status(statuses: Sequence[dict[str, Any]]) -> None:
-    names = ["model", "version", "stage", "health", "events", "rejected", "sampled", "explained", "pending"]
-    rows = [[f"{own[n]:,}" if isinstance(own[n], int) else own[n] for n in names] for own in statuses]
+    names = [
+        "model",
+        "version",
+        "stage",
+        "health",
+        "events",
+        "rejected",
+        "sampled",
+        "explained",
+        "pending",
+    ]
+    rows = [
+        [f"{own[n]:,}" if isinstance(own[n], int) else own[n] for n in names] for own in statuses
+    ]
     show_table(names, rows, range(4, 9))
     if any(own["rejected"] or own["rejected_without_model"] for own in statuses):
         say("`skewlight rejects` lists the messages that were set aside, with the reasons.")
@@ -104,7 +154,11 @@ def _show_performance(status: dict[str, Any]) -> None:
     performance = status["performance"]
     say(f"\n{status['model']} {status['version']} on mature labels, with 95% intervals:", "bold")
     rows = [
-        [own["from"][:16], own["labelled"], *(interval(own.get(name)) for name in ("loss", "precision", "recall"))]
+        [
+            own["from"][:16],
+            own["labelled"],
+            *(interval(own.get(name)) for name in ("loss", "precision", "recall")),
+        ]
         for own in performance["cohorts"]
     ]
     show_table(["from", "labelled", performance["loss_kind"], "precision", "recall"], rows, [1])
@@ -131,5 +185,8 @@ def show_alerts(alerts: Sequence[dict[str, Any]]) -> None:
                 f"{own['feature'] or own['kind']}" + (f" ({own['scope']})" if own["scope"] else "")
                 for own in alert["related"]
             ]
-            say(f"With it: {', '.join(related[:8])}" + (f" and {len(related) - 8} more" if related[8:] else ""))
+            say(
+                f"With it: {', '.join(related[:8])}"
+                + (f" and {len(related) - 8} more" if related[8:] else "")
+            )
         say()

@@ -52,7 +52,9 @@ def add_to_cells(
             counts += unpack_counts(last.counts, CELL_COUNTS, counts.shape)
         # Quantiles, so that a few stray times move nothing.
         own = np.sort(times[start:end])
-        earliest, median, latest = own[[len(own) // 20, len(own) // 2, -1 - len(own) // 20]].tolist()
+        earliest, median, latest = own[
+            [len(own) // 20, len(own) // 2, -1 - len(own) // 20]
+        ].tolist()
         closed = end <= len(times)
         if closed and median < now + _FUTURE_SECONDS:
             clock = max(clock, median)

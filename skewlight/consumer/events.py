@@ -83,7 +83,9 @@ def read_whole(message: bytes) -> tuple[bytes, dict[str, Any]]:
         level = [event]
         for _ in range(MAX_NESTING):
             inner = (own.values() if isinstance(own, dict) else own for own in level)
-            level = [value for values in inner for value in values if isinstance(value, dict | list)]
+            level = [
+                value for values in inner for value in values if isinstance(value, dict | list)
+            ]
         if level:
             raise Refused(_reason(RecursionError()))
     return text, event
@@ -125,7 +127,9 @@ class EventDecoder:
             self._typed = None
         self._blank = (None,) * len(features)
 
-    def decode(self, envelopes: Sequence[Envelope], arrivals: Array) -> tuple[Predictions, dict[int, str]]:
+    def decode(
+        self, envelopes: Sequence[Envelope], arrivals: Array
+    ) -> tuple[Predictions, dict[int, str]]:
         """The good events, and by place the reason for each of the others."""
         typed, astuple, blank = self._typed, msgspec.structs.astuple, self._blank
         refused: dict[int, str] = {}
@@ -163,7 +167,13 @@ class EventDecoder:
         good = np.ones(len(places), bool)
         good[list(problems)] = False
         refused |= {places[row]: reason for row, reason in problems.items()}
-        found = np.array(places, int)[good], rows[good], np.array(times)[good], answers[good], decisions[good]
+        found = (
+            np.array(places, int)[good],
+            rows[good],
+            np.array(times)[good],
+            answers[good],
+            decisions[good],
+        )
         return Predictions(*found), refused
 
     def _leniently(self, text: msgspec.Raw) -> tuple[Any, ...]:
@@ -173,7 +183,9 @@ class EventDecoder:
         except _NOT_JSON as error:
             raise Refused(f"In the features: {_reason(error)}") from None
         if not any(feature.name in given for feature in self._features):
-            raise Refused(f"The event has none of the model's features, such as {self._features[0].name!r}.")
+            raise Refused(
+                f"The event has none of the model's features, such as {self._features[0].name!r}."
+            )
         return tuple(_scalar(feature, given.get(feature.name)) for feature in self._features)
 
     def _answer(self, prediction: float | list[float] | None) -> Any:
@@ -183,7 +195,9 @@ class EventDecoder:
         if self._output.task == "binary" and len(given) == 2:
             return given[1]
         if len(given) != self._output.width:
-            raise Refused(f"The prediction has {len(given)} numbers; the model gives {self._output.width}.")
+            raise Refused(
+                f"The prediction has {len(given)} numbers; the model gives {self._output.width}."
+            )
         return given[0] if len(given) == 1 else given
 
     def _impossible(self, answers: Array) -> dict[int, str]:
@@ -191,7 +205,10 @@ class EventDecoder:
             fine, what = (answers >= 0) & (answers <= 1 + 1e-6), "a probability"
         else:
             fine, what = np.abs(answers) <= MAX_MAGNITUDE, "a finite number"
-        return {row: f"The prediction is not {what}." for row in np.flatnonzero(~fine.all(axis=1)).tolist()}
+        return {
+            row: f"The prediction is not {what}."
+            for row in np.flatnonzero(~fine.all(axis=1)).tolist()
+        }
 
     def _to_rows(self, values: list[tuple[Any, ...]]) -> tuple[Rows, dict[int, str]]:
         matrix = np.empty((len(values), len(self._features)), order="F")
@@ -205,7 +222,11 @@ class EventDecoder:
                 matrix[:, j] = np.fromiter(map(code_of.__getitem__, column), float, len(column))
                 if new:
                     unseen[j] = new
-                odd = [len(feature.categories) + i for i, name in enumerate(new) if not _fits(feature, name)]
+                odd = [
+                    len(feature.categories) + i
+                    for i, name in enumerate(new)
+                    if not _fits(feature, name)
+                ]
                 bad = np.isin(matrix[:, j], odd) if odd else ()
             else:
                 matrix[:, j] = np.array(column, float)

@@ -48,12 +48,16 @@ class LineSource:
             if file.seekable():
                 head = file.peek(4)
                 if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"PAR1")):
-                    raise SkewlightError(f"{location} is UTF-16 or Parquet. Events are JSON Lines in UTF-8.")
+                    raise SkewlightError(
+                        f"{location} is UTF-16 or Parquet. Events are JSON Lines in UTF-8."
+                    )
                 if Path(location).suffix == ".gz":
                     return LineSource(database, cast(BufferedIOBase, gzip.open(file)), model_ids)  # noqa: SIM115
             return LineSource(database, file, model_ids)
         except (OSError, EOFError) as error:
-            raise SkewlightError(f"Cannot read {location}: {getattr(error, 'strerror', None) or error}.") from error
+            raise SkewlightError(
+                f"Cannot read {location}: {getattr(error, 'strerror', None) or error}."
+            ) from error
 
     def _restart(self) -> None:
         if self._seekable:
@@ -69,7 +73,9 @@ class LineSource:
             known = sa.select(streams).where(streams.c.source.startswith(prefix))
             rows = connection.execute(known.order_by(streams.c.position)).all()
         # Another model has not seen these events, whoever else has.
-        ours = [row for row in rows if self._model_ids & set(row.source.removeprefix(prefix).split(","))]
+        ours = [
+            row for row in rows if self._model_ids & set(row.source.removeprefix(prefix).split(","))
+        ]
         match = None
         for row in ours:
             self._skip_to(row.position)
@@ -79,7 +85,9 @@ class LineSource:
             self._restart()
             self._skip_to(match.position if match else NOWHERE)
         new = prefix + ",".join(sorted(self._model_ids)), len(rows)
-        self._stream = open_stream(self._database, *((match.source, match.part) if match else new)).id
+        self._stream = open_stream(
+            self._database, *((match.source, match.part) if match else new)
+        ).id
 
     def _skip_to(self, position: int) -> None:
         while self._position < position and self._take(position - max(self._position, 0)):
@@ -140,10 +148,18 @@ class LineSource:
                 close_stream(self._database, self._stream)
                 self.finished = True
             return []
-        kept = [(n, line) for n, line in enumerate(lines, max(start, 0) + 1) if line and not line.isspace()]
+        kept = [
+            (n, line)
+            for n, line in enumerate(lines, max(start, 0) + 1)
+            if line and not line.isspace()
+        ]
         numbers, messages = zip(*kept, strict=True) if kept else ((), ())
         arrivals, digest = [time.time()] * len(kept), self._digest.hexdigest()
-        self._unstored = [Batch(self._stream, start, self._position, messages, numbers, arrivals, fingerprint=digest)]
+        self._unstored = [
+            Batch(
+                self._stream, start, self._position, messages, numbers, arrivals, fingerprint=digest
+            )
+        ]
         return self._unstored
 
     def _stored_position(self) -> int | None:

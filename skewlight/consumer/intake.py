@@ -103,22 +103,35 @@ class Intake:
         return prepared
 
     def _count(
-        self, prepared: Prepared, model: Deployed, places: Array, envelopes: list[Envelope], rate: float
+        self,
+        prepared: Prepared,
+        model: Deployed,
+        places: Array,
+        envelopes: list[Envelope],
+        rate: float,
     ) -> None:
         bundle, batch = model.bundle, prepared.batch
         if model.id not in self._decoders:
             self._decoders[model.id] = EventDecoder(bundle.schema.features, bundle.output)
-        found, refused = self._decoders[model.id].decode(envelopes, np.asarray(batch.arrivals)[places])
+        found, refused = self._decoders[model.id].decode(
+            envelopes, np.asarray(batch.arrivals)[places]
+        )
         prepared.refused += [(int(places[i]), model.id, reason) for i, reason in refused.items()]
         if refused:
             envelopes = [envelopes[i] for i in found.places.tolist()]
         rarity, served = bundle.manifest.rarity, found.served
         # The reference knows only the threshold, so the counts go by it; the log goes by what was done.
-        scopes = bundle.binner.scopes(found.rows, rarity.flags(served, bundle.output.decisions(served)))
+        scopes = bundle.binner.scopes(
+            found.rows, rarity.flags(served, bundle.output.decisions(served))
+        )
         rare = rarity.flags(served, found.decisions)
         bins = bundle.binner.bins(found.rows, served)
-        counted = _Counted(model, places[found.places], bins, scopes, found.times, np.ones(len(bins), bool))
-        seeds = identity_seeds([e.id for e in envelopes], [e.index for e in envelopes], bundle.digest)  # type: ignore[misc]
+        counted = _Counted(
+            model, places[found.places], bins, scopes, found.times, np.ones(len(bins), bool)
+        )
+        seeds = identity_seeds(
+            [e.id for e in envelopes], [e.index for e in envelopes], bundle.digest
+        )  # type: ignore[misc]
         kept, probabilities = sampler.draw(seeds, rare, rate)
         rows = np.flatnonzero(kept)
         blobs = pack_rows(bins[rows], "u1"), pack_rows(served[rows])
@@ -165,11 +178,15 @@ class Intake:
                 counted.times[accepted],
                 batch.partitions,
             )
-            queue.add(connection, [counted.records[row] | {"cell": int(cell_of_row[row])} for row in new])
+            queue.add(
+                connection, [counted.records[row] | {"cell": int(cell_of_row[row])} for row in new]
+            )
             tally[model_id].update(events=int(accepted.sum()), sampled=len(new))
             tally[model_id].update("reason:" + counted.records[row]["reason"] for row in new)
         rejects = [
-            queue.reject(model_id, batch.stream, batch.positions[place], batch.messages[place], reason)
+            queue.reject(
+                model_id, batch.stream, batch.positions[place], batch.messages[place], reason
+            )
             for place, model_id, reason in sorted(refused, key=lambda refusal: refusal[0])
         ]
         store_rejects(connection, rejects, tally)
@@ -206,7 +223,9 @@ def _sort_out_repeats(connection: sa.Connection, counted: _Counted) -> tuple[lis
     known = {}
     for start in range(0, len(ids), 5_000):
         query = sa.select(records.c["model_id", "event_id", "item", "event"])
-        for row in connection.execute(query.where(records.c.event_id.in_(ids[start : start + 5_000]))):
+        for row in connection.execute(
+            query.where(records.c.event_id.in_(ids[start : start + 5_000]))
+        ):
             if row.model_id == counted.model.id:
                 known[row.event_id, row.item] = row.event
     new, conflicting = [], []
@@ -227,7 +246,11 @@ def _content(event: bytes) -> list[Any]:
 
 
 def _add_label(prepared: Prepared, envelope: Envelope, arrival: float) -> None:
-    key = {"event_id": str(envelope.id), "item": envelope.index, "model": (envelope.model or "").replace("\0", "")}
+    key = {
+        "event_id": str(envelope.id),
+        "item": envelope.index,
+        "model": (envelope.model or "").replace("\0", ""),
+    }
     row = key | {
         "label": msgspec.json.encode(envelope.label).decode(),
         "time": events.event_time(envelope, arrival),
@@ -245,7 +268,10 @@ def _store_labels(connection: sa.Connection, rows: list[dict[str, Any]]) -> None
         statement, labels = insert(connection, tables.labels), tables.labels
         correction = statement.on_conflict_do_update(
             index_elements=labels.primary_key.columns.keys(),
-            set_={name: statement.excluded[name] for name in ("label", "time", "received_at", "matched")},
+            set_={
+                name: statement.excluded[name]
+                for name in ("label", "time", "received_at", "matched")
+            },
             where=labels.c.time <= statement.excluded.time,
         )
         connection.execute(correction, rows)

@@ -14,7 +14,9 @@ def parse_address(address: str) -> tuple[list[str], list[str]]:
     """Brokers and topics. Either may be a list with commas."""
     brokers, _, topics = address.removeprefix("kafka://").partition("/")
     if not address.startswith("kafka://") or not brokers or not topics or "@" in brokers:
-        raise SkewlightError("A Kafka address is kafka://HOST:PORT/TOPIC. Give credentials with --kafka.")
+        raise SkewlightError(
+            "A Kafka address is kafka://HOST:PORT/TOPIC. Give credentials with --kafka."
+        )
     return brokers.split(","), topics.split(",")
 
 
@@ -28,11 +30,15 @@ def parse_settings(pairs: Iterable[str], known: Mapping[str, Any]) -> dict[str, 
             raise SkewlightError("--kafka takes KEY=VALUE.")
         if key not in known:
             close = difflib.get_close_matches(key, known, 1)
-            raise SkewlightError(f"{key!r} is not a kafka-python setting." + (f" Is it {close[0]}?" if close else ""))
+            raise SkewlightError(
+                f"{key!r} is not a kafka-python setting." + (f" Is it {close[0]}?" if close else "")
+            )
         try:
             settings[key] = _typed(key, text, known[key])
         except (ValueError, ImportError, AttributeError, KeyError):
-            raise SkewlightError(f"The value of the Kafka setting {key} is not of the right kind.") from None
+            raise SkewlightError(
+                f"The value of the Kafka setting {key} is not of the right kind."
+            ) from None
     return settings
 
 

@@ -142,7 +142,9 @@ class KafkaSource:
                 self._unsettled.set()
                 failures += 1
                 metrics.FAILURES.labels("consumer").inc()
-                log.warning("Reading from Kafka failed, and will be tried again: %s", type(error).__name__)
+                log.warning(
+                    "Reading from Kafka failed, and will be tried again: %s", type(error).__name__
+                )
                 self._closing.wait(min(0.1 * 2**failures, 10))
         with suppress(KafkaError):
             self._consumer.commit(self._offsets(), timeout_ms=2_000)
@@ -156,7 +158,9 @@ class KafkaSource:
             while True:
                 self._polled.get_nowait()
         for partition in sorted(consumer.assignment()):
-            stream = streams.open_stream(self._database, f"kafka:{partition.topic}", partition.partition)
+            stream = streams.open_stream(
+                self._database, f"kafka:{partition.topic}", partition.partition
+            )
             position = stream.position
             if position == streams.NOWHERE and self._start != "earliest":
                 position = self._first_position(partition)
@@ -196,11 +200,18 @@ class KafkaSource:
         own, first = self._partitions[partition], records[0].offset
         start, own.position = own.position, records[-1].offset + 1
         # Compaction and transactions skip offsets too; only retention moves the log's beginning.
-        lost = start != streams.NOWHERE and first != start and (
-            first < start or self._consumer.beginning_offsets([partition], 10_000)[partition] > start
+        lost = (
+            start != streams.NOWHERE
+            and first != start
+            and (
+                first < start
+                or self._consumer.beginning_offsets([partition], 10_000)[partition] > start
+            )
         )
         if lost:
-            log.error("Offset %d of %s is gone from Kafka; going on from %d.", start, partition, first)
+            log.error(
+                "Offset %d of %s is gone from Kafka; going on from %d.", start, partition, first
+            )
         # A null value is a tombstone, not an event.
         kept = [_FIELDS(record) for record in records if record.value is not None]
         values, offsets, stamps, keys, headers = zip(*kept, strict=True) if kept else ((),) * 5
@@ -238,7 +249,9 @@ class KafkaSource:
             self._answered_at = time.monotonic()
         lag = dict.fromkeys(self._topics, 0)
         for partition, own in self._partitions.items():
-            lag[partition.topic] += max((self._consumer.highwater(partition) or 0) - max(own.position, 0), 0)
+            lag[partition.topic] += max(
+                (self._consumer.highwater(partition) or 0) - max(own.position, 0), 0
+            )
         for topic, messages in lag.items():
             metrics.LAG.labels(topic).set(messages)
 

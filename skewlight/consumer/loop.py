@@ -23,8 +23,20 @@ _EXPIRY_INTERVAL = 60
 
 
 class Consumer:
-    def __init__(self, database: Database, source: Source, intake: Intake, sampling: Sampling, format: LogFormat):
-        self._database, self._source, self._intake, self._sampling = database, source, intake, sampling
+    def __init__(
+        self,
+        database: Database,
+        source: Source,
+        intake: Intake,
+        sampling: Sampling,
+        format: LogFormat,
+    ):
+        self._database, self._source, self._intake, self._sampling = (
+            database,
+            source,
+            intake,
+            sampling,
+        )
         self._translator = None if format.is_plain else Translator(format, intake)
         self._format, self._paused, self._steady_since = format, False, time.monotonic()
 

@@ -58,7 +58,18 @@ class PostSource:
         messages = [message for post in self._taken for message in post.messages]
         headers = [post.headers for post in self._taken for _ in post.messages]
         positions = range(first, first + count)
-        return [Batch(stream.id, stream.position, positions.stop, messages, positions, [time.time()] * count, (), headers)]
+        return [
+            Batch(
+                stream.id,
+                stream.position,
+                positions.stop,
+                messages,
+                positions,
+                [time.time()] * count,
+                (),
+                headers,
+            )
+        ]
 
     def stored(self, batches: list[Batch]) -> None:
         self._stream = Stream(batches[0].stream, batches[0].end)

@@ -50,9 +50,16 @@ class Publisher:
         self._thread = threading.Thread(target=self._run, name="skewlight-publisher", daemon=True)
         self._thread.start()
 
-    def publish(self, id: str | int, features: Mapping[str, Any], prediction: Any, **more: Any) -> bool:
+    def publish(
+        self, id: str | int, features: Mapping[str, Any], prediction: Any, **more: Any
+    ) -> bool:
         """`more` may hold time, decision, context and index. False means that it was dropped."""
-        event = {"id": id, "time": time.time(), "features": dict(features), "prediction": prediction}
+        event = {
+            "id": id,
+            "time": time.time(),
+            "features": dict(features),
+            "prediction": prediction,
+        }
         return self._offer(event | self._address | more)
 
     def label(self, id: str | int, label: Any, **more: Any) -> bool:
@@ -85,7 +92,9 @@ class Publisher:
         with self._counting:
             self.dropped += 1
             if self.dropped.bit_count() == 1:
-                log.error("Skewlight has dropped %d events, the last because %s.", self.dropped, why)
+                log.error(
+                    "Skewlight has dropped %d events, the last because %s.", self.dropped, why
+                )
 
     def _settle(self, outcome: Any) -> None:
         self._room.release()

@@ -30,7 +30,17 @@ class RejectSource:
             return []
         numbers, arrivals = [row.id for row in rows], [row.rejected_at for row in rows]
         payloads = [row.payload for row in rows]
-        return [Batch(stream.id, stream.position, numbers[-1], payloads, numbers, arrivals, replaces=numbers)]
+        return [
+            Batch(
+                stream.id,
+                stream.position,
+                numbers[-1],
+                payloads,
+                numbers,
+                arrivals,
+                replaces=numbers,
+            )
+        ]
 
     def stored(self, batches: list[Batch]) -> None:
         """Storing removed them, so the next poll starts after them."""

@@ -22,7 +22,9 @@ def route(deployed: Sequence[Deployed], name: str | None, version: str | float |
         found = [own for own in named if own.stage == "live"] or named
     else:
         found = [own for own in named if own.bundle.version == str(version)]
-        found = found or [o for o in named if category_key(o.bundle.version) == category_key(version)]
+        found = found or [
+            o for o in named if category_key(o.bundle.version) == category_key(version)
+        ]
     if len(found) != 1:
         known = quoted(f"{own.bundle.name} {own.bundle.version}" for own in found or named)
         problem = "could be for any of" if found else f"is for version {version!r}, not one of"

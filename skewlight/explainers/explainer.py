@@ -83,7 +83,10 @@ class Explainer:
         features = schema.features
         self._refuses_missing = np.array([not feature.takes_missing for feature in features])
         self._last_code = np.array(
-            [np.inf if f.takes_unseen or not f.categorical else len(f.categories) - 1 for f in features]
+            [
+                np.inf if f.takes_unseen or not f.categorical else len(f.categories) - 1
+                for f in features
+            ]
         )
 
     @property
@@ -120,14 +123,19 @@ class Explainer:
         classes = self._classes(scores[:count], question)
         watched = [np.full(count, index) for index in question.watched]
         contrast = np.stack(
-            [self.output.contrast(classes, question.against), *map(self.output.contrast, watched)], 2
+            [self.output.contrast(classes, question.against), *map(self.output.contrast, watched)],
+            2,
         )
         batch = _Batch(
             encoded,
             scores,
             contrast,
-            content_seeds(np.minimum(both.values[:count], self._seed_caps)) if seeds is None else seeds,
-            np.isin(self.model.owner, self._fixed_columns(question.fixed)) if question.fixed else None,
+            content_seeds(np.minimum(both.values[:count], self._seed_caps))
+            if seeds is None
+            else seeds,
+            np.isin(self.model.owner, self._fixed_columns(question.fixed))
+            if question.fixed
+            else None,
         )
         estimate, baseline_output = self._spread(batch, method, question)
         _require_finite(estimate.attributions[:, :, 0], count)
@@ -135,7 +143,11 @@ class Explainer:
         attributions = estimate.attributions[:, :, 0]
         if self.output.task == "binary" and classes[:1].tolist() == [0]:
             whole = float(self.output.link == "identity")
-            attributions, output, baseline_output = -attributions, whole - output, whole - baseline_output
+            attributions, output, baseline_output = (
+                -attributions,
+                whole - output,
+                whole - baseline_output,
+            )
         return Explanations(
             names=self.schema.players,
             attributions=attributions + 0.0,  # no negative zeros
@@ -180,7 +192,9 @@ class Explainer:
     @cached_property
     def _seed_caps(self) -> Array:
         """Unseen categories are numbered by their batch, so they all seed alike."""
-        return np.array([len(f.categories) if f.categorical else np.inf for f in self.schema.features])
+        return np.array(
+            [len(f.categories) if f.categorical else np.inf for f in self.schema.features]
+        )
 
     def _classes(self, scores: Array, question: Question) -> Array:
         if question.classes is not None:
@@ -196,7 +210,9 @@ class Explainer:
             raise SkewlightError(f"The model has no feature {quoted(unknown)} to hold fixed.")
         return [self.schema.names.index(name) for name in members]
 
-    def _spread(self, batch: "_Batch", method: Method, question: Question) -> tuple[Estimate, Array]:
+    def _spread(
+        self, batch: "_Batch", method: Method, question: Question
+    ) -> tuple[Estimate, Array]:
         """Work in slices, several at once: one's bookkeeping overlaps another's evaluations."""
         effort = Effort(question.max_error, question.budget)
 
@@ -223,7 +239,9 @@ class Explainer:
             with _thread_pools().limit(limits=1):
                 run = _threads().map if threads > 1 and len(parts) > 1 else map
                 results = list(run(work, parts))
-        *estimate, baseline_output = (np.concatenate(column) for column in zip(*results, strict=True))
+        *estimate, baseline_output = (
+            np.concatenate(column) for column in zip(*results, strict=True)
+        )
         return Estimate(*estimate), baseline_output
 
 
@@ -260,7 +278,9 @@ class _Batch:
             starts,
             contrast,
             np.einsum("gs,gso->go", self.scores[row] - start_scores, contrast),
-            self.seeds[own] if self.baselines == 1 else streams(self.seeds[own], self.baselines).ravel(),
+            self.seeds[own]
+            if self.baselines == 1
+            else streams(self.seeds[own], self.baselines).ravel(),
             self.baselines,
         )
         return games, games.by_row(np.einsum("gs,gs->g", start_scores, contrast[:, :, 0]))

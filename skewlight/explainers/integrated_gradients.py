@@ -55,7 +55,9 @@ class IntegratedGradients:
 
             def explained(points: Any) -> Any:
                 scores = network.forward(ops.reshape(points, (-1, points.shape[2])))
-                return ops.sum(ops.reshape(scores, (-1, NODES, scores.shape[1])) * contrast[:, None])
+                return ops.sum(
+                    ops.reshape(scores, (-1, NODES, scores.shape[1])) * contrast[:, None]
+                )
 
             slopes = backend.gradient(explained, points)
             moving = ops.not_equal(steps, 0)
@@ -97,7 +99,9 @@ class IntegratedGradients:
             games.by_row(spent) * games.baselines,
         )
 
-    def _integrate(self, path: Games, todo: Array, panels: Array, output: int) -> tuple[Array, Array]:
+    def _integrate(
+        self, path: Games, todo: Array, panels: Array, output: int
+    ) -> tuple[Array, Array]:
         """Attributions of shape (todo, players), and the expected L1 error of each."""
         if len(todo) > 1 and panels.sum() * path.starts.shape[1] > _PANELS_IN_MEMORY:
             halves = np.array_split(np.arange(len(todo)), 2)

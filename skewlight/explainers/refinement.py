@@ -126,7 +126,9 @@ class _Run:
         np.put_along_axis(seats, self._player_in_seat, np.arange(active.shape[1]), axis=1)
         # Whoever is out of the game may share any seat: both of their values are the same.
         self._seat_of_column = np.minimum(seats, self.counts[:, None] - 1)[:, player_of_column]
-        self.attributions = (active & (self.counts == 1)[:, None])[:, :, None] * games.totals[:, None]
+        self.attributions = (active & (self.counts == 1)[:, None])[:, :, None] * games.totals[
+            :, None
+        ]
         self.tiles = np.zeros(len(games), int)
         self.error, self.instability = np.zeros(len(games)), np.zeros(len(games))
         #: By players and tiles: games in ascending order, and what has been evaluated for them.
@@ -159,7 +161,8 @@ class _Run:
         """One call of the model for all cohorts. A cohort's tiles are in tile-major order."""
         columns = self._seat_of_column.shape[1]
         words = [
-            c.stage.words[c.first_tile :].take(self._seat_of_column[c.games], axis=1) for c in cohorts
+            c.stage.words[c.first_tile :].take(self._seat_of_column[c.games], axis=1)
+            for c in cohorts
         ]
         game_of_tile = np.concatenate([np.tile(c.games, c.new_tiles) for c in cohorts])
         flat = np.concatenate([block.reshape(-1, columns) for block in words])

@@ -21,7 +21,11 @@ _UNDECIDED, _FROM_ROW, _FROM_BASELINE = 0, 1, 2
 
 class TreeShapley:
     def __init__(self, model: Model, player_of_column: Array, players: int):
-        self._forests, self._player_of_column, self._players = model.forests, player_of_column, players
+        self._forests, self._player_of_column, self._players = (
+            model.forests,
+            player_of_column,
+            players,
+        )
         size = min(players, _MOST_FORKS) + 1
         self._shares = np.array(
             [[a and 1 / (a * math.comb(a + b, a)) for b in range(size)] for a in range(size)], float

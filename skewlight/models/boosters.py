@@ -98,7 +98,10 @@ class XGBoostAdapter(BoosterAdapter):
                 if categories is not None:
                     self.native_categories[column] = categories.to_pylist()
         self.signature = _signature(
-            names, booster.num_features(), self.native_categories, self._learner["objective"]["name"]
+            names,
+            booster.num_features(),
+            self.native_categories,
+            self._learner["objective"]["name"],
         )
 
     def margins(self, matrix: Array) -> Array:
@@ -113,7 +116,9 @@ class XGBoostAdapter(BoosterAdapter):
         model = booster.get("gbtree", booster)["model"]
         if "trees" not in model:
             return None
-        weights = booster.get("weight_drop") or model.get("weight_drop") or [1] * len(model["trees"])
+        weights = (
+            booster.get("weight_drop") or model.get("weight_drop") or [1] * len(model["trees"])
+        )
         return list(map(_xgboost_tree, model["trees"], model["tree_info"], weights))
 
 
@@ -189,7 +194,9 @@ def _lightgbm_tree(root: dict[str, Any], output: int, factor: float) -> Tree:
             # Where training saw nothing missing, a missing value is read as zero.
             missing_left = threshold >= 0 if missing == "None" else node["default_left"]
         children = len(nodes), len(nodes) + 1
-        rows.append((node["split_feature"], threshold, *children, missing_left, missing == "Zero", 0))
+        rows.append(
+            (node["split_feature"], threshold, *children, missing_left, missing == "Zero", 0)
+        )
         nodes += [node["left_child"], node["right_child"]]
     column, threshold, left, right, missing_left, zero, values = zip(*rows, strict=True)
     return Tree(

@@ -14,7 +14,9 @@ from skewlight.models.function import FunctionAdapter, import_named
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.tables import read_text
 
-Format = Literal["keras", "saved-model", "pickle", "xgboost", "lightgbm", "onnx", "function", "blend"]
+Format = Literal[
+    "keras", "saved-model", "pickle", "xgboost", "lightgbm", "onnx", "function", "blend"
+]
 
 _BY_SUFFIX: dict[str, Format] = {
     ".keras": "keras",
@@ -49,7 +51,9 @@ class ModelFile:
 
     @property
     def stem(self) -> str:
-        return Path(self.location).stem if self.format != "function" else self.location.split(":")[0]
+        return (
+            Path(self.location).stem if self.format != "function" else self.location.split(":")[0]
+        )
 
     def open(self, folder: Path = Path()) -> Adapter:
         if self.format == "blend":

@@ -113,7 +113,9 @@ def forest_model(
     """
 
     def native_scores(matrix: Array) -> Array:
-        return np.asarray(to_scores(np.asarray(native(matrix), float).reshape(len(matrix), -1), emits))
+        return np.asarray(
+            to_scores(np.asarray(native(matrix), float).reshape(len(matrix), -1), emits)
+        )
 
     if trees:
         forest, probe = Forest.of(trees), encode(examples)

@@ -112,7 +112,9 @@ def before_activation(graph: Graph) -> Graph | None:
     if activation.lower() not in ("sigmoid", "softmax"):
         return None
     if last.kind == "Dense":
-        linear = Step(partial(_linear, last.operation), (last.inputs, {}), last.inputs, last.outputs)
+        linear = Step(
+            partial(_linear, last.operation), (last.inputs, {}), last.inputs, last.outputs
+        )
         steps, outputs = [linear if step is last else step for step in graph.steps], last.outputs
     elif last.kind in ("Activation", "Softmax", "Sigmoid") and len(last.inputs) == 1:
         steps, outputs = list(graph.steps), last.inputs

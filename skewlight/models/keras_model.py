@@ -97,7 +97,9 @@ class KerasAdapter(Adapter):
     def _call_whole(self, rows: Rows) -> Array:
         graph = self._graph
         given = map(_as_tensor, feed(self._inputs, rows).values())
-        values = keras_graph.run_steps(graph.steps, dict(zip(graph.inputs.values(), given, strict=True)))
+        values = keras_graph.run_steps(
+            graph.steps, dict(zip(graph.inputs.values(), given, strict=True))
+        )
         return np.asarray(values[graph.outputs[0]])
 
 

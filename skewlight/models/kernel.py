@@ -51,7 +51,9 @@ class Kernel:
             largest = self._step
             capacity, step = self._shape(total - done, largest)
             try:
-                results.append(self._run([a[done : done + capacity] for a in arrays], capacity, step))
+                results.append(
+                    self._run([a[done : done + capacity] for a in arrays], capacity, step)
+                )
                 done += capacity
             except Exception as error:
                 if step == 1 or not backend.is_out_of_memory(error):

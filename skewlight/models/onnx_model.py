@@ -29,11 +29,15 @@ class OnnxAdapter(Adapter):
         # Exporters often leave the batch size of their example in the graph.
         batch = self._session.get_inputs()[0].shape[0]
         self._batch = batch if isinstance(batch, int) and batch > 0 else None
-        outputs = [o for o in self._session.get_outputs() if "float" in o.type or "double" in o.type]
+        outputs = [
+            o for o in self._session.get_outputs() if "float" in o.type or "double" in o.type
+        ]
         if not outputs:
             raise SkewlightError(f"{path} has no output of scores or probabilities.")
         self._output = outputs[0].name
-        self.signature = replace(describe_inputs(self._inputs), classes=self._classes(outputs[0].type))
+        self.signature = replace(
+            describe_inputs(self._inputs), classes=self._classes(outputs[0].type)
+        )
 
     def _classes(self, output_type: str) -> tuple[str, ...]:
         """A classifier that answers with maps names its classes in them."""

@@ -59,16 +59,27 @@ class Normal:
 
 
 class Context:
-    def __init__(self, bundle: Bundle, policy: Policy, history: History, memory: Memory, normal: Normal | None):
+    def __init__(
+        self,
+        bundle: Bundle,
+        policy: Policy,
+        history: History,
+        memory: Memory,
+        normal: Normal | None,
+    ):
         self.bundle, self.policy, self.history, self.memory = bundle, policy, history, memory
         self.reference, self.binner = bundle.reference, bundle.binner
         self.distributions = self.reference.distributions
         self.scope_names = [None, "rare", *(own.name for own in bundle.manifest.slices)]
         self.features = len(bundle.schema.features)
         self.prediction_track = len(self.reference.tracks.edges) - 1
-        self.chance = chance_limit(_TESTS_PER_FALSE_FINDING * len(self.scope_names) * (self.features + 1))
+        self.chance = chance_limit(
+            _TESTS_PER_FALSE_FINDING * len(self.scope_names) * (self.features + 1)
+        )
         training = self.training_correction
-        self.normal = normal or Normal(self.distributions.counts, self.distributions.rates, training.shape, training.noise)
+        self.normal = normal or Normal(
+            self.distributions.counts, self.distributions.rates, training.shape, training.noise
+        )
 
     def due_windows(self) -> list[int]:
         """The starts of the windows to look at now, the shortest first."""
@@ -85,9 +96,13 @@ class Context:
         same number of events, and gets the allowance of a reference window as long in time.
         """
         blocks = min(self.history.now - start, self.blocks_in_time(start))
-        place = float(np.interp(np.log(max(blocks, 1e-9)), np.log(WINDOWS), np.arange(len(WINDOWS))))
+        place = float(
+            np.interp(np.log(max(blocks, 1e-9)), np.log(WINDOWS), np.arange(len(WINDOWS)))
+        )
         lower = min(int(place), len(WINDOWS) - 2)
-        return allowances[..., lower] * (1 - (place - lower)) + allowances[..., lower + 1] * (place - lower)
+        return allowances[..., lower] * (1 - (place - lower)) + allowances[..., lower + 1] * (
+            place - lower
+        )
 
     def blocks_in_time(self, start: int) -> float:
         """How many of the reference's blocks would pass in the time of this window."""
@@ -131,23 +146,35 @@ class Context:
 
     def per_player(self, by_series: Array) -> Array:
         """The largest over the watched outputs, each in its own standard deviations."""
-        return (by_series.reshape(len(self.bundle.schema.players), -1) / self.distributions.output_spread).max(axis=1)
+        return (
+            by_series.reshape(len(self.bundle.schema.players), -1)
+            / self.distributions.output_spread
+        ).max(axis=1)
 
     def distances(self, counts: Array, base: Array, live: skew.Correction | None = None) -> Array:
         """Each player's distance between two sets of counts, of shape (tracks, BINS)."""
         tracks = self.binner.track_of_player
-        change = np.repeat(shares(counts[tracks]) - shares(base[tracks]), len(self.bundle.manifest.watched), axis=0)
+        change = np.repeat(
+            shares(counts[tracks]) - shares(base[tracks]), len(self.bundle.manifest.watched), axis=0
+        )
         training = live and self.training_correction
-        return self.per_player(skew.distances(self.series_curves, change, self.series_units, live, training))
+        return self.per_player(
+            skew.distances(self.series_curves, change, self.series_units, live, training)
+        )
 
     def skews(self, scope: int, start: int) -> Array:
         """Each player's skew against training since `start`."""
         live = self.correction(self.history.sample(start)) if scope == ALL else None
-        return self.distances(self.history.counts(start)[scope], self.distributions.counts[scope], live)
+        return self.distances(
+            self.history.counts(start)[scope], self.distributions.counts[scope], live
+        )
 
     def accept(self, tracks: list[int], start: int) -> None:
         """Take these tracks as they have been since `start`, and what follows from them, as normal."""
-        live, counts = self.history.counts(min(start, self.history.now - 1)), self.normal.counts.copy()
+        live, counts = (
+            self.history.counts(min(start, self.history.now - 1)),
+            self.normal.counts.copy(),
+        )
         moved = [*tracks, self.prediction_track]
         counts[:, moved], counts[RARE] = live[:, moved], live[RARE]
         sizes, correction = live[:, -1].sum(axis=1), self.correction(self.history.sample(start))

@@ -40,15 +40,22 @@ def check_features(context: Context, surprises: list[Surprise]) -> list[Finding]
     if not surprises:
         return []
     moves = [_move(context, own) for own in surprises]
-    alone = [_harm(context, s.scope, move.outcomes, move.size, lead) for s, (move, lead) in zip(surprises, moves, strict=True)]
+    alone = [
+        _harm(context, s.scope, move.outcomes, move.size, lead)
+        for s, (move, lead) in zip(surprises, moves, strict=True)
+    ]
     findings, skews = [], {}
     together: dict[tuple[int, ...], _Harm] = {}
     for index, surprise in enumerate(surprises):
         # One stale table can leave forty features each under the floor.
-        peers = tuple(i for i, other in enumerate(surprises) if _same_cause(context, surprise, other))
+        peers = tuple(
+            i for i, other in enumerate(surprises) if _same_cause(context, surprise, other)
+        )
         if peers not in together:
             outcomes = np.sum([moves[i][0].outcomes for i in peers], axis=0)
-            together[peers] = alone[index] if len(peers) == 1 else _harm(context, surprise.scope, outcomes)
+            together[peers] = (
+                alone[index] if len(peers) == 1 else _harm(context, surprise.scope, outcomes)
+            )
         leads = max(peers, key=lambda i: alone[i].effect) == index
         harms = [alone[index], together[peers]] if leads and len(peers) > 1 else [alone[index]]
         weight = max(_weight(context, surprise, harm) for harm in harms)
@@ -74,7 +81,10 @@ def _weights(context: Context, scope: int) -> Array:
 
 def _move(context: Context, surprise: Surprise) -> tuple[Movement, int]:
     backgrounds, track = context.reference.backgrounds, surprise.track
-    live, responses = context.history.counts(surprise.onset)[surprise.scope, track], backgrounds.responses[track]
+    live, responses = (
+        context.history.counts(surprise.onset)[surprise.scope, track],
+        backgrounds.responses[track],
+    )
     # The output that the feature's curve says is moved most.
     curves = context.reference.tracks.curves[track] / context.distributions.output_spread
     order = np.argsort(curves, axis=0)
@@ -82,11 +92,24 @@ def _move(context: Context, surprise: Surprise) -> tuple[Movement, int]:
     leading = int((moved * np.diff(np.sort(curves, axis=0), axis=0)).sum(axis=0).argmax())
     reference = context.distributions.counts[surprise.scope, track]
     own_bins = backgrounds.bins[:, track]
-    return play_out(responses, own_bins, reference, surprise.base, live, leading, surprise.families), leading
+    numeric = not context.binner.categorical[track]
+    return play_out(
+        responses, own_bins, reference, surprise.base, live, leading, surprise.families, numeric
+    ), leading
 
 
-def _harm(context: Context, scope: int, outcomes: Array, sizes: Array | None = None, leading: int | None = None) -> _Harm:
-    bundle, weights, spread = context.bundle, _weights(context, scope), context.distributions.output_spread
+def _harm(
+    context: Context,
+    scope: int,
+    outcomes: Array,
+    sizes: Array | None = None,
+    leading: int | None = None,
+) -> _Harm:
+    bundle, weights, spread = (
+        context.bundle,
+        _weights(context, scope),
+        context.distributions.output_spread,
+    )
     by_output = weights @ np.abs(outcomes).mean(axis=1)
     leading = int((by_output / spread).argmax()) if leading is None else leading
     size = float(by_output[leading] if sizes is None else weights @ sizes)
@@ -104,7 +127,15 @@ def _harm(context: Context, scope: int, outcomes: Array, sizes: Array | None = N
     # One common row stands for many, so the largest single gain is not taken on trust.
     flips = (gained - (weights * becomes * ~was).max() + lost) / (weights @ was) if enough else 0.0
     shift = float(weights @ outcomes[:, :, leading].mean(axis=1))
-    return _Harm(leading, shift, size, size / float(spread[leading]), float(gained), float(lost), float(flips))
+    return _Harm(
+        leading,
+        shift,
+        size,
+        size / float(spread[leading]),
+        float(gained),
+        float(lost),
+        float(flips),
+    )
 
 
 def _weight(context: Context, surprise: Surprise, harm: _Harm) -> float:
@@ -115,28 +146,44 @@ def _weight(context: Context, surprise: Surprise, harm: _Harm) -> float:
     return max(0 if surprise.scope == RARE else harm.effect / floor, harm.flips / flips)
 
 
-def _finding(context: Context, surprise: Surprise, harms: list[_Harm], weight: float, skew: float, peers: int) -> Finding:
+def _finding(
+    context: Context, surprise: Surprise, harms: list[_Harm], weight: float, skew: float, peers: int
+) -> Finding:
     history, track, scope = context.history, surprise.track, context.scope_names[surprise.scope]
     live = history.counts(surprise.onset)[surprise.scope, track]
     gained, words = wording.surplus(context, track, surprise.changed, live, surprise.base)
     share, base_share = (float(shares(counts)[gained].sum()) for counts in (live, surprise.base))
     sample, harm, since = history.sample(surprise.onset), harms[-1], history.time(surprise.onset)
     per_event = float(context.normal.rates[surprise.scope])
-    accepted = not np.array_equal(surprise.base, context.distributions.counts[surprise.scope, track])
-    against = "just before" if surprise.is_step else "when last accepted" if accepted else "in training"
-    company = f"{peers} other feature{'s' * (peers > 1)} changed with it. " if len(harms) > 1 else ""
+    accepted = not np.array_equal(
+        surprise.base, context.distributions.counts[surprise.scope, track]
+    )
+    against = (
+        "just before" if surprise.is_step else "when last accepted" if accepted else "in training"
+    )
+    company = (
+        f"{peers} other feature{'s' * (peers > 1)} changed with it. " if len(harms) > 1 else ""
+    )
     summary = (
         f"Since {wording.moment(since)}, {context.bundle.schema.names[track]} is {words} in "
         f"{wording.percent(share)} of events{wording.among(scope)}, against "
         f"{wording.percent(base_share)} {against}. {company}"
     ) + wording.consequence(
-        wording.output_name(context, harm.leading), harm.shift, harm.size, harm.gained * per_event, harm.lost * per_event
+        wording.output_name(context, harm.leading),
+        harm.shift,
+        harm.size,
+        harm.gained * per_event,
+        harm.lost * per_event,
     )
     pages = weight >= 1 and (surprise.scope != RARE or differs_from_before(context, surprise))
     return Finding(
         kind="drift" if surprise.is_step else "skew",
         severity="page" if pages else "notice",
-        rank=Rank.CAUSE if surprise.scope == ALL else Rank.CLUE if surprise.scope == RARE else Rank.SLICE,
+        rank=Rank.CAUSE
+        if surprise.scope == ALL
+        else Rank.CLUE
+        if surprise.scope == RARE
+        else Rank.SLICE,
         summary=summary,
         feature=context.player_name(track),
         scope=scope,

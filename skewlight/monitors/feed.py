@@ -60,14 +60,22 @@ class Feed:
         stored = sa.select(checkpoints).filter_by(model_id=self._id).order_by(checkpoints.c.block)
         if rows := connection.execute(stored).all():
             history.blocks, history.times = [row.block for row in rows], [row.time for row in rows]
-            history.totals = [blobs.unpack_counts(r.totals, blobs.TOTAL_COUNTS, self._shape) for r in rows]
+            history.totals = [
+                blobs.unpack_counts(r.totals, blobs.TOTAL_COUNTS, self._shape) for r in rows
+            ]
             first = max(history.now - SAMPLED_BLOCKS, 0) + 1
-            recent = sa.select(cells.c["stream_id", "sequence", "block"]).where(self._own, cells.c.block >= first)
+            recent = sa.select(cells.c["stream_id", "sequence", "block"]).where(
+                self._own, cells.c.block >= first
+            )
             block_of = {(stream, cell): block for stream, cell, block in connection.execute(recent)}
-            history.samples.extend(self._samples(connection, block_of, range(first, history.now + 1)))
+            history.samples.extend(
+                self._samples(connection, block_of, range(first, history.now + 1))
+            )
         return history
 
-    def next_blocks(self, connection: sa.Connection, now: int) -> tuple[list[Block], dict[tuple[int, int], int]]:
+    def next_blocks(
+        self, connection: sa.Connection, now: int
+    ) -> tuple[list[Block], dict[tuple[int, int], int]]:
         """The blocks that are ready, and the number of the block that each cell goes into."""
         groups: list[list[Any]] = [[]]
         for cell in self._ready_cells(connection):
@@ -76,25 +84,42 @@ class Feed:
                 groups.append([])
         groups = groups[:-1][: max(1, _MOST_COUNTS // int(np.prod(self._shape)))]
         numbers = range(now + 1, now + 1 + len(groups))
-        block_of = {(c.stream_id, c.sequence): n for n, own in zip(numbers, groups, strict=True) for c in own}
+        block_of = {
+            (c.stream_id, c.sequence): n
+            for n, own in zip(numbers, groups, strict=True)
+            for c in own
+        }
         blocks = [
             Block(
-                np.sum([blobs.unpack_counts(c.counts, blobs.CELL_COUNTS, self._shape) for c in own], axis=0),
+                np.sum(
+                    [blobs.unpack_counts(c.counts, blobs.CELL_COUNTS, self._shape) for c in own],
+                    axis=0,
+                ),
                 min(cell.earliest for cell in own),
                 max(cell.latest for cell in own),
                 explained,
             )
-            for own, explained in zip(groups, self._samples(connection, block_of, numbers), strict=True)
+            for own, explained in zip(
+                groups, self._samples(connection, block_of, numbers), strict=True
+            )
         ]
         return blocks, block_of
 
     def save(
-        self, connection: sa.Connection, history: History, since: int, block_of: dict[tuple[int, int], int]
+        self,
+        connection: sa.Connection,
+        history: History,
+        since: int,
+        block_of: dict[tuple[int, int], int],
     ) -> None:
         """Store what the history gained after block `since`, and drop what it no longer needs."""
         if not block_of:
             return
-        change = cells.update().where(self._own).filter_by(stream_id=sa.bindparam("s"), sequence=sa.bindparam("c"))
+        change = (
+            cells.update()
+            .where(self._own)
+            .filter_by(stream_id=sa.bindparam("s"), sequence=sa.bindparam("c"))
+        )
         connection.execute(
             change.values(block=sa.bindparam("b"), counts=b""),
             [{"s": stream, "c": cell, "b": block} for (stream, cell), block in block_of.items()],
@@ -102,13 +127,22 @@ class Feed:
         # A stream's last cell stays, since the next one takes its number and clock from it.
         later = cells.alias()
         has_next = sa.exists().where(
-            later.c.model_id == self._id, later.c.stream_id == cells.c.stream_id, later.c.sequence > cells.c.sequence
+            later.c.model_id == self._id,
+            later.c.stream_id == cells.c.stream_id,
+            later.c.sequence > cells.c.sequence,
         )
-        connection.execute(cells.delete().where(self._own, cells.c.block <= history.now - SAMPLED_BLOCKS, has_next))
+        connection.execute(
+            cells.delete().where(self._own, cells.c.block <= history.now - SAMPLED_BLOCKS, has_next)
+        )
         dropped = checkpoints.delete().filter_by(model_id=self._id)
         connection.execute(dropped.where(checkpoints.c.block.not_in(history.blocks)))
         new = [
-            {"model_id": self._id, "block": block, "time": at, "totals": blobs.pack_counts(totals, blobs.TOTAL_COUNTS)}
+            {
+                "model_id": self._id,
+                "block": block,
+                "time": at,
+                "totals": blobs.pack_counts(totals, blobs.TOTAL_COUNTS),
+            }
             for block, at, totals in zip(history.blocks, history.times, history.totals, strict=True)
             if block > since or not since
         ]
@@ -116,15 +150,22 @@ class Feed:
 
     def _ready_cells(self, connection: sa.Connection) -> list[Any]:
         unexplained = sa.exists().where(
-            pending.c.model_id == self._id, pending.c.stream_id == cells.c.stream_id, pending.c.cell == cells.c.sequence
+            pending.c.model_id == self._id,
+            pending.c.stream_id == cells.c.stream_id,
+            pending.c.cell == cells.c.sequence,
         )
         waiting = sa.select(cells, unexplained.label("unexplained"))
         waiting = waiting.where(self._own, cells.c.block.is_(None), cells.c.closed)
         found = connection.execute(waiting.order_by(*_CELL_ORDER).limit(_MOST_CELLS)).all()
-        clocks, patience = self._active_clocks(connection) if found else [], time.time() - _LONGEST_WAIT
+        clocks, patience = (
+            self._active_clocks(connection) if found else [],
+            time.time() - _LONGEST_WAIT,
+        )
         ready = []
         for cell in found:
-            overtakable = clocks and clocks[0] < (cell.clock, cell.stream_id) and cell.stored_at > patience
+            overtakable = (
+                clocks and clocks[0] < (cell.clock, cell.stream_id) and cell.stored_at > patience
+            )
             if cell.unexplained or overtakable:
                 break
             ready.append(cell)
@@ -134,9 +175,13 @@ class Feed:
         """The slowest first. A stream that has not been read yet may bring anything."""
         clock = sa.select(cells.c.clock).where(self._own, cells.c.stream_id == streams.c.id)
         latest = clock.order_by(cells.c.sequence.desc()).limit(1).scalar_subquery()
-        active = sa.select(streams.c.id, streams.c.position, latest).where(streams.c.active_until > time.time())
+        active = sa.select(streams.c.id, streams.c.position, latest).where(
+            streams.c.active_until > time.time()
+        )
         rows = connection.execute(active)
-        return sorted((at or 0.0, id) for id, position, at in rows if at is not None or position == NOWHERE)
+        return sorted(
+            (at or 0.0, id) for id, position, at in rows if at is not None or position == NOWHERE
+        )
 
     def _samples(
         self, connection: sa.Connection, block_of: dict[tuple[int, int], int], numbers: range
@@ -146,9 +191,13 @@ class Feed:
         found: list[tuple[int, int, int, Any]] = []
         for stream, keys in groupby(sorted(block_of), key=lambda key: key[0]):
             own = [cell for _, cell in keys]
-            rows = connection.execute(query.where(records.c.stream_id == stream, records.c.cell.between(own[0], own[-1])))
+            rows = connection.execute(
+                query.where(records.c.stream_id == stream, records.c.cell.between(own[0], own[-1]))
+            )
             found += [(block_of[stream, row[-1]], stream, row[0], row) for row in rows]
         found.sort(key=lambda item: item[:3])
-        explained = to_explained(self._bundle, [item[3] for item in found], [item[0] for item in found])
+        explained = to_explained(
+            self._bundle, [item[3] for item in found], [item[0] for item in found]
+        )
         bounds = np.searchsorted(explained.blocks, [*numbers, numbers.stop])
         return [explained[start:end] for start, end in pairwise(bounds)]

@@ -40,7 +40,9 @@ class Explained(Sample):
 
 
 def join(parts: list[Explained]) -> Explained:
-    return Explained(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Explained)))
+    return Explained(
+        *(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Explained))
+    )
 
 
 @dataclass(frozen=True)

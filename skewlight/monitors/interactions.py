@@ -43,10 +43,14 @@ class Interactions:
             if bins.effective_size(sample.weights) < _FEWEST_ROWS:
                 continue
             live = context.correction(sample)
-            normal = skew.Correction(context.normal.correction_shape, context.normal.correction_noise)
+            normal = skew.Correction(
+                context.normal.correction_shape, context.normal.correction_noise
+            )
             signal, noise = skew.disagreement(live, normal)
             unusual = signal > noise * context.chance / 2 + self._seasonal
-            effects = context.per_player(skew.unexplained(live, normal, context.series_units) * unusual)
+            effects = context.per_player(
+                skew.unexplained(live, normal, context.series_units) * unusual
+            )
             player = int(effects.argmax())
             name = context.bundle.schema.players[player]
             if effects[player] >= context.policy.tolerance("floor", name):

@@ -34,11 +34,19 @@ class Labelled:
     unreadable: int
 
 
-def read_labelled(connection: sa.Connection, model_id: int, bundle: Bundle, policy: Policy, now: float) -> Labelled:
+def read_labelled(
+    connection: sa.Connection, model_id: int, bundle: Bundle, policy: Policy, now: float
+) -> Labelled:
     """`now` is the stream's own time, so that a replay sees the same cohorts as mature."""
     own = sa.and_(labels.c.event_id == records.c.event_id, labels.c.item == records.c.item)
     own &= labels.c.model.in_(["", bundle.name])
-    label = sa.select(labels.c.label).where(own).order_by(labels.c.time.desc()).limit(1).scalar_subquery()
+    label = (
+        sa.select(labels.c.label)
+        .where(own)
+        .order_by(labels.c.time.desc())
+        .limit(1)
+        .scalar_subquery()
+    )
     query = sa.select(*EXPLAINED_COLUMNS, records.c.time, records.c.decision, label.label("label"))
     query = query.join_from(records, explanations, records.c.id == explanations.c.record_id)
     query = query.where(records.c.model_id == model_id)
@@ -46,8 +54,12 @@ def read_labelled(connection: sa.Connection, model_id: int, bundle: Bundle, poli
         query = query.where(records.c.time <= now - policy.maturity)
     if policy.default_label is None:
         query = query.where(sa.exists().where(own))
-    rows = connection.execute(query.order_by(records.c.time.desc(), records.c.id.desc()).limit(MOST_RECORDS)).all()[::-1]
-    value_of = {text: _value(bundle, text, policy.default_label) for text in {row.label for row in rows}}
+    rows = connection.execute(
+        query.order_by(records.c.time.desc(), records.c.id.desc()).limit(MOST_RECORDS)
+    ).all()[::-1]
+    value_of = {
+        text: _value(bundle, text, policy.default_label) for text in {row.label for row in rows}
+    }
     values = np.array([value_of[row.label] for row in rows], float)
     readable = ~np.isnan(values)
     rows = [row for row, fine in zip(rows, readable, strict=True) if fine]
@@ -71,13 +83,20 @@ def _value(bundle: Bundle, text: str | None, default: str | None) -> float:
 
 def latest_label(connection: sa.Connection) -> float:
     """When a label last came; 0 if none ever did."""
-    newest = (sa.select(sa.func.max(labels.c.received_at)).filter_by(matched=flag) for flag in (False, True))
+    newest = (
+        sa.select(sa.func.max(labels.c.received_at)).filter_by(matched=flag)
+        for flag in (False, True)
+    )
     return max(connection.scalar(query) or 0.0 for query in newest)
 
 
 def drop_unmatched(connection: sa.Connection) -> None:
     """Keep only the labels of sampled predictions."""
-    due = sa.and_(sa.not_(labels.c.matched), labels.c.received_at < time.time() - _UNMATCHED_SECONDS)
-    sampled = sa.exists().where(records.c.event_id == labels.c.event_id, records.c.item == labels.c.item)
+    due = sa.and_(
+        sa.not_(labels.c.matched), labels.c.received_at < time.time() - _UNMATCHED_SECONDS
+    )
+    sampled = sa.exists().where(
+        records.c.event_id == labels.c.event_id, records.c.item == labels.c.item
+    )
     connection.execute(labels.update().where(due, sampled).values(matched=True))
     connection.execute(labels.delete().where(due))

@@ -30,7 +30,9 @@ def check_meaning(context: Context, labelled: Labelled, is_open: bool) -> list[F
         for watched in range(len(context.bundle.manifest.watched)):
             residuals, variances, slopes = _residuals(context, labelled, rows, watched)
             for track in range(context.features):
-                test = _Test(context, track, watched, labelled.sample.bins[rows, track], residuals, variances)
+                test = _Test(
+                    context, track, watched, labelled.sample.bins[rows, track], residuals, variances
+                )
                 unusual = np.abs(test.scores).max() > (_STILL_UNUSUAL if is_open else _UNUSUAL)
                 if unusual and (best is None or test.fit > best[0].fit):
                     best = test, rows, slopes
@@ -40,7 +42,9 @@ def check_meaning(context: Context, labelled: Labelled, is_open: bool) -> list[F
     return [] if best is None else [_finding(context, labelled, *best)]
 
 
-def _residuals(context: Context, labelled: Labelled, rows: slice, watched: int) -> tuple[Array, Array, Array]:
+def _residuals(
+    context: Context, labelled: Labelled, rows: slice, watched: int
+) -> tuple[Array, Array, Array]:
     """Residuals, their variances, and the prediction's slope in the output.
 
     Being too sure, or a change in the base rate, is no single feature's fault, and is taken out.
@@ -49,56 +53,94 @@ def _residuals(context: Context, labelled: Labelled, rows: slice, watched: int) 
     predictions = output.predictions(labelled.sample.scores[rows].astype(float))
     residuals = output.residuals(labelled.labels[rows], predictions)[:, column]
     predicted = predictions[:, column]
-    spread = np.maximum(predicted * (1 - predicted), 1e-3) if output.classes else np.ones(len(predicted))
+    spread = (
+        np.maximum(predicted * (1 - predicted), 1e-3) if output.classes else np.ones(len(predicted))
+    )
     slopes = {"logit": spread, "log": predicted, "identity": np.ones(len(predicted))}[output.link]
     ranks = predicted.argsort().argsort() / len(predicted)
     basis = np.vander(ranks, 3) * np.sqrt(spread)[:, None]
     fitted = basis @ np.linalg.lstsq(basis, residuals / np.sqrt(spread))[0] * np.sqrt(spread)
     residuals = residuals - fitted
-    return residuals, spread * max((residuals**2).sum() / spread.sum(), 1.0 if output.classes else 1e-30), slopes
+    return (
+        residuals,
+        spread * max((residuals**2).sum() / spread.sum(), 1.0 if output.classes else 1e-30),
+        slopes,
+    )
 
 
 class _Test:
     """Standard scores of the summed residuals of each category, or range of values."""
 
-    def __init__(self, context: Context, track: int, watched: int, bins: Array, residuals: Array, variances: Array):
+    def __init__(
+        self,
+        context: Context,
+        track: int,
+        watched: int,
+        bins: Array,
+        residuals: Array,
+        variances: Array,
+    ):
         self.track, self.watched = track, watched
         trained = context.distributions.counts[ALL, track]
         self.group_of_bin = np.arange(BINS)
         if not context.binner.categorical[track]:
             middle = np.cumsum(shares(trained)) - shares(trained) / 2
-            self.group_of_bin[FIRST_VALUE:] = FIRST_VALUE + (middle[FIRST_VALUE:] * _RANGES).astype(int)
+            self.group_of_bin[FIRST_VALUE:] = FIRST_VALUE + (middle[FIRST_VALUE:] * _RANGES).astype(
+                int
+            )
         self.groups = groups = self.group_of_bin[bins]
-        sizes, trained_sizes = np.bincount(groups, minlength=BINS), np.bincount(self.group_of_bin, trained, BINS)
+        sizes, trained_sizes = (
+            np.bincount(groups, minlength=BINS),
+            np.bincount(self.group_of_bin, trained, BINS),
+        )
         if (known := context.reference.outcomes.residuals).size:
             # What the model already got wrong in training is no change.
             sums = np.bincount(self.group_of_bin, trained * known[track, :, watched], BINS)
-            residuals = residuals - (sums / np.maximum(trained_sizes, 1) - sums.sum() / trained.sum())[groups]
+            residuals = (
+                residuals
+                - (sums / np.maximum(trained_sizes, 1) - sums.sum() / trained.sum())[groups]
+            )
         self.sums = np.bincount(groups, residuals, BINS)
         independent = np.bincount(groups, np.maximum(variances, residuals**2 / 2), BINS)
         # Outcomes come in bursts (a storm, a fraud ring), which stretches of rows reveal.
         cells = np.arange(len(groups)) * _STRETCHES // len(groups) * BINS + groups
         centred = residuals - (self.sums / np.maximum(sizes, 1))[groups]
-        bursty = (np.bincount(cells, centred, _STRETCHES * BINS).reshape(_STRETCHES, BINS) ** 2).sum(axis=0)
+        bursty = (
+            np.bincount(cells, centred, _STRETCHES * BINS).reshape(_STRETCHES, BINS) ** 2
+        ).sum(axis=0)
         # The model learnt each group from a finite number of rows.
-        variance = np.maximum(independent, bursty) + independent * sizes / np.maximum(trained_sizes, 1)
+        variance = np.maximum(independent, bursty) + independent * sizes / np.maximum(
+            trained_sizes, 1
+        )
         self.errors = np.sqrt(np.maximum(variance, 1e-300))
         self.scores = np.where(sizes >= _FEWEST_ROWS, self.sums / self.errors, 0)
         self.fit = float(np.maximum(self.scores**2 - 4, 0).sum())
 
 
-def _finding(context: Context, labelled: Labelled, test: _Test, rows: slice, slopes: Array) -> Finding:
+def _finding(
+    context: Context, labelled: Labelled, test: _Test, rows: slice, slopes: Array
+) -> Finding:
     sample, name = labelled.sample[rows], context.player_name(test.track)
     # One Newton step: how far each group's output would have to move to be right again.
     sure = np.sign(test.sums) * np.maximum(np.abs(test.scores) - 2, 0) * test.errors
-    moves = np.clip(np.abs(sure) / np.maximum(np.bincount(test.groups, slopes, BINS), 1e-12), 0, 4 * context.distributions.output_spread[test.watched])
-    effect = float(shares(np.bincount(test.groups, sample.weights, BINS)) @ moves / context.distributions.output_spread[test.watched])
+    moves = np.clip(
+        np.abs(sure) / np.maximum(np.bincount(test.groups, slopes, BINS), 1e-12),
+        0,
+        4 * context.distributions.output_spread[test.watched],
+    )
+    effect = float(
+        shares(np.bincount(test.groups, sample.weights, BINS))
+        @ moves
+        / context.distributions.output_spread[test.watched]
+    )
     clauses = []
     for group in np.argsort(-np.abs(test.scores))[:2]:
         if abs(test.scores[group]) >= _STILL_UNUSUAL:
             own = test.group_of_bin == group
             _, words = wording.surplus(context, test.track, own, own.astype(float), np.zeros(BINS))
-            clauses.append(f"{'higher' if test.sums[group] > 0 else 'lower'} than predicted where it is {words}")
+            clauses.append(
+                f"{'higher' if test.sums[group] > 0 else 'lower'} than predicted where it is {words}"
+            )
     since, floor = labelled.times[rows][0], context.policy.tolerance("floor", name)
     worst = test.groups == np.abs(test.scores).argmax()
     return Finding(

@@ -17,7 +17,12 @@ _GAP_SECONDS = 3_600
 
 
 def check_operations(
-    connection: sa.Connection, model: Any, policy: Policy, memory: Memory, started_at: float, open_kinds: set[str]
+    connection: sa.Connection,
+    model: Any,
+    policy: Policy,
+    memory: Memory,
+    started_at: float,
+    open_kinds: set[str],
 ) -> list[Finding]:
     """`model` is the model's row. What is open stays so until it is well under its limit."""
     findings, now = [], time.time()
@@ -29,10 +34,16 @@ def check_operations(
     if waiting >= policy.max_backlog * (0.1 if "backlog" in open_kinds else 0.5):
         paused = waiting >= policy.max_backlog
         state = "has paused" if paused else f"pauses at {policy.max_backlog:,}"
-        add("backlog", paused, f"{waiting:,} records wait for workers; intake {state}. Add workers.")
+        add(
+            "backlog", paused, f"{waiting:,} records wait for workers; intake {state}. Add workers."
+        )
 
     quiet_since = model.heard_at if "silent" in open_kinds else max(model.heard_at, started_at)
-    if policy.silent_after and now - quiet_since > policy.silent_after and waiting < policy.max_backlog:
+    if (
+        policy.silent_after
+        and now - quiet_since > policy.silent_after
+        and waiting < policy.max_backlog
+    ):
         last = f"since {wording.moment(model.heard_at)}" if model.events else "yet"
         add("silent", model.events > 0, f"No prediction has been accepted {last}.")
 
@@ -49,8 +60,12 @@ def check_operations(
             f"latest as number {connection.scalar(latest)}. `skewlight rejects` gives the reasons.",
         )
 
-    recent = sa.select(gaps, streams.c.source, streams.c.part).where(gaps.c.found_at > now - _GAP_SECONDS)
-    recent = recent.join_from(gaps, streams, gaps.c.stream_id == streams.c.id).order_by(gaps.c.id.desc())
+    recent = sa.select(gaps, streams.c.source, streams.c.part).where(
+        gaps.c.found_at > now - _GAP_SECONDS
+    )
+    recent = recent.join_from(gaps, streams, gaps.c.stream_id == streams.c.id).order_by(
+        gaps.c.id.desc()
+    )
     if gap := connection.execute(recent.limit(1)).first():
         add(
             "gap",

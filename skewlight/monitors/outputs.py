@@ -15,9 +15,9 @@ from skewlight.stats.surprise import deviance
 from skewlight.stats.tolerances import RECENT_BLOCKS, WINDOWS
 
 #: The output's own shift pages from this many floors, since no cause backs it up.
-_FLOORS = 3
+_FLOORS = 4
 #: The rare rate pages when it has surely changed by this many times the tolerance for flips.
-_FLIPS = 2
+_FLIPS = 2.5
 
 
 def output_shift(context: Context, live: Array, base: Array, caution: float = 0) -> float:
@@ -44,19 +44,26 @@ def check_output(context: Context, surprises: list[Surprise]) -> list[Finding]:
         if (surprise.scope, surprise.track) != (ALL, context.prediction_track):
             continue
         live = context.history.counts(surprise.onset)[ALL, surprise.track]
-        effect, floor = output_shift(context, live, surprise.base, caution=2), context.policy.tolerance("floor")
+        effect, floor = (
+            output_shift(context, live, surprise.base, caution=2),
+            context.policy.tolerance("floor"),
+        )
         if effect < floor:
             continue
         since = context.history.time(surprise.onset)
         if context.bundle.output.task == "multiclass":
             gained = int((shares(live) - shares(surprise.base)).argmax())
             index = round(context.reference.tracks.typical[surprise.track, gained])
-            name = context.bundle.output.classes[int(np.clip(index, 0, context.bundle.output.width - 1))]
+            name = context.bundle.output.classes[
+                int(np.clip(index, 0, context.bundle.output.width - 1))
+            ]
             what = f"at least {wording.percent(effect)} of predictions have changed class, most of them to {name}"
         else:
             typical = np.nan_to_num(context.reference.tracks.typical[surprise.track])
             way = "up" if (shares(live) - shares(surprise.base)) @ typical > 0 else "down"
-            what = f"predictions have moved {way} by at least {effect:.2g} of their standard deviation"
+            what = (
+                f"predictions have moved {way} by at least {effect:.2g} of their standard deviation"
+            )
         pages = effect >= _FLOORS * floor and differs_from_before(context, surprise)
         findings.append(
             Finding(
@@ -77,11 +84,17 @@ def check_output(context: Context, surprises: list[Surprise]) -> list[Finding]:
 
 
 def check_rare_rate(context: Context) -> list[Finding]:
-    history, track, rate = context.history, context.prediction_track, float(context.normal.rates[RARE])
+    history, track, rate = (
+        context.history,
+        context.prediction_track,
+        float(context.normal.rates[RARE]),
+    )
     size = float(context.normal.counts[ALL, track].sum())
     allowances = context.distributions.rate_allowances[RARE]
     for start in context.due_windows():
-        if not context.open_to(start)[track] or (allowances[0] and context.blocks_in_time(start) < WINDOWS[0] / 4):
+        if not context.open_to(start)[track] or (
+            allowances[0] and context.blocks_in_time(start) < WINDOWS[0] / 4
+        ):
             continue
         events, rare = history.counts(start)[[ALL, RARE], track].sum(axis=1)
         surprise = deviance(*np.array([rare, events, rate * size, size]))
@@ -99,7 +112,9 @@ def _rare_rate_finding(context: Context, start: int, rate: float, size: float) -
     if changepoint.has_ended(rare[first:], events[first:], rate):
         return []
     live = rare[first:].sum() / events[first:].sum()
-    change = (abs(live - rate) - 2 * np.sqrt(max(live, rate) / events[first:].sum())) / max(rate, 1 / size)
+    change = (abs(live - rate) - 2 * np.sqrt(max(live, rate) / events[first:].sum())) / max(
+        rate, 1 / size
+    )
     needed = _FLIPS * context.policy.tolerance("flips")
     if change < needed / 2:
         return []

@@ -20,17 +20,23 @@ _Z = 1.96
 
 def summarise(bundle: Bundle, labelled: Labelled) -> dict[str, Any]:
     count = len(labelled.labels)
-    cohorts = np.array_split(np.arange(count), int(np.clip(count // _FEWEST_PER_COHORT, 1, _MOST_COHORTS)))
+    cohorts = np.array_split(
+        np.arange(count), int(np.clip(count // _FEWEST_PER_COHORT, 1, _MOST_COHORTS))
+    )
     losses, parts = _losses(bundle, labelled), _loss_attributions(bundle, labelled)
     return {
         "labelled": count,
         "unreadable_labels": labelled.unreadable,
         "loss_kind": "log-loss" if bundle.output.classes else "squared-error",
-        "cohorts": [_cohort(bundle, labelled, losses, parts, rows) for rows in cohorts if len(rows)],
+        "cohorts": [
+            _cohort(bundle, labelled, losses, parts, rows) for rows in cohorts if len(rows)
+        ],
     }
 
 
-def _cohort(bundle: Bundle, labelled: Labelled, losses: Array, parts: Array, rows: Array) -> dict[str, Any]:
+def _cohort(
+    bundle: Bundle, labelled: Labelled, losses: Array, parts: Array, rows: Array
+) -> dict[str, Any]:
     weights = labelled.sample.weights[rows]
     cohort = {
         "from": format_time(labelled.times[rows[0]]),
@@ -38,14 +44,21 @@ def _cohort(bundle: Bundle, labelled: Labelled, losses: Array, parts: Array, row
         "labelled": len(rows),
         "loss": _mean(losses[rows], weights),
         "loss_attributions": {
-            name: _mean(part, weights) for name, part in zip(bundle.schema.players, parts[rows].T, strict=True)
+            name: _mean(part, weights)
+            for name, part in zip(bundle.schema.players, parts[rows].T, strict=True)
         },
     }
     if bundle.output.classes:
         # Of the rare classes taken together; without any, of the last class.
         classes = bundle.manifest.rarity.classes or (len(bundle.output.classes) - 1,)
-        said, was = np.isin(labelled.decisions[rows], classes), np.isin(labelled.labels[rows], classes)
-        cohort |= {"precision": _share(was[said], weights[said]), "recall": _share(said[was], weights[was])}
+        said, was = (
+            np.isin(labelled.decisions[rows], classes),
+            np.isin(labelled.labels[rows], classes),
+        )
+        cohort |= {
+            "precision": _share(was[said], weights[said]),
+            "recall": _share(said[was], weights[was]),
+        }
     return cohort
 
 
@@ -61,8 +74,15 @@ def _share(hits: Array, weights: Array) -> dict[str, float] | None:
     if not len(hits):
         return None
     share, spread = float(np.average(hits, weights=weights)), _Z**2 / effective_size(weights)
-    centre, margin = share + spread / 2, float(np.sqrt(spread * share * (1 - share) + spread**2 / 4))
-    return {"value": share, "low": (centre - margin) / (1 + spread), "high": (centre + margin) / (1 + spread)}
+    centre, margin = (
+        share + spread / 2,
+        float(np.sqrt(spread * share * (1 - share) + spread**2 / 4)),
+    )
+    return {
+        "value": share,
+        "low": (centre - margin) / (1 + spread),
+        "high": (centre + margin) / (1 + spread),
+    }
 
 
 def _losses(bundle: Bundle, labelled: Labelled) -> Array:
@@ -81,7 +101,9 @@ def _loss_attributions(bundle: Bundle, labelled: Labelled) -> Array:
     """
     output, watched, sample = bundle.output, list(bundle.manifest.watched), labelled.sample
     reference = bundle.reference.sample
-    centred = sample.attributions - np.average(reference.attributions, axis=0, weights=reference.weights)
+    centred = sample.attributions - np.average(
+        reference.attributions, axis=0, weights=reference.weights
+    )
     slope = np.zeros((len(sample), len(watched)))
     for node, weight in zip(*np.polynomial.legendre.leggauss(6), strict=True):
         scores = sample.scores.astype(float)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from skewlight.bundle.reference import ALL
+from skewlight.bundle.reference import ALL, RARE
 from skewlight.monitors.context import Context
 from skewlight.schema.base import Array
 from skewlight.stats import changepoint
@@ -52,8 +52,16 @@ class Surprises:
     def _scales(self) -> Array:
         """The operator's multipliers, shape (tracks, FAMILIES and then the step)."""
         context = self._context
-        names = [*context.bundle.schema.names, *[None] * (context.prediction_track + 1 - context.features)]
-        return np.array([[context.policy.tolerance(kind, name) for kind in (*FAMILIES, "step")] for name in names])
+        names = [
+            *context.bundle.schema.names,
+            *[None] * (context.prediction_track + 1 - context.features),
+        ]
+        return np.array(
+            [
+                [context.policy.tolerance(kind, name) for kind in (*FAMILIES, "step")]
+                for name in names
+            ]
+        )
 
     @cached_property
     def _relief(self) -> Array:
@@ -73,11 +81,19 @@ class Surprises:
         scope, track, chosen = at
         family = FAMILY_OF_SET[chosen]
         allowances = np.moveaxis(context.distributions.allowances, 2, -1)
-        allowed = context.seasonal(allowances, start)[scope, track, family] * self._relief[track, chosen]
+        allowed = (
+            context.seasonal(allowances, start)[scope, track, family] * self._relief[track, chosen]
+        )
+        in_range = self._relief[track, chosen] == 1
         if context.blocks_in_time(start) < WINDOWS[0] / 4:
             # In so short a time a feature that follows the clock may show one value only.
-            allowed[(allowed > 0) & (self._relief[track, chosen] == 1)] = np.inf
-        tolerance = (context.chance + among[at] * allowed) * self._scales[track, family]
+            allowed[(allowed > 0) & in_range] = np.inf
+        if context.distributions.rate_allowances[RARE].any():
+            # Where rare predictions come in bursts, each burst has values of its own.
+            allowed[(scope == RARE) & in_range & ((family == FIRST_VALUE) | (allowed > 0))] = np.inf
+        # Chance alone seldom gives several values a whole range beyond all of training.
+        chance = np.where(self._relief[track, chosen] < 0.1, context.chance / 2, context.chance)
+        tolerance = (chance + among[at] * allowed) * self._scales[track, family]
         ratios[at] = deviance(inside[at], among[at], base_inside[at], base_among[at]) / tolerance
         return ratios
 
@@ -90,7 +106,11 @@ class Surprises:
             ratios[:, context.features : context.prediction_track] = 0
             for scope, track in np.argwhere(ratios.max(axis=2) > 1).tolist():
                 seen.setdefault((scope, track), []).append((start, ratios[scope, track]))
-        found = [self._locate(*key, windows) for key, windows in seen.items() if self._is_due(*key, windows)]
+        found = [
+            self._locate(*key, windows)
+            for key, windows in seen.items()
+            if self._is_due(*key, windows)
+        ]
         current = [own for own in found if not own.ended or own.window <= _SPIKE_BLOCKS]
         covered = {track for scope, track in seen if scope == ALL}
         steps = self._steps() if now > RECENT_BLOCKS else []
@@ -107,12 +127,17 @@ class Surprises:
         context, now = self._context, self._context.history.now
         start, ratios = max(windows, key=lambda window: window[1].max())
         chosen, base = int(ratios.argmax()), context.normal.counts[scope, track]
-        reach = max(now - max(2 * (now - start), RECENT_BLOCKS), context.memory.cleared.get(track, 0), 0)
+        reach = max(
+            now - max(2 * (now - start), RECENT_BLOCKS), context.memory.cleared.get(track, 0), 0
+        )
         blocks, pieces = context.history.pieces(scope, track, reach)
         inside, among = (counts[:, chosen] for counts in set_counts(pieces))
         base_inside, base_among = (float(counts[chosen]) for counts in set_counts(base))
         first = changepoint.onset(inside, among, base_inside, base_among)
         base_share = base_inside / max(base_among, 1e-9)
+        # A feature that follows the clock looks mended every night.
+        seasonal = context.distributions.allowances[scope, track, 0, FAMILY_OF_SET[chosen]] > 0
+        quiet_blocks = RECENT_BLOCKS if seasonal else 1
         families = np.zeros(len(FAMILIES), bool)
         families[FAMILY_OF_SET[np.max([own for _, own in windows], axis=0) > 1]] = True
         return Surprise(
@@ -123,14 +148,18 @@ class Surprises:
             families,
             blocks[first],
             now - windows[0][0],
-            changepoint.has_ended(inside[first:], among[first:], base_share),
+            changepoint.has_ended(inside[first:], among[first:], base_share, quiet_blocks),
             base,
         )
 
     def _steps(self) -> list[Surprise]:
         """Features that jumped. A summer in Celsius looks like a winter in Fahrenheit, but not
         like last week."""
-        context, history, anchors = self._context, self._context.history, self._context.memory.anchors
+        context, history, anchors = (
+            self._context,
+            self._context.history,
+            self._context.memory.anchors,
+        )
         features, gaps = slice(context.features), context.binner.gaps[: context.features]
         found: dict[int, Surprise] = {}
         for start in context.due_windows():
@@ -138,36 +167,61 @@ class Surprises:
             before_start = start - max(length, RECENT_BLOCKS)
             if length not in WINDOWS or before_start < 0:
                 continue
-            live, before = history.counts(start)[ALL, features], history.counts(before_start, start)[ALL, features]
-            limits = context.distributions.step_limits[features, WINDOWS.index(length)] * self._scales[features, -1]
+            live, before = (
+                history.counts(start)[ALL, features],
+                history.counts(before_start, start)[ALL, features],
+            )
+            limits = (
+                context.distributions.step_limits[features, WINDOWS.index(length)]
+                * self._scales[features, -1]
+            )
             if context.blocks_in_time(start) < length / 4:
                 continue
-            jumped = (step_sizes(live, before, gaps) > limits) & context.open_to(before_start)[features]
+            jumped = (step_sizes(live, before, gaps) > limits) & context.open_to(before_start)[
+                features
+            ]
             for track in np.flatnonzero(jumped).tolist():
                 if track in anchors and anchors[track][0] <= before_start:
                     # A second step: mended, though the season may have moved on meanwhile.
                     del anchors[track]
                     context.memory.cleared[track] = history.now
                 elif track not in anchors and self._is_sure(live[track], before[track]):
-                    anchors[track] = self._step_onset(track, before_start, before[track]), before[track].tolist()
+                    anchors[track] = (
+                        self._step_onset(track, before_start, before[track]),
+                        before[track].tolist(),
+                    )
             for track, (onset, counts) in anchors.items():
                 base = np.array(counts, float)
-                if track not in found and step_sizes(live[track], base, gaps[track]) > limits[track] * _STEP_HOLD:
+                if (
+                    track not in found
+                    and step_sizes(live[track], base, gaps[track]) > limits[track] * _STEP_HOLD
+                ):
                     changed = shares(live[track]) > shares(base)
                     changed[:FIRST_VALUE] = False
                     families = np.arange(len(FAMILIES)) == FIRST_VALUE
-                    found[track] = Surprise(ALL, track, changed, 1.0, families, onset, length, False, base, True)
+                    found[track] = Surprise(
+                        ALL, track, changed, 1.0, families, onset, length, False, base, True
+                    )
         return list(found.values())
 
     def _is_sure(self, live: Array, before: Array) -> bool:
-        return bool(deviance(*set_counts(live), *set_counts(before))[FIRST_VALUE:].max() > self._context.chance)
+        return bool(
+            deviance(*set_counts(live), *set_counts(before))[FIRST_VALUE:].max()
+            > self._context.chance
+        )
 
     def _step_onset(self, track: int, reach: int, before: Array) -> int:
         blocks, pieces = self._context.history.pieces(ALL, track, reach)
         inside, among = set_counts(pieces)
         base_inside, base_among = set_counts(before)
-        chosen = FIRST_VALUE + int(deviance(inside[-1], among[-1], base_inside, base_among)[FIRST_VALUE:].argmax())
-        return blocks[changepoint.onset(inside[:, chosen], among[:, chosen], base_inside[chosen], base_among[chosen])]
+        chosen = FIRST_VALUE + int(
+            deviance(inside[-1], among[-1], base_inside, base_among)[FIRST_VALUE:].argmax()
+        )
+        return blocks[
+            changepoint.onset(
+                inside[:, chosen], among[:, chosen], base_inside[chosen], base_among[chosen]
+            )
+        ]
 
 
 def differs_from_before(context: Context, surprise: Surprise) -> bool:

@@ -5,7 +5,15 @@ import numpy as np
 from skewlight.monitors.context import Context
 from skewlight.schema.base import Array
 from skewlight.schema.times import format_time
-from skewlight.stats.bins import BINS, FIRST_ABOVE, FIRST_INSIDE, FIRST_VALUE, MISSING, UNSEEN, shares
+from skewlight.stats.bins import (
+    BINS,
+    FIRST_ABOVE,
+    FIRST_INSIDE,
+    FIRST_VALUE,
+    MISSING,
+    UNSEEN,
+    shares,
+)
 
 
 def percent(share: float) -> str:
@@ -17,10 +25,14 @@ def moment(seconds: float) -> str:
 
 
 def among(scope: str | None) -> str:
-    return "" if scope is None else " among rare predictions" if scope == "rare" else f" where {scope}"
+    return (
+        "" if scope is None else " among rare predictions" if scope == "rare" else f" where {scope}"
+    )
 
 
-def surplus(context: Context, track: int, changed: Array, live: Array, base: Array) -> tuple[Array, str]:
+def surplus(
+    context: Context, track: int, changed: Array, live: Array, base: Array
+) -> tuple[Array, str]:
     """The bins that gained, as a mask, and in words; `changed` is the set that was most unusual."""
     gain, bins = shares(live) - shares(base), np.arange(BINS)
     for special, words in (MISSING, "missing"), (UNSEEN, "a category unseen in training"):
@@ -29,7 +41,9 @@ def surplus(context: Context, track: int, changed: Array, live: Array, base: Arr
     gain[:FIRST_VALUE] = -np.inf
     if context.binner.categorical[track]:
         top = [int(b) for b in np.argsort(-gain)[:3] if gain[b] >= gain.max() / 2 > 0]
-        return np.isin(bins, top), " or ".join(_category(context, track, b) for b in top) or "present"
+        return np.isin(bins, top), " or ".join(
+            _category(context, track, b) for b in top
+        ) or "present"
     # The run of bins with the greatest total gain, trimmed of those that add little.
     running = np.r_[0, np.cumsum(gain[FIRST_VALUE:] - 1e-3 * max(gain.max(), 0))]
     end = int((running - np.minimum.accumulate(running)).argmax())
@@ -71,4 +85,7 @@ def consequence(name: str, shift: float, size: float, gained: float, lost: float
     text = f"That moves {name} {way} by at least {size:.2g} on average"
     if max(gained, lost) < 5e-5:
         return text + ", and changes almost no rare decision."
-    return text + f"; in 10,000 events about {gained * 1e4:,.0f} rare decisions are gained and {lost * 1e4:,.0f} lost."
+    return (
+        text
+        + f"; in 10,000 events about {gained * 1e4:,.0f} rare decisions are gained and {lost * 1e4:,.0f} lost."
+    )

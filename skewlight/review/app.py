@@ -18,7 +18,9 @@ from skewlight.schema.base import SkewlightError
 Probe = Callable[[], dict[str, str]]
 
 
-def create_app(database: Database, live: Probe, ready: Probe, routers: Sequence[APIRouter] = ()) -> FastAPI:
+def create_app(
+    database: Database, live: Probe, ready: Probe, routers: Sequence[APIRouter] = ()
+) -> FastAPI:
     app = FastAPI(title="Skewlight", docs_url=None, redoc_url=None)
     stored = CollectorRegistry()
     stored.register(StoredMetrics(database))
@@ -38,7 +40,9 @@ def create_app(database: Database, live: Probe, ready: Probe, routers: Sequence[
 
     @app.get("/metrics")
     def metrics() -> Response:
-        return Response(generate_latest(REGISTRY) + generate_latest(stored), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(
+            generate_latest(REGISTRY) + generate_latest(stored), media_type=CONTENT_TYPE_PLAIN_0_0_4
+        )
 
     for router in routers:
         app.include_router(router)
@@ -55,13 +59,17 @@ class Server:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             listener = socket.create_server((host, int(port)), family=family, backlog=2048)
         except (OSError, ValueError, OverflowError) as error:
-            raise SkewlightError(f"Cannot listen on {address} ({error}). Choose another --listen HOST:PORT.") from error
+            raise SkewlightError(
+                f"Cannot listen on {address} ({error}). Choose another --listen HOST:PORT."
+            ) from error
         # Accepted connections inherit it; without it each answer waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
         self._server = uvicorn.Server(config)
-        self._thread = threading.Thread(target=self._server.run, args=([listener],), name="http", daemon=True)
+        self._thread = threading.Thread(
+            target=self._server.run, args=([listener],), name="http", daemon=True
+        )
         self._thread.start()
 
     def stop(self) -> None:

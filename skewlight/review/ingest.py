@@ -31,7 +31,11 @@ def ingest_routes(source: PostSource, tokens: list[str]) -> APIRouter:
             body += chunk
             if len(body) > MAX_MESSAGE_BYTES:
                 raise HTTPException(413, f"A body may have at most {MAX_MESSAGE_BYTES:,} bytes.")
-        headers = [(name, value.encode()) for name, value in request.headers.items() if name.startswith("ce-")]
+        headers = [
+            (name, value.encode())
+            for name, value in request.headers.items()
+            if name.startswith("ce-")
+        ]
         messages = [bytes(body)] if headers else _split(bytes(body))
         outcome = source.post(messages, headers)
         stored = asyncio.wrap_future(outcome)

@@ -17,14 +17,19 @@ class StoredMetrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
-            statuses = [status for status in read_status(self._database) if status["stage"] != "retired"]
+            statuses = [
+                status for status in read_status(self._database) if status["stage"] != "retired"
+            ]
         except sa.exc.DBAPIError:
             # The process's own counters must still get out while the database is away.
             return
         for gauge in (member.value for member in Stored):
             family = GaugeMetricFamily(f"skewlight_{gauge.name}", gauge.text, labels=gauge.labels)
             for status in statuses:
-                value, model = (status | (status["window"] or {})).get(gauge.key), [status["model"], status["version"]]
+                value, model = (
+                    (status | (status["window"] or {})).get(gauge.key),
+                    [status["model"], status["version"]],
+                )
                 if isinstance(value, dict):
                     for feature, number in value.items():
                         family.add_metric([*model, feature], number)

@@ -134,7 +134,9 @@ def _read_csv(text: str) -> pa.Table:
     table = pyarrow.csv.read_csv(
         io.BytesIO(body.encode() + b"\n"),
         pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 24),
-        pyarrow.csv.ParseOptions(separator, newlines_in_values=True, invalid_row_handler=on_ragged),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged
+        ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
     # A column without a name is a saved index or a trailing separator.

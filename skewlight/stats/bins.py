@@ -16,6 +16,8 @@ VALUE_BINS = BINS - FIRST_VALUE
 LADDER = np.array([0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, 16, 64, 256, 1024, 4096])
 FIRST_INSIDE, FIRST_ABOVE = FIRST_VALUE + len(LADDER), BINS - len(LADDER)
 OUT_OF_RANGE = np.r_[FIRST_VALUE:FIRST_INSIDE, FIRST_ABOVE:BINS]
+#: An eighth of the range beyond it, or more.
+FAR_OUT = np.r_[FIRST_VALUE : FIRST_INSIDE - 2, FIRST_ABOVE + 2 : BINS]
 _INNER_EDGES = FIRST_ABOVE - FIRST_INSIDE - 1
 _QUANTILES = np.r_[0.001, 0.004, 0.015, np.arange(1, 24) / 24, 0.985, 0.996, 0.999]
 #: Even steps across the range keep gaps and long tails apart. They avoid round numbers.
@@ -28,19 +30,31 @@ def numeric_bins(values: Array, weights: Array) -> tuple[Array, Array]:
     present = ~np.isnan(values)
     distinct, inverse = np.unique(values[present], return_inverse=True)
     if not len(distinct):
-        distinct, inverse, weights, present = np.zeros(1), np.zeros(1, int), np.ones(1), present[:1] | True
+        distinct, inverse, weights, present = (
+            np.zeros(1),
+            np.zeros(1, int),
+            np.ones(1),
+            present[:1] | True,
+        )
     mass = np.bincount(inverse, weights[present])
     below = np.cumsum(mass) / mass.sum()
-    # Edges lie between values, so that a value rounded to 32 bits stays in its bin.
-    between = (distinct[:-1] + distinct[1:]) / 2
-    if len(between) > _INNER_EDGES - len(_EVEN_STEPS):
-        after = np.searchsorted(below, _QUANTILES)
-        frequent = np.flatnonzero(mass > mass.sum() / 24)
-        between = between[np.unique(np.clip(np.r_[after, frequent - 1], 0, len(between) - 1))]
     low, high = distinct[0], distinct[-1]
     width = (high - low) or abs(high) or 1.0
-    inner = np.unique(np.r_[between, low + (high - low) * _EVEN_STEPS])[: _INNER_EDGES * (high > low)]
+    # Edges keep this far from any value, so that one rounded to 32 bits stays in its bin.
     slack = 1e-6 * max(abs(low), abs(high), width)
+    # A frequent value has a bin to itself: a tree may split a hair's breadth away from it.
+    few = 2 * len(distinct) <= _INNER_EDGES - len(_EVEN_STEPS)
+    frequent = np.flatnonzero(few | (mass > mass.sum() / 16))
+    after = np.searchsorted(below, _QUANTILES)
+    after = after[~np.isin(after, frequent) & (after < len(distinct) - 1)]
+    between = (distinct[after] + distinct[after + 1]) / 2
+    inner = np.r_[
+        between,
+        distinct[frequent] - slack,
+        distinct[frequent] + slack,
+        low + (high - low) * _EVEN_STEPS,
+    ]
+    inner = np.unique(inner[(low < inner) & (inner < high)])[:_INNER_EDGES]
     ladder = slack + width * LADDER
     padding = np.full(_INNER_EDGES - len(inner), high + slack)
     edges = np.r_[low - ladder[::-1], inner, padding, high + ladder]
@@ -66,7 +80,9 @@ def category_bins(mass: Array, effect: Array) -> tuple[Array, Array]:
     group = np.empty(len(mass), int)
     group[own] = np.arange(len(own))
     by_effect = pooled[np.argsort(effect[pooled], kind="stable")]
-    group[by_effect] = len(own) + np.arange(len(pooled)) * (VALUE_BINS - len(own)) // max(len(pooled), 1)
+    group[by_effect] = len(own) + np.arange(len(pooled)) * (VALUE_BINS - len(own)) // max(
+        len(pooled), 1
+    )
     _, firsts = np.unique(group[by_mass], return_index=True)
     leaders = by_mass[firsts]
     order = np.argsort(effect[leaders], kind="stable")

@@ -12,10 +12,10 @@ def onset(inside: Array, among: Array, base_inside: float, base_among: float) ->
     return int(deviance(*since, np.array(base_inside), np.array(base_among)).argmax())
 
 
-def has_ended(inside: Array, among: Array, base_share: float) -> bool:
-    """Whether the last blocks are clearly more like the base than like the blocks before them."""
+def has_ended(inside: Array, among: Array, base_share: float, least: int = 1) -> bool:
+    """Whether the last `least` or more blocks are clearly more like the base than like the whole."""
     changed = (inside.sum() + 0.5) / (among.sum() + 1)
     base_share = min(max(base_share, 1e-6), 1 - 1e-6)
     for_base = inside * np.log(base_share / changed)
     for_base += (among - inside) * np.log((1 - base_share) / (1 - changed))
-    return bool(np.cumsum(for_base[::-1]).max() > 7)
+    return bool(np.cumsum(for_base[::-1])[least - 1 :].max(initial=0) > 7)

@@ -24,7 +24,10 @@ def _on_grid(values: Array, weights: Array) -> Array:
     values = np.clip(values, _GRID[0], _GRID[-1])
     lower = np.minimum(((np.arcsinh(8 * values) + 9) * 8).astype(int), len(_STEPS) - 1)
     upper_part = weights * (values - _GRID[lower]) / _STEPS[lower]
-    cells, size = (lower + np.arange(len(values))[:, None] * len(_GRID)).ravel(), len(values) * len(_GRID)
+    cells, size = (
+        (lower + np.arange(len(values))[:, None] * len(_GRID)).ravel(),
+        len(values) * len(_GRID),
+    )
     mass = np.bincount(cells, (weights - upper_part).ravel(), size)
     mass += np.bincount(cells + 1, upper_part.ravel(), size)
     return np.cumsum(mass.reshape(len(values), -1), axis=1)[:, :-1]

@@ -65,7 +65,7 @@ def range_relief() -> Array:
 
     A heat wave goes a little past the training range; no season goes several ranges past it.
     """
-    by_rung = np.minimum(1, (1 / 8 / np.maximum(LADDER, 1e-9)) ** 1.5)
+    by_rung = np.minimum(1, (32 * np.maximum(LADDER, 1e-9)) ** -0.75)
     by_bin = np.ones(BINS)
     by_bin[FIRST_VALUE:FIRST_INSIDE], by_bin[FIRST_ABOVE:] = by_rung[::-1], by_rung
     return np.r_[by_bin, np.minimum(by_bin[FIRST_VALUE:-1], by_bin[FIRST_VALUE + 1 :])]
@@ -80,7 +80,9 @@ def step_sizes(counts: Array, before: Array, gaps: Array) -> Array:
     change = shares(counts[..., FIRST_VALUE:]) - shares(before[..., FIRST_VALUE:])
     moved = (np.abs(np.cumsum(change, axis=-1)[..., :-1]) * gaps).sum(axis=-1)
     sizes = np.where(np.isnan(moved), np.abs(change).sum(axis=-1) / 2, moved)
-    filled = np.minimum(counts[..., FIRST_VALUE:].sum(axis=-1), before[..., FIRST_VALUE:].sum(axis=-1))
+    filled = np.minimum(
+        counts[..., FIRST_VALUE:].sum(axis=-1), before[..., FIRST_VALUE:].sum(axis=-1)
+    )
     return np.where(filled >= 100, sizes, 0)
 
 

@@ -15,11 +15,11 @@ BLOCK_EVENTS = 250
 WINDOWS = (2, 8, 32, 128)
 #: A window's step is measured from this many blocks before it, or its own length if that is more.
 RECENT_BLOCKS = 8
-_FEWEST_WINDOWS = 5
+_FEWEST_WINDOWS, _TRUSTED_WINDOWS = 5, 8
 _MOST_WINDOWS = 1024
 #: The largest of N windows is passed once in N + 1. An exponential tail, fitted to the largest
 #: tenth, is followed this many of its scales further: each makes that e times rarer.
-_TAIL_SCALES = 3.0
+_TAIL_SCALES = 5.0
 _LEAST_MARGIN = 1.15
 
 
@@ -48,12 +48,21 @@ def allowances(blocks: Array, squares: Array) -> Array:
         starts = _starts(0, len(blocks) - length, length)
         window = _effective(running[starts + length] - running[starts])
         # The neighbours share the window's weather, so they are left out too.
-        near = running[np.minimum(starts + 2 * length, len(blocks))] - running[np.maximum(starts - length, 0)]
+        near = (
+            running[np.minimum(starts + 2 * length, len(blocks))]
+            - running[np.maximum(starts - length, 0)]
+        )
         inside, among = set_counts(window)
         surprise = deviance(inside, among, *set_counts(_effective(running[-1] - near)))
-        excess = np.maximum(surprise - chance_limit(1e4 * len(starts)), 0) / np.maximum(among, 1)
-        by_family = excess[:, 0], excess[:, 1], excess[:, 2:].max(axis=1)
-        result[index:] = [beyond_the_largest(family) for family in by_family]
+        by_family = np.column_stack([surprise[:, :2], surprise[:, 2:].max(axis=1)])
+        sizes = np.maximum(among[:, :3], np.median(among[:, :3], axis=0).clip(1))
+        # Chance is judged a little sooner here than live, so that live tests have that to spare.
+        chance = chance_limit(1e3 * len(starts))
+        # A few long windows have seen few seasons, so they lower an allowance only so far.
+        inherited = np.clip(np.sqrt(_TRUSTED_WINDOWS * length / len(blocks)), 0.25, 1)
+        for family, (own, size) in enumerate(zip(by_family.T, sizes.T, strict=True)):
+            measured = beyond_the_largest((own - chance / 2) / size) if own.max() > chance else 0
+            result[index:, family] = max(measured, result[index, family] * inherited)
     return result
 
 

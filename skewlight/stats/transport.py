@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from skewlight.schema.base import Array
-from skewlight.stats.bins import FIRST_VALUE, shares
+from skewlight.stats.bins import FAR_OUT, FIRST_VALUE, shares
 
-DRAWS = 8
+DRAWS = 16
 #: Standard errors taken off every change of share.
 _CAUTION = 1.5
 
@@ -33,6 +33,7 @@ def play_out(
     live: Array,
     leading: int,
     unusual: Array,
+    numeric: bool,
 ) -> Movement:
     """Move the backgrounds from the `base` counts to the `live` ones.
 
@@ -42,40 +43,57 @@ def play_out(
     """
     variance = 1 / max(live.sum(), 1) + 1 / max(base.sum(), 1)
     before, now = shares(base), shares(live)
-    # Values that go missing or unseen leave every bin alike.
-    gained = np.maximum(now - before, 0)[:FIRST_VALUE] / max(before[FIRST_VALUE:].sum(), 1e-9)
-    lost_missing = unusual[:FIRST_VALUE] & (gained == 0)
-    rest = now.copy()
-    rest[:FIRST_VALUE] = np.where(lost_missing, now[:FIRST_VALUE], before[:FIRST_VALUE])
-    moves = (unusual[FIRST_VALUE] or lost_missing.any()) and now[FIRST_VALUE:].any()
-    rest[FIRST_VALUE:] = shares(now[FIRST_VALUE:]) * (1 - rest[:FIRST_VALUE].sum())
-    gained = np.maximum(gained - _CAUTION * np.sqrt(gained * np.abs(1 - gained) * variance), 0)
-    gained = gained * unusual[:FIRST_VALUE]
-
+    special = np.arange(FIRST_VALUE)
+    order = np.argsort(responses[:, :, leading], axis=1, kind="stable")
     response, everyone = responses[:, :, leading], np.arange(len(responses))[:, None]
-    order = np.argsort(response, axis=1, kind="stable")
     source = np.cumsum(before[order], axis=1)
-    change = np.cumsum(rest[order], axis=1) - source if moves else np.zeros_like(source)
-    middle = np.clip(source + change / 2, 0, 1)
-    noise = _CAUTION * np.sqrt(middle * (1 - middle) * variance)
-    change = np.sign(change) * np.maximum(np.abs(change) - noise, 0)
-    size = (np.abs(change[:, :-1]) * np.diff(response[everyone, order])).sum(axis=1) * (1 - gained.sum())
-    for special, share in enumerate(gained):
-        size += share * (np.abs(response[:, special, None] - response) @ before)
 
-    # A background keeps its rank among the rows, wherever their distribution goes.
+    def split(landing: Array) -> tuple[Array, Array]:
+        """The share that lands in each of some bins, coming from all bins alike; and the change
+        in each background's distribution function that the rest amounts to."""
+        others = np.ones(len(now), bool)
+        others[landing] = False
+        tested = unusual[np.minimum(landing, FIRST_VALUE)]
+        gained = np.maximum(now - before, 0)[landing] / max(before[others].sum(), 1e-9)
+        lost = tested & (now[landing] < before[landing])
+        rest = now.copy()
+        rest[landing] = np.where(lost, now[landing], before[landing])
+        rest[others] = shares(now[others]) * (1 - rest[landing].sum())
+        moves = (unusual[FIRST_VALUE] or lost.any()) and now[others].any()
+        change = np.cumsum(rest[order], axis=1) - source if moves else np.zeros_like(source)
+        middle = np.clip(source + change / 2, 0, 1)
+        sure = np.abs(change) - _CAUTION * np.sqrt(middle * (1 - middle) * variance)
+        total = min(float((gained * tested).sum()), 1)
+        trust = max(1 - _CAUTION * np.sqrt((1 - total) * variance / max(total, 1e-12)), 0)
+        return gained * tested * trust, np.sign(change) * np.maximum(sure, 0)
+
+    gained, change = split(special)
+    size = (np.abs(change[:, :-1]) * np.diff(response[everyone, order])).sum(axis=1) * (
+        1 - gained.sum()
+    )
+    for bin, share in zip(special, gained, strict=True):
+        size += share * (np.abs(response[:, bin, None] - response) @ before)
+
+    # A few values far out of range are rows hit at random, not the tail pushed further.
+    if numeric and 0 < (now - before)[FAR_OUT].sum() < 0.5:
+        special = np.r_[special, FAR_OUT]
+        gained, change = split(special)
+    # Otherwise a background keeps its rank among the rows, wherever their distribution goes.
     reference_shares = shares(reference)
     through_own = np.cumsum(reference_shares[order], axis=1)[order == own_bins[:, None]]
-    within = (np.arange(DRAWS) + 0.5) / DRAWS
-    ranks = through_own[:, None] - reference_shares[own_bins][:, None] * within
+    ranks = (
+        through_own[:, None]
+        - reference_shares[own_bins][:, None] * (np.arange(DRAWS) + 0.5) / DRAWS
+    )
 
     def bins_at(distribution: Array) -> Array:
-        passed = (distribution[:, None, :-1] < ranks[:, :, None]).sum(axis=2)
-        return np.asarray(order[everyone, passed])
+        # One search for all backgrounds, each lifted clear of the one before.
+        passed = np.searchsorted((distribution + 4 * everyone).ravel(), ranks + 4 * everyone)
+        return order[everyone, np.clip(passed - everyone * len(now), 0, len(now) - 1)]
 
     starts, ends = bins_at(source), bins_at(np.maximum.accumulate(source + change, axis=1))
     # The same draws for every feature: features that go missing together do so in the same rows.
     draws = (np.arange(ranks.size).reshape(ranks.shape) * 0.6180339887) % 1
-    special = np.searchsorted(np.cumsum(gained), draws, side="right")
-    ends = np.where(special < FIRST_VALUE, special, ends)
+    landed = np.searchsorted(np.cumsum(gained), draws, side="right")
+    ends = np.where(landed < len(special), special[np.minimum(landed, len(special) - 1)], ends)
     return Movement(size, responses[everyone, ends] - responses[everyone, starts])

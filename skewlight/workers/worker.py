@@ -32,7 +32,9 @@ _FIRST_BATCH, _LARGEST_BATCH = 16, 4_096
 
 def explain_records(bundle: Bundle, decoder: EventDecoder, records: Sequence[Any]) -> Explanations:
     """Explain stored records as the audit log does. The result does not depend on the batch."""
-    found, refused = decoder.decode([open_envelope(r.event) for r in records], np.zeros(len(records)))
+    found, refused = decoder.decode(
+        [open_envelope(r.event) for r in records], np.zeros(len(records))
+    )
     if refused:
         raise ValueError(next(iter(refused.values())))
     manifest, several = bundle.manifest, bundle.output.task == "multiclass"
@@ -84,7 +86,9 @@ class Worker:
         self._decoders[model.id] = EventDecoder(bundle.schema.features, bundle.output)
         self._batch_sizes[model.id] = _FIRST_BATCH
         metrics.DEVICE.labels(bundle.name, bundle.version, bundle.explainer.device).set(1)
-        log.info("Explaining %s version %s on %s.", bundle.name, bundle.version, bundle.explainer.device)
+        log.info(
+            "Explaining %s version %s on %s.", bundle.name, bundle.version, bundle.explainer.device
+        )
 
     def _explain(self, model: Deployed, records: Sequence[Any]) -> None:
         bundle, started = model.bundle, time.perf_counter()
@@ -130,7 +134,12 @@ def _explanation_rows(records: Sequence[Any], explained: Explanations) -> list[d
     for row in np.flatnonzero(explained.substituted.any(axis=1)):
         substituted[row] = msgspec.json.encode(explained.substituted_names(row)).decode()
     # Rounding to the model's own 32 bits drops what the order of additions may have changed.
-    numbers = explained.output, explained.baseline_output, explained.error, explained.approximation_error
+    numbers = (
+        explained.output,
+        explained.baseline_output,
+        explained.error,
+        explained.approximation_error,
+    )
     output, baseline_output, error, approximation = np.array(numbers, np.float32).tolist()
     columns = {
         "record_id": [record.id for record in records],

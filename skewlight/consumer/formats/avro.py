@@ -38,7 +38,9 @@ class AvroReader:
             datum = io.BytesIO(message[size:] if framed is message else message)
             return fastavro.schemaless_reader(datum, self._schemas[path])
         except (EOFError, IndexError, ValueError, OverflowError, MemoryError) as error:
-            raise Refused(f"The message does not fit its Avro schema ({type(error).__name__}).") from None
+            raise Refused(
+                f"The message does not fit its Avro schema ({type(error).__name__})."
+            ) from None
 
     def _parse(self, path: str) -> Any:
         named: dict[str, Any] = {}
@@ -47,7 +49,9 @@ class AvroReader:
             for reference in found.get("references", ()):
                 if reference["name"] not in named:
                     subject = quote(reference["subject"], safe="")
-                    with_references(self._fetch(f"subjects/{subject}/versions/{reference['version']}"))
+                    with_references(
+                        self._fetch(f"subjects/{subject}/versions/{reference['version']}")
+                    )
             if found.get("schemaType", "AVRO") != "AVRO":
                 raise Refused(f"The message's schema is {found['schemaType']}, not Avro.")
             return fastavro.parse_schema(parse_json(found["schema"]), named)
@@ -56,7 +60,11 @@ class AvroReader:
 
     def _fetch(self, path: str) -> dict[str, Any]:
         try:
-            response = None if path in self._unknown else requests.get(f"{self._registry}/{path}", timeout=10)
+            response = (
+                None
+                if path in self._unknown
+                else requests.get(f"{self._registry}/{path}", timeout=10)
+            )
             if response is None or response.status_code == 404:
                 self._unknown.setdefault(path, True)
                 raise Refused(f"The schema registry has no {path}.")
@@ -64,4 +72,6 @@ class AvroReader:
                 raise Unavailable(f"The schema registry answered HTTP {response.status_code}.")
             return dict(response.json())
         except requests.RequestException as error:
-            raise Unavailable(f"The schema registry cannot be reached ({type(error).__name__}).") from None
+            raise Unavailable(
+                f"The schema registry cannot be reached ({type(error).__name__})."
+            ) from None

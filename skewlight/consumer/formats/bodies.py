@@ -13,7 +13,15 @@ from skewlight.schema.base import quoted
 
 MAX_PREDICTIONS = 10_000
 #: Where a response has several outputs, the first of these is the prediction.
-_SCORE_NAMES = ("probabilities", "predict_proba", "scores", "probability", "score", "proba", "predict")
+_SCORE_NAMES = (
+    "probabilities",
+    "predict_proba",
+    "scores",
+    "probability",
+    "score",
+    "proba",
+    "predict",
+)
 
 
 def instances(body: Any, names: Sequence[str]) -> list[dict[str, Any]]:
@@ -52,7 +60,12 @@ def _rows(body: Any, by_row: str, by_column: str) -> list[Any]:
 
 
 def _from_columns(tensors: Any) -> Any:
-    if isinstance(tensors, list) and tensors and isinstance(tensors[0], dict) and "shape" in tensors[0]:
+    if (
+        isinstance(tensors, list)
+        and tensors
+        and isinstance(tensors[0], dict)
+        and "shape" in tensors[0]
+    ):
         tensors = {tensor["name"]: _shaped(tensor["data"], tensor["shape"]) for tensor in tensors}
     if not isinstance(tensors, dict):
         return tensors
@@ -61,7 +74,12 @@ def _from_columns(tensors: Any) -> Any:
 
 def _shaped(data: list[Any], shape: list[int]) -> list[Any]:
     """Flat or nested data as one entry for each prediction."""
-    if len(shape) == 2 and shape[0] == 1 and len(data) == shape[1] and not isinstance(data[0], list):
+    if (
+        len(shape) == 2
+        and shape[0] == 1
+        and len(data) == shape[1]
+        and not isinstance(data[0], list)
+    ):
         return [data]
     return list(np.array(data, object).reshape(shape[0] if shape else 1, -1).tolist())
 
@@ -74,9 +92,14 @@ def _named(row: Any, names: Sequence[str]) -> dict[str, Any]:
     if not isinstance(row, dict):
         values = row if isinstance(row, list) else [row]
         if len(values) != len(names):
-            raise Refused(f"An instance has {len(values)} values, but the model takes {len(names)}.")
+            raise Refused(
+                f"An instance has {len(values)} values, but the model takes {len(names)}."
+            )
         row = dict(zip(names, values, strict=True))
-    return {name: _single(value) if isinstance(value, list | dict) else value for name, value in row.items()}
+    return {
+        name: _single(value) if isinstance(value, list | dict) else value
+        for name, value in row.items()
+    }
 
 
 def _single(value: Any) -> Any:
@@ -89,7 +112,9 @@ def _single(value: Any) -> Any:
 
 def _score(row: Any) -> Any:
     if isinstance(row, dict):
-        name = next(iter(row)) if len(row) == 1 else next((n for n in _SCORE_NAMES if n in row), None)
+        name = (
+            next(iter(row)) if len(row) == 1 else next((n for n in _SCORE_NAMES if n in row), None)
+        )
         if name is None:
             raise Refused(f"Cannot tell which of the outputs {quoted(row)} is the prediction.")
         row = row[name]

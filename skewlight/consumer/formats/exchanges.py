@@ -38,15 +38,20 @@ class Exchange(msgspec.Struct, omit_defaults=True):
     def joined(self, other: "Exchange") -> "Exchange":
         """The same whichever half came first."""
         request, response = (self, other) if self.request is not None else (other, self)
-        return msgspec.structs.replace(request, response=response.response, version=request.version or response.version)
+        return msgspec.structs.replace(
+            request, response=response.response, version=request.version or response.version
+        )
 
 
-def from_headers(message: bytes, headers: Mapping[str, bytes], key: bytes | None, topic: str) -> Exchange | dict[str, Any] | None:
+def from_headers(
+    message: bytes, headers: Mapping[str, bytes], key: bytes | None, topic: str
+) -> Exchange | dict[str, Any] | None:
     """KServe's and Seldon's loggers. Anything else is returned as parsed; None is to be ignored."""
     attributes = {
         name.lower().removeprefix("ce_").removeprefix("ce-"): value.decode()
         for name, value in headers.items()
-        if value and (name.lower().startswith(("ce_", "ce-")) or name in ("type", "requestid", "modelid"))
+        if value
+        and (name.lower().startswith(("ce_", "ce-")) or name in ("type", "requestid", "modelid"))
     }
     *_, model, side = ["", "", *topic.split(".")]
     if side in ("inputs", "outputs") and key and "type" not in attributes:
@@ -65,7 +70,13 @@ def _half(attributes: Mapping[str, Any], body: Any) -> Exchange | None:
     # A transformer logs the same id, with bodies that the model never saw.
     if side is None or attributes.get("component", "predictor") != "predictor":
         return None
-    if isinstance(body, bytes) and body.lstrip(b" \t\r\n")[:2].rstrip() not in (b"{", b'{"', b"[", b"[[", b"[{"):
+    if isinstance(body, bytes) and body.lstrip(b" \t\r\n")[:2].rstrip() not in (
+        b"{",
+        b'{"',
+        b"[",
+        b"[[",
+        b"[{",
+    ):
         body = read_tensors(body, "inputs" if side == "request" else "outputs")
     elif isinstance(body, bytes | str):
         body = parse_json(body)
@@ -80,11 +91,22 @@ def _whole(document: Any) -> Exchange | dict[str, Any]:
         raise Refused("The message is not an object.")
     if "captureData" in document:
         capture, about = document["captureData"], document["eventMetadata"]
-        request, response = (_captured(capture[side]) for side in ("endpointInput", "endpointOutput"))
-        if isinstance(request, list) and isinstance(response, list) and len(response) == 1 < len(request):
+        request, response = (
+            _captured(capture[side]) for side in ("endpointInput", "endpointOutput")
+        )
+        if (
+            isinstance(request, list)
+            and isinstance(response, list)
+            and len(response) == 1 < len(request)
+        ):
             # Some containers answer a batch on one line.
             response = response[0]
-        return Exchange(about.get("inferenceId") or about["eventId"], request, response, about.get("inferenceTime"))
+        return Exchange(
+            about.get("inferenceId") or about["eventId"],
+            request,
+            response,
+            about.get("inferenceTime"),
+        )
     if "request" in document or "response" in document:
         return msgspec.convert(document, Exchange)
     return document
@@ -92,6 +114,14 @@ def _whole(document: Any) -> Exchange | dict[str, Any]:
 
 def _captured(side: dict[str, Any]) -> Any:
     """One side of a SageMaker data capture."""
-    text = base64.b64decode(side["data"]).decode() if side.get("encoding") == "BASE64" else side["data"]
+    text = (
+        base64.b64decode(side["data"]).decode()
+        if side.get("encoding") == "BASE64"
+        else side["data"]
+    )
     is_csv = "csv" in side.get("observedContentType", "") or side.get("encoding") == "CSV"
-    return bodies.from_csv(text) if is_csv and text.lstrip()[:1] not in ("{", "[") else parse_json(text)
+    return (
+        bodies.from_csv(text)
+        if is_csv and text.lstrip()[:1] not in ("{", "[")
+        else parse_json(text)
+    )

@@ -8,7 +8,18 @@ import jmespath
 from skewlight.consumer.events import Refused
 from skewlight.schema.base import SkewlightError, quoted
 
-_FIELDS = ("id", "index", "time", "features", "prediction", "model", "version", "decision", "context", "label")
+_FIELDS = (
+    "id",
+    "index",
+    "time",
+    "features",
+    "prediction",
+    "model",
+    "version",
+    "decision",
+    "context",
+    "label",
+)
 
 
 class FieldMap:

@@ -40,7 +40,10 @@ def pair(connection: sa.Connection, arrived: Sequence[Half]) -> dict[int, Exchan
     if not waiting:
         return complete
     statement = insert(connection, halves)
-    filled = {side: sa.func.coalesce(halves.c[side], statement.excluded[side]) for side in ("request", "response")}
+    filled = {
+        side: sa.func.coalesce(halves.c[side], statement.excluded[side])
+        for side in ("request", "response")
+    }
     statement = statement.on_conflict_do_update(index_elements=["pair"], set_=filled)
     # In one order, so that two consumers do not lock each other's rows crosswise.
     rows = [_row(key, arrived[index]) for key, index in sorted(waiting.items())]
@@ -48,9 +51,13 @@ def pair(connection: sa.Connection, arrived: Sequence[Half]) -> dict[int, Exchan
     keys = [row["pair"] for row in rows]
     for start in range(0, len(keys), _CHUNK):
         whole = halves.delete().where(
-            halves.c.pair.in_(keys[start : start + _CHUNK]), halves.c.request.is_not(None), halves.c.response.is_not(None)
+            halves.c.pair.in_(keys[start : start + _CHUNK]),
+            halves.c.request.is_not(None),
+            halves.c.response.is_not(None),
         )
-        for key, request, response in connection.execute(whole.returning(*halves.c["pair", "request", "response"])):
+        for key, request, response in connection.execute(
+            whole.returning(*halves.c["pair", "request", "response"])
+        ):
             complete[waiting[key]] = _decode(request).joined(_decode(response))
     return complete
 
@@ -69,8 +76,12 @@ def expire(connection: sa.Connection, timeout: float, model_id: int | None) -> l
     now = time.time()
     slowest = sa.select(sa.func.min(streams.c.arrival)).where(streams.c.active_until > now)
     reached = connection.scalar(slowest)
-    overdue = sa.select(halves.c.pair).where(halves.c.received_at < (now if reached is None else reached) - timeout)
-    removal = halves.delete().where(halves.c.pair.in_(overdue.limit(_CHUNK).with_for_update(skip_locked=True)))
+    overdue = sa.select(halves.c.pair).where(
+        halves.c.received_at < (now if reached is None else reached) - timeout
+    )
+    removal = halves.delete().where(
+        halves.c.pair.in_(overdue.limit(_CHUNK).with_for_update(skip_locked=True))
+    )
     return [
         queue.reject(
             model_id,

@@ -9,7 +9,9 @@ import numpy as np
 from skewlight.consumer.events import Refused
 
 _DTYPES = {"BOOL": "?", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8"}
-_DTYPES |= {f"{u}INT{8 * size}": f"<{u.lower() or 'i'}{size}" for u in ("", "U") for size in (1, 2, 4, 8)}
+_DTYPES |= {
+    f"{u}INT{8 * size}": f"<{u.lower() or 'i'}{size}" for u in ("", "U") for size in (1, 2, 4, 8)
+}
 #: The fields that are read, by number and type. All others are skipped.
 _CONTENTS = ("bool", "int32", "int64", "uint32", "uint64", "float", "double", "bytes")
 _MESSAGES = {

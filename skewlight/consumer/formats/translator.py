@@ -60,9 +60,14 @@ class Translator:
         for place, message in enumerate(batch.messages):
             try:
                 headers = dict(batch.headers[place]) if batch.headers else {}
-                own = self._read(message, headers, batch.keys[place] if batch.keys else None, batch.topic)
+                own = self._read(
+                    message, headers, batch.keys[place] if batch.keys else None, batch.topic
+                )
                 if isinstance(own, Exchange):
-                    own.model, own.time = self.format.model or own.model, own.time or batch.arrivals[place]
+                    own.model, own.time = (
+                        self.format.model or own.model,
+                        own.time or batch.arrivals[place],
+                    )
                     if len(own.key) > 600:
                         raise Refused("The id is too long.")
                 found.append(own)
@@ -70,7 +75,9 @@ class Translator:
                 found.append(_refusal(error))
         return found
 
-    def _read(self, message: bytes, headers: dict[str, bytes], key: bytes | None, topic: str) -> Any:
+    def _read(
+        self, message: bytes, headers: dict[str, bytes], key: bytes | None, topic: str
+    ) -> Any:
         if len(message) > MAX_MESSAGE_BYTES:
             raise Refused(f"The message is over the limit of {MAX_MESSAGE_BYTES:,} bytes.")
         if self._avro and (SCHEMA_HEADER in headers or message[:1] in (b"\0", b"\1")):
@@ -93,7 +100,11 @@ class Translator:
             for place, item in enumerate(own):
                 if isinstance(item, Exchange) and not item.complete:
                     places.append((own, place))
-                    halves.append(pairing.Half(item, batch.stream, batch.positions[place], batch.arrivals[place]))
+                    halves.append(
+                        pairing.Half(
+                            item, batch.stream, batch.positions[place], batch.arrivals[place]
+                        )
+                    )
                     own[place] = None
         for index, exchange in pairing.pair(connection, halves).items():
             own, place = places[index]
@@ -103,7 +114,9 @@ class Translator:
 
     def _events(self, batch: Batch, found: list[Any], rejects: list[dict[str, Any]]) -> Batch:
         messages, positions, arrivals, names = [], [], [], {}
-        for item, message, position, arrival in zip(found, batch.messages, batch.positions, batch.arrivals, strict=True):
+        for item, message, position, arrival in zip(
+            found, batch.messages, batch.positions, batch.arrivals, strict=True
+        ):
             try:
                 if isinstance(item, Refused):
                     raise item
@@ -116,20 +129,40 @@ class Translator:
             except _MALFORMED as error:
                 if not (self._intake.ignores_other_models and isinstance(error, OtherModel)):
                     payload = self._encode(item) if isinstance(item, Exchange) else message
-                    rejects.append(queue.reject(self._intake.only_model(), batch.stream, position, payload, str(_refusal(error))))
+                    rejects.append(
+                        queue.reject(
+                            self._intake.only_model(),
+                            batch.stream,
+                            position,
+                            payload,
+                            str(_refusal(error)),
+                        )
+                    )
                 continue
             messages += events
             positions += [position] * len(events)
             arrivals += [arrival] * len(events)
-        return replace(batch, messages=messages, positions=positions, arrivals=arrivals, keys=(), headers=())
+        return replace(
+            batch, messages=messages, positions=positions, arrivals=arrivals, keys=(), headers=()
+        )
 
     def _split(self, exchange: Exchange, names: Sequence[str]) -> list[bytes]:
-        features, answers = bodies.instances(exchange.request, names), bodies.predictions(exchange.response)
+        features, answers = (
+            bodies.instances(exchange.request, names),
+            bodies.predictions(exchange.response),
+        )
         if len(features) == 1 < len(answers) and not isinstance(answers[0], list):
             answers = [answers]
         if len(features) != len(answers):
-            raise Refused(f"The request has {len(features)} instances and the response {len(answers)}.")
-        shared = {"id": exchange.id, "time": exchange.time, "model": exchange.model, "version": exchange.version}
+            raise Refused(
+                f"The request has {len(features)} instances and the response {len(answers)}."
+            )
+        shared = {
+            "id": exchange.id,
+            "time": exchange.time,
+            "model": exchange.model,
+            "version": exchange.version,
+        }
         return [
             self._encode(shared | {"index": index, "features": own, "prediction": answer})
             for index, (own, answer) in enumerate(zip(features, answers, strict=True))

@@ -1,0 +1,121 @@
+"""A Kafka broker for tests: librdkafka's mock cluster, or any that SKEWLIGHT_TEST_KAFKA names.
+
+Run as a script, this is the mock. It takes commands on standard input.
+"""
+
+import ctypes
+import os
+import subprocess
+import sys
+import time
+import uuid
+from importlib import metadata
+
+from kafka import KafkaAdminClient, KafkaProducer
+from kafka.coordinator.assignors.range import RangePartitionAssignor
+
+
+class SlowAssignor(RangePartitionAssignor):
+    """The mock refuses a follower's SyncGroup that comes after the leader's."""
+
+    def assign(self, cluster, members):
+        time.sleep(0.3)
+        return super().assign(cluster, members)
+
+
+class Broker:
+    def __init__(self):
+        self.address, self._mock = os.environ.get("SKEWLIGHT_TEST_KAFKA"), None
+        self.settings, self.options = {}, []
+        if not self.address:
+            self._mock = subprocess.Popen(
+                [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            )
+            self.address = self._mock.stdout.readline().strip()
+            self.settings = {"api_version": (2, 3)}
+            self.options = [
+                "api_version=2.3",
+                f"partition_assignment_strategy={__name__}:SlowAssignor",
+            ]
+        self.options += [
+            "session_timeout_ms=" + ("3000" if self._mock else "6000"),
+            "heartbeat_interval_ms=500",
+        ]
+
+    @property
+    def is_mock(self):
+        return self._mock is not None
+
+    @property
+    def flags(self):
+        return [word for option in self.options for word in ("--kafka", option)]
+
+    def tell(self, command):
+        print(command, file=self._mock.stdin, flush=True)
+        assert self._mock.stdout.readline().strip() == "0"
+
+    def topic(self, partitions, name=None):
+        name = name or f"test-{uuid.uuid4().hex[:8]}"
+        if self._mock:
+            self.tell(f"topic {name} {partitions}")
+        else:
+            admin = KafkaAdminClient(bootstrap_servers=self.address)
+            admin.create_topics({name: {"num_partitions": partitions, "replication_factor": 1}})
+            admin.close()
+        return name
+
+    def url(self, *topics):
+        return f"kafka://{self.address}/{','.join(topics)}"
+
+    def send(self, topic, messages, **settings):
+        """A message is bytes, or the arguments of the producer's `send`. They go round the partitions."""
+        producer = KafkaProducer(
+            bootstrap_servers=self.address,
+            linger_ms=20,
+            batch_size=1 << 17,
+            **self.settings | settings,
+        )
+        partitions = len(producer.partitions_for(topic))
+        sent = [
+            producer.send(
+                topic,
+                **{"partition": i % partitions}
+                | (own if isinstance(own, dict) else {"value": own}),
+            )
+            for i, own in enumerate(messages)
+        ]
+        producer.close()
+        assert all(future.succeeded() for future in sent)
+
+    def close(self):
+        if self._mock:
+            self._mock.communicate()
+
+
+def serve():
+    path = next(
+        file for file in metadata.files("confluent-kafka") if file.name.startswith("librdkafka")
+    )
+    library, pointer = ctypes.CDLL(str(path.locate())), ctypes.c_void_p
+    for name in ("conf_new", "new", "mock_cluster_new"):
+        getattr(library, f"rd_kafka_{name}").restype = pointer
+    library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+    settings = pointer(library.rd_kafka_conf_new())
+    library.rd_kafka_conf_set(settings, b"log_level", b"0", None, 0)
+    cluster = pointer(
+        library.rd_kafka_mock_cluster_new(pointer(library.rd_kafka_new(0, settings, None, 0)), 1)
+    )
+    library.rd_kafka_mock_group_initial_rebalance_delay_ms(cluster, 0)
+    print(library.rd_kafka_mock_cluster_bootstraps(cluster).decode(), flush=True)
+    for verb, *words in map(str.split, sys.stdin):
+        if verb == "topic":
+            print(
+                library.rd_kafka_mock_topic_create(cluster, words[0].encode(), int(words[1]), 1),
+                flush=True,
+            )
+        else:
+            print(getattr(library, f"rd_kafka_mock_broker_set_{verb}")(cluster, 1), flush=True)
+
+
+if __name__ == "__main__":
+    serve()
