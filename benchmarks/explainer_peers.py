@@ -4,16 +4,16 @@ import numpy as np
 
 
 def shapley_peers(predict, baseline):
-    """By name, a function of (rows, budget)."""
+    """By name, a function of (rows, effort)."""
     import shap
     import shapiq
 
-    def with_shap(rows, budget):
+    def with_shap(rows, effort):
         np.random.seed(0)  # noqa: NPY002 (shap draws from the global generator)
         explainer = shap.KernelExplainer(predict, baseline[None])
-        return explainer.shap_values(rows, nsamples=budget, l1_reg=False, silent=True)
+        return explainer.shap_values(rows, nsamples=effort, l1_reg=False, silent=True)
 
-    def with_shapiq(rows, budget):
+    def with_shapiq(rows, effort):
         found = np.zeros(rows.shape)
         for row, own in zip(rows, found, strict=True):
             # Like the others, it is spared the features that equal the baseline.
@@ -27,7 +27,7 @@ def shapley_peers(predict, baseline):
             if len(active):
                 sampler = shapiq.KernelSHAP(len(active), pairing_trick=True, random_state=0)
                 own[active] = sampler.approximate(
-                    min(budget, 2 ** len(active)), game
+                    min(effort, 2 ** len(active)), game
                 ).get_n_order_values(1)
         return found
 
@@ -51,17 +51,17 @@ def captum_peers(weights, baseline, device):
         inputs = torch.tensor(rows, dtype=torch.float32, device=device)
         return method(model).attribute(inputs, foil, target=0, **settings).detach().cpu().numpy()
 
-    def gradients(rows, steps):
+    def gradients(rows, effort):
         # On a CPU it is fastest with batches that fit the cache.
         size = max(len(rows), 8192) if device == "cpu" else None
-        return run(captum.attr.IntegratedGradients, rows, n_steps=steps, internal_batch_size=size)
+        return run(captum.attr.IntegratedGradients, rows, n_steps=effort, internal_batch_size=size)
 
-    def shapley(rows, permutations):
+    def shapley(rows, effort):
         torch.manual_seed(0)
         return run(
             captum.attr.ShapleyValueSampling,
             rows,
-            n_samples=permutations,
+            n_samples=effort,
             perturbations_per_eval=rows.shape[1],
         )
 

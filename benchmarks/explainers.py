@@ -39,9 +39,11 @@ def race(bundle, rows, method, peers, sizes, efforts, peer_rows=None):
             return sum(map(len, batches)) / seconds(lambda: [explain(batch) for batch in batches])
 
         if not (peer_rows and rates and size > peer_rows):
-            rates = {
-                n: timed(lambda r, n=n: peers[n](r, chosen[n][0]), most=peer_rows) for n in peers
-            }
+            # A peer may work through a large batch in whichever pieces suit it best.
+            for most in [peer_rows] if peer_rows else {size, min(size, 256)}:
+                for name, peer in peers.items():
+                    found = timed(partial(peer, effort=chosen[name][0]), most=most)
+                    rates[name] = max(found, rates.get(name, 0))
         best, own = max(rates, key=rates.get), timed(ours)
         cells.append(f"{own:,.0f} / {rates[best]:,.0f} = {own / rates[best]:.1f}x")
     return [f"{error:.1%} / {chosen[best][1]:.1%} ({best})", *cells]

@@ -131,7 +131,7 @@ def test_batch_sizes_do_not_recompile(network):
     explainer, rows, _, _ = network
     for size in (1, 2, 3, 17, 64, 150, 600, 2_000, 9_000):
         explainer.explain(rows[np.arange(size) % 150], Question())
-    most = 1 if explainer.device.startswith("CPU") else 5
+    most = 2 if explainer.device.startswith("CPU") else 5
     assert 1 <= explainer.tile_scorer.kernel.compilations <= most
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from skewlight.bundle import answers, probing, storage
 from skewlight.bundle.bundle import Bundle, load
-from skewlight.explainers.choosing import choose_method
 from skewlight.bundle.manifest import Manifest
 from skewlight.bundle.measuring import Measurer, Progress
 from skewlight.bundle.options import Options
 from skewlight.bundle.training import Training, default_baseline, read_slices, read_training
+from skewlight.explainers.choosing import choose_method
 from skewlight.explainers.explainer import Explainer, Question
 from skewlight.models.base import Adapter, Emits, Model
 from skewlight.models.files import ModelFile, identify, save_object

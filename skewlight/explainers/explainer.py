@@ -1,15 +1,12 @@
 """From rows to explanations: choose the output and the method, and spread the work."""
 
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import threadpoolctl
 
-from skewlight.explainers.base import Effort, Estimate, Games, Method
+from skewlight.explainers.base import Effort, Method
 from skewlight.explainers.coalitions import TileScorer
 from skewlight.explainers.exact_shapley import EXACT
 from skewlight.explainers.explanations import Explanations
@@ -17,23 +14,20 @@ from skewlight.explainers.integrated_gradients import IntegratedGradients
 from skewlight.explainers.leverage_shap import LEVERAGE
 from skewlight.explainers.refinement import RefinedShapley
 from skewlight.explainers.sampled_shapley import PERMUTATIONS
-from skewlight.schema.seeds import content_seeds, streams
+from skewlight.explainers.spreading import Batch, spread
 from skewlight.models import backend
-from skewlight.models.base import Encoded, Model
+from skewlight.models.base import Model
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.features import Schema
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows, concatenate
+from skewlight.schema.seeds import content_seeds
 
 METHODS = ("shapley", "exact-shapley", "kernel-shap", "sampled-shapley", "integrated-gradients")
 DEFAULT_MAX_ERROR = 0.05
 DEFAULT_BUDGET = 65_536
 MAX_BASELINES = 1_000
 _DESIGNS = {"exact-shapley": EXACT, "sampled-shapley": PERMUTATIONS}
-#: Encoded numbers in a slice of work: large enough to hide Python, small enough for the cache.
-_CELLS_PER_SLICE = 1 << 15
-_FEWEST_GAMES_PER_THREAD = 128
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class ModelRefusal(SkewlightError):
@@ -65,16 +59,6 @@ class Question:
             raise SkewlightError(f"Give 1 to {MAX_BASELINES} baselines, not {len(self.baselines)}.")
 
 
-@cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_CORES, "explain")
-
-
-@cache
-def _thread_pools() -> threadpoolctl.ThreadpoolController:
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
-
-
 class Explainer:
     def __init__(self, model: Model, schema: Schema, output: Output, baselines: Rows):
         self.model, self.schema, self.output, self.baselines = model, schema, output, baselines
@@ -100,7 +84,7 @@ class Explainer:
     def acceptable(self, rows: Rows) -> tuple[Rows, Array]:
         """The rows with the baseline's value wherever the model cannot take theirs; and where."""
         refused = (np.isnan(rows.values) & self._refuses_missing) | (rows.values > self._last_code)
-        if refused.any():
+        if np.count_nonzero(refused):
             rows = rows.with_values(np.where(refused, self.baselines.values[0], rows.values))
         return rows, refused
 
@@ -110,6 +94,8 @@ class Explainer:
     def explain(self, rows: Rows, question: Question, seeds: Array | None = None) -> Explanations:
         """Raises ModelRefusal if the model cannot take one of the rows."""
         method, count = self.method(question.method), len(rows)
+        if not count:
+            raise SkewlightError("There are no rows to explain.")
         baselines = self.baselines if question.baselines is None else question.baselines
         both, substituted = self.acceptable(concatenate([rows, baselines]))
         try:
@@ -126,7 +112,7 @@ class Explainer:
             [self.output.contrast(classes, question.against), *map(self.output.contrast, watched)],
             2,
         )
-        batch = _Batch(
+        batch = Batch(
             encoded,
             scores,
             contrast,
@@ -137,7 +123,9 @@ class Explainer:
             if question.fixed
             else None,
         )
-        estimate, baseline_output = self._spread(batch, method, question)
+        estimate, baseline_output = spread(
+            batch, self.model, method, Effort(question.max_error, question.budget)
+        )
         _require_finite(estimate.attributions[:, :, 0], count)
         output = np.einsum("rs,rs->r", scores[:count], contrast[:, :, 0])
         attributions = estimate.attributions[:, :, 0]
@@ -209,81 +197,6 @@ class Explainer:
         if unknown := [name for name in members if name not in self.schema.names]:
             raise SkewlightError(f"The model has no feature {quoted(unknown)} to hold fixed.")
         return [self.schema.names.index(name) for name in members]
-
-    def _spread(
-        self, batch: "_Batch", method: Method, question: Question
-    ) -> tuple[Estimate, Array]:
-        """Work in slices, several at once: one's bookkeeping overlaps another's evaluations."""
-        effort = Effort(question.max_error, question.budget)
-
-        def work(rows: slice) -> tuple[Array, ...]:
-            games, baseline_output = batch.games(rows)
-            return *vars(method(games, effort)).values(), baseline_output
-
-        games = batch.rows * batch.baselines
-        threads = _CORES if self.model.network or self.model.forests else 1
-        slices = max(
-            min(threads, games // _FEWEST_GAMES_PER_THREAD),
-            -(-games * min(len(self.model.owner), 64) // _CELLS_PER_SLICE),
-            1,
-        )
-        size = max(1, -(-batch.rows // slices))
-        parts = [slice(start, start + size) for start in range(0, batch.rows, size)]
-        if not parts:
-            empty = np.empty((0, len(self.schema.players), batch.contrast.shape[2]))
-            return Estimate(empty, *np.empty((3, 0))), np.empty(0)
-        if self.model.forests and len(parts) == 1:
-            results = [work(parts[0])]
-        else:
-            # BLAS threads spin after every small product, on the cores that the model needs.
-            with _thread_pools().limit(limits=1):
-                run = _threads().map if threads > 1 and len(parts) > 1 else map
-                results = list(run(work, parts))
-        *estimate, baseline_output = (
-            np.concatenate(column) for column in zip(*results, strict=True)
-        )
-        return Estimate(*estimate), baseline_output
-
-
-@dataclass(frozen=True)
-class _Batch:
-    """The rows followed by the baselines, encoded and scored."""
-
-    encoded: Encoded
-    scores: Array
-    contrast: Array
-    seeds: Array
-    fixed_columns: Array | None
-
-    @property
-    def rows(self) -> int:
-        return len(self.contrast)
-
-    @property
-    def baselines(self) -> int:
-        return len(self.scores) - self.rows
-
-    def games(self, rows: slice) -> tuple[Games, Array]:
-        """The games of some rows, and those rows' baseline outputs."""
-        own = np.arange(self.rows)[rows]
-        row, start = np.repeat(own, self.baselines), np.arange(len(own) * self.baselines)
-        start = self.rows + start % self.baselines
-        ends, starts = self.encoded.matrix[row], self.encoded.matrix[start]
-        start_scores, contrast = self.scores[start], self.contrast[row]
-        if self.fixed_columns is not None:
-            starts = np.where(self.fixed_columns, ends, starts)
-            start_scores = self.encoded.score(starts)
-        games = Games(
-            replace(self.encoded, matrix=ends),
-            starts,
-            contrast,
-            np.einsum("gs,gso->go", self.scores[row] - start_scores, contrast),
-            self.seeds[own]
-            if self.baselines == 1
-            else streams(self.seeds[own], self.baselines).ravel(),
-            self.baselines,
-        )
-        return games, games.by_row(np.einsum("gs,gs->g", start_scores, contrast[:, :, 0]))
 
 
 def _require_finite(values: Array, rows: int) -> None:

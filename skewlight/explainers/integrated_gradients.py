@@ -85,7 +85,7 @@ class IntegratedGradients:
             # The gap is a floor under the error, and the only trace of a step that no node saw.
             absolute = np.maximum(games.combined(np.hypot(error, step_error)), gap)
             relative = games.relative(absolute, whole)
-            excess = np.repeat(np.nan_to_num(relative) / effort.max_error, games.baselines)
+            excess = np.repeat(relative / effort.max_error, games.baselines)
             todo = np.flatnonzero((excess > 1) & (panels < most))
             growth = np.clip(1.15 * excess[todo], 1.5, 16)
             panels[todo] = np.minimum(np.ceil(panels[todo] * growth), most)
@@ -108,7 +108,8 @@ class IntegratedGradients:
             first, second = (self._integrate(path, todo[h], panels[h], output) for h in halves)
             return np.concatenate([first[0], second[0]]), np.concatenate([first[1], second[1]])
         starts = path.starts[todo]
-        steps = np.nan_to_num(path.ends.matrix[todo] - starts, copy=False)
+        steps = path.ends.matrix[todo] - starts
+        steps[np.isnan(steps)] = 0
         contrast = path.contrast[todo, :, output].astype(np.float32)
         if panels.max() == 1:
             sums = self.kernel(starts, steps, contrast)

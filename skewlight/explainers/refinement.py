@@ -10,8 +10,8 @@ import numpy as np
 
 from skewlight.explainers.base import ROUNDING_FLOOR, Effort, Estimate, Games, differing_players
 from skewlight.explainers.coalitions import EVALUATIONS_PER_TILE, TileScorer
-from skewlight.schema.seeds import streams
 from skewlight.schema.base import Array
+from skewlight.schema.seeds import streams
 
 #: Tile counts at which a game may stop. Few, so that games share their estimators.
 STAGES = np.unique(np.round(2 ** np.arange(0, 22, 1 / 3)).astype(int))
@@ -80,7 +80,7 @@ class RefinedShapley:
             run.advance(wanted, self._scorer)
             error = games.relative(games.combined(run.error), run.attributions)
             # The error falls with the square root of the sample.
-            growth = np.repeat(np.nan_to_num(error) / effort.max_error, games.baselines) ** 2
+            growth = np.repeat(np.fmax(error, 0) / effort.max_error, games.baselines) ** 2
             unfinished = (growth > 1) & (run.tiles < most)
             if not unfinished.any():
                 break

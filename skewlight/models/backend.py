@@ -70,7 +70,8 @@ def compile_function(function: Callable[..., Any], examples: list[Any]) -> Calla
 
     specs = [tf.TensorSpec(example.shape, example.dtype) for example in examples]
     traced = tf.function(function, jit_compile=True, autograph=False).get_concrete_function(*specs)
-    return lambda *arrays: traced(*map(tf.convert_to_tensor, arrays))
+    # The public call checks every argument again, which takes longer than a small model does.
+    return lambda *arrays: traced._call_flat(list(map(tf.constant, arrays)), traced.captured_inputs)
 
 
 def gradient(function: Callable[[Any], Any], point: Any) -> Any:

@@ -12,7 +12,9 @@ from skewlight.schema.base import Array
 from skewlight.schema.rows import Rows
 
 log = logging.getLogger(__name__)
-numba = require("numba", "trees")
+_numba = require("numba", "trees")
+#: Without Numba's reference counts, which would cost more than the walk; so nothing may allocate.
+compiled: Callable[[Any], Any] = _numba.njit(nogil=True, cache=True, _nrt=False)
 
 LEAF = -1
 _NUMERIC, _ZERO_IS_MISSING, _CATEGORICAL = 0, 1, 2
@@ -134,7 +136,7 @@ def forest_model(
     return Model(lambda rows: Encoded(encode(rows), native_scores), owner)
 
 
-@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+@compiled
 def goes_left(node: Any, is_listed: Array, value: float) -> bool:
     if value != value:
         return bool(node.missing_left)
@@ -147,7 +149,7 @@ def goes_left(node: Any, is_listed: Array, value: float) -> bool:
     return bool(value <= node.threshold)
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@compiled
 def _add_leaves(
     nodes: Array,
     is_listed: Array,
@@ -161,10 +163,10 @@ def _add_leaves(
     for start in range(0, len(matrix), 128):
         for tree in range(len(roots)):
             for row in range(start, min(start + 128, len(matrix))):
-                at = roots[tree]
+                at = np.uint64(roots[tree])
                 while nodes[at].left != LEAF:
                     node = nodes[at]
-                    left = goes_left(node, is_listed, matrix[row, node.column])
-                    at = node.left if left else node.right
+                    left = goes_left(node, is_listed, matrix[row, np.uint64(node.column)])
+                    at = np.uint64(node.left if left else node.right)
                 for output in range(values.shape[1]):
                     sums[row, first_outputs[tree] + output] += values[at, output]

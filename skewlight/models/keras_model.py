@@ -24,8 +24,8 @@ from skewlight.models.base import (
     black_box,
     to_scores,
 )
-from skewlight.models.kernel import Kernel
 from skewlight.models.keras_graph import Graph, Slot, Step
+from skewlight.models.kernel import Kernel
 from skewlight.models.tensors import TensorInput, describe_inputs, feed
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.rows import Rows

@@ -14,7 +14,8 @@ log = logging.getLogger(__name__)
 
 #: Evaluations per step of the CPU loop: their activations then stay in the cache.
 _CPU_STEP = 1024
-_CPU_STEPS_PER_CALL = 32
+#: Evaluations that a call has room for. Unused room is still copied, so small calls get less.
+_CPU_CAPACITIES = (1 << 10, 1 << 12, 1 << 15)
 _GPU_LARGEST, _GPU_SMALLEST = 1 << 20, 1 << 13
 #: Bytes held per activation: four, and as much again thrice for gradients and XLA's scratch.
 _BYTES_PER_ACTIVATION = 16
@@ -23,19 +24,19 @@ _BYTES_PER_ACTIVATION = 16
 class Kernel:
     """A compiled function of arrays that share their first axis, the items.
 
-    On a CPU there is one shape: a loop inside it runs only over the items that are filled, so a
-    result does not depend on its batch. On a GPU a call is padded to the next of a few sizes.
+    A call is padded to the next of a few sizes. On a CPU a loop inside it takes equal steps over
+    only the items that are filled, so a result does not depend on its batch.
     After running out of memory the sizes are halved and the work goes on. Thread-safe.
     """
 
     def __init__(self, function: Callable[..., Any], evaluations_per_item: int, activations: int):
-        self._function = function
+        self._function, self._evaluations_per_item = function, evaluations_per_item
         self._compiled: dict[tuple[int, int], Callable[..., Any]] = {}
         self._lock = threading.Lock()
         memory = backend.current_device().memory
         self._on_gpu = memory is not None
         if memory is None:
-            evaluations = _CPU_STEP // 4 if evaluations_per_item == 1 else _CPU_STEP
+            evaluations = _CPU_STEP if evaluations_per_item > 8 else _CPU_STEP // 4
         else:
             evaluations = min(_GPU_LARGEST, memory // 4 // (_BYTES_PER_ACTIVATION * activations))
         self._step = 1 << (max(1, evaluations // evaluations_per_item).bit_length() - 1)
@@ -64,7 +65,9 @@ class Kernel:
 
     def _shape(self, items: int, largest: int) -> tuple[int, int]:
         if not self._on_gpu:
-            return largest * _CPU_STEPS_PER_CALL, largest
+            sizes = [size // self._evaluations_per_item for size in _CPU_CAPACITIES]
+            sizes = [size for size in sizes if size > largest] or [2 * largest]
+            return next((size for size in sizes if size >= items), sizes[-1]), largest
         size = largest
         while size // 4 >= max(items, self._smallest):
             size //= 4

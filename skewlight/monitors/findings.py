@@ -53,7 +53,7 @@ class Finding:
 #: Each can be set for all features or for one. The last four multiply what the reference gave.
 DEFAULTS = {
     "floor": 0.025,
-    "flips": 0.1,
+    "flips": 0.11,
     "values": 1.0,
     "missing": 1.0,
     "unseen": 1.0,

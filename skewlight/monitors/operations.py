@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from skewlight.audit.tables import gaps, rejects, streams
 from skewlight.monitors import wording
-from skewlight.monitors.findings import Finding, Policy, Rank
 from skewlight.monitors.context import Memory
+from skewlight.monitors.findings import Finding, Policy, Rank
 
 KINDS = ("silent", "backlog", "rejected", "gap")
 _JUDGED_MESSAGES = 1_000

@@ -44,17 +44,17 @@ def numeric_bins(values: Array, weights: Array) -> tuple[Array, Array]:
     slack = 1e-6 * max(abs(low), abs(high), width)
     # A frequent value has a bin to itself: a tree may split a hair's breadth away from it.
     few = 2 * len(distinct) <= _INNER_EDGES - len(_EVEN_STEPS)
-    frequent = np.flatnonzero(few | (mass > mass.sum() / 16))
-    after = np.searchsorted(below, _QUANTILES)
-    after = after[~np.isin(after, frequent) & (after < len(distinct) - 1)]
-    between = (distinct[after] + distinct[after + 1]) / 2
-    inner = np.r_[
-        between,
-        distinct[frequent] - slack,
-        distinct[frequent] + slack,
+    frequent = few | (mass > mass.sum() / 16)
+    beside = np.flatnonzero(frequent[:-1] | frequent[1:])
+    others = np.cumsum(mass * ~frequent)
+    after = np.setdiff1d(np.searchsorted(others, _QUANTILES * others[-1]), [*beside, len(mass) - 1])
+    kinds = [
+        np.c_[distinct[beside] + slack, distinct[beside + 1] - slack].ravel(),
         low + (high - low) * _EVEN_STEPS,
+        np.random.default_rng(0).permutation((distinct[after] + distinct[after + 1]) / 2),
     ]
-    inner = np.unique(inner[(low < inner) & (inner < high)])[:_INNER_EDGES]
+    inner = np.concatenate(kinds)
+    inner = np.unique(inner[(low < inner) & (inner < high)][:_INNER_EDGES])
     ladder = slack + width * LADDER
     padding = np.full(_INNER_EDGES - len(inner), high + slack)
     edges = np.r_[low - ladder[::-1], inner, padding, high + ladder]
