@@ -5,6 +5,7 @@ the peer flags any column, and whether it flags half of them.
 """
 
 import json
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -54,6 +55,8 @@ def read(path):
 
 
 if __name__ == "__main__":
+    # Both would otherwise report their use to their makers.
+    os.environ |= {"NML_DISABLE_USAGE_LOGGING": "1", "DO_NOT_TRACK": "1"}
     warnings.simplefilter("ignore")
     found = {}
     for path in Path(sys.argv[2]).glob("*.reference.parquet"):

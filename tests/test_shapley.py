@@ -34,7 +34,7 @@ def random_worths(game):
 @pytest.mark.parametrize("method", METHODS)
 def test_the_known_three_player_game(method):
     worths = np.array([0, 10, 20, 60, 30, 90, 70, 100.0])
-    tolerance = 0.3 if method == "sampled-shapley" else 1e-9
+    tolerance = 0.3 if method == "sampled-shapley" else 1e-7
     assert values_of(worths, method, max_error=0.002) == pytest.approx([30, 25, 45], abs=tolerance)
 
 
@@ -66,7 +66,7 @@ class TestAxioms:
     def test_additivity(self, method, game):
         one, other = random_worths(game), random_worths((game[0], game[1] + 1))
         assert values_of(one + other, method) == pytest.approx(
-            values_of(one, method) + values_of(other, method)
+            values_of(one, method) + values_of(other, method), abs=1e-7
         )
 
 

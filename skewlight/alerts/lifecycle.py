@@ -159,7 +159,7 @@ class Board:
             if alert.head.rank == Rank.OPERATION or (owner and alert.severity != "page"):
                 continue
             # Any broken feature also shifts the output, and with it which rows are rare.
-            follows = finding.rank <= Rank.CLUE and finding.kind != "mismatch"
+            follows = finding.rank <= Rank.CLUE
             explains = alert.severity == "page" and alert.head.rank > finding.rank
             same_feature = finding.feature is not None and finding.feature == alert.head.feature
             if (

@@ -205,10 +205,7 @@ class EventDecoder:
             fine, what = (answers >= 0) & (answers <= 1 + 1e-6), "a probability"
         else:
             fine, what = np.abs(answers) <= MAX_MAGNITUDE, "a finite number"
-        return {
-            row: f"The prediction is not {what}."
-            for row in np.flatnonzero(~fine.all(axis=1)).tolist()
-        }
+        return dict.fromkeys(np.flatnonzero(~fine.all(axis=1)).tolist(), f"The prediction is not {what}.")
 
     def _to_rows(self, values: list[tuple[Any, ...]]) -> tuple[Rows, dict[int, str]]:
         matrix = np.empty((len(values), len(self._features)), order="F")

@@ -52,7 +52,7 @@ class LineSource:
                         f"{location} is UTF-16 or Parquet. Events are JSON Lines in UTF-8."
                     )
                 if Path(location).suffix == ".gz":
-                    return LineSource(database, cast(BufferedIOBase, gzip.open(file)), model_ids)  # noqa: SIM115
+                    return LineSource(database, cast(BufferedIOBase, gzip.open(file)), model_ids)
             return LineSource(database, file, model_ids)
         except (OSError, EOFError) as error:
             raise SkewlightError(

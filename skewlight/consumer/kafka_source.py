@@ -55,12 +55,14 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
     """Runs on the client's IO thread, where nothing may block."""
 
     def __init__(self, changed: threading.Event):
-        self._changed = changed
+        self._changed, self.rebalancing = changed, True
 
     def on_partitions_revoked(self, revoked: Any) -> None:
+        self.rebalancing = True
         self._changed.set()
 
     def on_partitions_assigned(self, assigned: Any) -> None:
+        self.rebalancing = False
         self._changed.set()
 
 
@@ -84,6 +86,7 @@ class KafkaSource:
         self._epoch = 0
         self._unsettled, self._closing = threading.Event(), threading.Event()
         self._committed_at, self._answered_at = 0.0, time.monotonic()
+        self._listener = _Listener(self._unsettled)
         self._consumer = self._connect()
         self._thread = threading.Thread(target=self._run, name="kafka", daemon=True)
         self._thread.start()
@@ -98,7 +101,9 @@ class KafkaSource:
             for topic in self._topics:
                 if not consumer.partitions_for_topic(topic):
                     log.warning("Kafka has no topic %s yet; waiting for it.", topic)
-            consumer.subscribe(self._topics, listener=_Listener(self._unsettled))
+            consumer.subscribe(self._topics, listener=self._listener)
+            # Fresh metadata now spares the group a second rebalance right after the first.
+            consumer.topics()
         except (KafkaError, ValueError) as error:
             consumer.close(timeout_ms=1_000)
             raise SkewlightError(f"Cannot read from Kafka at {brokers}: {error}") from error
@@ -189,7 +194,12 @@ class KafkaSource:
             consumer.pause(*consumer.assignment())
         elif paused := consumer.paused():
             consumer.resume(*paused)
-        polled = consumer.poll(timeout_ms=10 if full else 200)
+        if self._listener.rebalancing:
+            # kafka-python 3.0 abandons a rejoin that new partitions began, if a poll times out in it.
+            consumer._coordinator.request_rejoin()
+        polled = consumer.poll(
+            timeout_ms=500 if self._listener.rebalancing else 10 if full else 200
+        )
         if polled and not self._unsettled.is_set():
             self._polled.put((epoch, [self._batch(*item) for item in polled.items()]))
         if time.monotonic() > self._committed_at + _COMMIT_SECONDS:
@@ -241,7 +251,7 @@ class KafkaSource:
 
     def _report(self) -> None:
         """Commit for the usual lag tools, and tell Prometheus the lag."""
-        if self._unsettled.is_set():
+        if self._unsettled.is_set() or self._listener.rebalancing:
             return
         if offsets := self._offsets():
             self._consumer.commit_async(offsets, self._on_commit)

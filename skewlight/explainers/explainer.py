@@ -138,7 +138,7 @@ class Explainer:
             )
         return Explanations(
             names=self.schema.players,
-            attributions=attributions + 0.0,  # no negative zeros
+            attributions=_rounded(attributions),
             output=output,
             baseline_output=baseline_output,
             classes=classes,
@@ -152,7 +152,7 @@ class Explainer:
             model_output=self.output,
             scores=scores[:count],
             substituted=substituted[:count],
-            watched=estimate.attributions[:, :, 1:],
+            watched=_rounded(estimate.attributions[:, :, 1:]),
             fixed=tuple(self.schema.names[j] for j in self._fixed_columns(question.fixed)),
             against=question.against,
         )
@@ -197,6 +197,18 @@ class Explainer:
         if unknown := [name for name in members if name not in self.schema.names]:
             raise SkewlightError(f"The model has no feature {quoted(unknown)} to hold fixed.")
         return [self.schema.names.index(name) for name in members]
+
+
+def _rounded(attributions: Array) -> Array:
+    """To 30 bits of each row's largest, which drops what the order of additions may change.
+
+    So a replay gives the same bits, and an ignored feature gets zero. Sums of 32-bit numbers
+    often lie exactly halfway between two steps, so the steps are cut a little off the middle.
+    """
+    if not attributions.size:
+        return attributions
+    _, exponent = np.frexp(np.abs(attributions).max(axis=1, keepdims=True) * 1.0871)
+    return np.ldexp(np.floor(np.ldexp(attributions, 30 - exponent) + 0.4871), exponent - 30)
 
 
 def _require_finite(values: Array, rows: int) -> None:

@@ -104,7 +104,7 @@ class Regression:
         variance = np.square(residuals, out=residuals) @ self._variance_weights
         # The mean absolute value of a normal error, over players that share the variance evenly.
         error = np.sqrt(variance * (players * 2 / np.pi)) * _STOPPING_MARGIN
-        return Fit(attributions, error, instability)
+        return Fit(attributions, np.maximum(error, 1e-100), instability)
 
 
 def _first_tiles(players: Array) -> Array:

@@ -74,7 +74,7 @@ class RefinedShapley:
         counts = run.counts
         last = np.where(counts > 1, self._design.last_tiles(np.maximum(counts, 2)), 0)
         wanted = np.minimum(_round_up(self._design.first_tiles(np.maximum(counts, 2))), last)
-        affordable = STAGES[STAGES <= max(1, effort.budget // EVALUATIONS_PER_TILE)][-1]
+        affordable = STAGES[max(1, effort.budget // EVALUATIONS_PER_TILE) >= STAGES][-1]
         most = np.minimum(last, np.maximum(affordable, wanted))
         while True:
             run.advance(wanted, self._scorer)

@@ -183,7 +183,7 @@ def _finding(
         if surprise.scope == ALL
         else Rank.CLUE
         if surprise.scope == RARE
-        else Rank.SLICE,
+        else Rank.PARTIAL,
         summary=summary,
         feature=context.player_name(track),
         scope=scope,

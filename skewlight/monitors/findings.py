@@ -16,7 +16,8 @@ class Rank(IntEnum):
     OPERATION = 0
     SYMPTOM = 1
     CLUE = 2
-    SLICE = 3
+    #: A cause that is not one feature in all the traffic: a slice, or the wrong model.
+    PARTIAL = 3
     CAUSE = 4
 
 

@@ -36,7 +36,7 @@ def check_mismatch(context: Context) -> list[Finding]:
             Finding(
                 kind="mismatch",
                 severity="page" if gap / spread >= needed else "notice",
-                rank=Rank.CLUE,
+                rank=Rank.PARTIAL,
                 summary=(
                     f"Since {wording.moment(since)}, {wording.percent(share)} of served predictions "
                     f"are not what the bundle's model gives for the logged features; they differ by "

@@ -124,7 +124,8 @@ def _rare_rate_finding(context: Context, start: int, rate: float, size: float) -
         f"Since {wording.moment(since)}, {wording.percent(live)} of predictions are rare, "
         f"against {wording.percent(rate)} in the reference."
     )
-    if not is_new and reach == 0:
+    all_events, all_rare = history.counts(0, blocks[first])[[ALL, RARE], track].sum(axis=1)
+    if deviance(*np.array([*sums[:2], all_rare, all_events])) < context.chance / 4:
         summary += (
             " It has been so from the first traffic. If the training table was downsampled, "
             "register it again with --weight."

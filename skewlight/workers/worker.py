@@ -133,14 +133,8 @@ def _explanation_rows(records: Sequence[Any], explained: Explanations) -> list[d
     substituted = ["[]"] * len(records)
     for row in np.flatnonzero(explained.substituted.any(axis=1)):
         substituted[row] = msgspec.json.encode(explained.substituted_names(row)).decode()
-    # Rounding to the model's own 32 bits drops what the order of additions may have changed.
-    numbers = (
-        explained.output,
-        explained.baseline_output,
-        explained.error,
-        explained.approximation_error,
-    )
-    output, baseline_output, error, approximation = np.array(numbers, np.float32).tolist()
+    output, baseline_output = np.float32([explained.output, explained.baseline_output]).tolist()
+    error, approximation = np.round([explained.error, explained.approximation_error], 6).tolist()
     columns = {
         "record_id": [record.id for record in records],
         "attributions": pack_rows(explained.attributions),
