@@ -45,7 +45,8 @@ def main():
     )
     healthy = replay(bundle, live)
     print(
-        f"Healthy, {len(live):,} events: {len(pages(healthy))} pages, {len(healthy) - len(pages(healthy))} notices"
+        f"Healthy, {len(live):,} events: {len(pages(healthy))} pages, "
+        f"{len(healthy) - len(pages(healthy))} notices"
     )
     for alert in healthy:
         print(f"- {alert['severity']}: {alert['summary']}")

@@ -50,7 +50,7 @@ def race(bundle, rows, method, peers, sizes, efforts, peer_rows=None):
 
 
 def efficiency(bundle, rows, sizes):
-    """Evaluations a second inside explanations, over the bare compiled model's at its best batch."""
+    """Evaluations a second inside explanations, over the bare model's at its best batch."""
     forward, bare = bundle.explainer.model.network.forward, 0
     on_gpu = backend.current_device().memory
     for size in (1 << 17, 1 << 20) if on_gpu else (2_048, 8_192, 32_768):

@@ -27,7 +27,7 @@ def _input_drift(trained, live, categorical):
 
 
 def score_rules(bundle, table, window, attributions, weights):
-    """`attributions` of the window's audit records, shape (records, features), with their weights."""
+    """`attributions` and `weights` are those of the window's audit records."""
     sample, names = bundle.reference.sample, bundle.schema.players
     spread = bundle.reference.distributions.output_spread
     trained = np.array([bundle.manifest.influence[name] for name in names])

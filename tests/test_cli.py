@@ -95,7 +95,8 @@ def test_from_a_table_to_an_alert(tmp_path):
 def test_options_from_a_file_and_a_variable(bundle, tmp_path):
     (tmp_path / "events").write_bytes(b"\n".join(event_lines(bundle, models.payments(50, 1))))
     (tmp_path / "skewlight.toml").write_text(
-        'db = "sqlite:///file.db"\n[run]\nsample-rate = 1\nsource = "events"\ntolerance.age.floor = 0.5\n'
+        'db = "sqlite:///file.db"\n[run]\nsample-rate = 1\n'
+        'source = "events"\ntolerance.age.floor = 0.5\n'
     )
     assert cli_json("run", bundle.folder, cwd=tmp_path)[0]["sampled"] == 50
     assert cli_json("status", cwd=tmp_path)[0]["events"] == 50

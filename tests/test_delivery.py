@@ -98,7 +98,8 @@ def test_a_real_alertmanager_notifies_once_and_resolves(run, inbox, tmp_path, mo
         )
     )
     address = f"127.0.0.1:{free_port()}"
-    flags = f"--config.file={tmp_path}/config --storage.path={tmp_path} --web.listen-address={address} --cluster.listen-address="
+    flags = f"--config.file={tmp_path}/config --storage.path={tmp_path}"
+    flags += f" --web.listen-address={address} --cluster.listen-address="
     server = subprocess.Popen(
         [program("prometheus-alertmanager", "alertmanager"), *flags.split()],
         stderr=subprocess.DEVNULL,

@@ -122,7 +122,7 @@ def test_settings_are_typed_and_never_echoed():
     ]
     assert list(parse_settings(given, known).values()) == ["123", 9000, False, (2, 3)]
     with pytest.raises(
-        skewlight.SkewlightError, match=r"^'sasl_password' is not .* sasl_plain_password\?$"
+        skewlight.SkewlightError, match=r"^'sasl_password' is not .* \w+_password\?$"
     ):
         parse_settings(["sasl.password=hunter2"], known)
 

@@ -249,7 +249,8 @@ def test_the_compiled_path_runs_on_jax_without_tensorflow(tmp_path):
     script = (
         "import sys; sys.modules['tensorflow'] = None; import numpy, skewlight;"
         "bundle = skewlight.load('bundle'); bundle.reference; assert 'keras' not in sys.modules;"
-        "print(*(bundle.explain(numpy.ones(4), method=m).output[0] for m in ('shapley', 'integrated-gradients')), bundle.explainer.device)"
+        "print(*(bundle.explain(numpy.ones(4), method=m).output[0] for m in ('shapley', "
+        "'integrated-gradients')), bundle.explainer.device)"
     )
     variables = {name: value for name, value in environment().items() if name != "KERAS_BACKEND"}
     words = subprocess.check_output(

@@ -251,7 +251,8 @@ def test_a_blend(tmp_path, average):
     other = lightgbm.LGBMClassifier(n_estimators=8, verbose=-1).fit(NUMBERS, BINARY)
     one.save_model(tmp_path / "one.json")
     other.booster_.save_model(tmp_path / "other.txt")
-    text = f'average = "{average}"\nmodels = [{{path = "one.json", weight = 3}}, {{path = "other.txt"}}]'
+    text = f'average = "{average}"\n'
+    text += 'models = [{path = "one.json", weight = 3}, {path = "other.txt"}]'
     (tmp_path / "blend.toml").write_text(text)
 
     def blended(rows):

@@ -37,7 +37,10 @@ SAVED = {
     "header case": CLEAN.replace("net amount,city", " Net_Amount , CITY").encode(),
     "null word": CLEAN.replace("\n,", "\nNA,").encode(),
     "saved index": b",net amount,city\n0,1234.5,Malm\xc3\xb6\n1,,01234\n2,-0.25,Oslo\n",
-    "JSON Lines": '{"net amount": 1234.5, "city": "Malmö"}\n\n{"net amount": NaN, "city": "01234"}\n{"net amount": "-0.25", "city": "Oslo"}'.encode(),
+    "JSON Lines": (
+        '{"net amount": 1234.5, "city": "Malmö"}\n\n{"net amount": NaN, "city": "01234"}\n'
+        '{"net amount": "-0.25", "city": "Oslo"}'
+    ).encode(),
 }
 
 

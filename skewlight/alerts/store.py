@@ -68,7 +68,7 @@ def act(
     note: str = "",
     seconds: float = 0,
 ) -> None:
-    """Acknowledge an alert, silence its subject for some `seconds`, or accept it as the new normal."""
+    """Acknowledge an alert, silence its subject for `seconds`, or accept it as normal."""
     with database.write() as connection:
         model_id = connection.scalar(sa.select(alerts.c.model_id).filter_by(id=alert_id))
         if model_id is None:

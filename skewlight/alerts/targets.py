@@ -97,7 +97,8 @@ class Apprise(Target):
     def send(self, message: dict[str, Any]) -> None:
         firing = message["event"] == "firing"
         what = message["severity"] if firing else message["event"]
-        title = f"[{what}] {message['model']} {message['version']}: {message['feature'] or message['kind']}"
+        about = message["feature"] or message["kind"]
+        title = f"[{what}] {message['model']} {message['version']}: {about}"
         kind = ("failure" if message["severity"] == "page" else "warning") if firing else "success"
         # Categories come from outside. As escaped HTML, Apprise keeps them text for every service.
         body = html.escape(message["summary"])

@@ -46,7 +46,7 @@ class Monitor:
         self._started_at = time.time()
 
     def step(self, final: bool = False) -> bool:
-        """One round for each model. Returns whether any had new blocks. `final` hurries the labels."""
+        """A round for each model; whether any had new blocks. `final` hurries the labels."""
         progressed = False
         for model in self._catalog.deployed():
             # Whatever fails, the next round starts from the database.
@@ -106,7 +106,7 @@ class _Watch:
                 raise Overtaken
             row = connection.execute(
                 sa.select(
-                    models.c["id", "events", "rejected", "sampled", "explained", "heard_at"]
+                    *models.c["id", "events", "rejected", "sampled", "explained", "heard_at"]
                 ).filter_by(id=self._id)
             ).one()
             blocks, block_of = self._feed.next_blocks(connection, since)
@@ -230,7 +230,8 @@ class _Watch:
         for message in said:
             # Not the summary, which quotes feature values.
             log.warning(
-                "Alert %(id)s (%(severity)s) is %(event)s: %(model)s %(version)s, %(kind)s, feature %(feature)s.",
+                "Alert %(id)s (%(severity)s) is %(event)s: %(model)s %(version)s, %(kind)s, "
+                "feature %(feature)s.",
                 message,
             )
 

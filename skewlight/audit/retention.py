@@ -18,7 +18,7 @@ def apply_retention(database: Database, seconds: float) -> bool:
     """
     cutoff = time.time() - seconds
     with database.write() as connection:
-        oldest = sa.select(explanations.c["record_id", "explained_at"]).order_by(
+        oldest = sa.select(*explanations.c["record_id", "explained_at"]).order_by(
             explanations.c.record_id
         )
         due = [id for id, at in connection.execute(oldest.limit(_PAGE)) if at < cutoff]

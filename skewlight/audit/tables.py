@@ -1,5 +1,7 @@
 """Every table. Times are seconds since 1970; "time" is event time and "..._at" the wall clock."""
 
+from typing import Any
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -22,16 +24,16 @@ def _id() -> Column[int]:
     return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
 
 
-def _required(**types: object) -> list[Column[object]]:
-    return [Column(name, kind, nullable=False) for name, kind in types.items()]  # type: ignore[arg-type]
+def _required(**types: Any) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name, kind in types.items()]
 
 
-def _optional(**types: object) -> list[Column[object]]:
-    return [Column(name, kind) for name, kind in types.items()]  # type: ignore[arg-type]
+def _optional(**types: Any) -> list[Column[Any]]:
+    return [Column(name, kind) for name, kind in types.items()]
 
 
-def _key(**types: object) -> list[Column[object]]:
-    return [Column(n, kind, primary_key=True, autoincrement=False) for n, kind in types.items()]  # type: ignore[arg-type]
+def _key(**types: Any) -> list[Column[Any]]:
+    return [Column(n, kind, primary_key=True, autoincrement=False) for n, kind in types.items()]
 
 
 #: Facts about this database, such as the name of its Kafka consumer group.

@@ -153,7 +153,7 @@ class Measurer:
         return curves, np.ascontiguousarray(responses[:, _CURVE_BACKGROUNDS:, :BINS])
 
     def _with_derived_tracks(self, binner: Binner, predictions: Array) -> Binner:
-        """Add a track for each group, binned by its members' summed curves, and the prediction's."""
+        """Add a track for each group, by its members' summed curves, and the prediction's."""
         tracks, weights = binner.tracks, self.training.weights
         sums = binner.group_curves(binner.feature_bins(self.training.rows))
         values = [group[:, 0] for group in sums] + [prediction_value(predictions)]

@@ -63,7 +63,7 @@ def probe_rows(explainer: Explainer, typical: Array) -> Rows:
     features = explainer.schema.features
     values = np.clip(typical[: len(features)].T, -MAX_MAGNITUDE, MAX_MAGNITUDE)
     baselines = explainer.baselines[np.zeros(BINS, int)]
-    unseen = {}
+    unseen: dict[int, tuple[str, ...]] = {}
     for j, feature in enumerate(features):
         if feature.categorical:
             values[UNSEEN, j], unseen[j] = len(feature.categories), (unseen_category(feature),)

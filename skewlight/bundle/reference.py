@@ -170,7 +170,7 @@ class Binner:
 
 
 def prediction_value(predictions: Array) -> Array:
-    """The number that the prediction's track counts: itself, or among several classes the top one."""
+    """What the prediction's track counts: itself, or among several classes the top one."""
     return (
         predictions[:, 0] if predictions.shape[1] == 1 else predictions.argmax(axis=1).astype(float)
     )

@@ -155,10 +155,10 @@ def one_hot_blocks(rows: Rows) -> dict[str, list[int]]:
             block = list(run)
             ones = rows.values[:, block].sum(axis=1)
             # With the first category dropped, some rows have no 1; two such flags may be chance.
-            if prefix and ones.max() == 1 and len(block) >= (2 if ones.min() == 1 else 3):
-                if block not in blocks.values():
-                    blocks = {p: b for p, b in blocks.items() if not set(b) < set(block)}
-                    blocks[prefix.rstrip("_=")] = block
+            exclusive = ones.max() == 1 and len(block) >= (2 if ones.min() == 1 else 3)
+            if prefix and exclusive and block not in blocks.values():
+                blocks = {p: b for p, b in blocks.items() if not set(b) < set(block)}
+                blocks[prefix.rstrip("_=")] = block
     return blocks
 
 

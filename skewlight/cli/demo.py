@@ -104,11 +104,14 @@ def _prepare() -> float:
                 file, live[flights.FEATURES], flights.serve(model, live), live["time"], "flight-"
             )
     say(
-        f"Trained on {len(training):,} flights. {len(live):,} others are replayed, and upstream changes twice:"
+        f"Trained on {len(training):,} flights. {len(live):,} others are replayed, and upstream "
+        "changes twice:"
     )
     say(
-        f"- From event {first[0]:,} to {first[-1]:,}, {harmless} is missing at LGA. Of all the numbers the model "
-        f"feels it least: losing it everywhere moves the output by {harm[harmless]:.3f} of a standard deviation."
+        f"- From event {first[0]:,} to {first[-1]:,}, {harmless} is missing at LGA. Of all the "
+        "numbers the model "
+        f"feels it least: losing it everywhere moves the output by {harm[harmless]:.3f} of a "
+        "standard deviation."
     )
     say(f"- From event {second[0]:,} on, humid is sent as a fraction instead of a percentage.")
     return round(float(np.quantile(served, 1 - _FLAGGED_SHARE)), 3)

@@ -56,7 +56,8 @@ def _load_settings(context: click.Context, _: click.Parameter, path: Path | None
         raise click.UsageError(f"Cannot read {path}: {error}") from error
     command: Any = context.find_root().command
     _check(table, command, path)
-    names, values = [], {}
+    names: list[Any] = []
+    values: dict[str, Any] = {}
     own: click.Context | None = context
     while own and own.parent:
         names.insert(0, own.command.name)

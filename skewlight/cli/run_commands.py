@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -142,9 +143,7 @@ def run(
 
     if digests and len(digests) != len(bundles):
         raise click.UsageError("Give one --digest for each BUNDLE, or none.")
-    loaded = [
-        skewlight.load(*own) for own in zip(bundles, digests or [None] * len(bundles), strict=True)
-    ]
+    loaded = [skewlight.load(*own) for own in zip_longest(bundles, digests)]
     _run(db, loaded, _plan(given), log_format, as_json)
 
 
@@ -210,7 +209,8 @@ def _run(
         views.show_status(statuses)
         pages, notices = (sum(status[name] for status in statuses) for name in ("pages", "notices"))
         console.say(
-            f"Took {time.monotonic() - started:.1f} s. Unresolved pages: {pages}; notices: {notices}."
+            f"Took {time.monotonic() - started:.1f} s. Unresolved pages: {pages}; notices: "
+            f"{notices}."
         )
     if not finished:
         raise click.ClickException("Stopped before the end. Run again to go on.")

@@ -67,7 +67,8 @@ class Service:
     def __init__(self, database: Database, bundles: Sequence[Bundle], plan: Plan):
         if "consumer" in plan.roles and not (plan.sources and (bundles or not plan.finite)):
             raise SkewlightError(
-                "A consumer needs a bundle and a --source: a file, -, kafka://HOST:PORT/TOPIC or http."
+                "A consumer needs a bundle and a --source: a file, -, kafka://HOST:PORT/TOPIC or "
+                "http."
             )
         self._database, self._plan = database, plan
         self.catalog = Catalog(database, bundles, plan.shared_bundles)
@@ -103,7 +104,8 @@ class Service:
                     if loop.fatal:
                         cause = safe_cause(loop.fatal)
                         raise SkewlightError(
-                            f"The {loop.name} gave up: {cause}\nNothing is lost: run again to go on."
+                            f"The {loop.name} gave up: {cause}\nNothing is lost: run again to go "
+                            "on."
                         )
             finished = not self.stop.is_set()
         if finished and "monitor" in self._plan.roles:
@@ -200,9 +202,9 @@ class Service:
 
     def _unready_roles(self) -> dict[str, str]:
         problems = {loop.name: loop.problem for loop in self._loops if loop.problem}
-        problems |= {
-            "source": problem for consumer in self._consumers if (problem := consumer.problem)
-        }
+        for consumer in self._consumers:
+            if consumer.problem:
+                problems["source"] = consumer.problem
         try:
             with self._database.read() as connection:
                 queue.backlog(connection, [])

@@ -59,15 +59,18 @@ def show_bundle(bundle: "Bundle") -> None:
     )
     if len(ranked) > _MOST_FEATURES:
         say(
-            f"and {len(ranked) - _MOST_FEATURES} features of less influence, listed in manifest.json."
+            f"and {len(ranked) - _MOST_FEATURES} features of less influence, listed in "
+            "manifest.json."
         )
     rate = bundle.reference.distributions.rates[1]
     say(
-        f"\nRare, and always audited: {manifest.rarity.describe(output)}; {rate:.2%} of the training rows."
+        f"\nRare, and always audited: {manifest.rarity.describe(output)}; {rate:.2%} of the "
+        "training rows."
     )
     if rate == 0:
         say(
-            "No training row is predicted as rare. If you act on a lower probability, give it as --threshold."
+            "No training row is predicted as rare. If you act on a lower probability, give it as "
+            "--threshold."
         )
     refusing = [
         name
@@ -79,7 +82,8 @@ def show_bundle(bundle: "Bundle") -> None:
             f" and {len(refusing) - 5} more" if len(refusing) > 5 else ""
         )
         say(
-            f"The model takes no missing or unseen value in {listed}; the baseline's stands in for one."
+            f"The model takes no missing or unseen value in {listed}; the baseline's stands in for "
+            "one."
         )
     say(f"Digest: {bundle.digest}")
 
@@ -107,7 +111,8 @@ def show_explanation(title: str, explanation: dict[str, Any], values: dict[str, 
     of += f" against {explanation['against']}" if "against" in explanation else ""
     say(title, "bold")
     say(
-        f"The {explanation['scale']}{of} is {explanation['output']:.4g}, against {explanation['baseline_output']:.4g} at the baseline."
+        f"The {explanation['scale']}{of} is {explanation['output']:.4g}, against "
+        f"{explanation['baseline_output']:.4g} at the baseline."
     )
     show_table(["feature", "value", "baseline", "attribution", ""], rows, [3])
     bound = "" if explanation["converged"] else ", which misses the bound"
@@ -118,8 +123,10 @@ def show_explanation(title: str, explanation: dict[str, Any], values: dict[str, 
 
 
 def show_record(record: dict[str, Any]) -> None:
-    title = f"Record {record['id']} ({record['reason']}) of {record['time']}, served as {shown(record['prediction'])}"
-    show_explanation(title, record, record["features"])
+    title = f"Record {record['id']} ({record['reason']}) of {record['time']}"
+    show_explanation(
+        f"{title}, served as {shown(record['prediction'])}", record, record["features"]
+    )
 
 
 def show_status(statuses: Sequence[dict[str, Any]]) -> None:

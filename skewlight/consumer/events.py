@@ -72,8 +72,8 @@ def event_time(envelope: Envelope, arrival: float) -> float:
         raise Refused(f"The time {envelope.time!r} is neither ISO 8601 nor an epoch.") from None
 
 
-def read_whole(message: bytes) -> tuple[bytes, dict[str, Any]]:
-    """The bytes to keep in a record, and what they say, with the parts that the model never sees."""
+def record_bytes(message: bytes) -> bytes:
+    """The bytes to keep in a record, once all of them are found readable."""
     text = nan_as_null(message).strip()
     try:
         event = msgspec.json.decode(text)
@@ -88,7 +88,7 @@ def read_whole(message: bytes) -> tuple[bytes, dict[str, Any]]:
             ]
         if level:
             raise Refused(_reason(RecursionError()))
-    return text, event
+    return text
 
 
 def _reason(error: Exception) -> str:
@@ -120,7 +120,7 @@ class EventDecoder:
         names = {f"f{j}": feature.name for j, feature in enumerate(features)}
         self._loose = msgspec.json.Decoder(dict[str, Any]).decode
         try:
-            shape = msgspec.defstruct("Features", fields, rename=names, gc=False)  # type: ignore[arg-type]
+            shape = msgspec.defstruct("Features", fields, rename=names, gc=False)
             self._typed: Any = msgspec.json.Decoder(shape).decode
         except ValueError:
             # A name with a quote or a backslash cannot be a field; such models take the slow way.
@@ -133,7 +133,8 @@ class EventDecoder:
         """The good events, and by place the reason for each of the others."""
         typed, astuple, blank = self._typed, msgspec.structs.astuple, self._blank
         refused: dict[int, str] = {}
-        places, values, times, served, stated = [], [], [], [], {}
+        places: list[int] = []
+        values, times, served, stated = [], [], [], {}
         single = self._output.width == 1
         last_time, last_seconds = None, 0.0
         for place, envelope in enumerate(envelopes):
@@ -177,7 +178,7 @@ class EventDecoder:
         return Predictions(*found), refused
 
     def _leniently(self, text: msgspec.Raw) -> tuple[Any, ...]:
-        """For what the typed decoder refuses: numbers in quotes, or else a reason that names names."""
+        """For what the typed decoder refuses: numbers in quotes, or else a clear reason."""
         try:
             given = self._loose(text)
         except _NOT_JSON as error:
@@ -205,7 +206,8 @@ class EventDecoder:
             fine, what = (answers >= 0) & (answers <= 1 + 1e-6), "a probability"
         else:
             fine, what = np.abs(answers) <= MAX_MAGNITUDE, "a finite number"
-        return dict.fromkeys(np.flatnonzero(~fine.all(axis=1)).tolist(), f"The prediction is not {what}.")
+        rows = np.flatnonzero(~fine.all(axis=1)).tolist()
+        return dict.fromkeys(rows, f"The prediction is not {what}.")
 
     def _to_rows(self, values: list[tuple[Any, ...]]) -> tuple[Rows, dict[int, str]]:
         matrix = np.empty((len(values), len(self._features)), order="F")

@@ -120,7 +120,7 @@ class Intake:
         if refused:
             envelopes = [envelopes[i] for i in found.places.tolist()]
         rarity, served = bundle.manifest.rarity, found.served
-        # The reference knows only the threshold, so the counts go by it; the log goes by what was done.
+        # Counts go by the threshold, as the reference does; the log goes by what was done.
         scopes = bundle.binner.scopes(
             found.rows, rarity.flags(served, bundle.output.decisions(served))
         )
@@ -130,15 +130,15 @@ class Intake:
             model, places[found.places], bins, scopes, found.times, np.ones(len(bins), bool)
         )
         seeds = identity_seeds(
-            [e.id for e in envelopes], [e.index for e in envelopes], bundle.digest
-        )  # type: ignore[misc]
+            [str(e.id) for e in envelopes], [e.index for e in envelopes], bundle.digest
+        )
         kept, probabilities = sampler.draw(seeds, rare, rate)
         rows = np.flatnonzero(kept)
         blobs = pack_rows(bins[rows], "u1"), pack_rows(served[rows])
         for row, own_bins, prediction in zip(rows.tolist(), *blobs, strict=True):
             place = int(counted.places[row])
             try:
-                event, _ = events.read_whole(batch.messages[place])
+                event = events.record_bytes(batch.messages[place])
             except Refused as refusal:
                 prepared.refused.append((place, model.id, str(refusal)))
                 counted.accepted[row] = False
@@ -222,7 +222,7 @@ def _sort_out_repeats(connection: sa.Connection, counted: _Counted) -> tuple[lis
     records, ids = tables.records, list({record["event_id"] for record in counted.records.values()})
     known = {}
     for start in range(0, len(ids), 5_000):
-        query = sa.select(records.c["model_id", "event_id", "item", "event"])
+        query = sa.select(*records.c["model_id", "event_id", "item", "event"])
         for row in connection.execute(
             query.where(records.c.event_id.in_(ids[start : start + 5_000]))
         ):
@@ -258,7 +258,7 @@ def _add_label(prepared: Prepared, envelope: Envelope, arrival: float) -> None:
         "matched": False,
     }
     identity: Any = tuple(key.values())
-    if identity not in prepared.labels or prepared.labels[identity]["time"] <= row["time"]:  # type: ignore[operator]
+    if identity not in prepared.labels or prepared.labels[identity]["time"] <= row["time"]:
         prepared.labels[identity] = row
 
 

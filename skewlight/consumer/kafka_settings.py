@@ -21,7 +21,7 @@ def parse_address(address: str) -> tuple[list[str], list[str]]:
 
 
 def parse_settings(pairs: Iterable[str], known: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys may be written with dots, as in Java. Messages never repeat a value: it may be secret."""
+    """Keys may have dots, as in Java. Messages never repeat a value: it may be secret."""
     settings: dict[str, Any] = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")

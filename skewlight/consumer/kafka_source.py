@@ -78,7 +78,7 @@ class KafkaSource:
         # Two databases in one group would each get half of the events.
         group = {"group_id": f"skewlight-{database.identity()}", "bootstrap_servers": brokers}
         fixed = {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
-        self._settings = _DEFAULTS | group | given | fixed
+        self._settings: dict[str, Any] = _DEFAULTS | group | given | fixed
         self._polled: queue.Queue[tuple[int, list[Batch]]] = queue.Queue()
         self._partitions: dict[Any, _Partition] = {}
         self._stored: dict[int, int] = {}
@@ -195,7 +195,7 @@ class KafkaSource:
         elif paused := consumer.paused():
             consumer.resume(*paused)
         if self._listener.rebalancing:
-            # kafka-python 3.0 abandons a rejoin that new partitions began, if a poll times out in it.
+            # kafka-python 3.0 abandons a rejoin for new partitions if a poll times out in it.
             consumer._coordinator.request_rejoin()
         polled = consumer.poll(
             timeout_ms=500 if self._listener.rebalancing else 10 if full else 200

@@ -8,7 +8,7 @@ import numpy as np
 from skewlight.models.base import Encoded
 from skewlight.schema.base import Array
 
-#: Relative error that 32-bit arithmetic leaves in any attribution. No estimate is reported below it.
+#: The relative error that 32-bit arithmetic leaves. No estimate is reported below it.
 ROUNDING_FLOOR = 1e-4
 
 

@@ -44,7 +44,7 @@ def _draw(players: int, size: int, count: int) -> Array:
 
 
 def sample_pairs(players: int, count: int) -> Array:
-    """One side of each of `count` pairs, shape (count, players). A longer sample extends a shorter."""
+    """One side of each pair, shape (count, players). A longer sample extends a shorter."""
     sizes = np.arange(1, players // 2 + 1)
     # A pair covers two sizes, but for the middle one; so that takes its turn half as often.
     turns = [

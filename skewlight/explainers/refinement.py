@@ -49,7 +49,7 @@ class Stage(Protocol):
 @dataclass(frozen=True, eq=False)
 class Design:
     stage: Callable[[int, int], Stage]
-    #: By number of players: the tiles to start with, and those after which nothing is left to learn.
+    #: By number of players: the tiles to start with, and those that leave nothing to learn.
     first_tiles: Callable[[Array], Array]
     last_tiles: Callable[[Array], Array]
 

@@ -1,4 +1,4 @@
-"""Cutting a batch into slices, several at once: one's bookkeeping overlaps another's evaluations."""
+"""A batch in slices, several at once: one's bookkeeping overlaps another's evaluations."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor

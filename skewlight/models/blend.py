@@ -70,7 +70,7 @@ class BlendAdapter(Adapter):
 
         additive = self._average == "score" or all(kind == "value" for kind in kinds)
         forests = tuple(
-            forest.within_blend(start, weight)
+            forest.within_blend(int(start), weight)
             for model, start, weight in zip(models, starts, self._weights, strict=False)
             for forest in model.forests
         )

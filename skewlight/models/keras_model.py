@@ -53,7 +53,7 @@ class KerasAdapter(Adapter):
         if signature.inputs:
             coded = {name for name, slot in graph.inputs.items() if _is_code(graph, slot)}
             inputs = {n: "code" if n in coded else w for n, w in signature.inputs.items()}
-            self.signature = replace(self.signature, inputs=inputs)  # type: ignore[arg-type]
+            self.signature = replace(self.signature, inputs=inputs)
 
     def bind(self, examples: Rows, emits: Emits) -> Model:
         graph = self._graph

@@ -132,7 +132,7 @@ class Context:
         return np.maximum(influence, 1e-3 * self.distributions.output_spread).ravel()
 
     def series_values(self, sample: Sample) -> tuple[Array, Array]:
-        """Explained attributions and what the curves give for the same rows: (series, rows) each."""
+        """The rows' attributions and their curves' values, each of shape (series, rows)."""
         tracks, count = self.binner.track_of_player, len(self.series_units)
         expected = self.reference.tracks.curves[tracks, sample.bins[:, tracks]]
         return sample.attributions.reshape(-1, count).T, expected.reshape(-1, count).T
@@ -170,7 +170,7 @@ class Context:
         )
 
     def accept(self, tracks: list[int], start: int) -> None:
-        """Take these tracks as they have been since `start`, and what follows from them, as normal."""
+        """Take these tracks since `start`, and what follows from them, as normal."""
         live, counts = (
             self.history.counts(min(start, self.history.now - 1)),
             self.normal.counts.copy(),

@@ -64,7 +64,7 @@ class Feed:
                 blobs.unpack_counts(r.totals, blobs.TOTAL_COUNTS, self._shape) for r in rows
             ]
             first = max(history.now - SAMPLED_BLOCKS, 0) + 1
-            recent = sa.select(cells.c["stream_id", "sequence", "block"]).where(
+            recent = sa.select(*cells.c["stream_id", "sequence", "block"]).where(
                 self._own, cells.c.block >= first
             )
             block_of = {(stream, cell): block for stream, cell, block in connection.execute(recent)}

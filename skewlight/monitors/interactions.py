@@ -66,7 +66,8 @@ class Interactions:
             rank=Rank.CLUE,
             summary=(
                 f"Since about {wording.moment(since)}, the attributions of {name} have moved by "
-                f"{effect:.2g} of the output's standard deviation more than its own values explain. "
+                f"{effect:.2g} of the output's standard deviation more than its own values "
+                "explain. "
                 "It now occurs with other values of other features than in training."
             ),
             feature=name,

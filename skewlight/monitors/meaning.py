@@ -139,7 +139,8 @@ def _finding(
             own = test.group_of_bin == group
             _, words = wording.surplus(context, test.track, own, own.astype(float), np.zeros(BINS))
             clauses.append(
-                f"{'higher' if test.sums[group] > 0 else 'lower'} than predicted where it is {words}"
+                f"{'higher' if test.sums[group] > 0 else 'lower'} than predicted where it is "
+                f"{words}"
             )
     since, floor = labelled.times[rows][0], context.policy.tolerance("floor", name)
     worst = test.groups == np.abs(test.scores).argmax()
@@ -148,7 +149,8 @@ def _finding(
         severity="page" if effect >= floor else "notice",
         rank=Rank.CLUE,
         summary=(
-            f"In the labelled predictions since {wording.moment(since)}, {name} no longer means what it "
+            f"In the labelled predictions since {wording.moment(since)}, {name} no longer means "
+            "what it "
             f"did in training: outcomes are {', and '.join(clauses)}."
         ),
         feature=name,

@@ -38,9 +38,12 @@ def check_mismatch(context: Context) -> list[Finding]:
                 severity="page" if gap / spread >= needed else "notice",
                 rank=Rank.PARTIAL,
                 summary=(
-                    f"Since {wording.moment(since)}, {wording.percent(share)} of served predictions "
-                    f"are not what the bundle's model gives for the logged features; they differ by "
-                    f"{gap / share:.2g} on average. Another model, calibration or preprocessing is live."
+                    f"Since {wording.moment(since)}, {wording.percent(share)} of served "
+                    "predictions "
+                    "are not what the bundle's model gives for the logged features; they differ "
+                    "by "
+                    f"{gap / share:.2g} on average. Another model, calibration or preprocessing is "
+                    "live."
                 ),
                 effect=gap / spread,
                 holds=gap / spread >= needed / 2,

@@ -70,7 +70,8 @@ def check_operations(
         add(
             "gap",
             True,
-            f"Offset {gap.expected:,} of {gap.source} partition {gap.part} was gone when it was due; "
+            f"Offset {gap.expected:,} of {gap.source} partition {gap.part} was gone when it was "
+            "due; "
             f"reading went on at {gap.found:,}. The predictions in between are not audited.",
         )
     return findings

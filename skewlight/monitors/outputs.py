@@ -57,7 +57,9 @@ def check_output(context: Context, surprises: list[Surprise]) -> list[Finding]:
             name = context.bundle.output.classes[
                 int(np.clip(index, 0, context.bundle.output.width - 1))
             ]
-            what = f"at least {wording.percent(effect)} of predictions have changed class, most of them to {name}"
+            what = (
+                f"at least {wording.percent(effect)} of predictions changed class, most to {name}"
+            )
         else:
             typical = np.nan_to_num(context.reference.tracks.typical[surprise.track])
             way = "up" if (shares(live) - shares(surprise.base)) @ typical > 0 else "down"

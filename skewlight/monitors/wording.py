@@ -87,5 +87,6 @@ def consequence(name: str, shift: float, size: float, gained: float, lost: float
         return text + ", and changes almost no rare decision."
     return (
         text
-        + f"; in 10,000 events about {gained * 1e4:,.0f} rare decisions are gained and {lost * 1e4:,.0f} lost."
+        + f"; in 10,000 events about {gained * 1e4:,.0f} rare decisions are gained "
+        + f"and {lost * 1e4:,.0f} lost."
     )

@@ -98,7 +98,7 @@ class Schema:
 
 
 def encode_categories(feature: Feature, values: Sequence[Value]) -> tuple[Array, tuple[str, ...]]:
-    """Codes for distinct values, and the unseen categories that the codes past the end stand for."""
+    """Codes for distinct values, and the unseen categories that codes past the end mean."""
     unseen: dict[str, int] = {}
     codes = np.empty(len(values))
     for i, value in enumerate(values):

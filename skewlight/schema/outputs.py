@@ -113,7 +113,7 @@ class Output:
     def class_index(self, name: Value) -> int:
         """The class with this name, or failing that at this position."""
         index = self._class_names.code(name)
-        if index is None and not isinstance(name, str) and name in range(len(self.classes)):
+        if index is None and isinstance(name, int | float) and name in range(len(self.classes)):
             index = int(name)
         if index is None:
             known = f"its classes are {quoted(self.classes)}" if self.classes else "it has none"

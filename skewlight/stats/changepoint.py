@@ -13,7 +13,7 @@ def onset(inside: Array, among: Array, base_inside: float, base_among: float) ->
 
 
 def has_ended(inside: Array, among: Array, base_share: float, least: int = 1) -> bool:
-    """Whether the last `least` or more blocks are clearly more like the base than like the whole."""
+    """Whether the last `least` or more blocks are clearly more like the base than the whole."""
     changed = (inside.sum() + 0.5) / (among.sum() + 1)
     base_share = min(max(base_share, 1e-6), 1 - 1e-6)
     for_base = inside * np.log(base_share / changed)

@@ -35,7 +35,7 @@ def _on_grid(values: Array, weights: Array) -> Array:
 
 @dataclass(frozen=True)
 class Correction:
-    """Explained rows' distribution function less their curve's, for each series; and its variance."""
+    """By series, explained rows' distribution function less their curve's; and its variance."""
 
     shape: Array
     noise: Array
@@ -62,7 +62,7 @@ def distances(
     live: Correction | None = None,
     base: Correction | None = None,
 ) -> Array:
-    """The distance for each series, from its curve and its change in shares, both (series, BINS)."""
+    """Each series' distance, from its curve and its change in shares, both (series, BINS)."""
     difference = _on_grid(curves / units[:, None], share_changes)
     if live and base:
         signal, noise = disagreement(live, base)

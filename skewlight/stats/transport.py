@@ -21,7 +21,7 @@ _CAUTION = 1.5
 class Movement:
     #: For each background, the mean absolute change of the leading output.
     size: Array
-    #: Changes of every output under DRAWS equally likely outcomes, shape (backgrounds, DRAWS, outputs).
+    #: Every output's change in equally likely outcomes, shape (backgrounds, DRAWS, outputs).
     outcomes: Array
 
 

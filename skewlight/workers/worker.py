@@ -131,9 +131,11 @@ class Worker:
 
 def _explanation_rows(records: Sequence[Any], explained: Explanations) -> list[dict[str, Any]]:
     substituted = ["[]"] * len(records)
-    for row in np.flatnonzero(explained.substituted.any(axis=1)):
+    for row in np.flatnonzero(explained.substituted.any(axis=1)).tolist():
         substituted[row] = msgspec.json.encode(explained.substituted_names(row)).decode()
-    output, baseline_output = np.float32([explained.output, explained.baseline_output]).tolist()
+    output, baseline_output = np.array(
+        [explained.output, explained.baseline_output], np.float32
+    ).tolist()
     error, approximation = np.round([explained.error, explained.approximation_error], 6).tolist()
     columns = {
         "record_id": [record.id for record in records],

@@ -68,7 +68,7 @@ class Broker:
         return f"kafka://{self.address}/{','.join(topics)}"
 
     def send(self, topic, messages, **settings):
-        """A message is bytes, or the arguments of the producer's `send`. They go round the partitions."""
+        """A message is bytes, or arguments for the producer. They go round the partitions."""
         producer = KafkaProducer(
             bootstrap_servers=self.address,
             linger_ms=20,

@@ -28,7 +28,8 @@ class Gate(socketserver.ThreadingTCPServer):
             folder / "certificate",
             0,
         )
-        request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+        request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=test"
+        request += " -addext subjectAltName=IP:127.0.0.1"
         files = ["-keyout", folder / "key", "-out", self.certificate]
         subprocess.run(
             [program("openssl"), *request.split(), *files], check=True, capture_output=True

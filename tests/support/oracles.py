@@ -1,7 +1,7 @@
 """Answers that share no code with the product."""
 
 import math
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def relative_error(found, truth):
 
 def random_weights(sizes, seed=0):
     random, weights = np.random.default_rng(seed), []
-    for inputs, outputs in zip(sizes, sizes[1:], strict=False):
+    for inputs, outputs in pairwise(sizes):
         weights += [
             random.normal(size=(inputs, outputs)) * 1.5 / inputs**0.5,
             random.normal(size=outputs) * 0.3,

@@ -32,7 +32,8 @@ class FieldMap:
             field, _, inner = target.strip().partition(".")
             if field not in _FIELDS or (inner and field not in ("features", "context")):
                 raise SkewlightError(
-                    f"--map {pair}: map to one of {quoted(_FIELDS, 10)}, or to features.NAME or context.NAME."
+                    f"--map {pair}: map to one of {quoted(_FIELDS, 10)}, or to features.NAME or "
+                    "context.NAME."
                 )
             try:
                 self._expressions.append((field, inner, jmespath.compile(expression)))

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.core
+	$(BIN)/skewlight demo --no-serve
+
+# Everything on TensorFlow, then what touches Keras again on JAX.
+test: $(VENV)/.test
+	KERAS_BACKEND=tensorflow $(BIN)/pytest --numprocesses 2 --dist loadfile
+	KERAS_BACKEND=jax $(BIN)/pytest tests/test_shapley.py tests/test_gradients.py tests/test_keras_models.py
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Skewlight needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.test: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[test,lint]'
+	@touch $@ $(VENV)/.core
