@@ -16,12 +16,17 @@ from benchmarks.replay import START, Pipeline, pipeline
 from skewlight.alerts.store import act
 from skewlight.alerts.watch import Monitor
 from skewlight.audit import tables
-from skewlight.audit.catalog import set_stage
+from skewlight.audit.catalog import Catalog, set_stage
 from skewlight.audit.status import read_status
+from skewlight.consumer.formats.translator import LogFormat
+from skewlight.consumer.intake import Intake
+from skewlight.consumer.loop import Consumer
+from skewlight.consumer.posts import PostSource
+from skewlight.consumer.sampler import Sampling
 from skewlight.monitors.findings import Policy, parse_overrides
 from tests.support import models
 from tests.support.models import payments
-from tests.support.running import audit_log
+from tests.support.running import audit_log, event_lines
 
 
 def broken(count, seed, **changes):
@@ -252,12 +257,6 @@ def test_silence_and_rejects_come_and_go(bundle):
 
 
 def test_a_backlog_pauses_intake_and_pages(database, bundle):
-    from skewlight.consumer.formats.translator import LogFormat
-    from skewlight.consumer.intake import Intake
-    from skewlight.consumer.loop import Consumer
-    from skewlight.consumer.posts import PostSource
-    from skewlight.consumer.sampler import Sampling
-    from tests.support.running import event_lines
 
     run, source = (
         Pipeline(database, bundle, policy=Policy(silent_after=0, max_backlog=50)),
@@ -328,3 +327,11 @@ def test_chargebacks_count_only_once_mature_and_can_be_corrected(database, bundl
             < cohort[name]["value"]
             == pytest.approx(score(truth, served >= 0.55, **weights))
         )
+
+
+def test_events_for_no_known_model_page_among_several(run, tmp_path):
+    other = skewlight.register(models.PAYMENTS, payments(300, 0), tmp_path / "other", name="other")
+    run.catalog = Catalog(run.database, [run.bundle, other])
+    run.settle().feed(payments(200, 1))
+    assert [own["rejected_without_model"] for own in read_status(run.database)] == [200, 200]
+    assert brief(run) == [("rejected", None, "page", "open")]

@@ -6,8 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit.database import insert_all
-from skewlight.audit.tables import explanations, models, pending, records, rejects
+from skewlight.audit.database import insert, insert_all
+from skewlight.audit.tables import explanations, models, pending, records, rejects, unclaimed
 
 #: A record whose batch failed this often is tried alone, to find out whether it is to blame.
 SUSPECT_AFTER = 2
@@ -19,6 +19,16 @@ def count(connection: sa.Connection, model_id: int, **changes: int) -> None:
     if changes.get("events", 0) > 0:
         values["heard_at"] = time.time()
     connection.execute(models.update().filter_by(id=model_id).values(values))
+
+
+def count_unclaimed(connection: sa.Connection, change: int) -> None:
+    statement = insert(connection, unclaimed).values(id=1, rejected=change)
+    more = {"rejected": unclaimed.c.rejected + change}
+    connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=more))
+
+
+def unclaimed_rejects(connection: sa.Connection) -> int:
+    return int(connection.scalar(sa.select(unclaimed.c.rejected)) or 0)
 
 
 def backlog(connection: sa.Connection, model_ids: Sequence[int]) -> int:

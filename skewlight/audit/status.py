@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from skewlight.audit.database import Database
+from skewlight.audit.queue import unclaimed_rejects
 from skewlight.audit.tables import alerts, gaps, models, monitors, rejects, snapshots, streams
 from skewlight.schema.times import format_time
 
@@ -13,16 +14,13 @@ from skewlight.schema.times import format_time
 def read_status(database: Database) -> list[dict[str, Any]]:
     with database.read() as connection:
         joined = models.join(monitors, monitors.c.model_id == models.c.id)
-        query = sa.select(models, monitors.c.state, monitors.c.performance).select_from(joined)
+        query = sa.select(models, monitors.c.performance).select_from(joined)
         rows = connection.execute(query.order_by(models.c.id)).all()
-        unclaimed = connection.scalar(
-            sa.select(sa.func.count()).where(rejects.c.model_id.is_(None))
-        )
         lost = sa.select(sa.func.sum(gaps.c.found - gaps.c.expected)).where(
             gaps.c.found > gaps.c.expected
         )
         shared = {
-            "rejected_without_model": unclaimed,
+            "rejected_without_model": unclaimed_rejects(connection),
             "lost_offsets": int(connection.scalar(lost) or 0),
         }
         return [_status(connection, row) | shared for row in rows]

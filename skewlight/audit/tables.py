@@ -39,6 +39,9 @@ def _key(**types: Any) -> list[Column[Any]]:
 #: Facts about this database, such as the name of its Kafka consumer group.
 settings = Table("settings", metadata, *_key(name=Text), *_required(value=Text))
 
+#: One row, which counts the rejects that name no known model.
+unclaimed = Table("unclaimed", metadata, *_key(id=Integer), *_required(rejected=BigInteger))
+
 #: A row for each model and version. `description` is what a record needs from its bundle.
 models = Table(
     "models",

@@ -206,7 +206,7 @@ def _run(
     if as_json:
         console.print_json(statuses)
     else:
-        views.show_status(statuses)
+        views.show_status(statuses, with_features=False)
         pages, notices = (sum(status[name] for status in statuses) for name in ("pages", "notices"))
         console.say(
             f"Took {time.monotonic() - started:.1f} s. Unresolved pages: {pages}; notices: "

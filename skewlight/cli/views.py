@@ -129,7 +129,7 @@ def show_record(record: dict[str, Any]) -> None:
     )
 
 
-def show_status(statuses: Sequence[dict[str, Any]]) -> None:
+def show_status(statuses: Sequence[dict[str, Any]], with_features: bool = True) -> None:
     names = [
         "model",
         "version",
@@ -149,9 +149,36 @@ def show_status(statuses: Sequence[dict[str, Any]]) -> None:
         say("`skewlight rejects` lists the messages that were set aside, with the reasons.")
     if statuses and statuses[0]["lost_offsets"]:
         say(f"{statuses[0]['lost_offsets']:,} offsets were gone from Kafka before they were read.")
-    for own in statuses:
+    for own in statuses if with_features else ():
+        if own["window"]:
+            _show_window(own)
         if own["performance"] and own["performance"]["cohorts"]:
             _show_performance(own)
+
+
+def _show_window(status: dict[str, Any]) -> None:
+    window = status["window"]
+    events = f"{window['events_in_window']:,} events up to {window['time'][:16]}"
+    say(f"\n{status['model']} {status['version']}, the {events}:", "bold")
+    sizes, shares = (
+        ["skew", "drift", "influence", "training_influence"],
+        ["missing", "unseen", "out_of_range"],
+    )
+    rows = [
+        [
+            name,
+            *(f"{window[key][name]:.3f}" for key in sizes),
+            *(f"{window[key][name]:.1%}" for key in shares),
+        ]
+        for name in sorted(window["skew"], key=window["skew"].get, reverse=True)[:_MOST_REASONS]
+    ]
+    show_table(
+        ["feature", *sizes[:3], "in training", *shares[:2], "out of range"], rows, range(1, 8)
+    )
+    say(
+        f"Rare: {window['rare_rate']:.2%}, against {window['training_rare_rate']:.2%} in training. "
+        f"NDCG of influence: {window['ndcg']:.3f}."
+    )
 
 
 def _show_performance(status: dict[str, Any]) -> None:

@@ -215,6 +215,8 @@ def store_tally(connection: sa.Connection, tally: Tally) -> None:
         changes = {name: tally[model_id][name] for name in ("events", "sampled", "rejected")}
         changes["rejected"] -= tally[model_id]["withdrawn"]
         queue.count(connection, model_id, **changes)
+    if None in tally:
+        queue.count_unclaimed(connection, tally[None]["rejected"] - tally[None]["withdrawn"])
 
 
 def _sort_out_repeats(connection: sa.Connection, counted: _Counted) -> tuple[list[int], list[int]]:

@@ -32,7 +32,7 @@ class Memory:
     #: By track: the block of a step, and the counts before it.
     anchors: dict[int, tuple[int, list[int]]] = field(default_factory=dict)
     #: Accepted and rejected events when the share of rejects was last judged; and that share.
-    judged: tuple[int, int] = (0, 0)
+    judged: tuple[int, int] | None = None
     rejected_share: float = 0.0
     #: The block at which a paging feature or a young notice was first seen, by finding.
     known: dict[str, int] = field(default_factory=dict)

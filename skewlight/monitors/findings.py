@@ -72,6 +72,12 @@ class Policy:
     maturity: float = 0
     default_label: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.default_label is not None and not self.maturity:
+            raise SkewlightError(
+                "--default-label needs --label-maturity: how long a label may take."
+            )
+
     def tolerance(self, name: str, feature: str | None = None) -> float:
         return self.overrides.get((feature, name), self.overrides.get((None, name), DEFAULTS[name]))
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit.tables import gaps, rejects, streams
+from skewlight.audit.queue import unclaimed_rejects
+from skewlight.audit.tables import gaps, streams
 from skewlight.monitors import wording
 from skewlight.monitors.context import Memory
 from skewlight.monitors.findings import Finding, Policy, Rank
@@ -47,17 +48,20 @@ def check_operations(
         last = f"since {wording.moment(model.heard_at)}" if model.events else "yet"
         add("silent", model.events > 0, f"No prediction has been accepted {last}.")
 
-    accepted, rejected = model.events - memory.judged[0], model.rejected - memory.judged[1]
+    # A message that names no known model may have been meant for this one.
+    all_rejected = model.rejected + unclaimed_rejects(connection)
+    if memory.judged is None:
+        memory.judged = 0, all_rejected - model.rejected
+    accepted, rejected = model.events - memory.judged[0], all_rejected - memory.judged[1]
     if accepted + rejected >= _JUDGED_MESSAGES or rejected >= _JUDGED_MESSAGES * _REJECTED_PAGE:
-        memory.judged = model.events, model.rejected
+        memory.judged = model.events, all_rejected
         memory.rejected_share = max(rejected, 0) / max(accepted + rejected, 1)
     if memory.rejected_share >= _REJECTED_NOTICE / (4 if "rejected" in open_kinds else 1):
-        latest = sa.select(sa.func.max(rejects.c.id)).filter_by(model_id=model.id)
         add(
             "rejected",
             memory.rejected_share >= _REJECTED_PAGE,
-            f"{wording.percent(memory.rejected_share)} of recent messages were set aside, the "
-            f"latest as number {connection.scalar(latest)}. `skewlight rejects` gives the reasons.",
+            f"{wording.percent(memory.rejected_share)} of recent messages were set aside. "
+            "`skewlight rejects` gives the reasons.",
         )
 
     recent = sa.select(gaps, streams.c.source, streams.c.part).where(

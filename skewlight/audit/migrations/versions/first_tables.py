@@ -239,3 +239,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("source", "part", name="streams_identity"),
     )
+    op.create_table(
+        "unclaimed",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("rejected", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
