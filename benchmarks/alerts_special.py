@@ -106,14 +106,14 @@ def patient(options, work):
         "none": (None, lambda rows, start: rows),
         f"{' and '.join(swap)} swapped": (name, lambda rows, start: rows.replace({name: swap})),
         "hours in minutes for 200 events": (hours, spike),
-        "age slides 10 years in 300,000 events": (
+        "age slides a year every 30,000 events": (
             "age",
             lambda rows, start: rows.assign(age=(rows.age + (start + rows.index) / 30_000).round()),
         ),
     }
     for label, (feature, change) in changes.items():
         with pipeline(bundle) as run:
-            for start in range(-_CHUNK, 300_000, _CHUNK // 2):
+            for start in range(-_CHUNK, 500_000, _CHUNK // 2):
                 chosen = pool.take(random.integers(len(pool.labels), size=_CHUNK // 2))
                 run.feed(
                     change(chosen.features, start) if start >= 0 else chosen.features,

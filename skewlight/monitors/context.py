@@ -14,13 +14,14 @@ from skewlight.schema.base import Array
 from skewlight.stats import skew
 from skewlight.stats.bins import shares
 from skewlight.stats.surprise import chance_limit
-from skewlight.stats.tolerances import BLOCK_EVENTS, WINDOWS
+from skewlight.stats.tolerances import BLOCK_EVENTS, RECENT_BLOCKS, WINDOWS
 
 #: Live windows, in blocks: from 500 events to 33 million. Each is looked at 8 times in its length.
 LIVE_WINDOWS = tuple(2 * 4**power for power in range(9))
 #: Independent events raise a false finding less than once in this many tests of one track. With
 #: the sets and looks that a track gets, that is about once in ten million events for all of them.
 _TESTS_PER_FALSE_FINDING = 1e7
+_QUIET_EVENTS = 50
 
 
 @dataclass
@@ -108,6 +109,11 @@ class Context:
         """How many of the reference's blocks would pass in the time of this window."""
         rate = float(self.distributions.rows_per_second)
         return np.inf if np.isnan(rate) else self.history.span(start) * rate / BLOCK_EVENTS
+
+    def patience(self, scope: int, window: int) -> int:
+        """Blocks after which a finding that has not come again is over. A sparse scope needs more."""
+        sparse = _QUIET_EVENTS / max(self.normal.rates[scope] * BLOCK_EVENTS, 0.1)
+        return int(max(RECENT_BLOCKS, window // 2, sparse))
 
     def open_to(self, start: int) -> Array:
         """A mask over the tracks: those whose last alert had ended before this block."""

@@ -16,6 +16,7 @@ from skewlight.stats.transport import Movement, play_out
 
 #: A harmless change of a smaller share of the values is not worth even a notice.
 _SMALLEST_SHARE = 0.01
+_GLARING_SHARE = 0.5
 _EXAMPLES = 3
 #: With fewer backgrounds than this, a share of rare decisions is too rough to page on.
 _FEWEST_RARE_BACKGROUNDS = 8
@@ -175,7 +176,11 @@ def _finding(
         harm.gained * per_event,
         harm.lost * per_event,
     )
-    pages = weight >= 1 and (surprise.scope != RARE or differs_from_before(context, surprise))
+    pages = weight >= 1
+    if surprise.scope == RARE:
+        # Any fault changes which rows are rare, and so their mix. Only a glaring change is a cause.
+        strange = base_share < _SMALLEST_SHARE or share - base_share >= _GLARING_SHARE
+        pages = pages and strange and differs_from_before(context, surprise)
     return Finding(
         kind="drift" if surprise.is_step else "skew",
         severity="page" if pages else "notice",
@@ -189,11 +194,11 @@ def _finding(
         scope=scope,
         effect=harms[0].effect,
         skew=skew,
-        holds=weight >= 0.5 and not surprise.ended,
+        holds=(weight >= 0.5 or surprise.scope == RARE) and not surprise.ended,
         onset=surprise.onset,
         slack=surprise.window // 4,
         since=format_time(since),
-        patience=max(8, surprise.window // 2),
+        patience=context.patience(surprise.scope, surprise.window),
         track=track,
         details={
             "values": words,

@@ -19,6 +19,8 @@ KINDS = ("meaning",)
 _WINDOWS = (MOST_RECORDS // 64, MOST_RECORDS // 16, MOST_RECORDS // 4, MOST_RECORDS)
 #: In standard errors. An open alert holds from the second.
 _UNUSUAL, _STILL_UNUSUAL = 5.0, 3.5
+#: Sixteen stretches overstate a variance by this much now and then, with no bursts at all.
+_BURST_NOISE = 1.3
 _RANGES, _STRETCHES, _FEWEST_ROWS = 6, 16, 10
 
 
@@ -33,7 +35,7 @@ def check_meaning(context: Context, labelled: Labelled, is_open: bool) -> list[F
                 test = _Test(
                     context, track, watched, labelled.sample.bins[rows, track], residuals, variances
                 )
-                unusual = np.abs(test.scores).max() > (_STILL_UNUSUAL if is_open else _UNUSUAL)
+                unusual = test.surprise > (_STILL_UNUSUAL if is_open else _UNUSUAL)
                 if unusual and (best is None or test.fit > best[0].fit):
                     best = test, rows, slopes
         if best and not is_open and size < count:
@@ -101,7 +103,8 @@ class _Test:
                 - (sums / np.maximum(trained_sizes, 1) - sums.sum() / trained.sum())[groups]
             )
         self.sums = np.bincount(groups, residuals, BINS)
-        independent = np.bincount(groups, np.maximum(variances, residuals**2 / 2), BINS)
+        # A few surprising outcomes in a small group are no bell curve; the last term allows for it.
+        independent = np.bincount(groups, variances, BINS) + 4 * variances.mean()
         # Outcomes come in bursts (a storm, a fraud ring), which stretches of rows reveal.
         cells = np.arange(len(groups)) * _STRETCHES // len(groups) * BINS + groups
         centred = residuals - (self.sums / np.maximum(sizes, 1))[groups]
@@ -109,11 +112,13 @@ class _Test:
             np.bincount(cells, centred, _STRETCHES * BINS).reshape(_STRETCHES, BINS) ** 2
         ).sum(axis=0)
         # The model learnt each group from a finite number of rows.
-        variance = np.maximum(independent, bursty) + independent * sizes / np.maximum(
-            trained_sizes, 1
-        )
+        variance = np.maximum(
+            independent, bursty / _BURST_NOISE
+        ) + independent * sizes / np.maximum(trained_sizes, 1)
         self.errors = np.sqrt(np.maximum(variance, 1e-300))
         self.scores = np.where(sizes >= _FEWEST_ROWS, self.sums / self.errors, 0)
+        # A swap makes one group too high and another too low.
+        self.surprise = max(np.abs(self.scores).max(), np.ptp(self.scores) / np.sqrt(2))
         self.fit = float(np.maximum(self.scores**2 - 4, 0).sum())
 
 
@@ -135,7 +140,7 @@ def _finding(
     )
     clauses = []
     for group in np.argsort(-np.abs(test.scores))[:2]:
-        if abs(test.scores[group]) >= _STILL_UNUSUAL:
+        if abs(test.scores[group]) >= min(3, np.abs(test.scores).max()):
             own = test.group_of_bin == group
             _, words = wording.surplus(context, test.track, own, own.astype(float), np.zeros(BINS))
             clauses.append(

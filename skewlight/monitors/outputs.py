@@ -78,7 +78,7 @@ def check_output(context: Context, surprises: list[Surprise]) -> list[Finding]:
                 onset=surprise.onset,
                 slack=surprise.window // 2,
                 since=format_time(since),
-                patience=max(8, surprise.window // 2),
+                patience=context.patience(ALL, surprise.window),
                 track=surprise.track,
             )
         )
@@ -142,7 +142,7 @@ def _rare_rate_finding(context: Context, start: int, rate: float, size: float) -
             onset=blocks[first],
             slack=window // 2,
             since=format_time(since),
-            patience=max(8, window // 2),
+            patience=context.patience(RARE, window),
             track=track,
             details={"share": float(live), "normal_share": rate},
         )
