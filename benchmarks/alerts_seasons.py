@@ -1,5 +1,7 @@
 """Flights in time order: healthy traffic, six faults at ten start times, and a harmless change."""
 
+import json
+
 import numpy as np
 
 from benchmarks import datasets, faults
@@ -50,6 +52,20 @@ def main():
     )
     for alert in healthy:
         print(f"- {alert['severity']}: {alert['summary']}")
+    with pipeline(bundle) as run:
+        for start in range(0, len(live), LEAD):
+            part = live[start : start + LEAD]
+            run.feed(part[flights.FEATURES], part.time.dt.tz_localize(None), prefix=f"{start}:")
+            labels = enumerate(part[flights.LABEL].tolist())
+            run.feed_bytes(
+                "\n".join(
+                    json.dumps({"id": f"{start}:{i}", "label": y}) for i, y in labels
+                ).encode()
+            )
+        print(f"The same with every label: {len(run.pages())} pages")
+        for alert in run.alerts():
+            if alert["kind"] == "meaning":
+                print(f"- {alert['severity']}: {alert['summary']}")
     starts, rows = np.linspace(LEAD + 137, len(live) - 2 * WITHIN, STARTS).astype(int), []
     stretches = [live[start - LEAD : start + WITHIN] for start in starts]
     needless = [len(pages(replay(bundle, stretch))) for stretch in stretches]

@@ -1,5 +1,6 @@
 """Events a second on flights: each role, the whole path, latency, and memory over a long run."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -27,6 +28,7 @@ from skewlight.consumer.sampler import Sampling
 from skewlight.monitors.findings import Policy
 from tests.support.running import event_lines, free_port, wait_for
 
+logging.getLogger("skewlight").setLevel(logging.ERROR)
 _UNLIMITED = Sampling(max_backlog=10**9)
 
 

@@ -1,19 +1,19 @@
 """Arrays as stored bytes."""
 
-import zlib
 from collections.abc import Iterable
 
+import lz4.block
 import numpy as np
 
 from skewlight.schema.base import Array
 
 
 def pack_counts(counts: Array, dtype: str) -> bytes:
-    return zlib.compress(counts.astype(dtype).tobytes(), 1)
+    return bytes(lz4.block.compress(counts.astype(dtype).tobytes()))
 
 
 def unpack_counts(blob: bytes, dtype: str, shape: tuple[int, ...]) -> Array:
-    return np.frombuffer(zlib.decompress(blob), dtype).reshape(shape).astype(np.int64)
+    return np.frombuffer(lz4.block.decompress(blob), dtype).reshape(shape).astype(np.int64)
 
 
 def pack_rows(array: Array, dtype: str = "<f4") -> list[bytes]:

@@ -1,5 +1,6 @@
 """Wiring the roles together. One process runs any of them, on any store."""
 
+import gc
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 ROLES = ("consumer", "worker", "monitor", "web")
 DEFAULT_ADDRESS = "127.0.0.1:8642"
 _SHORTEST_TOKEN = 16
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,9 @@ class Service:
                     pace=0.2,
                     rest=60,
                 )
+        # Batches make many short-lived objects, and each collection would walk the frameworks too.
+        cleanup.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         for loop in self._loops:
             loop.start()
         self._started = True

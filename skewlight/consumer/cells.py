@@ -5,7 +5,8 @@ replay gives the same cells, and from them the same alerts.
 """
 
 import time
-from typing import Any
+from bisect import bisect_left
+from itertools import pairwise
 
 import numpy as np
 import sqlalchemy as sa
@@ -14,7 +15,7 @@ from skewlight.audit.blobs import CELL_COUNTS, pack_counts, unpack_counts
 from skewlight.audit.database import upsert
 from skewlight.audit.tables import cells
 from skewlight.schema.base import Array
-from skewlight.stats import bins as binning
+from skewlight.stats.bins import BINS
 from skewlight.stats.tolerances import BLOCK_EVENTS
 
 _TICK_SECONDS = 60
@@ -40,29 +41,49 @@ def add_to_cells(
     sequence, clock = (last.sequence + last.closed, last.clock) if last else (0, 0.0)
     held = np.frombuffer(last.times if last else b"", "<f8")
     times, now = np.concatenate([held, times]), time.time()
-    turns = np.r_[np.flatnonzero(np.diff(times // _TICK_SECONDS)) + 2, len(times) + BLOCK_EVENTS]
+    turns = np.r_[
+        np.flatnonzero(np.diff(times // _TICK_SECONDS)) + 2, len(times) + BLOCK_EVENTS
+    ].tolist()
     least = -(-BLOCK_EVENTS // partitions)
-    rows: list[dict[str, Any]] = []
-    sequences, start = np.empty(len(bins), int), 0
-    while start < len(times):
-        end = min(start + BLOCK_EVENTS, int(turns[np.searchsorted(turns, start + max(least, 2))]))
-        new = slice(max(start - len(held), 0), end - len(held))
-        counts = np.array([binning.count(bins[new][inside]) for inside in scopes[:, new]])
-        if last and start < len(held):
-            counts += unpack_counts(last.counts, CELL_COUNTS, counts.shape)
-        # Quantiles, so that a few stray times move nothing.
-        own = np.sort(times[start:end])
-        earliest, median, latest = own[
-            [len(own) // 20, len(own) // 2, -1 - len(own) // 20]
-        ].tolist()
-        closed = end <= len(times)
+    bounds = [0]
+    while bounds[-1] < len(times):
+        turn = turns[bisect_left(turns, bounds[-1] + max(least, 2))]
+        bounds.append(min(bounds[-1] + BLOCK_EVENTS, turn))
+    cell_of_event = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))[: len(times)]
+    # Quantiles, so that a few stray times move nothing.
+    ordered = times[np.lexsort((times, cell_of_event))].tolist()
+    cell_of_event = cell_of_event[len(held) :]
+    counts = _count_by_cell(bins, scopes, cell_of_event, len(bounds) - 1)
+    if last and len(held):
+        counts[0] += unpack_counts(last.counts, CELL_COUNTS, counts.shape[1:]).astype(CELL_COUNTS)
+    rows = []
+    for cell, (start, end) in enumerate(pairwise(bounds)):
+        closed, size = end <= len(times), min(end, len(times)) - start
+        median = ordered[start + size // 2]
         if closed and median < now + _FUTURE_SECONDS:
             clock = max(clock, median)
-        row = {"sequence": sequence, "events": len(own), "closed": closed, "stored_at": now}
-        row |= {"earliest": earliest, "latest": latest, "clock": clock}
-        kept = b"" if closed else times[start:].astype("<f8").tobytes()
-        rows.append(key | row | {"counts": pack_counts(counts, CELL_COUNTS), "times": kept})
-        sequences[new] = sequence
-        start, sequence = end, sequence + 1
+        row = {
+            "sequence": sequence + cell,
+            "events": size,
+            "counts": pack_counts(counts[cell], CELL_COUNTS),
+            "times": b"" if closed else times[start:].astype("<f8").tobytes(),
+            "closed": closed,
+            "earliest": ordered[start + size // 20],
+            "latest": ordered[start + size - 1 - size // 20],
+            "clock": clock,
+            "stored_at": now,
+        }
+        rows.append(key | row)
     upsert(connection, cells, rows)
-    return sequences
+    return sequence + cell_of_event
+
+
+def _count_by_cell(bins: Array, scopes: Array, cell_of_event: Array, count: int) -> Array:
+    """Shape (cells, scopes, tracks, BINS)."""
+    tracks = bins.shape[1]
+    counts = np.empty((count, len(scopes), tracks, BINS), CELL_COUNTS)
+    slots = (cell_of_event[:, None] * tracks + np.arange(tracks)) * BINS + bins
+    for scope, inside in enumerate(scopes):
+        counted = np.bincount(slots[inside].ravel(), minlength=count * tracks * BINS)
+        counts[:, scope] = counted.reshape(count, tracks, BINS)
+    return counts

@@ -116,11 +116,15 @@ class KafkaSource:
         return "Kafka does not answer" if silent else None
 
     def poll(self) -> list[Batch]:
+        """All that has been polled, as one batch a partition: each batch has a fixed cost."""
+        merged: dict[int, Batch] = {}
         with suppress(queue.Empty):
-            epoch, batches = self._polled.get(timeout=0.2)
-            if epoch == self._epoch:
-                return batches
-        return []
+            for waited in range(_QUEUED_POLLS):
+                epoch, batches = self._polled.get(block=not waited, timeout=0.2)
+                for batch in batches if epoch == self._epoch else ():
+                    earlier = merged.get(batch.stream)
+                    merged[batch.stream] = earlier.followed_by(batch) if earlier else batch
+        return list(merged.values())
 
     def stored(self, batches: list[Batch]) -> None:
         self._stored.update((batch.stream, batch.end) for batch in batches)

@@ -1,8 +1,10 @@
 """What the consumer reads from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from skewlight.audit.database import Overtaken
 
 #: A message may hold a request of many predictions.
 MAX_MESSAGE_BYTES = 1 << 24
@@ -29,6 +31,16 @@ class Batch:
     after_gap: int | None = None
     #: The rejects that these messages are, fed again.
     replaces: Sequence[int] = ()
+
+    def followed_by(self, later: "Batch") -> "Batch":
+        """Raises Overtaken if the source was rewound, or lost something, between the two."""
+        if later.start != self.end or later.after_gap is not None:
+            raise Overtaken
+        names = "messages", "positions", "arrivals", "keys", "headers"
+        joined: dict[str, Any] = {
+            name: [*getattr(self, name), *getattr(later, name)] for name in names
+        }
+        return replace(self, end=later.end, **joined)
 
 
 class Source(Protocol):

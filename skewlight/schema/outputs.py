@@ -138,7 +138,7 @@ class Rarity:
 
     def flags(self, predictions: Array, decisions: Array) -> Array:
         if self.classes:
-            return np.isin(decisions, self.classes)
+            return np.any([decisions == index for index in self.classes], axis=0)
         top = predictions.max(axis=-1)
         return (top < self.low) | (top > self.high)
 

@@ -12,7 +12,7 @@ def parse_time(value: str | float) -> float:
     """ISO 8601, or epoch seconds, milliseconds, microseconds or nanoseconds."""
     if isinstance(value, str):
         try:
-            moment = datetime.fromisoformat(value.strip().upper().removesuffix(" UTC"))
+            moment = datetime.fromisoformat(value if value[-1:] == "Z" else _tidied(value))
             seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
         except ValueError:
             seconds = _epoch(float(value))
@@ -21,6 +21,10 @@ def parse_time(value: str | float) -> float:
     if not -_FINER_THAN_SECONDS / 2 < seconds <= _LAST_SECOND:
         raise ValueError(value)
     return seconds
+
+
+def _tidied(text: str) -> str:
+    return text.strip().upper().removesuffix(" UTC")
 
 
 def _epoch(number: float) -> float:
