@@ -1,5 +1,6 @@
 """Events a second on flights: each role, the whole path, latency, and memory over a long run."""
 
+import atexit
 import logging
 import os
 import signal
@@ -260,9 +261,10 @@ def http(bench):
 
 def _start(bench, url, *options, **settings):
     command = [sys.executable, "-m", "skewlight", "run", bench.bundle.folder, "--db", url, *options]
-    return subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **settings
-    )
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(command, **quiet, **settings)
+    atexit.register(process.kill)
+    return process
 
 
 def _resident(process):
@@ -270,6 +272,10 @@ def _resident(process):
         line.split(":") for line in Path(f"/proc/{process.pid}/status").read_text().splitlines()
     )
     return int(status["VmRSS"].split()[0]) // 1024
+
+
+def _monitored(database):
+    return (read_status(database)[0]["window"] or {}).get("events_seen")
 
 
 def soak(bench):
@@ -303,9 +309,7 @@ def soak(bench):
 
         for events in 900_000, 8_900_000:
             total = feed(events)
-            wait_for(
-                lambda total=total: read_status(database)[0]["window"]["events_seen"] == total, 600
-            )
+            wait_for(lambda total=total: _monitored(database) == total, 600)
             time.sleep(0.5)
             processes["monitor"].send_signal(signal.SIGSTOP)
             timed.step(), timed.step()
@@ -327,7 +331,9 @@ def soak(bench):
 
 def worker_memory(bench):
     url, rows = bench.url(), []
-    process = _start(bench, url, "--source", "-", "--sample-rate", "1", stdin=subprocess.PIPE)
+    options = "--role", "consumer", "--source", "-", "--sample-rate", "1"
+    process = _start(bench, url, *options, stdin=subprocess.PIPE)
+    worker = _start(bench, url, "--role", "worker", "--listen", "127.0.0.1:0")
     with closing(Database(url)) as database:
         lines = bench.template.splitlines(keepends=True)
         for start, end in (0, 10_000), (10_000, 50_000), (50_000, 99_999):
@@ -335,9 +341,9 @@ def worker_memory(bench):
             wait_for(
                 lambda end=end: [own["explained"] for own in read_status(database)] == [end], 120
             )
-            rows.append(f"{_resident(process)} MB at {round(end, -3):,}")
-    process.communicate()
-    return [["All roles, every event explained", ", ".join(rows)]]
+            rows.append(f"{_resident(worker)} MB at {round(end, -3):,}")
+    process.communicate(), worker.kill()
+    return [["A worker, by rows explained", ", ".join(rows)]]
 
 
 def main():
@@ -350,9 +356,8 @@ def main():
     options = parser.parse_args()
     bench = Bench(options)
     try:
-        datasets.print_table(
-            ["Work", "Result"], [row for name in options.parts for row in parts[name](bench)]
-        )
+        for name in options.parts:
+            datasets.print_table([name, "Result"], parts[name](bench))
     finally:
         if bench.postgres:
             bench.postgres.close()

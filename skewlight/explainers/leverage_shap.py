@@ -73,17 +73,18 @@ class Regression:
         size = np.minimum(inside, players - inside)
         drawn = np.bincount(size)[size]
         weights = np.where(2 * size == players, 0.5, 1) / (size * (players - size) * drawn)
-        self._tilt = (2 * inside - players) / players
-        self._centred = (2.0 * coalitions - 1) - self._tilt[:, None]
-        weighted = self._centred * weights[:, None]
+        self._signs, tilt = 2.0 * coalitions - 1, (2 * inside - players) / players
+        centred = self._signs - tilt[:, None]
+        weighted = centred * weights[:, None]
         # The constant fills the one direction, that of the total, that the data leaves empty.
-        gram = self._centred.T @ weighted + 1 / players
+        gram = centred.T @ weighted + 1 / players
         self._projection = weighted @ np.linalg.inv(gram)
+        self._of_total = 1 / players - tilt @ self._projection
         available = [float(min(_pairs_of_size(players, s), 10**18)) for s in range(size.max() + 1)]
         unsampled = 1 - drawn / np.array(available)[size]
         self._exact = not unsampled.any()
         # A residual is smaller than it would be had its own pair been left out of the fit.
-        spare = np.maximum(1 - np.einsum("pm,pm->p", self._projection, self._centred), 1e-3)
+        spare = np.maximum(1 - np.einsum("pm,pm->p", self._projection, centred), 1e-3)
         self._variance_weights = unsampled * (self._projection**2).sum(axis=1) / spare**1.5
         self._change_weights = np.abs(self._projection).sum(axis=1) / spare / pairs
 
@@ -93,13 +94,15 @@ class Regression:
 
     def fit(self, differences: Array, totals: Array) -> Fit:
         (games, outputs), (pairs, players) = totals.shape, self._projection.shape
-        targets = differences[:, :, :pairs] - totals[:, :, None] * self._tilt
-        shares = (targets.reshape(-1, pairs) @ self._projection).reshape(games, outputs, players)
-        attributions = shares + totals[:, :, None] / players
+        differences = differences[:, :, :pairs]
+        projected = differences.reshape(-1, pairs) @ self._projection
+        attributions = (
+            projected.reshape(games, outputs, players) + totals[:, :, None] * self._of_total
+        )
         if self._exact:
             return Fit(attributions, np.zeros(games), np.zeros(games))
-        residuals = shares[:, 0] @ self._centred.T
-        residuals -= targets[:, 0]
+        residuals = attributions[:, 0] @ self._signs.T
+        residuals -= differences[:, 0]
         instability = np.abs(residuals, out=residuals) @ self._change_weights
         variance = np.square(residuals, out=residuals) @ self._variance_weights
         # The mean absolute value of a normal error, over players that share the variance evenly.
