@@ -1,8 +1,9 @@
 """Opening the database, and its transactions."""
 
+import json
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -97,6 +98,15 @@ def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]
         statement, keys = insert(connection, table), table.primary_key.columns.keys()
         changed = {name: statement.excluded[name] for name in rows[0] if name not in keys}
         connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changed), rows)
+
+
+def among(
+    connection: sa.Connection, column: sa.Column[Any], values: Sequence[Any]
+) -> sa.ColumnElement[bool]:
+    """`column IN values` with one parameter. A statement for each length would fill every cache."""
+    if connection.dialect.name == "sqlite":
+        return column.in_(sa.select(sa.func.json_each(json.dumps(values)).table_valued("value")))
+    return column == sa.any_(sa.cast(list(values), postgresql.ARRAY(column.type)))
 
 
 def insert_all(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:

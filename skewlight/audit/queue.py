@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit.database import insert, insert_all
+from skewlight.audit.database import among, insert, insert_all
 from skewlight.audit.tables import explanations, models, pending, records, rejects, unclaimed
 
 #: A record whose batch failed this often is tried alone, to find out whether it is to blame.
@@ -37,23 +37,18 @@ def backlog(connection: sa.Connection, model_ids: Sequence[int]) -> int:
 
 
 def add(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
-    """Append records and queue them."""
+    """Append and queue the next records of one model and stream, which are in order."""
     if rows:
-        names = "id", "model_id", "reason", "stream_id", "cell"
-        added = connection.execute(records.insert().returning(*records.c[names]), rows)
-        waiting = [
-            {
-                "record_id": record,
-                "model_id": model,
-                "priority": int(reason != "rare"),
-                "stream_id": stream,
-                "cell": cell,
-                "leased_until": 0,
-                "attempts": 0,
-            }
-            for record, model, reason, stream, cell in added
-        ]
-        insert_all(connection, pending, waiting)
+        insert_all(connection, records, rows)
+        priority, zero = sa.case((records.c.reason == "rare", 0), else_=1), sa.literal(0)
+        waiting = sa.select(
+            records.c.id, records.c.model_id, priority, *records.c["stream_id", "cell"], zero, zero
+        )
+        waiting = waiting.filter_by(model_id=rows[0]["model_id"], stream_id=rows[0]["stream_id"])
+        waiting = waiting.where(
+            records.c.cell >= rows[0]["cell"], records.c.position >= rows[0]["position"]
+        )
+        connection.execute(pending.insert().from_select(pending.c.keys(), waiting))
 
 
 def claim(connection: sa.Connection, model_id: int, most: int, lease: float) -> Sequence[Any]:
@@ -70,7 +65,7 @@ def claim(connection: sa.Connection, model_id: int, most: int, lease: float) -> 
         return []
     alone = free[0].attempts >= SUSPECT_AFTER
     ids = [free[0].record_id] if alone else [id for id, tries in free if tries < SUSPECT_AFTER]
-    own = among(pending.c.record_id, ids)
+    own = among(connection, pending.c.record_id, ids)
     connection.execute(
         pending.update()
         .where(own)
@@ -85,7 +80,7 @@ def claim(connection: sa.Connection, model_id: int, most: int, lease: float) -> 
 
 def release(connection: sa.Connection, ids: Sequence[int]) -> None:
     """Give back records whose failure was no fault of theirs."""
-    change = pending.update().where(among(pending.c.record_id, ids))
+    change = pending.update().where(among(connection, pending.c.record_id, ids))
     connection.execute(change.values(leased_until=0, attempts=pending.c.attempts - 1))
 
 
@@ -119,13 +114,6 @@ def reject(
     }
 
 
-def among(column: sa.Column[Any], ids: Sequence[int]) -> sa.ColumnElement[bool]:
-    """`column IN (ids)` for many integers, without a bound parameter for each."""
-    return column.op("IN", is_comparison=True)(
-        sa.literal_column(f"({','.join(map('{:d}'.format, ids))})")
-    )
-
-
 def _take(connection: sa.Connection, ids: Sequence[int]) -> set[int]:
-    removal = pending.delete().where(among(pending.c.record_id, ids))
+    removal = pending.delete().where(among(connection, pending.c.record_id, ids))
     return set(connection.scalars(removal.returning(pending.c.record_id)))

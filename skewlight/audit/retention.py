@@ -4,8 +4,7 @@ import time
 
 import sqlalchemy as sa
 
-from skewlight.audit.database import Database
-from skewlight.audit.queue import among
+from skewlight.audit.database import Database, among
 from skewlight.audit.tables import explanations, labels, records, rejects
 
 _PAGE = 5_000
@@ -23,8 +22,10 @@ def apply_retention(database: Database, seconds: float) -> bool:
         )
         due = [id for id, at in connection.execute(oldest.limit(_PAGE)) if at < cutoff]
         if due:
-            connection.execute(explanations.delete().where(among(explanations.c.record_id, due)))
-            connection.execute(records.delete().where(among(records.c.id, due)))
+            connection.execute(
+                explanations.delete().where(among(connection, explanations.c.record_id, due))
+            )
+            connection.execute(records.delete().where(among(connection, records.c.id, due)))
         first_rejects = sa.select(rejects.c.id).order_by(rejects.c.id).limit(_PAGE)
         old = rejects.delete().where(
             rejects.c.id.in_(first_rejects), rejects.c.rejected_at < cutoff

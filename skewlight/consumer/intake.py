@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from skewlight.audit import queue, tables
 from skewlight.audit.blobs import pack_rows
 from skewlight.audit.catalog import Catalog, Deployed
-from skewlight.audit.database import insert, insert_all
+from skewlight.audit.database import among, insert, insert_all
 from skewlight.consumer import events, sampler
 from skewlight.consumer.cells import add_to_cells
 from skewlight.consumer.events import Envelope, EventDecoder, Refused
@@ -222,14 +222,11 @@ def store_tally(connection: sa.Connection, tally: Tally) -> None:
 def _sort_out_repeats(connection: sa.Connection, counted: _Counted) -> tuple[list[int], list[int]]:
     """The rows that make new records, and those that contradict a record. A retry is neither."""
     records, ids = tables.records, list({record["event_id"] for record in counted.records.values()})
-    known = {}
-    for start in range(0, len(ids), 5_000):
-        query = sa.select(*records.c["model_id", "event_id", "item", "event"])
-        for row in connection.execute(
-            query.where(records.c.event_id.in_(ids[start : start + 5_000]))
-        ):
-            if row.model_id == counted.model.id:
-                known[row.event_id, row.item] = row.event
+    query = sa.select(*records.c["model_id", "event_id", "item", "event"])
+    found = connection.execute(query.where(among(connection, records.c.event_id, ids)))
+    known = {
+        (row.event_id, row.item): row.event for row in found if row.model_id == counted.model.id
+    }
     new, conflicting = [], []
     for index, record in counted.records.items():
         identity = record["event_id"], record["item"]

@@ -7,7 +7,7 @@ from collections import Counter
 import sqlalchemy as sa
 
 from skewlight.audit import queue, streams
-from skewlight.audit.database import Database, Overtaken
+from skewlight.audit.database import Database, Overtaken, among
 from skewlight.audit.tables import gaps, rejects
 from skewlight.consumer.formats import pairing
 from skewlight.consumer.formats.translator import LogFormat, Translator
@@ -121,7 +121,7 @@ def _advance(connection: sa.Connection, batch: Batch, tally: Tally) -> None:
         gap = {"expected": batch.start, "found": batch.after_gap, "found_at": time.time()}
         connection.execute(gaps.insert().values(stream_id=batch.stream, **gap))
     if batch.replaces:
-        removal = rejects.delete().where(queue.among(rejects.c.id, batch.replaces))
+        removal = rejects.delete().where(among(connection, rejects.c.id, batch.replaces))
         owners = connection.scalars(removal.returning(rejects.c.model_id)).all()
         if len(owners) < len(batch.replaces):
             raise Overtaken

@@ -9,12 +9,12 @@ import msgspec
 import sqlalchemy as sa
 
 from skewlight.audit import queue
-from skewlight.audit.database import insert
+from skewlight.audit.database import among, insert
 from skewlight.audit.tables import halves, streams
 from skewlight.consumer.formats.exchanges import Exchange
 
 _decode = msgspec.json.Decoder(Exchange).decode
-_CHUNK = 5_000
+_EXPIRED_AT_ONCE = 5_000
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,14 @@ def pair(connection: sa.Connection, arrived: Sequence[Half]) -> dict[int, Exchan
     # In one order, so that two consumers do not lock each other's rows crosswise.
     rows = [_row(key, arrived[index]) for key, index in sorted(waiting.items())]
     connection.execute(statement, rows)
-    keys = [row["pair"] for row in rows]
-    for start in range(0, len(keys), _CHUNK):
-        whole = halves.delete().where(
-            halves.c.pair.in_(keys[start : start + _CHUNK]),
-            halves.c.request.is_not(None),
-            halves.c.response.is_not(None),
-        )
-        for key, request, response in connection.execute(
-            whole.returning(*halves.c["pair", "request", "response"])
-        ):
-            complete[waiting[key]] = _decode(request).joined(_decode(response))
+    ours = among(connection, halves.c.pair, list(waiting))
+    whole = halves.delete().where(
+        ours, halves.c.request.is_not(None), halves.c.response.is_not(None)
+    )
+    for key, *sides in connection.execute(
+        whole.returning(*halves.c["pair", "request", "response"])
+    ):
+        complete[waiting[key]] = _decode(sides[0]).joined(_decode(sides[1]))
     return complete
 
 
@@ -80,7 +77,7 @@ def expire(connection: sa.Connection, timeout: float, model_id: int | None) -> l
         halves.c.received_at < (now if reached is None else reached) - timeout
     )
     removal = halves.delete().where(
-        halves.c.pair.in_(overdue.limit(_CHUNK).with_for_update(skip_locked=True))
+        halves.c.pair.in_(overdue.limit(_EXPIRED_AT_ONCE).with_for_update(skip_locked=True))
     )
     return [
         queue.reject(
