@@ -124,7 +124,7 @@ def compare(trials, options, folder):
 def main():
     parser = datasets.arguments(__doc__)
     parser.add_argument("--faults", type=int, default=50, help="for each model")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=3)
     parser.add_argument(
         "--tuning", action="store_true", help="only the tables that constants are chosen on"
     )

@@ -43,7 +43,13 @@ def main():
     table = datasets.Table(training[flights.FEATURES], training[flights.LABEL])
     folder = datasets.work_folder(options) / f"seasons-{options.kind}-{int(options.swapped)}"
     bundle = datasets.bundle_for(
-        folder, options.kind, table, 0.025, {"time": training.time}, time="time"
+        folder,
+        options.kind,
+        table,
+        0.025,
+        {"time": training.time, "y": table.labels},
+        time="time",
+        label="y",
     )
     healthy = replay(bundle, live)
     print(

@@ -52,8 +52,7 @@ def race(bundle, rows, method, peers, sizes, efforts, peer_rows=None):
 def efficiency(bundle, rows, sizes):
     """Evaluations a second inside explanations, over the bare model's at its best batch."""
     forward, bare = bundle.explainer.model.network.forward, 0
-    on_gpu = backend.current_device().memory
-    for size in (1 << 17, 1 << 20) if on_gpu else (2_048, 8_192, 32_768):
+    for size in (2_048, 8_192, 32_768):
         batch = np.resize(rows, (size, rows.shape[1])).astype(np.float32)
         compiled = backend.compile_function(forward, [batch])
         bare = max(
@@ -105,7 +104,11 @@ def main():
     warnings.simplefilter("ignore")
     work, device = datasets.work_folder(options), backend.current_device()
     sizes = (64, 8_192) if device.memory else (1, 64, 10_000)
-    results = {part: [] for part in options.parts if part != "trees" or not device.memory}
+    results = {
+        part: []
+        for part in options.parts
+        if not (device.memory and part in ("trees", "efficiency"))
+    }
     for name in options.tables:
         bundle, weights, rows = measuring.dense_case(name, options, work)
         baseline, label = bundle.explainer.baselines.values[0], f"{name} ({rows.shape[1]})"

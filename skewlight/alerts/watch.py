@@ -229,11 +229,9 @@ class _Watch:
         self._board.alerts = self._board.active
         for message in said:
             # Not the summary, which quotes feature values.
-            log.warning(
-                "Alert %(id)s (%(severity)s) is %(event)s: %(model)s %(version)s, %(kind)s, "
-                "feature %(feature)s.",
-                message,
-            )
+            about = " of ".join(filter(None, (message["kind"], message["feature"])))
+            text = "Alert %(id)s (%(severity)s) is %(event)s: %(about)s, in %(model)s %(version)s."
+            log.warning(text, message | {"about": about})
 
     def _save_alert(self, connection: sa.Connection, alert: Alert) -> list[dict[str, Any]]:
         """Store an alert and queue what targets have yet to hear of it."""

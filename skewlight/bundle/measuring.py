@@ -35,6 +35,7 @@ _EXPLAINED_ROWS = 3_000
 #: Evaluations for the whole explained sample, which shrinks to a tenth for a costly model.
 _EXPLAINED_EVALUATIONS = 20_000_000
 _BACKGROUNDS, _BACKGROUNDS_PER_SLICE, _CURVE_BACKGROUNDS = 512, 24, 64
+_STRETCHES = 32
 _MOST_RESPONSES = 30_000_000
 
 
@@ -240,16 +241,33 @@ class Measurer:
         return Sample(bins[chosen], attributions, weights[chosen] / inclusion, self.scores[chosen])
 
     def _outcomes(self, bins: Array, predictions: Array, labels: Array | None) -> Outcomes:
-        if labels is None:
-            return Outcomes(np.empty(0))
+        if labels is None or np.isnan(labels).all():
+            return Outcomes(np.empty(0), np.empty(0))
         known = ~np.isnan(labels)
         residuals = self.explainer.output.residuals(labels[known], predictions[known])[
             :, self.watched
         ]
-        weights, features = self.training.weights[known], len(self.training.schema.features)
-        return Outcomes(
-            np.array([_bin_means(bins[known, j], residuals, weights) for j in range(features)])
+        weights, columns = (
+            self.training.weights[known],
+            bins[known, : len(self.training.schema.features)].T,
         )
+        means = np.array([_bin_means(own, residuals, weights) for own in columns])
+        centred = (
+            (residuals - mean[own]) * weights[:, None]
+            for own, mean in zip(columns, means, strict=True)
+        )
+        return Outcomes(means, np.array(list(map(_burstiness, columns, centred))))
+
+
+def _burstiness(bins: Array, centred: Array) -> Array:
+    cells = np.arange(len(bins)) * _STRETCHES // len(bins) * BINS + bins
+    ratios = []
+    for column in centred.T:
+        sums = np.bincount(cells, column, _STRETCHES * BINS).reshape(_STRETCHES, BINS)
+        ratios.append(
+            (sums**2).sum(axis=0) / np.maximum(np.bincount(bins, column**2, BINS), 1e-300)
+        )
+    return np.maximum(np.transpose(ratios), 1)
 
 
 def _inclusion(mass: Array, count: int) -> Array:

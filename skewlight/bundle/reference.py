@@ -85,6 +85,8 @@ class Outcomes:
 
     #: Mean label less prediction, shape (features, BINS, watched outputs).
     residuals: Array
+    #: How many times more their sums vary between stretches of time than independent ones would.
+    burstiness: Array
 
 
 @dataclass(frozen=True)

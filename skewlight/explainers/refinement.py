@@ -112,6 +112,10 @@ class _Cohort:
         return len(self.stage.words) - self.first_tile
 
 
+#: By players and tiles: games in ascending order, and what has been evaluated for them.
+_Evaluated = dict[tuple[int, int], list[tuple[Array, Array]]]
+
+
 class _Run:
     """The state of one batch of games."""
 
@@ -131,10 +135,12 @@ class _Run:
         ]
         self.tiles = np.zeros(len(games), int)
         self.error, self.instability = np.zeros(len(games)), np.zeros(len(games))
-        #: By players and tiles: games in ascending order, and what has been evaluated for them.
-        self._seen: dict[tuple[int, int], list[tuple[Array, Array]]] = {}
+        self._seen: _Evaluated = {}
+        self._seen_before: _Evaluated = {}
 
     def advance(self, wanted: Array, scorer: TileScorer) -> None:
+        # A game that sits a round out is finished, so only the last round is needed again.
+        self._seen_before, self._seen = self._seen, {}
         moving = np.flatnonzero(wanted > self.tiles)
         keys = (self.counts[moving] << 48) | (self.tiles[moving] << 24) | wanted[moving]
         order = np.argsort(keys, kind="stable")
@@ -181,7 +187,7 @@ class _Run:
             scores = np.einsum("gstp,gso->gotp", scores, contrast[members])
         seen = np.empty((len(members), contrast.shape[2], tiles, scores.shape[3]))
         seen[:, :, cohort.first_tile :] = scores
-        for earlier, values in self._seen.get((players, cohort.first_tile), ()):
+        for earlier, values in self._seen_before.get((players, cohort.first_tile), ()):
             at = np.minimum(np.searchsorted(earlier, members), len(earlier) - 1)
             found = earlier[at] == members
             seen[found, :, : cohort.first_tile] = values[at[found]]

@@ -96,7 +96,9 @@ def spread(batch: Batch, model: Model, method: Method, effort: Effort) -> tuple[
         return *vars(method(games, effort)).values(), baseline_output
 
     slicing, games = _slicing(model), batch.rows * batch.baselines
-    slices = max(min(slicing.threads, games // slicing.fewest), -(-games // slicing.most))
+    # Every evaluation is remembered once for each output.
+    most = max(1, slicing.most // batch.contrast.shape[2])
+    slices = max(min(slicing.threads, games // slicing.fewest), -(-games // most))
     size = -(-batch.rows // slices)
     parts = [slice(start, start + size) for start in range(0, batch.rows, size)]
     # BLAS threads spin after every small product, on the cores that the network needs.

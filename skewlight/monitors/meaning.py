@@ -95,6 +95,7 @@ class _Test:
             np.bincount(groups, minlength=BINS),
             np.bincount(self.group_of_bin, trained, BINS),
         )
+        worth = trained_sizes
         if (known := context.reference.outcomes.residuals).size:
             # What the model already got wrong in training is no change.
             sums = np.bincount(self.group_of_bin, trained * known[track, :, watched], BINS)
@@ -102,6 +103,10 @@ class _Test:
                 residuals
                 - (sums / np.maximum(trained_sizes, 1) - sums.sum() / trained.sum())[groups]
             )
+            # Training outcomes that came in bursts are worth fewer rows.
+            burstiness = context.reference.outcomes.burstiness[track, :, watched]
+            # Neighbouring bins share their storms, so their bursts add up.
+            worth = trained_sizes / (1 + np.bincount(self.group_of_bin, burstiness - 1, BINS))
         self.sums = np.bincount(groups, residuals, BINS)
         # A few surprising outcomes in a small group are no bell curve; the last term allows for it.
         independent = np.bincount(groups, variances, BINS) + 4 * variances.mean()
@@ -111,12 +116,14 @@ class _Test:
         bursty = (
             np.bincount(cells, centred, _STRETCHES * BINS).reshape(_STRETCHES, BINS) ** 2
         ).sum(axis=0)
+        variance = np.maximum(independent, bursty / _BURST_NOISE)
         # The model learnt each group from a finite number of rows.
-        variance = np.maximum(
-            independent, bursty / _BURST_NOISE
-        ) + independent * sizes / np.maximum(trained_sizes, 1)
+        variance += independent * sizes / np.maximum(worth, 1)
         self.errors = np.sqrt(np.maximum(variance, 1e-300))
-        self.scores = np.where(sizes >= _FEWEST_ROWS, self.sums / self.errors, 0)
+        # A group that one storm fills cannot show that it is more than that storm.
+        by_stretch = np.bincount(cells, minlength=_STRETCHES * BINS).reshape(_STRETCHES, BINS)
+        lasting = sizes**2 >= _STRETCHES / 2 * (by_stretch**2).sum(axis=0)
+        self.scores = np.where(lasting & (sizes >= _FEWEST_ROWS), self.sums / self.errors, 0)
         # A swap makes one group too high and another too low.
         self.surprise = max(np.abs(self.scores).max(), np.ptp(self.scores) / np.sqrt(2))
         self.fit = float(np.maximum(self.scores**2 - 4, 0).sum())

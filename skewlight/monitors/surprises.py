@@ -15,6 +15,7 @@ from skewlight.stats.surprise import (
     FAMILY_OF_SET,
     bins_of_set,
     deviance,
+    most_moved,
     range_relief,
     set_counts,
     step_sizes,
@@ -205,10 +206,9 @@ class Surprises:
         return list(found.values())
 
     def _is_sure(self, live: Array, before: Array) -> bool:
-        return bool(
-            deviance(*set_counts(live), *set_counts(before))[FIRST_VALUE:].max()
-            > self._context.chance
-        )
+        """A change of unit moves nearly every value; a downpour moves some of them far."""
+        surprise = deviance(*set_counts(live), *set_counts(before))[FIRST_VALUE:].max()
+        return surprise > self._context.chance and most_moved(live, before)
 
     def _step_onset(self, track: int, reach: int, before: Array) -> int:
         blocks, pieces = self._context.history.pieces(ALL, track, reach)

@@ -51,11 +51,13 @@ def surplus(
     edges = np.r_[-np.inf, context.reference.tracks.edges[track], np.inf]
     low, high = edges[first - FIRST_VALUE], edges[last - FIRST_VALUE + 1]
     run = (first <= bins) & (bins <= last)
-    if last < FIRST_INSIDE:
-        return run, f"below {_bound(high, edges)}, outside the training range"
-    if first >= FIRST_ABOVE:
-        return run, f"above {_bound(low, edges)}, outside the training range"
-    return run, f"between {_bound(low, edges)} and {_bound(high, edges)}"
+    bottom, top_edge = _bound(low, edges), _bound(high, edges)
+    outside = " (outside the training range)" * (last < FIRST_INSIDE or first >= FIRST_ABOVE)
+    if first == FIRST_VALUE or last < FIRST_INSIDE:
+        return run, f"below {top_edge}{outside}"
+    if last == BINS - 1 or first >= FIRST_ABOVE:
+        return run, f"above {bottom}{outside}"
+    return run, bottom if bottom == top_edge else f"between {bottom} and {top_edge}"
 
 
 def _bound(edge: float, edges: Array) -> str:

@@ -86,6 +86,12 @@ def step_sizes(counts: Array, before: Array, gaps: Array) -> Array:
     return np.where(filled >= 100, sizes, 0)
 
 
+def most_moved(counts: Array, before: Array) -> bool:
+    """Whether nine in ten values have left the side of some edge that they were on."""
+    change = shares(counts[FIRST_VALUE:]) - shares(before[FIRST_VALUE:])
+    return bool(np.abs(np.cumsum(change)).max() > 0.9)
+
+
 def value_gaps(typical: Array) -> Array:
     """Gaps for `step_sizes`, in widths of the training range, so that outliers don't swamp them."""
     low, high = typical[FIRST_INSIDE], typical[FIRST_ABOVE - 1]
