@@ -119,3 +119,10 @@ def test_spelled_dates(days):
 def test_a_date_that_reads_both_ways_is_refused():
     with pytest.raises(SkewlightError, match="day or the month first"):
         to_times(pa.table({"day": ["01/02/2013", "03/02/2013"]}), "day")
+
+
+@pytest.mark.parametrize("flaw", ["#DIV/0!", "(1.5)", "$3"])
+def test_numbers_with_a_flaw_do_not_become_categories(tmp_path, flaw):
+    (tmp_path / "rows.csv").write_text("\n".join(["x", flaw, *map(str, range(30))]))
+    with pytest.raises(SkewlightError, match=r"row 1 holds.*--categorical"):
+        infer_feature(read_table(tmp_path / "rows.csv"), "x", "x", "any")

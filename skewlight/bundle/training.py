@@ -13,7 +13,7 @@ from skewlight.bundle.manifest import Slice
 from skewlight.bundle.options import Options
 from skewlight.models.base import Signature
 from skewlight.schema.base import Array, SkewlightError, quoted
-from skewlight.schema.columns import infer_feature, to_numbers, to_rows
+from skewlight.schema.columns import NotNumeric, infer_feature, to_numbers, to_rows
 from skewlight.schema.features import MAX_FEATURES, Feature, Schema
 from skewlight.schema.rows import Rows
 from skewlight.schema.tables import find_column
@@ -81,7 +81,12 @@ def _features(
     features = []
     for name, column in columns.items():
         wants = (signature.inputs or {}).get(name, signature.wants)
-        feature = infer_feature(table, column, name, wants)
+        try:
+            feature = infer_feature(table, column, name, wants)
+        except NotNumeric:
+            if column not in coded or wants != "any":
+                raise
+            feature = infer_feature(table, column, name, "text")
         if column in coded and not feature.categorical:
             feature = infer_feature(table, column, name, "code")
         features.append(feature)

@@ -1,5 +1,6 @@
 """The terminal: results on standard output, progress and logs on standard error."""
 
+import io
 import json
 import logging
 import os
@@ -34,7 +35,10 @@ def _text(value: Any, style: str = "") -> Text:
     return value if isinstance(value, Text) else Text(_CONTROL.sub("\ufffd", str(value)), style)
 
 
+@cache
 def _console() -> Console:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     return Console(highlight=False, width=None if sys.stdout.isatty() else 110)
 
 

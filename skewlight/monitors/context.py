@@ -111,7 +111,7 @@ class Context:
         return np.inf if np.isnan(rate) else self.history.span(start) * rate / BLOCK_EVENTS
 
     def patience(self, scope: int, window: int) -> int:
-        """Blocks after which a finding that has not come again is over. A sparse scope needs more."""
+        """Blocks after which a finding that has not come again is over. More if sparse."""
         sparse = _QUIET_EVENTS / max(self.normal.rates[scope] * BLOCK_EVENTS, 0.1)
         return int(max(RECENT_BLOCKS, window // 2, sparse))
 

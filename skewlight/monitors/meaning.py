@@ -21,6 +21,7 @@ _WINDOWS = (MOST_RECORDS // 64, MOST_RECORDS // 16, MOST_RECORDS // 4, MOST_RECO
 _UNUSUAL, _STILL_UNUSUAL = 5.0, 3.5
 #: Sixteen stretches overstate a variance by this much now and then, with no bursts at all.
 _BURST_NOISE = 1.3
+_BURSTY = 5
 _RANGES, _STRETCHES, _FEWEST_ROWS = 6, 16, 10
 
 
@@ -155,10 +156,13 @@ def _finding(
                 f"{words}"
             )
     since, floor = labelled.times[rows][0], context.policy.tolerance("floor", name)
+    # A model learns single storms too well. That shows from the first label on, and is no fault.
+    bursts = context.reference.outcomes.burstiness
+    overlearnt = rows.start == 0 and bursts.size and bursts[test.track].max() > _BURSTY
     worst = test.groups == np.abs(test.scores).argmax()
     return Finding(
         kind="meaning",
-        severity="page" if effect >= floor else "notice",
+        severity="page" if effect >= floor and not overlearnt else "notice",
         rank=Rank.CLUE,
         summary=(
             f"In the labelled predictions since {wording.moment(since)}, {name} no longer means "

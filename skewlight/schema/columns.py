@@ -24,6 +24,8 @@ Wants = Literal["number", "code", "text", "any"]
 _NULL_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "?"]
 _GROUPED_BY_COMMAS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 _DECIMAL_COMMA = r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e[-+]?\d+)?$"
+#: With many values like these, a column is numbers with a flaw, not categories.
+_NUMBER_LIKE, _FEW = r"^[-+(\p{Sc}]*[\d.,]+[-)%\p{Sc}]*$", 20
 _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 
 
@@ -117,6 +119,7 @@ def _as_number_text(cells: pa.Array, name: str, comma_is_decimal: bool) -> pa.Ar
     text = pc.if_else(pc.is_in(text, pa.array(_NULL_WORDS, text.type)), None, text)
     if _all_match(text, _PLAIN):
         return text
+    text = pc.utf8_normalize(text, "NFKC")
     for old, new in [("^true$", "1"), ("^false$", "0"), ("^\u2212", "-")]:
         text = pc.replace_substring_regex(text, old, new)
     text = pc.replace_substring_regex(text, "(\\d)[ '\u00a0\u202f](\\d{3})", r"\1\2")
@@ -149,9 +152,17 @@ def _storage(table: pa.Table, name: str, must_be_number: bool) -> Storage:
             return "text"
     try:
         numbers = to_numbers(table, name)
-    except NotNumeric:
+    except NotNumeric as error:
         if must_be_number or not _is_text(cells):
             raise
+        distinct = pc.unique(cells)
+        if (
+            len(distinct) > _FEW
+            and pc.mean(pc.match_substring_regex(distinct, _NUMBER_LIKE)).as_py() > 0.5
+        ):
+            raise NotNumeric(
+                f"{error} If these are categories, say so with --categorical."
+            ) from None
         return "text"
     whole = not pa.types.is_floating(cells.type) and not np.nansum(numbers % 1)
     return "integer" if whole else "float"

@@ -77,7 +77,8 @@ def _read_file(path: Path) -> pa.Table:
         if magic == b"PK\x03\x04":
             raise SkewlightError(f"{path} is a workbook or archive. Save it as CSV or Parquet.")
         text = read_text(path)
-        return _read_json(text) if re.match(r"\s*(\[\s*)?\{", text) else _read_csv(text)
+        is_json = "json" in path.suffix.lower() or re.match(r"\s*(\[\s*)?\{", text)
+        return _read_json(text) if is_json else _read_csv(text)
     except OSError as error:
         raise SkewlightError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (pa.ArrowException, csv.Error, ValueError) as error:
