@@ -176,7 +176,7 @@ def _score_all(explainer: Explainer, rows: Rows, progress: Progress) -> Array:
             raise SkewlightError(_misfit(part, error)) from error
         if not np.isfinite(parts[-1]).all():
             raise SkewlightError(
-                _not_finite(explainer, part[~np.isfinite(parts[-1]).all(axis=1)][:1])
+                _not_finite(explainer, part[np.nonzero(~np.isfinite(parts[-1]))[0][:1]])
             )
         progress("Scoring the table", min(1, (start + size) / len(rows)))
     return np.concatenate(parts)

@@ -96,7 +96,7 @@ class _Test:
             np.bincount(groups, minlength=BINS),
             np.bincount(self.group_of_bin, trained, BINS),
         )
-        worth = trained_sizes
+        worth: Array = trained_sizes
         if (known := context.reference.outcomes.residuals).size:
             # What the model already got wrong in training is no change.
             sums = np.bincount(self.group_of_bin, trained * known[track, :, watched], BINS)
