@@ -85,6 +85,8 @@ def consequence(name: str, shift: float, size: float, gained: float, lost: float
     """`shift` and `size` are the mean change and mean absolute change; the others are per event."""
     way = "both ways" if abs(shift) < size / 3 else "up" if shift > 0 else "down"
     text = f"That moves {name} {way} by at least {size:.2g} on average"
+    if size < 1e-6:
+        text = f"That hardly moves {name}"
     if max(gained, lost) < 5e-5:
         return text + ", and changes almost no rare decision."
     return (
