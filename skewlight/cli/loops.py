@@ -14,7 +14,7 @@ from skewlight.schema.base import SkewlightError
 
 log = logging.getLogger(__name__)
 
-_LONGEST_BACKOFF, _STUCK_SECONDS = 15, 900
+_LONGEST_BACKOFF, _STARTING_SECONDS, _STUCK_SECONDS = 15, 60, 900
 #: A run that should end gives up after this many failures in a row. A service never does.
 _FINITE_FAILURES = 5
 
@@ -27,6 +27,21 @@ def safe_cause(error: BaseException) -> str:
         return str(error)
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} in {place.name} ({place.filename}:{place.lineno})"
+
+
+def while_database_starts(start: Callable[[], object]) -> None:
+    """A service may be started along with its database, so it waits a while before giving up."""
+    deadline = time.monotonic() + _STARTING_SECONDS
+    while True:
+        try:
+            start()
+            return
+        except (sa.exc.OperationalError, SkewlightError) as error:
+            cause = error.__cause__ if isinstance(error, SkewlightError) else error
+            if not isinstance(cause, sa.exc.OperationalError) or time.monotonic() > deadline:
+                raise
+            log.error("Cannot start yet: %s", safe_cause(cause))
+            time.sleep(1)
 
 
 class Loop(threading.Thread):

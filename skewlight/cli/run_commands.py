@@ -4,7 +4,7 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -185,24 +185,17 @@ def _plan(given: dict[str, Any]) -> "Plan":
 def _run(
     db: str, bundles: Sequence[Any], plan: "Plan", log_format: str | None, as_json: bool
 ) -> None:
-    from skewlight.audit.database import Database
-    from skewlight.audit.status import read_status
     from skewlight.cli import console, views
-    from skewlight.cli.service import Service
+    from skewlight.cli.loops import while_database_starts
 
     console.start_logging(
         log_format == "json" if log_format else not (plan.finite or sys.stderr.isatty())
     )
-    with closing(Database(db)) as database:
-        service, started = Service(database, bundles, plan), time.monotonic()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: service.stop.set())
-        with console.progress_bar() if plan.finite else nullcontext(None) as progress:
-            finished = service.run(progress if sys.stderr.isatty() else None)
-        if not plan.finite:
-            return
-        ours = {model.bundle.digest for model in service.catalog.deployed()}
-        statuses = [status for status in read_status(database) if status["bundle_digest"] in ours]
+    if not plan.finite:
+        while_database_starts(lambda: _run_service(db, bundles, plan))
+        return
+    started = time.monotonic()
+    finished, statuses = _run_service(db, bundles, plan)
     if as_json:
         console.print_json(statuses)
     else:
@@ -214,6 +207,27 @@ def _run(
         )
     if not finished:
         raise click.ClickException("Stopped before the end. Run again to go on.")
+
+
+def _run_service(
+    db: str, bundles: Sequence[Any], plan: "Plan"
+) -> tuple[bool, list[dict[str, Any]]]:
+    """Whether it finished its work; and if it has an end, its models' status."""
+    from skewlight.audit.database import Database
+    from skewlight.audit.status import read_status
+    from skewlight.cli import console
+    from skewlight.cli.service import Service
+
+    with closing(Database(db)) as database:
+        service = Service(database, bundles, plan)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: service.stop.set())
+        if not plan.finite:
+            return service.run(), []
+        with console.progress_bar() as progress:
+            finished = service.run(progress if sys.stderr.isatty() else None)
+        ours = {model.bundle.digest for model in service.catalog.deployed()}
+        return finished, [own for own in read_status(database) if own["bundle_digest"] in ours]
 
 
 @click.command()

@@ -130,6 +130,21 @@ class _Test:
         self.fit = float(np.maximum(self.scores**2 - 4, 0).sum())
 
 
+def _is_overlearnt(context: Context, labelled: Labelled, test: _Test, rows: slice) -> bool:
+    """A model learns single storms too well. That shows from the first labels on: no fault."""
+    bursts = context.reference.outcomes.burstiness
+    if not bursts.size or bursts[test.track].max() < _BURSTY:
+        return False
+    earlier = slice(max(rows.start, len(labelled.labels) // 3))
+    residuals, variances, _ = _residuals(context, labelled, earlier, test.watched)
+    bins = labelled.sample.bins[earlier, test.track]
+    before, worst = (
+        _Test(context, test.track, test.watched, bins, residuals, variances),
+        np.abs(test.scores).argmax(),
+    )
+    return bool(before.sums[worst] / before.errors[worst] * np.sign(test.scores[worst]) > 1)
+
+
 def _finding(
     context: Context, labelled: Labelled, test: _Test, rows: slice, slopes: Array
 ) -> Finding:
@@ -156,13 +171,12 @@ def _finding(
                 f"{words}"
             )
     since, floor = labelled.times[rows][0], context.policy.tolerance("floor", name)
-    # A model learns single storms too well. That shows from the first label on, and is no fault.
-    bursts = context.reference.outcomes.burstiness
-    overlearnt = rows.start == 0 and bursts.size and bursts[test.track].max() > _BURSTY
     worst = test.groups == np.abs(test.scores).argmax()
     return Finding(
         kind="meaning",
-        severity="page" if effect >= floor and not overlearnt else "notice",
+        severity="page"
+        if effect >= floor and not _is_overlearnt(context, labelled, test, rows)
+        else "notice",
         rank=Rank.CLUE,
         summary=(
             f"In the labelled predictions since {wording.moment(since)}, {name} no longer means "

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from skewlight.explainers.explainer import Explainer
 from skewlight.models.backend import load_keras
@@ -47,7 +47,7 @@ def payment_risk(rows):
 
 def three_way(rows):
     scores = np.column_stack([rows[:, 0], -rows[:, 0] + rows[:, 1], rows[:, 1] * rows[:, 2] - 3])
-    return np.exp(scores) / np.exp(scores).sum(axis=1, keepdims=True)
+    return softmax(scores, axis=1)
 
 
 def product(rows):

@@ -49,7 +49,12 @@ def cli_json(*arguments, **settings):
 def start(*arguments, log):
     with open(log, "ab") as file:
         return subprocess.Popen(
-            command(*arguments), cwd=log.parent, stdout=file, stderr=file, env=environment()
+            command(*arguments),
+            cwd=log.parent,
+            stdout=file,
+            stderr=file,
+            env=environment(),
+            start_new_session=True,
         )
 
 
