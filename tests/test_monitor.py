@@ -112,6 +112,12 @@ def test_a_fault_that_comes_and_goes_does_not_flap(run):
     assert brief(run) == [("skew", "speed", "page", "open")]
 
 
+def test_a_long_fault_keeps_its_beginning(run):
+    (alert,) = run.feed(payments(3_000, 1)).feed(broken(60_000, 2, speed=np.nan)).alerts()
+    assert alert["since"].startswith("2026-01-01T08:1")
+    assert alert["summary"].startswith("Since 2026-01-01 08:1")
+
+
 def test_a_second_cause_is_a_second_alert(run):
     run.feed(broken(5_000, 1, speed=np.nan)).feed(broken(2_000, 2, speed=np.nan, age=80.0))
     assert [page["feature"] for page in run.pages()] == ["speed", "age"]

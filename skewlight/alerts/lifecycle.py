@@ -10,6 +10,7 @@ from skewlight.schema.times import format_time
 State = Literal["open", "acknowledged", "silenced", "resolved"]
 #: For this many blocks a feature with a greater effect may still take over an alert's heading.
 _SETTLING_BLOCKS = 8
+_MUCH_WORSE = 2
 
 
 @dataclass
@@ -181,10 +182,10 @@ class Board:
     def _takes_over(self, alert: Alert, finding: Finding, now: Moment) -> bool:
         head, young = alert.head, now.block - alert.block < _SETTLING_BLOCKS
         if finding.key == head.key:
-            # Keep the worst that it has been, once it is known well, rather than its fading end.
-            return finding.holds and (
-                young or finding.onset is None or _priority(finding) >= _priority(head)
-            )
+            # Once it is known well, it stays as told unless it gets much worse.
+            graver = finding.severity == "page" != head.severity
+            worse = graver or finding.effect > _MUCH_WORSE * head.effect
+            return worse or (finding.holds and (young or finding.onset is None))
         if finding.rank != head.rank:
             return finding.rank > head.rank and (
                 finding.severity == "page" or _began_together(alert, finding, now)

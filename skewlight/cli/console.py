@@ -30,6 +30,11 @@ def _stderr() -> TextIO:
     return os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
 
 
+@cache
+def _error_console() -> Console:
+    return Console(file=_stderr())
+
+
 def _text(value: Any, style: str = "") -> Text:
     """Ids and values come from outside: neither markup nor escape codes in them are obeyed."""
     return value if isinstance(value, Text) else Text(_CONTROL.sub("\ufffd", str(value)), style)
@@ -67,7 +72,7 @@ def print_json(objects: Iterable[Any]) -> None:
 def progress_bar() -> Iterator[Callable[[str, float | None], None]]:
     """Yields a function of a stage's name and the share done. Shown only on a terminal."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    console = Console(file=_stderr())
+    console = _error_console()
     hidden = not console.is_terminal
     with Progress(
         *columns,
@@ -84,6 +89,13 @@ def progress_bar() -> Iterator[Callable[[str, float | None], None]]:
         )
 
 
+class _AboveProgress(logging.Handler):
+    """Prints through the progress bar's console, which moves the bar out of the way."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _error_console().print(_text(self.format(record)), soft_wrap=True)
+
+
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
@@ -95,7 +107,7 @@ class _JsonLines(logging.Formatter):
 
 
 def start_logging(as_json: bool) -> None:
-    handler = logging.StreamHandler(_stderr())
+    handler = _AboveProgress() if _stderr().isatty() else logging.StreamHandler(_stderr())
     plain = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%SZ")
     plain.converter = time.gmtime
     handler.setFormatter(_JsonLines() if as_json else plain)

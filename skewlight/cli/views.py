@@ -200,6 +200,12 @@ def _show_performance(status: dict[str, Any]) -> None:
         say(f"{performance['unreadable_labels']:,} labels are not values that this model predicts.")
 
 
+def _in_brief(finding: dict[str, Any]) -> str:
+    notes = [finding["scope"], finding["feature"] and finding["kind"] != "skew" and finding["kind"]]
+    note = ", ".join(filter(None, notes))
+    return str(finding["feature"] or finding["kind"]) + (f" ({note})" if note else "")
+
+
 def show_alerts(alerts: Sequence[dict[str, Any]]) -> None:
     if not alerts:
         say("No alerts.")
@@ -215,10 +221,7 @@ def show_alerts(alerts: Sequence[dict[str, Any]]) -> None:
         if examples := alert["details"].get("examples"):
             say(f"Example records: {', '.join(examples)}")
         if alert["related"]:
-            related = [
-                f"{own['feature'] or own['kind']}" + (f" ({own['scope']})" if own["scope"] else "")
-                for own in alert["related"]
-            ]
+            related = [_in_brief(own) for own in alert["related"]]
             say(
                 f"With it: {', '.join(related[:8])}"
                 + (f" and {len(related) - 8} more" if related[8:] else "")
