@@ -228,6 +228,16 @@ def ingest(database, bundles, path, roles=("consumer",), **plan):
     assert Service(database, bundles, Plan([str(path)], roles, **plan)).run()
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(b"[\n" + event() + b"]", "JSON array"), ("{}".encode("utf-16"), "UTF-16")],
+)
+def test_a_file_of_another_kind_is_refused_whole(run, tmp_path, text, message):
+    (tmp_path / "events").write_bytes(text)
+    with pytest.raises(skewlight.SkewlightError, match=message):
+        ingest(run.database, [run.bundle], tmp_path / "events")
+
+
 def test_rare_records_go_first_and_a_lease_runs_out(database, bundle, tmp_path):
     (tmp_path / "events").write_bytes(b"\n".join([event("common", 0.1), event("rare")]))
     ingest(database, [bundle], tmp_path / "events", sampling=Sampling(1))

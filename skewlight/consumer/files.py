@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import os
+import re
 import select
 import time
 import uuid
@@ -51,6 +52,8 @@ class LineSource:
                     raise SkewlightError(
                         f"{location} is UTF-16 or Parquet. Events are JSON Lines in UTF-8."
                     )
+                if re.match(rb"\s*\[\s*\{", head):
+                    raise SkewlightError(f"{location} is a JSON array. Write one event a line.")
                 if Path(location).suffix == ".gz":
                     return LineSource(database, cast(BufferedIOBase, gzip.open(file)), model_ids)
             return LineSource(database, file, model_ids)
