@@ -42,7 +42,7 @@ def _classes(estimator: Any) -> tuple[str, ...]:
 class SklearnAdapter(Adapter):
     def __init__(self, estimator: Any):
         warnings.filterwarnings("ignore", "X does not have valid feature names|Found unknown categ")
-        self._estimator, self._last = estimator, estimator
+        self._last = estimator
         self._transformers: list[Any] = []
         while hasattr(self._last, "steps"):
             # An imbalanced-learn sampler has no transform: it acts in training only.
