@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import time
+from collections import Counter
 
 import numpy as np
 import pyarrow.parquet
@@ -25,7 +26,9 @@ from skewlight.audit.status import read_rejects, read_status
 from skewlight.audit.streams import NOWHERE, advance, open_stream
 from skewlight.cli.service import Plan, Service
 from skewlight.consumer import files
+from skewlight.consumer.intake import Intake, Tally, store_tally
 from skewlight.consumer.sampler import Sampling
+from skewlight.consumer.source import Batch
 from tests.support import models
 from tests.support.running import audit_log, event_lines
 
@@ -214,6 +217,20 @@ def test_an_event_that_the_model_cannot_take(database, tmp_path):
     assert [
         (own["position"], "not a finite number" in own["reason"]) for own in read_rejects(database)
     ] == [(6, True)]
+
+
+def test_positions_that_start_again_queue_only_the_new_records(database, bundle):
+    """As when a Kafka topic is recreated."""
+    run, stream = Pipeline(database, bundle), open_stream(database, "topic", 0)
+    intake = Intake(run.catalog)
+    for id, position in ("before", 50), ("after", 0):
+        prepared = intake.prepare(Batch(stream.id, 0, 0, [event(id)], [position], [0.0]), 1)
+        tally = Tally(Counter)
+        with database.write() as connection:
+            intake.store(connection, prepared, tally)
+            store_tally(connection, tally)
+    run.worker.step()
+    assert set(audit_log(database)) == {("before", 0), ("after", 0)}
 
 
 def test_a_stale_consumer_cannot_advance(database):

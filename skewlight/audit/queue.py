@@ -37,17 +37,17 @@ def backlog(connection: sa.Connection, model_ids: Sequence[int]) -> int:
 
 
 def add(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
-    """Append and queue the next records of one model and stream, which are in order."""
+    """Append and queue the next records of one model and stream."""
     if rows:
+        # Ids only grow. Positions start again when a topic is recreated.
+        newest = connection.scalar(sa.select(sa.func.max(records.c.id))) or 0
         insert_all(connection, records, rows)
         priority, zero = sa.case((records.c.reason == "rare", 0), else_=1), sa.literal(0)
         waiting = sa.select(
             records.c.id, records.c.model_id, priority, *records.c["stream_id", "cell"], zero, zero
         )
         waiting = waiting.filter_by(model_id=rows[0]["model_id"], stream_id=rows[0]["stream_id"])
-        waiting = waiting.where(
-            records.c.cell >= rows[0]["cell"], records.c.position >= rows[0]["position"]
-        )
+        waiting = waiting.where(records.c.cell >= rows[0]["cell"], records.c.id > newest)
         connection.execute(pending.insert().from_select(pending.c.keys(), waiting))
 
 
