@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from skewlight.cli.options import Duration, config_option, db_option, json_option, option
+from skewlight.cli.options import ROLES, Duration, config_option, db_option, json_option, option
 
 if TYPE_CHECKING:
     from skewlight.cli.service import Plan
 
-_ROLES = ("consumer", "worker", "monitor", "web")
 _STAGES = click.Choice(["shadow", "live", "retired"])
 _listen_option = option(
     "--listen",
@@ -40,7 +39,7 @@ _log_option = option(
 )
 @db_option
 @option("--sample-rate", default=0.01, help="The share of common predictions that is explained.")
-@option("--role", "roles", multiple=True, type=click.Choice(_ROLES), help="By default all.")
+@option("--role", "roles", multiple=True, type=click.Choice(ROLES), help="By default all.")
 @option("--kafka", multiple=True, metavar="KEY=VALUE", help="A kafka-python setting.")
 @option(
     "--start", default="earliest", help="Where a new partition starts: earliest, latest or a time."
@@ -159,7 +158,7 @@ def _plan(given: dict[str, Any]) -> "Plan":
     take = given.pop
     sampling = Sampling(take("sample_rate"), take("max_backlog"), take("shed"))
     plan = Plan(
-        roles=take("roles") or _ROLES,
+        roles=take("roles") or ROLES,
         sampling=sampling,
         policy=Policy(
             parse_overrides(take("tolerance")),

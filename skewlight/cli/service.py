@@ -21,6 +21,7 @@ from skewlight.audit.retention import apply_retention
 from skewlight.audit.tables import models
 from skewlight.bundle.bundle import Bundle
 from skewlight.cli.loops import Loop, safe_cause
+from skewlight.cli.options import ROLES
 from skewlight.consumer.files import LineSource
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.intake import Intake
@@ -35,7 +36,6 @@ from skewlight.workers.worker import Worker
 
 log = logging.getLogger(__name__)
 
-ROLES = ("consumer", "worker", "monitor", "web")
 DEFAULT_ADDRESS = "127.0.0.1:8642"
 _SHORTEST_TOKEN = 16
 _OBJECTS_PER_COLLECTION = 200_000
