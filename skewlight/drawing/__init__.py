@@ -1,0 +1,1 @@
+"""What the review pages and the report share: one stylesheet, number formats and SVG charts."""
