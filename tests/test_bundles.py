@@ -123,3 +123,13 @@ def test_a_new_version_tells_what_it_absorbed(tmp_path):
 def test_refusals(tmp_path, options, message):
     with pytest.raises(SkewlightError, match=message):
         register(tmp_path / "bundle", **options)
+
+
+def test_training_rows_are_kept_only_when_asked(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr("skewlight.bundle.registration.MOST_KEPT_ROWS", 200)
+    table = models.payments(300, 0).assign(fraud=lambda rows: (rows.amount > 30).astype(int))
+    skewlight.register(models.PAYMENTS, table, tmp_path / "b", label="fraud", keep_rows=True)
+    rows, labels = skewlight.load(tmp_path / "b").kept_rows
+    kept = rows.to_pandas().assign(fraud=labels.astype(int))
+    assert len(kept.merge(table)) == len(kept) == 200
+    assert bundle.kept_rows is None

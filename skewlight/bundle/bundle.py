@@ -39,6 +39,15 @@ class Bundle:
         """Made-up rows that the model is known to take."""
         return Rows(self.schema.features, storage.read_examples(self.folder))
 
+    @cached_property
+    def kept_rows(self) -> tuple[Rows, Array | None] | None:
+        """With `keep_rows`: training rows in time order, and their labels if there were any.
+
+        A label is a class index, or for regression the value; NaN where a row has none.
+        """
+        kept = storage.read_kept(self.folder, self.manifest)
+        return (Rows(self.schema.features, kept["values"]), kept.get("labels")) if kept else None
+
     @property
     def explainer(self) -> Explainer:
         with self._loading:

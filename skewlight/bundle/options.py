@@ -34,3 +34,4 @@ class Options:
     max_error: float = DEFAULT_MAX_ERROR
     budget: int = DEFAULT_BUDGET
     imports: Sequence[str] = ()
+    keep_rows: bool = False

@@ -28,6 +28,7 @@ from skewlight.schema.tables import read_table
 
 #: The monitor follows the rare classes and then the most predicted, up to this many.
 MOST_WATCHED = 10
+MOST_KEPT_ROWS = 100_000
 _EXAMPLES = 128
 _CELLS_PER_CALL = 1 << 21
 
@@ -116,8 +117,14 @@ def _build(
         training_rows=table.num_rows,
         influence=dict(zip(training.schema.players, influence.tolist(), strict=True)),
     )
-    storage.write(folder, manifest, reference, examples.values)
+    kept = _rows_to_keep(training.rows, labels) if options.keep_rows else {}
+    storage.write(folder, manifest, reference, examples.values, kept)
     return explainer
+
+
+def _rows_to_keep(rows: Rows, labels: Array | None) -> dict[str, Array]:
+    chosen = np.sort(np.random.default_rng(0).permutation(len(rows))[:MOST_KEPT_ROWS])
+    return {"values": rows.values[chosen]} | ({} if labels is None else {"labels": labels[chosen]})
 
 
 def _bind(

@@ -9,6 +9,7 @@ import os
 import shutil
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,6 +19,7 @@ from skewlight.bundle.reference import Reference
 from skewlight.schema.base import Array, SkewlightError
 
 _MANIFEST, _ARRAYS, _DIGEST = "manifest.json", "reference.npz", "digest"
+_KEPT = "rows.npz"
 
 
 def require_vacant(folder: Path) -> None:
@@ -28,7 +30,9 @@ def require_vacant(folder: Path) -> None:
         )
 
 
-def write(folder: Path, manifest: Manifest, reference: Reference, examples: Array) -> None:
+def write(
+    folder: Path, manifest: Manifest, reference: Reference, examples: Array, kept: dict[str, Any]
+) -> None:
     draft = folder.resolve().with_name(f".{folder.resolve().name}.{os.getpid()}.draft")
     draft.mkdir(parents=True)
     try:
@@ -38,6 +42,8 @@ def write(folder: Path, manifest: Manifest, reference: Reference, examples: Arra
             for name, array in vars(arrays).items()
         }
         np.savez_compressed(draft / _ARRAYS, examples=examples, **arrays)
+        if kept:
+            np.savez_compressed(draft / _KEPT, **kept)
         manifest = replace(manifest, model=manifest.model.copy_into(draft))
         manifest = replace(manifest, files=_hashes(draft))
         (draft / _MANIFEST).write_bytes(
@@ -92,6 +98,13 @@ def read_reference(folder: Path) -> Reference:
 def read_examples(folder: Path) -> Array:
     with np.load(folder / _ARRAYS) as arrays:
         return np.asarray(arrays["examples"])
+
+
+def read_kept(folder: Path, manifest: Manifest) -> dict[str, Array]:
+    if _KEPT not in manifest.files:
+        return {}
+    with np.load(folder / _KEPT) as arrays:
+        return dict(arrays)
 
 
 def _hashes(folder: Path) -> dict[str, str]:

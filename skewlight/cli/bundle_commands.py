@@ -40,6 +40,9 @@ _ROWS_PER_STEP = 8_192
     "--import", "imports", multiple=True, metavar="MODULE", help="Defines custom layers or steps."
 )
 @option(
+    "--keep-rows", is_flag=True, help="Store up to 100,000 training rows and labels in the bundle."
+)
+@option(
     "--previous",
     metavar="BUNDLE",
     help="The version to compare with; by default the newest beside --out.",
