@@ -1,0 +1,280 @@
+"""Counterfactuals: a few small, plausible changes that give another decision.
+
+Wachter, Mittelstadt and Russell (2017), arXiv 1711.00399. The search needs no gradients: a beam
+tries one more change in each round, and where that finds too little it starts from the nearest
+rows that get the decision (NICE, arXiv 2104.07411). Each find is then pulled back to the row.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skewlight.analysis.goals import Goal, Target, decided, decision_of, goal_for, served
+from skewlight.analysis.mixing import scores_of, try_scores
+from skewlight.analysis.plausibility import combinations_of
+from skewlight.analysis.space import find_variables, one_row, space_of
+from skewlight.bundle.bundle import Bundle
+from skewlight.schema.base import Array, SkewlightError, Value
+from skewlight.schema.rows import Rows
+
+MOST_COUNTERFACTUALS = 20
+#: Added to the distance for each change, and for each pair of values that never occurs.
+_CHANGE_COST, _CLASH_COST = 0.25, 2.0
+#: A category with less than this part of an even share is proposed only as a last resort.
+_RARE_CATEGORY = 0.05
+_VALUES, _MOVES, _BEAM, _STEPS_BACK = 24, 192, 12, 16
+
+
+@dataclass(frozen=True)
+class Change:
+    feature: str
+    before: Value
+    after: Value
+
+
+@dataclass(frozen=True)
+class Counterfactual:
+    changes: list[Change]
+    #: The whole changed row, and what the model answered for it.
+    features: dict[str, Value]
+    prediction: float | list[float]
+    decision: Value
+    #: The sum over the changes, where a number's training range is 1 and a category 0.5.
+    distance: float
+    #: Pairs of features whose values the training data never has together. A counterfactual
+    #: with any is given only if no other was found.
+    implausible: list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Counterfactuals:
+    goal: str
+    prediction: float | list[float]
+    decision: Value
+    fixed: list[str]
+    most_changes: int
+    #: The cheapest first. Empty if the search found none, which does not prove that there is none.
+    found: list[Counterfactual]
+
+
+def counterfactuals(
+    bundle: Bundle,
+    row: Any,
+    *,
+    count: int = 3,
+    fixed: Sequence[str] = (),
+    to: Target = None,
+    most_changes: int = 6,
+) -> Counterfactuals:
+    """Up to `count` ways, each by other features, to the class or range `to`.
+
+    By default that is any other decision. Features in `fixed` are left alone.
+    """
+    if not 0 < count <= MOST_COUNTERFACTUALS or most_changes < 1:
+        raise SkewlightError(
+            f"Ask for 1 to {MOST_COUNTERFACTUALS} counterfactuals, of at least one change."
+        )
+    given, held = one_row(bundle, row), find_variables(bundle, fixed)
+    output, scores = bundle.output, scores_of(bundle, given)[0]
+    goal = decision_of(bundle, scores).opposite() if to is None else goal_for(bundle, to)
+    if goal.met(scores):
+        raise SkewlightError(f"The row already gets {goal}.")
+    search = _Search(bundle, given, goal, held)
+    found = search.by_beam(float(goal.margin(scores)), count, most_changes)
+    if len(found) < count:
+        found = np.vstack([found, search.from_neighbours()])
+    found = search.choose(search.pull_back(found), count, most_changes)
+    return Counterfactuals(
+        str(goal),
+        served(output, scores),
+        decided(output, scores),
+        [search.space.names[index] for index in held],
+        most_changes,
+        search.describe(found) if len(found) else [],
+    )
+
+
+class _Search:
+    """A state is a row of levels, and differs from `start` in the variables that it changes."""
+
+    def __init__(self, bundle: Bundle, row: Rows, goal: Goal, held: list[int]):
+        self.bundle, self.row, self.goal, self.held = bundle, row, goal, held
+        self.space, self.combinations = space_of(bundle), combinations_of(bundle)
+        self.start = self.space.levels(row)[0]
+
+    def changed(self, states: Array) -> Array:
+        return (states != self.start) & ~(np.isnan(states) & np.isnan(self.start))
+
+    def rows(self, states: Array) -> Rows:
+        changed = self.changed(states)[:, self.space.variable_of]
+        values = np.where(changed, self.space.rows(states).values, self.row.values)
+        return self.row.with_values(values)
+
+    def scores(self, states: Array) -> Array:
+        return try_scores(self.bundle, self.rows(states))
+
+    def distances(self, states: Array) -> Array:
+        total = np.zeros(len(states))
+        for index in np.flatnonzero(self.changed(states).any(axis=0)):
+            total += self.space.variables[index].distance(states[:, index], self.start[index])
+        return total
+
+    def clashes(self, states: Array) -> list[list[tuple[int, int]]]:
+        found = []
+        for changed, codes in zip(
+            self.changed(states), self.combinations.coarse(states).T, strict=True
+        ):
+            own = np.flatnonzero(changed)
+            first, second = self.combinations.clashes(own, codes[own], codes).nonzero()
+            pairs = zip(own[first].tolist(), second.tolist(), strict=True)
+            found.append(sorted({(min(pair), max(pair)) for pair in pairs}))
+        return found
+
+    def moves(self) -> tuple[Array, Array, Array]:
+        """Each single change: its variable, its level and its cost."""
+        parts = [np.empty((4, 0))]
+        for index, variable in enumerate(self.space.variables):
+            levels = variable.grid(_VALUES * (4 if variable.categorical else 1))
+            if variable.categorical:
+                usual = variable.shares >= _RARE_CATEGORY / max(len(variable.levels), 1)
+                levels = np.intersect1d(levels, variable.levels[usual])
+            levels = levels[(levels != self.start[index]) & (index not in self.held)]
+            distance = variable.distance(levels, self.start[index])
+            codes = self.combinations.code(index, levels)
+            parts.append(np.array([np.full(len(levels), index), levels, distance, codes]))
+        variables, levels, distance, codes = np.hstack(parts)
+        variables, own = variables.astype(int), self.combinations.coarse(self.start[None])[:, 0]
+        clash = self.combinations.clashes(variables, codes.astype(int), own).any(axis=1)
+        return variables, levels, distance + _CHANGE_COST + _CLASH_COST * clash
+
+    def by_beam(self, margin: float, count: int, most_changes: int) -> Array:
+        variables, levels, prices = self.moves()
+        beam, spent, found = self.start[None], np.zeros(1), np.empty((0, len(self.start)))
+        keys, marks = np.zeros(1, int), np.random.default_rng(0).integers(1 << 50, size=beam.size)
+        enough = np.empty((0, len(self.start)), bool)
+        for depth in range(most_changes):
+            changed = self.changed(beam)
+            # No state may contain a find: the same answer with a needless change is not another.
+            lacking = enough & ~changed[:, None]
+            completes = (lacking & (lacking.sum(axis=2, keepdims=True) == 1)).any(axis=1)
+            parent, move = np.nonzero(~(changed | completes)[:, variables])
+            if not len(move):
+                break
+            states = beam[parent]
+            states[np.arange(len(move)), variables[move]] = levels[move]
+            scores, cost = self.scores(states), spent[parent] + prices[move]
+            key, met = keys[parent] + marks[variables[move]], self.goal.met(scores)
+            gain = np.nan_to_num(self.goal.margin(scores) - margin, nan=-np.inf)
+            won = _best_of_each(key, np.flatnonzero(met), -cost)[: 2 * count]
+            found = np.vstack([found, states[won]])
+            plausible = won[cost[won] < _CLASH_COST + (depth + 1) * _CHANGE_COST]
+            enough = np.vstack([enough, self.changed(states[plausible])])
+            if len(enough) >= count:
+                break
+            rest = np.flatnonzero(~met & ~np.isin(key, key[plausible]))
+            best = [_best_of_each(key, rest, merit)[: _BEAM // 2] for merit in (gain, gain / cost)]
+            kept = np.union1d(*best)
+            beam, spent, keys = states[kept], cost[kept], key[kept]
+            if not depth and len(levels) > _MOVES:
+                strongest = _best_of_each(key, np.arange(len(key)), gain)[: _MOVES // 2]
+                useful = np.union1d(strongest, np.argsort(-gain / cost)[: _MOVES - len(strongest)])
+                variables, levels, prices = variables[useful], levels[useful], prices[useful]
+        return found
+
+    def from_neighbours(self) -> Array:
+        """For a model that stays flat until several features change together."""
+        states = self.space.population_levels.copy()
+        states = np.where(np.isnan(states), self.start, states)
+        states[:, self.held] = self.start[self.held]
+        states = states[self.goal.met(self.scores(states))]
+        states = states[np.argsort(self.distances(states), kind="stable")[:_BEAM]]
+        return np.array([self._without_needless(state) for state in states]).reshape(
+            -1, len(self.start)
+        )
+
+    def _without_needless(self, state: Array) -> Array:
+        """Undo changes, the least needed first, for as long as the goal is met."""
+        while len(own := np.flatnonzero(self.changed(state))) > 1:
+            undone = np.arange(len(state)) == own[:, None]
+            order = np.argsort(-self.goal.margin(self.scores(np.where(undone, self.start, state))))
+            trials = np.where(np.cumsum(undone[order], axis=0) > 0, self.start, state)
+            met = np.flatnonzero(self.goal.met(self.scores(trials)))
+            if not len(met):
+                break
+            state = trials[met[-1]]
+        return state
+
+    def pull_back(self, states: Array) -> Array:
+        """Move each change towards the row's own value, one a round, while the goal is met."""
+        states, moving = states.copy(), np.arange(len(states))
+        # Closer together near the state, so that later rounds refine what the first finds.
+        steps = np.linspace(0, 1, _STEPS_BACK + 1)[1:] ** 2
+        for _ in range(4 + int(self.changed(states).sum(axis=1).max(initial=0))):
+            changed, owners, trials, savings = self.changed(states[moving]), [], [], []
+            for index in np.flatnonzero(changed.any(axis=0)):
+                variable, home = self.space.variables[index], self.start[index]
+                own = moving[changed[:, index]]
+                now = states[own, index, None]
+                levels = np.full_like(now, home)
+                if not (variable.categorical or np.isnan(home)):
+                    between = variable.rounded(now + (home - now) * steps[:-1])
+                    levels = np.hstack([between, levels])
+                saving = variable.distance(now, home) - variable.distance(levels, home)
+                owners.append(np.repeat(own, levels.shape[1]))
+                trials.append(states[owners[-1]])
+                trials[-1][:, index] = levels.ravel()
+                savings.append((saving + _CHANGE_COST * (levels == home)).ravel())
+            if not trials:
+                break
+            owner, trial, saved = map(np.concatenate, (owners, trials, savings))
+            better = np.flatnonzero(self.goal.met(self.scores(trial)) & (saved > 0))
+            best = _best_of_each(owner, better, saved)
+            moving = owner[best]
+            states[moving] = trial[best]
+        return states
+
+    def choose(self, states: Array, count: int, most_changes: int) -> Array:
+        """The cheapest, without one that changes all that an earlier one does."""
+        changed, clashes = self.changed(states), np.array(list(map(len, self.clashes(states))))
+        cost = self.distances(states) + _CHANGE_COST * changed.sum(axis=1) + _CLASH_COST * clashes
+        allowed = changed.sum(axis=1) <= most_changes
+        if (allowed & (clashes == 0)).any():
+            allowed &= clashes == 0
+        chosen: list[int] = []
+        for index in np.argsort(cost, kind="stable"):
+            if allowed[index] and not (changed[chosen] <= changed[index]).all(axis=1).any():
+                chosen.append(index)
+        return states[chosen[:count]]
+
+    def describe(self, states: Array) -> list[Counterfactual]:
+        rows, output, names = self.rows(states), self.bundle.output, self.space.names
+        # Confirmed as the very rows that are shown.
+        scores, features = try_scores(self.bundle, rows), rows.to_dicts()
+        distances, clashes = self.distances(states), self.clashes(states)
+        return [
+            Counterfactual(
+                self._changes(states[n]),
+                features[n],
+                served(output, scores[n]),
+                decided(output, scores[n]),
+                float(distances[n]),
+                [(names[first], names[second]) for first, second in clashes[n]],
+            )
+            for n in np.flatnonzero(self.goal.met(scores))
+        ]
+
+    def _changes(self, state: Array) -> list[Change]:
+        each = zip(self.space.variables, self.start, state, self.changed(state), strict=True)
+        return [
+            Change(variable.name, variable.value(before, self.row.unseen), variable.value(after))
+            for variable, before, after, changed in each
+            if changed
+        ]
+
+
+def _best_of_each(keys: Array, among: Array, merit: Array) -> Array:
+    """Of the indexes `among`, the best for each key, in descending order of merit."""
+    ranked = among[np.argsort(-merit[among], kind="stable")]
+    return ranked[np.sort(np.unique(keys[ranked], return_index=True)[1])]
