@@ -5,8 +5,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 
 .PHONY: demo test lint
 
+# On a terminal it goes on serving the review pages until Ctrl-C.
 demo: $(VENV)/.core
-	$(BIN)/skewlight demo --no-serve
+	@if [ -t 1 ]; then $(BIN)/skewlight demo; else $(BIN)/skewlight demo --no-serve; fi
 
 # Everything on TensorFlow, then what touches Keras again on JAX.
 test: $(VENV)/.test

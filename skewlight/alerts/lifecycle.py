@@ -38,6 +38,8 @@ class Alert:
     accepted: bool = False
     #: The severity that targets were last told of.
     announced: Severity | None = None
+    #: The distributions behind `head`, kept because old counts are thinned away.
+    evidence: dict[str, Any] | None = None
 
     def describe(self, model: str, version: str) -> dict[str, Any]:
         head = self.head
@@ -148,7 +150,7 @@ class Board:
             # Whoever acknowledged a notice has not seen a page.
             alert.state = "open" if alert.state == "acknowledged" else alert.state
         if self._takes_over(alert, finding, now):
-            alert.head = finding
+            alert.head, alert.evidence = finding, None
 
     def _home(self, finding: Finding, pages: bool, now: Moment) -> Alert | None:
         """The alert that a finding belongs to, if there is one."""

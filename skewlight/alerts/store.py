@@ -8,11 +8,15 @@ import msgspec
 import sqlalchemy as sa
 
 from skewlight.alerts.lifecycle import Alert
+from skewlight.audit import entries, tables
 from skewlight.audit.database import Database, upsert
-from skewlight.audit.tables import alert_actions, alerts, models, monitors, silences
+from skewlight.audit.tables import alerts, models, monitors, silences
 from skewlight.schema.base import SkewlightError
 
 Action = Literal["acknowledge", "silence", "accept"]
+_NAMED = sa.select(alerts, models.c.name, models.c.version).join_from(
+    alerts, models, models.c.id == alerts.c.model_id
+)
 
 
 def _alert(row: Any) -> Alert:
@@ -48,16 +52,38 @@ def silenced_subjects(connection: sa.Connection, model: str) -> set[str]:
     return set(connection.scalars(current))
 
 
-def read_alerts(database: Database, model: str | None = None) -> Iterator[dict[str, Any]]:
+def read_alerts(
+    database: Database,
+    model: str | None = None,
+    resolved: bool | None = None,
+    latest: int | None = None,
+) -> Iterator[dict[str, Any]]:
     """Past and present, the oldest first."""
-    query = sa.select(alerts, models.c.name, models.c.version).join_from(
-        alerts, models, models.c.id == alerts.c.model_id
-    )
+    query = _NAMED.where(models.c.name == model) if model else _NAMED
+    if resolved is not None:
+        query = query.where((alerts.c.state == "resolved") == resolved)
     with database.read() as connection:
-        rows = connection.execute(
-            (query.where(models.c.name == model) if model else query).order_by(alerts.c.id)
-        ).all()
-    return (_alert(row).describe(row.name, row.version) for row in rows)
+        rows = connection.execute(query.order_by(alerts.c.id.desc()).limit(latest)).all()
+    return (_alert(row).describe(row.name, row.version) for row in reversed(rows))
+
+
+def read_alert(connection: sa.Connection, alert_id: int) -> dict[str, Any] | None:
+    """With its evidence, and what people did about it, the oldest first."""
+    row = connection.execute(_NAMED.where(alerts.c.id == alert_id)).first()
+    if row is None:
+        return None
+    alert, table = _alert(row), tables.entries
+    own = table.c.facts.startswith(f'{{"alert":{alert_id},')
+    acted = connection.execute(sa.select(table).filter_by(kind="alert").where(own).order_by("id"))
+    return alert.describe(row.name, row.version) | {
+        "evidence": alert.evidence or None,
+        "can_be_accepted": _has_a_new_normal(alert),
+        "actions": list(map(entries.describe, acted)),
+    }
+
+
+def _has_a_new_normal(alert: Alert) -> bool:
+    return alert.onset is not None and alert.head.kind != "mismatch"
 
 
 def act(
@@ -81,7 +107,7 @@ def act(
         if alert.state == "resolved" and action != "silence":
             raise SkewlightError(f"Alert {alert_id} is already resolved.")
         if action == "accept":
-            if alert.onset is None or alert.head.kind == "mismatch":
+            if not _has_a_new_normal(alert):
                 raise SkewlightError(
                     f"A {alert.head.kind} alert has no new normal. Mend or silence it."
                 )
@@ -96,11 +122,5 @@ def act(
         if alert.state != "resolved":
             alert.state = "silenced" if action == "silence" else "acknowledged"
         save(connection, model_id, alert)
-        row = {
-            "alert_id": alert_id,
-            "action": action,
-            "actor": actor,
-            "note": note,
-            "acted_at": time.time(),
-        }
-        connection.execute(alert_actions.insert(), row)
+        facts = {"alert": alert_id, "action": action} | ({"seconds": seconds} if seconds else {})
+        entries.append(connection, "alert", actor, facts, note)

@@ -13,6 +13,7 @@ import msgspec
 import sqlalchemy as sa
 
 from skewlight.alerts import delivery, store
+from skewlight.alerts.evidence import gather_evidence
 from skewlight.alerts.lifecycle import Alert, Board, Moment
 from skewlight.alerts.targets import Target
 from skewlight.audit.catalog import Catalog, Deployed
@@ -121,6 +122,7 @@ class _Watch:
         for block in blocks:
             findings = self._looker.look(block)
             self._forget(board.update(findings if model.stage != "retired" else (), self._moment()))
+            self._gather_evidence()
             if snapshot := self._looker.snapshot():
                 figures.append(self._snapshot_row(snapshot))
         wall = Moment(context.history.now, row.events, time.time())
@@ -139,6 +141,11 @@ class _Watch:
         if blocks or changes or unsaid or self._fingerprint() != before:
             self._save(changes, since, block_of, figures)
         return bool(blocks)
+
+    def _gather_evidence(self) -> None:
+        for alert in self._board.active:
+            if alert.evidence is None:
+                alert.evidence = gather_evidence(self._context, alert.head)
 
     def _fingerprint(self) -> bytes:
         return msgspec.json.encode((self._board.alerts, self._context.memory))
@@ -198,8 +205,6 @@ class _Watch:
         self._labels_seen = seen
         self._board.update(meaning.check_meaning(self._context, found, is_open), now, meaning.KINDS)
         summary = performance.summarise(self._bundle, found)
-        with self._database.write() as connection:
-            labelled.drop_unmatched(connection)
         self._labels_due += (time.monotonic() - started) / _LABEL_DUTY
         return {"performance": summary}
 

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 #: A shadow version never pages. A retired one is still audited, but raises no alerts.
 Stage = Literal["shadow", "live", "retired"]
+#: The categories of a feature that a form offers; any other can be typed.
+_MOST_CHOICES = 200
 
 
 class Unavailable(Exception):
@@ -45,6 +47,15 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
         "max_error": manifest.max_error,
         "budget": manifest.budget,
         "influence": manifest.influence,
+        "task": output.task,
+        "link": output.link,
+        "threshold": output.threshold,
+        "rare": manifest.rarity.describe(output),
+        "groups": dict(bundle.schema.groups),
+        "features": {
+            feature.name: {"kind": feature.kind, "choices": feature.categories[:_MOST_CHOICES]}
+            for feature in bundle.schema.features
+        },
     }
 
 
@@ -79,6 +90,11 @@ def set_stage(connection: sa.Connection, name: str, version: str, stage: Stage) 
         change.values(stage=stage, announced=True, heard_at=time.time())
     ).rowcount:
         raise SkewlightError(f"The database has no model {name!r} with version {version!r}.")
+
+
+def open_bundle(model: Any, shared: Path | None) -> Bundle:
+    """By its digest in the shared folder, or else where it was when it was added."""
+    return load((shared and find_by_digest(shared, model.digest)) or model.path, model.digest)
 
 
 class Catalog:
@@ -118,8 +134,7 @@ class Catalog:
             ours = not self._names or (row.announced and row.name in self._names)
             if ours and row.id not in self._bundles:
                 try:
-                    folder = self._shared and find_by_digest(self._shared, row.digest)
-                    self._bundles[row.id] = load(folder or row.path, digest=row.digest)
+                    self._bundles[row.id] = open_bundle(row, self._shared)
                 except SkewlightError as error:
                     if row.stage != "retired":
                         unavailable[row.name, row.version] = str(error)

@@ -1,8 +1,8 @@
 """Opening the database, and its transactions."""
 
 import json
+import secrets
 import threading
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -17,7 +17,8 @@ from skewlight.schema.base import SkewlightError
 DEFAULT_URL = "sqlite:///skewlight.db"
 #: The newest migration. Knowing it spares every command the import of Alembic.
 REVISION = "0001"
-_MIGRATION_LOCK = 0x536B6577
+_LOCKS = {"migration": 0x536B6577, "sealing": 0x536B6578, "erasure": 0x536B6579}
+_WORTH_COPYING = 32
 
 
 class Overtaken(Exception):
@@ -64,11 +65,11 @@ class Database:
 
     def identity(self) -> str:
         """A random name, made once, that tells this database from any other."""
+        with self.read() as connection:
+            if found := setting(connection, "identity"):
+                return found
         with self.write() as connection:
-            row = {"name": "identity", "value": uuid.uuid4().hex[:12]}
-            connection.execute(insert(connection, tables.settings).on_conflict_do_nothing(), row)
-            value = sa.select(tables.settings.c.value).filter_by(name="identity")
-            return str(connection.scalar(value))
+            return random_setting(connection, "identity", 6)
 
     def _migrate(self) -> None:
         with self.read() as connection:
@@ -81,8 +82,7 @@ class Database:
         from alembic import command, config
 
         with self.write() as connection:
-            if not self.is_sqlite:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            lock(connection, "migration")
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", "skewlight.audit:migrations")
             command.upgrade(settings, "head")
@@ -104,14 +104,76 @@ def among(
     connection: sa.Connection, column: sa.Column[Any], values: Sequence[Any]
 ) -> sa.ColumnElement[bool]:
     """`column IN values` with one parameter. A statement for each length would fill every cache."""
+    if connection.dialect.name == "sqlite" and isinstance(column.type, sa.LargeBinary):
+        # JSON has no bytes, so they go end to end. All must be of one size.
+        size, starts = len(values[0]) if values else 0, range(len(values))
+        start = sa.func.json_each(json.dumps([1 + size * n for n in starts])).table_valued("value")
+        return column.in_(sa.select(sa.func.substr(b"".join(values), start.c.value, size)))
     if connection.dialect.name == "sqlite":
         return column.in_(sa.select(sa.func.json_each(json.dumps(values)).table_valued("value")))
     return column == sa.any_(sa.cast(list(values), postgresql.ARRAY(column.type)))
 
 
 def insert_all(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
-    if rows:
+    """All rows have the same keys."""
+    if len(rows) >= _WORTH_COPYING and not any(isinstance(c.type, sa.JSON) for c in table.c):
+        names = list(rows[0])
+        insert_tuples(connection, table, names, [tuple(map(row.get, names)) for row in rows])
+    elif rows:
         connection.execute(table.insert(), rows)
+
+
+def insert_tuples(
+    connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: list[tuple[Any, ...]]
+) -> None:
+    """Each database's fastest way in, for values that need no conversion."""
+    target = f"{table.name} ({', '.join(map(connection.dialect.identifier_preparer.quote, names))})"
+    if not rows:
+        return
+    if connection.dialect.name == "sqlite":
+        marks = ", ".join("?" * len(names))
+        connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks})", rows)
+        return
+    with _driver_cursor(connection) as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row(row)
+
+
+@contextmanager
+def _driver_cursor(connection: sa.Connection) -> Iterator[Any]:
+    """psycopg's own cursor, with a lost connection reported as it is everywhere else."""
+    import psycopg
+
+    try:
+        with connection.connection.cursor() as cursor:  # type: ignore[attr-defined]
+            yield cursor
+    except psycopg.OperationalError as error:
+        connection.invalidate()
+        raise sa.exc.OperationalError(None, None, error) from error
+
+
+def tuples(connection: sa.Connection, query: sa.Executable) -> list[tuple[Any, ...]]:
+    """Rows as the driver gives them: the same on both databases, and at twice the speed."""
+    with connection.execute(query) as result:
+        return list(result.cursor.fetchall())
+
+
+def lock(connection: sa.Connection, name: str, shared: bool = False) -> None:
+    """Wait for a named lock, and hold it until the transaction ends. SQLite has one writer."""
+    if connection.dialect.name != "sqlite":
+        take = sa.func.pg_advisory_xact_lock_shared if shared else sa.func.pg_advisory_xact_lock
+        connection.execute(sa.select(take(_LOCKS[name])))
+
+
+def setting(connection: sa.Connection, name: str) -> str | None:
+    return connection.scalar(sa.select(tables.settings.c.value).filter_by(name=name))
+
+
+def random_setting(connection: sa.Connection, name: str, size: int) -> str:
+    """A setting of `size` random bytes, which is made when it is first asked for."""
+    row = {"name": name, "value": secrets.token_hex(size)}
+    connection.execute(insert(connection, tables.settings).on_conflict_do_nothing(), row)
+    return str(setting(connection, name))
 
 
 def _parse(text: str) -> sa.URL:
@@ -136,7 +198,8 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
     def configure(connection: Any, _: Any) -> None:
         connection.executescript(
             "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-16000;"
-            "PRAGMA wal_autocheckpoint=8000; PRAGMA journal_size_limit=67108864"
+            "PRAGMA wal_autocheckpoint=8000; PRAGMA journal_size_limit=67108864;"
+            "PRAGMA secure_delete=ON"
         )
 
     return engine

@@ -1,80 +1,114 @@
 """Reading the audit log out, in flat memory."""
 
-import csv
-import io
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any, BinaryIO
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
+from skewlight.audit import entries, listings, tables
 from skewlight.audit.blobs import unpack_rows
-from skewlight.audit.database import Database
-from skewlight.audit.tables import explanations, models, records
+from skewlight.audit.database import Database, among, tuples
+from skewlight.audit.listings import Selection as Selection
+from skewlight.audit.sealing.leaves import ENTRIES, RECORDS, Entry, ModelFacts, Record, model_facts
+from skewlight.audit.tables import explanations, records
 from skewlight.schema.seeds import identity_seed
 from skewlight.schema.times import format_time
 
-_PAGE = 2_000
-#: The flat columns of CSV and Parquet, with their Arrow types. "json" cells hold JSON text.
-_COLUMNS = {
-    **dict.fromkeys(["model", "version", "id"], "string"),
-    "index": "int64",
-    **dict.fromkeys(["time", "reason", "decision", "class", "scale", "method"], "string"),
-    **dict.fromkeys(["inclusion_probability", "output", "baseline_output"], "float64"),
-    **dict.fromkeys(["error", "approximation_error", "max_error"], "float64"),
-    "converged": "bool",
-    "budget": "int64",
-    **dict.fromkeys(["prediction", "features", "attributions", "baseline"], "json"),
-    **dict.fromkeys(["context", "substituted"], "json"),
-    **dict.fromkeys(["seed", "bundle_digest"], "string"),
-}
+_PAGE = 1_000
 
 
-@dataclass(frozen=True)
-class Selection:
-    model: str | None = None
-    version: str | None = None
-    id: str | None = None
-    reason: str | None = None
-    since: float | None = None
-    until: float | None = None
+class KnownModel(NamedTuple):
+    """What describes a record, without its bundle."""
+
+    id: int
+    name: str
+    version: str
+    digest: str
+    description: dict[str, Any]
+    facts: ModelFacts
+
+
+def to_known(id: int, facts: ModelFacts) -> KnownModel:
+    description = msgspec.json.decode(facts.description)
+    return KnownModel(id, facts.name, facts.version, facts.digest, description, facts)
+
+
+def known_models(connection: sa.Connection) -> dict[int, KnownModel]:
+    return {id: to_known(id, facts) for id, facts in sorted(model_facts(connection).items())}
+
+
+class Stored(NamedTuple):
+    """A record with its verdicts and labels, the oldest first."""
+
+    record: Any
+    model: KnownModel
+    entries: Sequence[Any]
+
+
+def read_stored(
+    connection: sa.Connection, query: sa.Select[Any], known: dict[int, KnownModel]
+) -> list[Stored]:
+    """`query` narrows `RECORDS`."""
+    found, about = list(map(Record._make, tuples(connection, query))), dict[int, list[Any]]()
+    own = among(connection, tables.entries.c.record_id, [record.id for record in found])
+    for entry in map(Entry._make, sorted(tuples(connection, ENTRIES.where(own)))):
+        about.setdefault(entry.record_id or 0, []).append(entry)
+    return [Stored(own, known[own.model_id], about.get(own.id, ())) for own in found]
+
+
+def pages(database: Database, selection: Selection) -> Iterator[tuple[sa.Connection, list[Stored]]]:
+    """A transaction for each page. Leave it before doing anything slow with the page."""
+    with database.read() as connection:
+        known = known_models(connection)
+    query, last = _narrowed(known, selection).order_by(records.c.id).limit(_PAGE), 0
+    while True:
+        with database.read() as connection:
+            page = read_stored(connection, query.where(records.c.id > last), known)
+            if not page:
+                return
+            yield connection, page
+        last = page[-1].record.id
 
 
 def read_records(database: Database, selection: Selection) -> Iterator[dict[str, Any]]:
     """Explained records, in the order in which they were sampled."""
-    with database.read() as connection:
-        known = {
-            row.id: row
-            for row in connection.execute(sa.select(models))
-            if selection.model in (None, row.name) and selection.version in (None, row.version)
-        }
-    # The sum hides the model's indexes from the planner, which would otherwise sort every page.
-    query = sa.select(records, explanations).where((records.c.model_id + 0).in_(known))
-    query = query.join_from(records, explanations, records.c.id == explanations.c.record_id)
+    for connection, page in pages(database, selection):
+        connection.rollback()
+        yield from map(describe, page)
+
+
+def _narrowed(known: dict[int, KnownModel], selection: Selection) -> sa.Select[Any]:
+    columns, choices = {"decision": records.c.decision, "leading": explanations.c.leading}, []
+    for model in known.values():
+        if (wanted := listings.codes(model, selection)) is not None:
+            # The sum hides the model's indexes from the planner, which would sort every page.
+            same = [columns[name] == code for name, code in wanted.items()]
+            choices.append(sa.and_(records.c.model_id + 0 == model.id, *same))
+    query = RECORDS.where(sa.or_(sa.false(), *choices))
     for column, value in (records.c.event_id, selection.id), (records.c.reason, selection.reason):
-        query = query if value is None else query.where(column == value)
+        query = query if value is None else query.where(column == entries.storable(value))
     if selection.since is not None:
         query = query.where(records.c.time >= selection.since)
     if selection.until is not None:
         query = query.where(records.c.time < selection.until)
-    last = 0
-    while True:
-        # A transaction for each page: a slow reader must not hold the database's past open.
-        with database.read() as connection:
-            page = query.where(records.c.id > last).order_by(records.c.id).limit(_PAGE)
-            rows = connection.execute(page).all()
-        if not rows:
-            return
-        yield from (_describe(row, known[row.model_id]) for row in rows)
-        last = rows[-1].id
+    if selection.verdict:
+        listed = tables.listings.c.record_id == records.c.id
+        query = query.where(sa.exists().where(listed, listings.has_verdict(selection.verdict)))
+    return query
 
 
-def _describe(row: Any, model: Any) -> dict[str, Any]:
-    about, event = model.description, msgspec.json.decode(row.event)
+def describe(stored: Stored) -> dict[str, Any]:
+    """It depends on sealed values alone, so that an export's lines can be checked offline."""
+    row, model, about = stored.record, stored.model, stored.model.description
+    event, classes = msgspec.json.decode(row.event), about["classes"] or [None]
     attributions = unpack_rows([row.attributions], ()).tolist()
-    classes = about["classes"] or [None]
+    verdicts = [
+        {"verdict": own["verdict"], "reviewer": own["actor"]}
+        | {"time": own["time"], "note": own["note"]}
+        for own in (entries.describe(e) for e in stored.entries if e.kind == "verdict")
+    ]
+    labels = [entry.note for entry in stored.entries if entry.kind == "label"]
     return {
         "model": model.name,
         "version": model.version,
@@ -102,49 +136,7 @@ def _describe(row: Any, model: Any) -> dict[str, Any]:
         "budget": about["budget"],
         "seed": f"{identity_seed(row.event_id, row.item, model.digest):016x}",
         "bundle_digest": model.digest,
+        "verdict": verdicts[-1]["verdict"] if verdicts else None,
+        "verdicts": verdicts,
+        "label": msgspec.json.decode(labels[-1]) if labels else None,
     }
-
-
-def write_jsonl(found: Iterator[dict[str, Any]], file: BinaryIO) -> None:
-    encoder = msgspec.json.Encoder()
-    while page := list(islice(found, _PAGE)):
-        file.write(encoder.encode_lines(page))
-
-
-def _flat(record: dict[str, Any]) -> dict[str, Any]:
-    def cell(value: Any, kind: str) -> Any:
-        if value is None or kind not in ("json", "string"):
-            return value
-        return msgspec.json.encode(value).decode() if kind == "json" else str(value)
-
-    return {name: cell(record[name], kind) for name, kind in _COLUMNS.items()}
-
-
-def write_csv(found: Iterator[dict[str, Any]], file: BinaryIO) -> None:
-    text = io.TextIOWrapper(file, "utf-8", newline="")
-    writer = csv.writer(text)
-    writer.writerow(_COLUMNS)
-    for record in found:
-        writer.writerow(
-            _as_text(value) if value and _COLUMNS[name] == "string" else value
-            for name, value in _flat(record).items()
-        )
-    text.detach()
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless a quote comes first."""
-    return "'" + cell if cell[0] in "\t\r\n'" or cell.lstrip()[:1] in tuple("=+-@") else cell
-
-
-def write_parquet(found: Iterator[dict[str, Any]], file: BinaryIO) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet
-
-    schema = pa.schema({name: kind.replace("json", "string") for name, kind in _COLUMNS.items()})
-    with pyarrow.parquet.ParquetWriter(file, schema) as writer:
-        while page := [_flat(record) for record in islice(found, 10 * _PAGE)]:
-            writer.write_table(pa.Table.from_pylist(page, schema))
-
-
-WRITERS = {"jsonl": write_jsonl, "csv": write_csv, "parquet": write_parquet}

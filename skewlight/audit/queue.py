@@ -1,16 +1,28 @@
 """The pending queue. Workers lease rows, so one that dies loses nothing."""
 
+import os
 import time
 from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit.database import among, insert, insert_all
-from skewlight.audit.tables import explanations, models, pending, records, rejects, unclaimed
+from skewlight.audit import images, listings
+from skewlight.audit.database import among, insert, insert_all, insert_tuples
+from skewlight.audit.tables import (
+    explanations,
+    hours,
+    models,
+    pending,
+    records,
+    rejects,
+    unclaimed,
+    unsealed,
+)
 
 #: A record whose batch failed this often is tried alone, to find out whether it is to blame.
 SUSPECT_AFTER = 2
+HOUR = 3_600
 
 
 def count(connection: sa.Connection, model_id: int, **changes: int) -> None:
@@ -19,6 +31,22 @@ def count(connection: sa.Connection, model_id: int, **changes: int) -> None:
     if changes.get("events", 0) > 0:
         values["heard_at"] = time.time()
     connection.execute(models.update().filter_by(id=model_id).values(values))
+
+
+def count_hours(
+    connection: sa.Connection, model_id: int, changes: dict[int, dict[str, int]]
+) -> None:
+    """Add to the counts by hour. Do it after `count`, whose lock keeps others out of these rows."""
+    names = [column.name for column in hours.c if not column.primary_key]
+    rows = [
+        {"model_id": model_id, "hour": hour} | dict.fromkeys(names, 0) | own
+        for hour, own in changes.items()
+    ]
+    if rows:
+        statement = insert(connection, hours)
+        more = {name: hours.c[name] + statement.excluded[name] for name in names}
+        keys = hours.primary_key.columns.keys()
+        connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=more), rows)
 
 
 def count_unclaimed(connection: sa.Connection, change: int) -> None:
@@ -49,6 +77,8 @@ def add(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
         waiting = waiting.filter_by(model_id=rows[0]["model_id"], stream_id=rows[0]["stream_id"])
         waiting = waiting.where(records.c.cell >= rows[0]["cell"], records.c.id > newest)
         connection.execute(pending.insert().from_select(pending.c.keys(), waiting))
+        if any(row.get("images") for row in rows):
+            images.note_uses(connection, records.c.id > newest)
 
 
 def claim(connection: sa.Connection, model_id: int, most: int, lease: float) -> Sequence[Any]:
@@ -71,10 +101,9 @@ def claim(connection: sa.Connection, model_id: int, most: int, lease: float) -> 
         .where(own)
         .values(leased_until=now + lease, attempts=pending.c.attempts + 1)
     )
-    wanted = records.c["id", "event_id", "item", "event", "decision", "stream_id", "position"]
     joined = pending.join(records, records.c.id == pending.c.record_id)
     return connection.execute(
-        sa.select(*wanted, pending.c.attempts).select_from(joined).where(own)
+        sa.select(records, pending.c.attempts).select_from(joined).where(own)
     ).all()
 
 
@@ -84,21 +113,33 @@ def release(connection: sa.Connection, ids: Sequence[int]) -> None:
     connection.execute(change.values(leased_until=0, attempts=pending.c.attempts - 1))
 
 
-def complete(connection: sa.Connection, model_id: int, rows: list[dict[str, Any]]) -> int:
-    """Store explanations, but for those that another worker stored after the lease ran out."""
-    ours = _take(connection, [row["record_id"] for row in rows])
-    insert_all(connection, explanations, [row for row in rows if row["record_id"] in ours])
+def complete(
+    connection: sa.Connection, model_id: int, claimed: Sequence[Any], rows: list[dict[str, Any]]
+) -> int:
+    """Store the explanations of claimed records, and pass them on to reviewers and the sealer.
+
+    Left out are those that another worker stored after the lease ran out, and those since erased.
+    """
+    ours, salts = take(connection, [record.id for record in claimed]), os.urandom(16 * len(rows))
+    done = [(own, row) for own, row in zip(claimed, rows, strict=True) if own.id in ours]
+    salted = [row | {"salt": salts[16 * n : 16 * n + 16]} for n, (_, row) in enumerate(done)]
+    insert_all(connection, explanations, salted)
+    listings.add(connection, [(record, row["leading"]) for record, row in done])
+    insert_tuples(connection, unsealed, ["member"], [(id,) for id in sorted(ours)])
     count(connection, model_id, explained=len(ours))
     return len(ours)
 
 
 def set_aside(connection: sa.Connection, model_id: int, record: Any, reason: str) -> None:
     """Turn a record that cannot be explained into a reject."""
-    if _take(connection, [record.id]):
+    if take(connection, [record.id]):
+        images.release(connection, [record.id])
         connection.execute(records.delete().filter_by(id=record.id))
         row = reject(model_id, record.stream_id, record.position, record.event, reason)
         connection.execute(rejects.insert(), row)
         count(connection, model_id, events=-1, sampled=-1, rejected=1)
+        change = {"events": -1, "set_aside": int(record.reason == "rare")}
+        count_hours(connection, model_id, {int(record.time // HOUR): change})
 
 
 def reject(
@@ -114,6 +155,7 @@ def reject(
     }
 
 
-def _take(connection: sa.Connection, ids: Sequence[int]) -> set[int]:
+def take(connection: sa.Connection, ids: Sequence[int]) -> set[int]:
+    """Remove records from the queue, and return those that were still in it."""
     removal = pending.delete().where(among(connection, pending.c.record_id, ids))
     return set(connection.scalars(removal.returning(pending.c.record_id)))

@@ -1,39 +1,82 @@
-"""Removing what is older than the operator wants to keep. Nothing is, unless asked."""
+"""Erasing what is older than the operator wants to keep. Nothing is, unless asked."""
 
 import time
+from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit.database import Database, among
+from skewlight.audit import entries, erasure
+from skewlight.audit.database import Database, among, lock
+from skewlight.audit.holds import Holds
 from skewlight.audit.tables import explanations, labels, records, rejects
+from skewlight.audit.tombstones import Tombstones
 
-_PAGE = 5_000
+_PAGE = 2_000
 
 
-def apply_retention(database: Database, seconds: float) -> bool:
-    """Remove a page of what was stored more than `seconds` ago. Returns whether more may be due.
+class Retention:
+    """Age is by the wall clock, from when a thing was stored: an event's time may be anything."""
 
-    Age is by the wall clock: an event's own time may be anything.
-    """
-    cutoff = time.time() - seconds
-    with database.write() as connection:
-        oldest = sa.select(*explanations.c["record_id", "explained_at"]).order_by(
-            explanations.c.record_id
-        )
-        due = [id for id, at in connection.execute(oldest.limit(_PAGE)) if at < cutoff]
-        if due:
-            connection.execute(
-                explanations.delete().where(among(connection, explanations.c.record_id, due))
+    def __init__(self, database: Database, seconds: float):
+        self._database, self._seconds = database, seconds
+        #: How far the present sweep has come, so that what is held does not stop it.
+        self._record, self._reject, self._label = 0, 0, ("", 0, "")
+        self._erased = False
+
+    def step(self) -> bool:
+        """Erase a page of each kind. Returns False at the end of a sweep."""
+        cutoff = time.time() - self._seconds
+        with self._database.write() as connection:
+            lock(connection, "erasure")
+            marks = Tombstones.for_marking(connection)
+            holds = Holds(connection, marks)
+            old_records, old_rejects = (
+                self._old_records(connection, cutoff),
+                self._old_rejects(connection, cutoff),
             )
-            connection.execute(records.delete().where(among(connection, records.c.id, due)))
-        first_rejects = sa.select(rejects.c.id).order_by(rejects.c.id).limit(_PAGE)
-        old = rejects.delete().where(
-            rejects.c.id.in_(first_rejects), rejects.c.rejected_at < cutoff
+            due = [record for record in old_records if not holds.on_record(record)]
+            due_rejects = [row.id for row in old_rejects if not holds.on_reject(row)]
+            connection.execute(rejects.delete().where(among(connection, rejects.c.id, due_rejects)))
+            if due or due_rejects:
+                marks.bury(marks.event_mark(record.model_id, record.event) for record in due)
+                facts = {"cause": "retention", "rejects": len(due_rejects)}
+                erasure.remove_records(connection, due, facts, entries.SYSTEM, "")
+                self._erased = True
+            # A label goes with its record, however late it came; or at its own age if it has none.
+            orphaned = ~sa.exists().where(records.c.event_id == labels.c.event_id)
+            own = among(connection, labels.c.event_id, [record.event_id for record in due])
+            connection.execute(labels.delete().where(own, orphaned))
+            old_labels = self._old_labels(connection, cutoff)
+            free = [row.event_id for row in old_labels if not holds.on_id(row.event_id, row.model)]
+            old = among(connection, labels.c.event_id, free) & (labels.c.received_at < cutoff)
+            connection.execute(labels.delete().where(old, orphaned))
+        more = bool(old_records or old_rejects or old_labels)
+        if not more:
+            self._record, self._reject, self._label = 0, 0, ("", 0, "")
+            if self._erased:
+                erasure.flush(self._database)
+                self._erased = False
+        return more
+
+    def _old_records(self, connection: sa.Connection, cutoff: float) -> list[Any]:
+        page = sa.select(*explanations.c["record_id", "explained_at"])
+        page = page.where(explanations.c.record_id > self._record).order_by("record_id")
+        ids = [id for id, at in connection.execute(page.limit(_PAGE)) if at < cutoff]
+        self._record = max(ids, default=self._record)
+        return list(
+            connection.execute(sa.select(records).where(among(connection, records.c.id, ids)))
         )
-        removed = connection.execute(old).rowcount
-        connection.execute(
-            labels.delete().where(
-                labels.c.matched.in_([False, True]), labels.c.received_at < cutoff
-            )
-        )
-    return bool(due or removed)
+
+    def _old_rejects(self, connection: sa.Connection, cutoff: float) -> list[Any]:
+        page = sa.select(rejects).where(rejects.c.id > self._reject).order_by("id")
+        found = [r for r in connection.execute(page.limit(_PAGE // 10)) if r.rejected_at < cutoff]
+        self._reject = found[-1].id if found else self._reject
+        return found
+
+    def _old_labels(self, connection: sa.Connection, cutoff: float) -> list[Any]:
+        key = labels.c["event_id", "item", "model"]
+        page = sa.select(*key).where(labels.c.matched == sa.false(), labels.c.received_at < cutoff)
+        page = page.where(sa.tuple_(*key) > self._label).order_by(*key).limit(_PAGE)
+        found = list(connection.execute(page))
+        self._label = tuple(found[-1]) if found else self._label
+        return found

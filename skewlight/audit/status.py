@@ -1,14 +1,29 @@
 """Each model's counters and health, read without its bundle."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit.database import Database
+from skewlight.audit.database import Database, among, tuples
 from skewlight.audit.queue import unclaimed_rejects
-from skewlight.audit.tables import alerts, gaps, models, monitors, rejects, snapshots, streams
+from skewlight.audit.tables import (
+    alerts,
+    entries,
+    explanations,
+    gaps,
+    models,
+    monitors,
+    rejects,
+    snapshots,
+    streams,
+    unsealed,
+)
 from skewlight.schema.times import format_time
+
+_MOST_POINTS, _FEWEST_POINTS, _MOST_FIGURES = 120, 24, 12_000
 
 
 def read_status(database: Database) -> list[dict[str, Any]]:
@@ -52,6 +67,62 @@ def _status(connection: sa.Connection, model: Any) -> dict[str, Any]:
         "performance": model.performance,
         "bundle_digest": model.digest,
     }
+
+
+class _Figures(msgspec.Struct):
+    skew: dict[str, float]
+    influence: dict[str, float]
+    rare_rate: float
+    output_shift: float
+
+
+def read_history(
+    connection: sa.Connection,
+    model_id: int,
+    players: Sequence[str],
+    since: float | None,
+    until: float | None,
+) -> dict[str, Any]:
+    """Snapshots spread evenly over a period; fewer of them for a model with many features."""
+    own = sa.select(*snapshots.c["time", "block"]).filter_by(model_id=model_id)
+    own = own if since is None else own.where(snapshots.c.time >= since)
+    own = own if until is None else own.where(snapshots.c.time <= until)
+    stored = sorted(tuples(connection, own))
+    most = min(_MOST_POINTS, max(_FEWEST_POINTS, _MOST_FIGURES // len(players)))
+    if len(stored) > most:
+        step = (stored[-1][0] - stored[0][0]) / (most - 1) or 1
+        stored = list(
+            {round((time - stored[0][0]) / step): (time, b) for time, b in stored}.values()
+        )
+    query = sa.select(snapshots.c.time, sa.cast(snapshots.c.figures, sa.Text))
+    query = query.filter_by(model_id=model_id).order_by("time")
+    rows = tuples(
+        connection, query.where(among(connection, snapshots.c.block, [b for _, b in stored]))
+    )
+    found = [msgspec.json.decode(text, type=_Figures) for _, text in rows]
+    return {
+        "times": [time for time, _ in rows],
+        "skew": {name: [own.skew[name] for own in found] for name in players},
+        "influence": {name: [own.influence[name] for own in found] for name in players},
+        "rare_rate": [own.rare_rate for own in found],
+        "output_shift": [own.output_shift for own in found],
+    }
+
+
+def read_sealing(connection: sa.Connection) -> dict[str, float]:
+    """How much waits to be sealed, and for how many seconds the oldest has."""
+    member, count = unsealed.c.member, sa.select(sa.func.count()).select_from(unsealed)
+    first = sa.select(sa.func.min(member)).where(member > 0).scalar_subquery()
+    last = sa.select(-sa.func.max(member)).where(member < 0).scalar_subquery()
+    now, times = (
+        time.time(),
+        [
+            connection.scalar(sa.select(explanations.c.explained_at).filter_by(record_id=first)),
+            connection.scalar(sa.select(entries.c.made_at).filter_by(id=last)),
+        ],
+    )
+    age = now - min(own or now for own in times)
+    return {"unsealed": connection.scalar(count) or 0, "unsealed_seconds": max(age, 0)}
 
 
 def read_rejects(

@@ -24,6 +24,11 @@ def _id() -> Column[int]:
     return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
 
 
+def _record_key(name: str = "record_id") -> Column[int]:
+    """SQLite keeps a table in the order of its key only if that is declared INTEGER."""
+    return _key(**{name: BigInteger().with_variant(Integer, "sqlite")})[0]
+
+
 def _required(**types: Any) -> list[Column[Any]]:
     return [Column(name, kind, nullable=False) for name, kind in types.items()]
 
@@ -85,7 +90,16 @@ cells = Table(
     Index("cells_in_order", "model_id", "block", "clock", "stream_id", "sequence"),
 )
 
-#: A sampled prediction. `event` is its JSON as received.
+#: By hour of event time: what the consumers saw, and why a flagged event made no record.
+hours = Table(
+    "hours",
+    metadata,
+    *_key(model_id=BigInteger, hour=BigInteger),
+    *_required(events=BigInteger, flagged=BigInteger),
+    *_required(repeated=BigInteger, suppressed=BigInteger, set_aside=BigInteger),
+)
+
+#: A sampled prediction. `event` is its JSON as received; `images` are digests, end to end.
 records = Table(
     "records",
     metadata,
@@ -94,6 +108,7 @@ records = Table(
     *_required(decision=Integer, reason=Text, inclusion_probability=Double),
     *_required(stream_id=BigInteger, position=BigInteger, cell=BigInteger),
     *_required(bins=LargeBinary, prediction=LargeBinary),
+    *_optional(images=LargeBinary),
     UniqueConstraint("event_id", "item", "model_id", name="records_identity"),
     Index("records_by_cell", "model_id", "stream_id", "cell"),
     Index("records_by_time", "model_id", "time"),
@@ -104,7 +119,7 @@ records = Table(
 pending = Table(
     "pending",
     metadata,
-    *_key(record_id=BigInteger().with_variant(Integer, "sqlite")),
+    _record_key(),
     *_required(model_id=BigInteger, priority=Integer, stream_id=BigInteger, cell=BigInteger),
     *_required(leased_until=Double, attempts=Integer),
     Index("pending_in_order", "model_id", "priority", "record_id"),
@@ -115,11 +130,95 @@ pending = Table(
 explanations = Table(
     "explanations",
     metadata,
-    *_key(record_id=BigInteger().with_variant(Integer, "sqlite")),
+    _record_key(),
     *_required(attributions=LargeBinary, watched=LargeBinary, scores=LargeBinary),
     *_required(output=Double, baseline_output=Double, explained_class=Integer),
     *_required(error=Double, approximation_error=Double, substituted=Text, explained_at=Double),
+    *_required(leading=Integer, salt=LargeBinary),
+    *_optional(detail=LargeBinary),
 )
+
+#: Each image once, under the SHA-256 of its content; and the records that use it.
+images = Table("images", metadata, *_key(digest=LargeBinary), *_required(content=LargeBinary))
+image_uses = Table("image_uses", metadata, *_key(digest=LargeBinary, record_id=BigInteger))
+
+#: All else that the log holds: verdicts, labels, alert actions, exports, erasures and holds.
+#: `note` is its personal part. `commitment` stands for it, and stays when note and salt are erased.
+entries = Table(
+    "entries",
+    metadata,
+    _id(),
+    *_required(kind=Text, actor=Text, made_at=Double, facts=Text, commitment=LargeBinary),
+    *_optional(record_id=BigInteger, salt=LargeBinary, note=Text, batch=BigInteger),
+    Index("entries_by_record", "record_id"),
+    Index("entries_by_kind", "kind", "id"),
+    sqlite_autoincrement=True,
+)
+
+#: What waits for the sealer. A member of the log is a record's id, or minus an entry's.
+unsealed = Table("unsealed", metadata, _record_key("member"))
+
+#: The sealed log: members, their leaf hashes, and the signed checkpoint over both.
+#: `lowest` and `highest` bound its records' ids, so that a record's batch can be found.
+batches = Table(
+    "batches",
+    metadata,
+    _record_key("number"),
+    *_required(lowest=BigInteger, highest=BigInteger),
+    *_required(checkpoint=Text, members=LargeBinary, leaves=LargeBinary),
+    Index("batches_by_record", "highest", "lowest"),
+)
+
+#: What is left of an erased record. The entry of its erasure holds a digest of these rows.
+erased = Table(
+    "erased",
+    metadata,
+    _record_key(),
+    *_required(entry_id=BigInteger, model_id=BigInteger, reason=Text, time=Double, sealed=Integer),
+    Index("erased_by_entry", "entry_id"),
+)
+
+#: Keyed hashes of what was erased, so that a replay does not bring it back.
+tombstones = Table("tombstones", metadata, *_key(mark=LargeBinary), sqlite_with_rowid=False)
+
+#: The review queue: a row for each way to sort a record, by time (field "") or a context field.
+#: Its one index holds every column, so no filter has to leave it.
+listings = Table(
+    "listings",
+    metadata,
+    *_key(record_id=BigInteger, field=Text),
+    *_required(model_id=BigInteger, rare=Integer, value=Double, time=Double),
+    *_required(decision=Integer, leading=Integer, verdict=Integer),
+    Index(
+        "listings_in_order",
+        *["model_id", "field", "rare", "value", "record_id"],
+        *["time", "decision", "leading", "verdict"],
+    ),
+    sqlite_with_rowid=False,
+)
+
+#: Records that a reviewer has been handed.
+claims = Table("claims", metadata, _record_key(), *_required(reviewer=Text, until=Double))
+
+#: What people ask of a model. A row lives only while someone waits for its answer.
+questions = Table(
+    "questions",
+    metadata,
+    _id(),
+    *_required(model_id=BigInteger, kind=Text, body=Text, asked_at=Double, taken=Boolean),
+    *_optional(answer=Text, refusal=Text),
+    sqlite_autoincrement=True,
+)
+
+#: Who may sign in, and who has. A `secret` is the SHA-256 of a random token.
+accounts = Table(
+    "accounts",
+    metadata,
+    *_key(name=Text),
+    *_required(role=Text, secret=Text, made_at=Double),
+    UniqueConstraint("secret", name="accounts_secret"),
+)
+sessions = Table("sessions", metadata, *_key(secret=Text), *_required(name=Text, until=Double))
 
 #: Messages that were set aside. `model_id` is null where the message names no known model.
 rejects = Table(
@@ -162,11 +261,11 @@ monitors = Table(
 )
 
 #: Running totals of all counts at the end of a block. Older ones are kept ever more sparsely.
-checkpoints = Table(
-    "checkpoints",
+totals = Table(
+    "totals",
     metadata,
     *_key(model_id=BigInteger, block=BigInteger),
-    *_required(time=Double, totals=LargeBinary),
+    *_required(time=Double, counts=LargeBinary),
 )
 
 #: Skew, drift and influence over time, thinned in the same way.
@@ -183,15 +282,6 @@ alerts = Table(
     _id(),
     *_required(model_id=BigInteger, severity=Text, state=Text, body=JSON),
     Index("alerts_by_state", "model_id", "state"),
-    sqlite_autoincrement=True,
-)
-
-#: What people did to alerts.
-alert_actions = Table(
-    "alert_actions",
-    metadata,
-    _id(),
-    *_required(alert_id=BigInteger, action=Text, actor=Text, note=Text, acted_at=Double),
     sqlite_autoincrement=True,
 )
 

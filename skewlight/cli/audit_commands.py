@@ -1,130 +1,50 @@
-"""The commands that read the database, and those that answer an alert."""
+"""`audit`: exporting, proving and erasing."""
 
-import base64
 import getpass
 import sys
-from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from skewlight.cli.options import Duration, Time, config_option, db_option, json_option, option
+from skewlight.cli.options import (
+    Time,
+    bundles_option,
+    config_option,
+    db_option,
+    json_option,
+    keys_option,
+    note_option,
+    open_database,
+    option,
+    options,
+)
 
 if TYPE_CHECKING:
     from skewlight.audit.database import Database
+    from skewlight.audit.sealing.keys import Keys
+    from skewlight.audit.sealing.verification import Verification
 
-_SHOWN_REJECTS = 50
-
-
-def _open(url: str) -> "Database":
-    from skewlight.audit.database import Database
-
-    return click.get_current_context().with_resource(closing(Database(url, create=False)))
+log_options = options(db_option, keys_option, config_option)
+_period = options(option("--since", type=Time()), option("--until", type=Time()))
+_out_option = option("--out", type=Path, metavar="FILE", help="By default standard output.")
 
 
-@click.command()
-@db_option
-@json_option
-@config_option
-def status(db: str, as_json: bool) -> None:
-    """Show each model's counts and health."""
-    from skewlight.audit.status import read_status
-    from skewlight.cli import console, views
+def open_log(db: str, keys: Path | None, create: bool = False) -> tuple["Database", "Keys"]:
+    """What the command appends is sealed as it ends, if the key is here."""
+    from skewlight.audit.sealing.keys import Keys
+    from skewlight.audit.sealing.proofs import seal_if_able
 
-    (console.print_json if as_json else views.show_status)(read_status(_open(db)))
-
-
-@click.group(invoke_without_command=True)
-@option("--model", help="Only this model's, of any version.")
-@db_option
-@json_option
-@config_option
-@click.pass_context
-def alerts(context: click.Context, model: str | None, db: str, as_json: bool) -> None:
-    """List alerts, past and present; or answer one."""
-    if context.invoked_subcommand is None:
-        from skewlight.alerts.store import read_alerts
-        from skewlight.cli import console, views
-
-        (console.print_json if as_json else views.show_alerts)(list(read_alerts(_open(db), model)))
-
-
-def _action(name: Any, text: str, outcome: str, *more: Callable[[Any], Any]) -> None:
-    def answer(id: int, db: str, note: str, seconds: float = 0) -> None:
-        from skewlight.alerts.store import act
-
-        context = click.get_current_context()
-        if (
-            context.parent
-            and context.get_parameter_source("db") is click.core.ParameterSource.DEFAULT
-        ):
-            db = context.parent.params["db"]
-        act(_open(db), id, name, getpass.getuser(), note, seconds)
-        click.echo(f"Alert {id} {outcome}.")
-
-    command: Any = answer
-    note = option("--note", default="", help="Why, for those who come later.")
-    for decorate in (config_option, db_option, note, *more, click.argument("id", type=int)):
-        command = decorate(command)
-    alerts.command(name, help=text)(command)
-
-
-_action("acknowledge", "Say that someone is on it.", "is acknowledged")
-_action(
-    "silence",
-    "Send nothing about this alert's feature for a while, for any version of the model.",
-    "is silenced",
-    option("--for", "seconds", type=Duration(), default="1d", help="0 ends a silence."),
-)
-_action("accept", "Take the change as the new normal.", "resolves at the monitor's next round")
-
-
-@click.command()
-@option(
-    "--payloads", is_flag=True, help="Print only the messages, to mend them and feed them again."
-)
-@db_option
-@json_option
-@config_option
-def rejects(payloads: bool, db: str, as_json: bool) -> None:
-    """List the messages that were set aside. `run --source rejects` tries them again."""
-    from itertools import islice
-
-    from skewlight.audit.status import read_rejects
-    from skewlight.cli import console
-
-    found = read_rejects(_open(db))
-    if payloads:
-        sys.stdout.buffer.writelines(own["payload"].replace(b"\n", b" ") + b"\n" for own in found)
-    elif as_json:
-        console.print_json(own | _as_text(own["payload"]) for own in found)
-    else:
-        rows = [
-            [
-                own["number"],
-                own["position"],
-                own["reason"],
-                own["payload"][:60].decode(errors="replace"),
-            ]
-            for own in islice(found, _SHOWN_REJECTS)
-        ]
-        console.show_table(["number", "position", "reason", "begins"], rows, [0, 1])
-        if next(found, None):
-            console.say(f"These are the first {_SHOWN_REJECTS}; --json lists all.")
-
-
-def _as_text(payload: bytes) -> dict[str, str]:
-    return {
-        "payload": payload.decode(errors="replace"),
-        "payload_base64": base64.b64encode(payload).decode(),
-    }
+    database = open_database(db, create)
+    found = Keys(database, keys)
+    click.get_current_context().call_on_close(lambda: seal_if_able(database, found))
+    return database, found
 
 
 @click.group()
 def audit() -> None:
-    """Read the audit log."""
+    """Export, prove and erase the audit log."""
 
 
 @audit.command()
@@ -134,33 +54,255 @@ def audit() -> None:
     type=click.Choice(["jsonl", "csv", "parquet"]),
     help="By default --out's, or jsonl.",
 )
-@option("--out", type=Path, metavar="FILE", help="By default standard output.")
+@_out_option
 @option("--model")
 @option("--version")
 @option("--id")
 @option("--reason", type=click.Choice(["rare", "sampled"]))
-@option("--since", type=Time())
-@option("--until", type=Time())
-@db_option
+@_period
+@option("--decision", metavar="CLASS")
+@option("--leading", metavar="FEATURE", help="The feature with the largest attribution.")
+@option("--verdict", type=click.Choice(["correct", "incorrect", "unsure", "none", "any"]))
+@option("--no-proofs", is_flag=True, help="Less than half the size, but it cannot be verified.")
 @json_option
-@config_option
-def export(kind: str | None, out: Path | None, db: str, as_json: bool, **selection: Any) -> None:
+@log_options
+def export(
+    kind: str | None,
+    out: Path | None,
+    no_proofs: bool,
+    as_json: bool,
+    db: str,
+    keys: Path | None,
+    **selection: Any,
+) -> None:
     """Write out the explained records. On a terminal they are shown for reading."""
-    from skewlight.audit.export import WRITERS, Selection, read_records
+    from skewlight.audit.export_files import FORMATS, format_of
+    from skewlight.audit.listings import Selection
+    from skewlight.audit.sealing.sealed_export import SealedExport
 
-    found = read_records(_open(db), Selection(**selection))
-    if not (kind or out or as_json) and sys.stdout.isatty():
+    to_terminal = not out and sys.stdout.isatty()
+    if kind == "parquet" and to_terminal:
+        raise click.UsageError("Parquet is binary: give --out FILE, or redirect the output.")
+    for_reading = to_terminal and not (kind or as_json)
+    proofs = not (no_proofs or for_reading)
+    found = SealedExport(*open_log(db, keys), Selection(**selection), getpass.getuser(), proofs)
+    if proofs and not found.has_proofs:
+        click.echo("This export has no proofs: nothing is sealing the log. See --keys.", err=True)
+    if for_reading:
         from skewlight.cli import views
 
         for record in found:
             views.show_record(record)
         return
-    kind = "jsonl" if as_json else kind or (out.suffix[1:].lower() if out else "")
-    if kind == "parquet" and not out and sys.stdout.isatty():
-        raise click.UsageError("Parquet is binary: give --out FILE, or redirect the output.")
+    kind = "jsonl" if as_json else kind or format_of(out or Path())
     with out.open("wb") if out else nullcontext(sys.stdout.buffer) as file:
-        WRITERS.get(kind, WRITERS["jsonl"])(found, file)
+        file.writelines(FORMATS[kind].write(iter(found)))
         file.flush()
 
 
-COMMANDS = (status, alerts, rejects, audit)
+@audit.command()
+@click.argument("file", type=Path, required=False)
+@option("--public-key", type=Path, metavar="FILE", help="By default public.pem of --keys.")
+@option("--checkpoint", type=Path, metavar="FILE", help="By default checkpoint.json of --keys.")
+@json_option
+@log_options
+def verify(
+    file: Path | None,
+    public_key: Path | None,
+    checkpoint: Path | None,
+    as_json: bool,
+    db: str,
+    keys: Path | None,
+) -> None:
+    """Prove that the log is as it was sealed; or that FILE, an export or a reconciliation, is.
+
+    With FILE and --public-key it needs no database. It changes nothing, and exits with 1 if
+    anything is wrong.
+    """
+    from skewlight.audit.sealing import offline, verification
+    from skewlight.audit.sealing.keys import Keys, read_checkpoint, read_public_keys
+    from skewlight.cli import console
+
+    if file and public_key:
+        _show(offline.verify_file(file, read_public_keys(public_key)), as_json)
+        return
+    database = open_database(db)
+    own = Keys(database, keys)
+    if file:
+        _show(offline.verify_file(file, read_public_keys(own.public_file)), as_json)
+        return
+    outside = read_checkpoint(checkpoint or own.checkpoint_file)
+    trusted = read_public_keys(public_key or own.public_file)
+    with console.progress_bar() as progress:
+        result = verification.verify(
+            database, trusted, outside, lambda done: progress(f"{done:,} records checked", None)
+        )
+    _show(result, as_json)
+
+
+def _show(result: "Verification", as_json: bool) -> None:
+    from skewlight.cli import console
+
+    if as_json:
+        console.print_json([{"intact": result.intact} | vars(result)])
+    else:
+        for line in result.problems:
+            console.say(line)
+        if result.intact and (last := result.checkpoint):
+            console.say(
+                f"Intact: {result.records:,} records and {result.entries:,} other entries of the "
+                f"log {last.log}, signed at {last.time} by the key {last.key}.",
+                "bold",
+            )
+            counts = {"Erased records": result.erased, "Not yet sealed": result.unsealed}
+            for line in [f"{name}: {n:,}." for name, n in counts.items() if n] + result.remarks:
+                console.say(line)
+    if not result.intact:
+        raise click.ClickException(f"Not intact. Problems found: {result.problem_count:,}.")
+
+
+@audit.command()
+@click.argument("id")
+@option("--model")
+@option("--version")
+@bundles_option
+@db_option
+@json_option
+@config_option
+def replay(db: str, shared_bundles: Path | None, as_json: bool, **selection: Any) -> None:
+    """Compute a record's explanation again from its bundle, and compare."""
+    from skewlight.audit.listings import Selection
+    from skewlight.cli import console
+    from skewlight.workers.replay import replay
+
+    results = list(replay(open_database(db), Selection(**selection), shared_bundles))
+    if as_json:
+        console.print_json(results)
+    for own in () if as_json else results:
+        outcome = "matches" if own["identical"] else "matches within its error"
+        console.say(
+            f"{own['id']} ({own['model']} {own['version']}, index {own['index']}) "
+            f"{outcome if own['matches'] else 'differs'}: the output was {own['output']:.6g} and "
+            f"is {own['replayed_output']:.6g}; the attributions are {own['distance']:.2%} apart."
+        )
+    if not all(own["matches"] for own in results):
+        raise click.ClickException("The record is not what its bundle computes.")
+
+
+@audit.command()
+@click.argument("id")
+@note_option
+@json_option
+@log_options
+def erase(id: str, note: str, as_json: bool, db: str, keys: Path | None) -> None:
+    """Erase all that is stored under an id, for good. The log shows that an erasure happened."""
+    from skewlight.audit.erasure import erase
+    from skewlight.cli import console
+
+    counts = erase(open_log(db, keys)[0], id, getpass.getuser(), note)
+    if as_json:
+        console.print_json([counts])
+    else:
+        erased = ", ".join(f"{name}: {count}" for name, count in counts.items() if count)
+        console.say(f"Erased {erased}." if erased else "It was already erased.")
+
+
+@audit.command()
+@option("--id")
+@option("--model")
+@_period
+@option("--note", required=True, help="The matter that the hold is for.")
+@log_options
+def hold(note: str, db: str, keys: Path | None, **scope: Any) -> None:
+    """Block erasure and retention, for everything or for what the options name."""
+    from skewlight.audit import holds
+
+    number = holds.place(open_log(db, keys)[0], holds.Scope(**scope), getpass.getuser(), note)
+    click.echo(f"Hold {number} is in force. `skewlight audit release {number}` ends it.")
+
+
+@audit.command()
+@click.argument("hold", type=int)
+@note_option
+@log_options
+def release(hold: int, note: str, db: str, keys: Path | None) -> None:
+    """End a legal hold."""
+    from skewlight.audit import holds
+
+    holds.release(open_log(db, keys)[0], hold, getpass.getuser(), note)
+    click.echo(f"Hold {hold} is released.")
+
+
+@audit.command("log")
+@option("--holds", "only_holds", is_flag=True, help="Only the legal holds in force.")
+@option("--last", type=click.IntRange(1, 10**9), default=50, help="How many entries.")
+@db_option
+@json_option
+@config_option
+def show_log(only_holds: bool, last: int, db: str, as_json: bool) -> None:
+    """List who exported, erased, held or changed what, the newest first."""
+    from skewlight.audit import entries, holds
+    from skewlight.cli import console
+    from skewlight.drawing.formats import moment
+
+    with open_database(db).read() as connection:
+        found = (
+            holds.in_force(connection)
+            if only_holds
+            else entries.read(connection, entries.ADMINISTRATIVE, last)
+        )
+    if as_json:
+        console.print_json(found)
+    else:
+        rows = [
+            [e["entry"], moment(e["time"]), e["actor"], entries.in_words(e), e["note"]]
+            for e in found
+        ]
+        console.show_table(["entry", "time", "who", "what", "note"], rows, [0])
+
+
+@audit.command()
+@_period
+@_out_option
+@log_options
+def reconcile(
+    since: float | None, until: float | None, out: Path | None, db: str, keys: Path | None
+) -> None:
+    """Account for a period's flagged events, in signed JSON. Exits with 1 if some are missing."""
+    import json
+
+    from skewlight.audit.reconciliation import signed_reconciliation
+
+    report = signed_reconciliation(*open_log(db, keys), getpass.getuser(), since, until)
+    with click.open_file(out or "-", "w") as file:
+        click.echo(json.dumps(report, indent=2), file)
+    if not report["reconciliation"]["balanced"]:
+        raise click.ClickException("Some flagged events are unaccounted for.")
+
+
+@audit.command()
+@note_option
+@log_options
+def rotate_key(note: str, db: str, keys: Path | None) -> None:
+    """Sign with a new key from now on."""
+    from skewlight.audit.sealing.sealer import Sealer
+
+    database, own = open_log(db, keys)
+    own.private()
+    name = Sealer(database, own).rotate_key(getpass.getuser(), note)
+    click.echo(f"The key is now {name}. Give auditors the new {own.public_file}.")
+
+
+@audit.command()
+@option("--note", required=True, help="What happened. Every later verification shows it.")
+@log_options
+def recover(note: str, db: str, keys: Path | None) -> None:
+    """Seal again after the key was lost, or the database was restored from a backup."""
+    from skewlight.audit.sealing.sealer import Sealer
+
+    database, own = open_log(db, keys)
+    Sealer(database, own).recover(getpass.getuser(), note)
+    click.echo(f"Sealing goes on with a new key. Give auditors the new {own.public_file}.")
+
+
+COMMANDS = (audit,)

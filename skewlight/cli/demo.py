@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from skewlight.cli.options import config_option, option
+from skewlight.cli.options import DEFAULT_ADDRESS, config_option, option
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,10 +17,24 @@ if TYPE_CHECKING:
 HARMLESS, HARMFUL = (0.3, 0.5), (0.7, 1.0)
 _FLAGGED_SHARE = 0.025
 _MARKER = ".skewlight-demo"
+_DISPLAY_NAMES = {
+    "carrier": "Airline",
+    "origin": "Origin",
+    "dest": "Destination",
+    "weekday": "Weekday",
+    "hour": "Departure hour",
+    "distance": "Distance (mi)",
+    "temp": "Temperature (°F)",
+    "humid": "Humidity (%)",
+    "wind_speed": "Wind (mph)",
+    "precip": "Precipitation (in)",
+    "pressure": "Pressure (mbar)",
+    "visib": "Visibility (mi)",
+}
 
 
 @click.command()
-@option("--no-serve", is_flag=True, help="Exit at the end instead of serving the metrics.")
+@option("--no-serve", is_flag=True, help="Exit at the end instead of serving the review pages.")
 @option(
     "--dir",
     "folder",
@@ -39,15 +53,22 @@ def demo(no_serve: bool, folder: Path) -> None:
         threshold = _prepare()
         _command(
             "register model.keras training.parquet --out bundle --name flights "
-            f"--label cancelled --time time --threshold {threshold}"
+            f"--label cancelled --time time --threshold {threshold} "
+            "--classes flown,cancelled"
         )
         database = "--db sqlite:///skewlight.db"
         _command(f"run bundle --source events.jsonl {database}")
         _command(f"alerts {database}")
         _show_a_record()
         say(f"All of it is in {folder}. There, try `skewlight status` or `skewlight audit export`.")
-        if not no_serve:
-            _command(f"serve {database}")
+        names = (f'{name} = "{shown}"' for name, shown in _DISPLAY_NAMES.items())
+        Path("skewlight.toml").write_text("\n".join(["[serve.display-name]", *names, ""]), "utf-8")
+        if no_serve:
+            say(
+                f"For the review pages, run `skewlight serve` there and open http://{DEFAULT_ADDRESS}"
+            )
+        else:
+            _command(f"serve {database} --log-format text")
 
 
 def _clear(folder: Path) -> None:
@@ -55,7 +76,8 @@ def _clear(folder: Path) -> None:
         raise click.ClickException(f"{folder} holds other files. Choose another --dir.")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()
-    shutil.rmtree(folder / "bundle", ignore_errors=True)
+    for name in "bundle", "skewlight-keys":
+        shutil.rmtree(folder / name, ignore_errors=True)
     for path in folder.glob("skewlight.db*"):
         path.unlink()
 

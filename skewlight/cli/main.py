@@ -5,7 +5,14 @@ from typing import Any
 
 import click
 
-from skewlight.cli import audit_commands, bundle_commands, demo, run_commands
+from skewlight.cli import (
+    account_commands,
+    audit_commands,
+    bundle_commands,
+    demo,
+    run_commands,
+    status_commands,
+)
 
 
 class _Commands(click.Group):
@@ -45,6 +52,8 @@ for command in (
     demo.demo,
     *bundle_commands.COMMANDS,
     *run_commands.COMMANDS,
+    *status_commands.COMMANDS,
     *audit_commands.COMMANDS,
+    *account_commands.COMMANDS,
 ):
     main.add_command(command)

@@ -3,13 +3,18 @@
 import re
 import tomllib
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+if TYPE_CHECKING:
+    from skewlight.audit.database import Database
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 ROLES = ("consumer", "worker", "monitor", "web")
+DEFAULT_ADDRESS = "127.0.0.1:8642"
 DEFAULT_FILE = Path("skewlight.toml")
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "y": 31_557_600}
 
@@ -125,3 +130,35 @@ db_option = option(
     "--db", default="sqlite:///skewlight.db", metavar="URL", help="A SQLAlchemy URL."
 )
 json_option = option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+keys_option = option(
+    "--keys",
+    type=Path,
+    metavar="DIR",
+    help="Where the log's key and checkpoint are kept. By default beside a SQLite file.",
+)
+bundles_option = option(
+    "--bundles",
+    "shared_bundles",
+    type=Path,
+    metavar="DIR",
+    help="A shared folder in which to find bundles.",
+)
+note_option = option("--note", default="", help="Why, for those who come later.")
+
+
+def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Several as one, in the order given."""
+
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def open_database(url: str, create: bool = False) -> "Database":
+    """Open until the command ends."""
+    from skewlight.audit.database import Database
+
+    return click.get_current_context().with_resource(closing(Database(url, create)))

@@ -6,21 +6,54 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from itertools import zip_longest
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from skewlight.cli.options import ROLES, Duration, config_option, db_option, json_option, option
+from skewlight.cli.options import (
+    ROLES,
+    Duration,
+    bundles_option,
+    config_option,
+    db_option,
+    json_option,
+    keys_option,
+    option,
+    options,
+)
 
 if TYPE_CHECKING:
     from skewlight.cli.service import Plan
 
 _STAGES = click.Choice(["shadow", "live", "retired"])
-_listen_option = option(
-    "--listen",
-    metavar="HOST:PORT",
-    help="For /metrics and health checks; 127.0.0.1:8642 unless the source is a file.",
+_web_options = options(
+    option(
+        "--listen",
+        metavar="HOST:PORT",
+        help="For pages, metrics and health checks; 127.0.0.1:8642 unless the source is a file.",
+    ),
+    option(
+        "--trusted-proxy",
+        "trusted_proxies",
+        multiple=True,
+        metavar="CIDR",
+        help="A proxy that signs people in and names them in --user-header.",
+    ),
+    option("--user-header", default="X-Forwarded-User"),
+    option(
+        "--proxy-role",
+        type=click.Choice(["none", "viewer", "reviewer", "admin"]),
+        default="viewer",
+        help="The role of those whom the proxy names and who have no account.",
+    ),
+    option(
+        "--display-name",
+        "display_names",
+        multiple=True,
+        metavar="COL=NAME",
+        help="What the pages call a feature or a context field.",
+    ),
+    keys_option,
 )
 _log_option = option(
     "--log-format",
@@ -81,13 +114,7 @@ _log_option = option(
 )
 @option("--shed", is_flag=True, help="Lower the sample rate as the backlog grows.")
 @option("--lease", type=Duration(), default="30s", help="How long a dead worker holds its records.")
-@option(
-    "--bundles",
-    "shared_bundles",
-    type=Path,
-    metavar="DIR",
-    help="A shared folder in which to find bundles.",
-)
+@bundles_option
 @option(
     "--digest",
     "digests",
@@ -119,9 +146,9 @@ _log_option = option(
 @option(
     "--retention",
     type=Duration(),
-    help="Delete records this long after storing them; by default never.",
+    help="Erase records this long after storing them; by default never.",
 )
-@_listen_option
+@_web_options
 @_log_option
 @json_option
 @config_option
@@ -231,16 +258,17 @@ def _run_service(
 
 @click.command()
 @db_option
-@_listen_option
+@bundles_option
+@_web_options
 @_log_option
 @config_option
-def serve(db: str, listen: str | None, log_format: str | None) -> None:
-    """Serve a database's metrics and health checks."""
+def serve(db: str, log_format: str | None, **given: Any) -> None:
+    """Serve a database's review pages and API, and answer their what-ifs."""
     from skewlight.audit.database import Database
     from skewlight.cli.service import Plan
 
     Database(db, create=False).close()
-    _run(db, [], Plan(roles=["web"], listen=listen), log_format, False)
+    _run(db, [], Plan(roles=["web"], self_reliant=True, **given), log_format, False)
 
 
 @click.group()

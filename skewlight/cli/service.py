@@ -4,9 +4,8 @@ import gc
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -17,11 +16,16 @@ from skewlight.alerts.watch import Monitor
 from skewlight.audit import queue
 from skewlight.audit.catalog import Catalog
 from skewlight.audit.database import Database
-from skewlight.audit.retention import apply_retention
+from skewlight.audit.labels import LabelMatcher
+from skewlight.audit.retention import Retention
+from skewlight.audit.sealing.keys import Keys
+from skewlight.audit.sealing.proofs import seal_if_able
+from skewlight.audit.sealing.sealer import Sealer
 from skewlight.audit.tables import models
 from skewlight.bundle.bundle import Bundle
+from skewlight.cli.answers import ANSWERS
 from skewlight.cli.loops import Loop, safe_cause
-from skewlight.cli.options import ROLES
+from skewlight.cli.options import DEFAULT_ADDRESS, ROLES
 from skewlight.consumer.files import LineSource
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.intake import Intake
@@ -32,12 +36,11 @@ from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.source import Source
 from skewlight.monitors.findings import Policy
 from skewlight.schema.base import SkewlightError, quoted
+from skewlight.workers.answers import Answerer
 from skewlight.workers.worker import Worker
 
 log = logging.getLogger(__name__)
 
-DEFAULT_ADDRESS = "127.0.0.1:8642"
-_SHORTEST_TOKEN = 16
 _OBJECTS_PER_COLLECTION = 200_000
 
 
@@ -57,6 +60,13 @@ class Plan:
     ingest_tokens: Sequence[str] = ()
     lease: float = 30
     retention: float | None = None
+    keys: Path | None = None
+    trusted_proxies: Sequence[str] = ()
+    user_header: str = "X-Forwarded-User"
+    proxy_role: str = "viewer"
+    display_names: Sequence[str] = ()
+    #: Whether a web role also does what its pages wait for: answering, and sealing if it can.
+    self_reliant: bool = False
 
     @property
     def finite(self) -> bool:
@@ -93,6 +103,9 @@ class Service:
         )
         self._monitor = Monitor(database, self.catalog, plan.policy, plan.targets)
         self._couriers = [Courier(database, target) for target in plan.targets]
+        self._keys = Keys(database, plan.keys)
+        self._sealer, self._labels = Sealer(database, self._keys), LabelMatcher(database)
+        self._retention = Retention(database, plan.retention) if plan.retention else None
         self._started = False
 
     def run(self, progress: Callable[[str, float | None], None] | None = None) -> bool:
@@ -111,11 +124,20 @@ class Service:
                         )
             finished = not self.stop.is_set()
         if finished and "monitor" in self._plan.roles:
-            while self._monitor.step(final=True):
-                pass
-            for courier in self._couriers:
-                while courier.step():
+            steps: list[Callable[[], bool]] = [
+                lambda: self._monitor.step(final=True),
+                self._labels.step,
+                *([self._retention.step] if self._retention else []),
+                self._sealer.step,
+                *(courier.step for courier in self._couriers),
+            ]
+            for step in steps:
+                while step():
                     pass
+        elif "monitor" in self._plan.roles:
+            # What the other loops stored on their way out.
+            with suppress(sa.exc.DBAPIError):
+                seal_if_able(self._database, self._keys)
         return finished
 
     def _describe_progress(self) -> str:
@@ -145,19 +167,32 @@ class Service:
             self._add("monitor", self._monitor.step, pace=0.25, rest=0.25)
             for courier in self._couriers:
                 self._add("courier", courier.step, pace=0, rest=0.5)
-            if plan.retention:
-                self._add(
-                    "retention",
-                    partial(apply_retention, self._database, plan.retention),
-                    pace=0.2,
-                    rest=60,
-                )
+            self._add("sealer", self._sealer.step, pace=0, rest=1)
+            self._add("labels", self._labels.step, pace=0, rest=10)
+            if self._retention:
+                self._add("retention", self._retention.step, pace=0.2, rest=60)
+        if "worker" in plan.roles or plan.self_reliant:
+            answerer = Answerer(self._database, self.catalog, ANSWERS)
+            self._add("answerer", answerer.step, pace=0, rest=0.05)
+        if plan.self_reliant:
+            self._add("sealer", self._seal_if_able, pace=0, rest=1)
+            threading.Thread(target=self._load_models, name="loader", daemon=True).start()
         # Batches make many short-lived objects, and each collection would walk the frameworks too.
         cleanup.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
         for loop in self._loops:
             loop.start()
         self._started = True
+
+    def _seal_if_able(self) -> bool:
+        return self._keys.can_sign and self._sealer.step()
+
+    def _load_models(self) -> None:
+        """So that the first what-if is as quick as any. One that fails says so when asked."""
+        for model in self.catalog.deployed():
+            with suppress(Exception):
+                if model.stage != "retired":
+                    model.bundle.explain(model.bundle.examples[:1])
 
     def _add(self, role: str, step: Callable[[], bool], pace: float, rest: float) -> None:
         self._loops.append(Loop(role, step, self.stop, self._plan.finite, pace, rest))
@@ -187,18 +222,25 @@ class Service:
         )
 
     def _serve(self) -> Callable[[], None]:
-        from skewlight.review.app import Server, create_app
-        from skewlight.review.ingest import ingest_routes
+        from skewlight.review.access import Gate
+        from skewlight.review.app import create_app
+        from skewlight.review.server import Server
+        from skewlight.review.site import Site, parse_display_names
 
-        tokens = list(self._plan.ingest_tokens)
-        if self._posts and min(map(len, tokens), default=0) < _SHORTEST_TOKEN:
-            raise SkewlightError(
-                f"--source http needs an --ingest-token of {_SHORTEST_TOKEN} or more characters."
-            )
-        routers = [ingest_routes(self._posts, tokens)] if self._posts else []
-        app = create_app(self._database, self._dead_roles, self._unready_roles, routers)
-        server = Server(app, self._plan.listen or DEFAULT_ADDRESS)
-        log.info("Serving %s/metrics", server.url)
+        plan, database = self._plan, self._database
+        server = Server(plan.listen or DEFAULT_ADDRESS)
+        proxy = plan.trusted_proxies, plan.user_header, plan.proxy_role
+        gate = Gate(database, server.is_loopback, plan.ingest_tokens, *proxy)
+        site = Site(database, self._keys, gate, parse_display_names(plan.display_names))
+        has_pages = "web" in plan.roles
+        gate.check_setup(has_pages, takes_events=self._posts is not None)
+        server.start(
+            create_app(site, self._dead_roles, self._unready_roles, has_pages, self._posts)
+        )
+        if has_pages:
+            log.info("The review pages are at %s", server.url)
+        else:
+            log.info("Serving %s/metrics", server.url)
         return server.stop
 
     def _dead_roles(self) -> dict[str, str]:

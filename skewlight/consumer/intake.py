@@ -4,7 +4,7 @@
 """
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,15 +12,17 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from skewlight.audit import queue, tables
+from skewlight.audit import labels, queue, tables
 from skewlight.audit.blobs import pack_rows
 from skewlight.audit.catalog import Catalog, Deployed
-from skewlight.audit.database import among, insert, insert_all
+from skewlight.audit.database import among
+from skewlight.audit.tombstones import Tombstones
 from skewlight.consumer import events, sampler
 from skewlight.consumer.cells import add_to_cells
 from skewlight.consumer.events import Envelope, EventDecoder, Refused
 from skewlight.consumer.routing import OtherModel, route
 from skewlight.consumer.source import Batch
+from skewlight.consumer.tally import Tally, store_rejects, tally_hours
 from skewlight.metrics import definitions as metrics
 from skewlight.schema.base import Array
 from skewlight.schema.seeds import identity_seeds
@@ -37,6 +39,7 @@ class _Counted:
     bins: Array
     scopes: Array
     times: Array
+    rare: Array
     accepted: Array
     #: The records of the sampled events, by their row.
     records: dict[int, dict[str, Any]] = field(default_factory=dict)
@@ -49,10 +52,6 @@ class Prepared:
     labels: dict[tuple[str, int, str], dict[str, Any]] = field(default_factory=dict)
     #: The message's place in the batch, its model if that is known, and the reason.
     refused: list[tuple[int, int | None, str]] = field(default_factory=list)
-
-
-#: By model, changes of its counters; and under each reason, of its sampled records.
-Tally = defaultdict[int | None, Counter[str]]
 
 
 class Intake:
@@ -127,7 +126,7 @@ class Intake:
         rare = rarity.flags(served, found.decisions)
         bins = bundle.binner.bins(found.rows, served)
         counted = _Counted(
-            model, places[found.places], bins, scopes, found.times, np.ones(len(bins), bool)
+            model, places[found.places], bins, scopes, found.times, rare, np.ones(len(bins), bool)
         )
         seeds = identity_seeds(
             [str(e.id) for e in envelopes], [e.index for e in envelopes], bundle.digest
@@ -161,9 +160,13 @@ class Intake:
 
     def store(self, connection: sa.Connection, prepared: Prepared, tally: Tally) -> None:
         batch, refused = prepared.batch, list(prepared.refused)
+        tombstones = Tombstones.guarding(connection)
         for counted in prepared.counted:
             model_id = counted.model.id
             new, conflicting = _sort_out_repeats(connection, counted)
+            buried = tombstones.buried_records([counted.records[row] for row in new])
+            suppressed = [row for row, gone in zip(new, buried, strict=True) if gone]
+            new = [row for row, gone in zip(new, buried, strict=True) if not gone]
             refused += [(int(counted.places[row]), model_id, _CONFLICT) for row in conflicting]
             accepted = counted.accepted.copy()
             accepted[conflicting] = False
@@ -183,6 +186,16 @@ class Intake:
             )
             tally[model_id].update(events=int(accepted.sum()), sampled=len(new))
             tally[model_id].update("reason:" + counted.records[row]["reason"] for row in new)
+            flagged = accepted & counted.rare
+            repeated = flagged.copy()
+            repeated[new + suppressed] = False
+            tally_hours(
+                tally[model_id],
+                events=counted.times[accepted],
+                flagged=counted.times[flagged],
+                repeated=counted.times[repeated],
+                suppressed=counted.times[suppressed][flagged[suppressed]],
+            )
         rejects = [
             queue.reject(
                 model_id, batch.stream, batch.positions[place], batch.messages[place], reason
@@ -190,33 +203,21 @@ class Intake:
             for place, model_id, reason in sorted(refused, key=lambda refusal: refusal[0])
         ]
         store_rejects(connection, rejects, tally)
-        _store_labels(connection, [row for _, row in sorted(prepared.labels.items())])
+        gone = tombstones.buried_ids({event_id for event_id, _, _ in prepared.labels})
+        labels.store(
+            connection, [r for key, r in sorted(prepared.labels.items()) if key[0] not in gone]
+        )
 
     def report(self, tally: Tally) -> None:
         """Tell Prometheus, once the transaction is committed."""
         names = {own.id: (own.bundle.name, own.bundle.version) for own in self.catalog.deployed()}
         for model_id, changes in tally.items():
-            labels = names.get(model_id or -1, ("", ""))
-            metrics.REJECTED.labels(*labels).inc(changes["rejected"])
+            own = names.get(model_id or -1, ("", ""))
+            metrics.REJECTED.labels(*own).inc(changes["rejected"])
             if model_id is not None:
-                metrics.EVENTS.labels(*labels).inc(changes["events"])
+                metrics.EVENTS.labels(*own).inc(changes["events"])
                 for reason in ("rare", "sampled"):
-                    metrics.SAMPLED.labels(*labels, reason).inc(changes[f"reason:{reason}"])
-
-
-def store_rejects(connection: sa.Connection, rejects: list[dict[str, Any]], tally: Tally) -> None:
-    insert_all(connection, tables.rejects, rejects)
-    for row in rejects:
-        tally[row["model_id"]]["rejected"] += 1
-
-
-def store_tally(connection: sa.Connection, tally: Tally) -> None:
-    for model_id in sorted(key for key in tally if key is not None):
-        changes = {name: tally[model_id][name] for name in ("events", "sampled", "rejected")}
-        changes["rejected"] -= tally[model_id]["withdrawn"]
-        queue.count(connection, model_id, **changes)
-    if None in tally:
-        queue.count_unclaimed(connection, tally[None]["rejected"] - tally[None]["withdrawn"])
+                    metrics.SAMPLED.labels(*own, reason).inc(changes[f"reason:{reason}"])
 
 
 def _sort_out_repeats(connection: sa.Connection, counted: _Counted) -> tuple[list[int], list[int]]:
@@ -259,18 +260,3 @@ def _add_label(prepared: Prepared, envelope: Envelope, arrival: float) -> None:
     identity: Any = tuple(key.values())
     if identity not in prepared.labels or prepared.labels[identity]["time"] <= row["time"]:
         prepared.labels[identity] = row
-
-
-def _store_labels(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
-    """A later label corrects an earlier one."""
-    if rows:
-        statement, labels = insert(connection, tables.labels), tables.labels
-        correction = statement.on_conflict_do_update(
-            index_elements=labels.primary_key.columns.keys(),
-            set_={
-                name: statement.excluded[name]
-                for name in ("label", "time", "received_at", "matched")
-            },
-            where=labels.c.time <= statement.excluded.time,
-        )
-        connection.execute(correction, rows)

@@ -7,13 +7,14 @@ from collections import Counter
 import sqlalchemy as sa
 
 from skewlight.audit import queue, streams
-from skewlight.audit.database import Database, Overtaken, among
+from skewlight.audit.database import Database, Overtaken, among, lock
 from skewlight.audit.tables import gaps, rejects
 from skewlight.consumer.formats import pairing
 from skewlight.consumer.formats.translator import LogFormat, Translator
-from skewlight.consumer.intake import Intake, Tally, store_rejects, store_tally
+from skewlight.consumer.intake import Intake
 from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.source import Batch, Source
+from skewlight.consumer.tally import Tally, store_rejects, store_tally
 from skewlight.metrics import definitions as metrics
 
 log = logging.getLogger(__name__)
@@ -89,6 +90,8 @@ class Consumer:
         found = [translator.read(batch) for batch in batches] if translator else []
         prepared = [] if translator else [intake.prepare(batch, rate) for batch in batches]
         with self._database.write() as connection:
+            # Before any row lock, or an erasure and this would wait for each other.
+            lock(connection, "erasure", shared=True)
             for batch in batches:
                 _advance(connection, batch, tally)
             if translator:
@@ -103,6 +106,7 @@ class Consumer:
     def _expire_halves(self) -> None:
         tally, model = Tally(Counter), self._intake.only_model()
         with self._database.write() as connection:
+            lock(connection, "erasure", shared=True)
             expired = pairing.expire(connection, self._format.pair_timeout, model)
             store_rejects(connection, expired, tally)
             store_tally(connection, tally)

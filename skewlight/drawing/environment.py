@@ -19,11 +19,12 @@ def environment(*packages: str) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        extensions=["jinja2.ext.do"],
     )
     for name in ("number", "signed", "percent", "shown", "moment"):
         found.filters[name] = getattr(formats, name)
     found.filters["count"] = "{:,}".format
     for name in ("Line", "line_chart", "share_chart", "bar", "sparkline"):
         found.globals[name] = getattr(charts, name)
-    found.globals["stylesheet"] = STYLESHEET
+    found.globals |= {"stylesheet": STYLESHEET, "zip": zip}
     return found

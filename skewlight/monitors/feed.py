@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from skewlight.audit import blobs
 from skewlight.audit.database import insert_all
 from skewlight.audit.streams import NOWHERE
-from skewlight.audit.tables import cells, checkpoints, explanations, pending, records, streams
+from skewlight.audit.tables import cells, explanations, pending, records, streams, totals
 from skewlight.bundle.bundle import Bundle
 from skewlight.monitors.history import SAMPLED_BLOCKS, Block, Explained, History
 from skewlight.stats.tolerances import BLOCK_EVENTS
@@ -57,11 +57,11 @@ class Feed:
 
     def load(self, connection: sa.Connection) -> History:
         history = History(self._shape)
-        stored = sa.select(checkpoints).filter_by(model_id=self._id).order_by(checkpoints.c.block)
+        stored = sa.select(totals).filter_by(model_id=self._id).order_by(totals.c.block)
         if rows := connection.execute(stored).all():
             history.blocks, history.times = [row.block for row in rows], [row.time for row in rows]
             history.totals = [
-                blobs.unpack_counts(r.totals, blobs.TOTAL_COUNTS, self._shape) for r in rows
+                blobs.unpack_counts(r.counts, blobs.TOTAL_COUNTS, self._shape) for r in rows
             ]
             first = max(history.now - SAMPLED_BLOCKS, 0) + 1
             recent = sa.select(*cells.c["stream_id", "sequence", "block"]).where(
@@ -134,19 +134,19 @@ class Feed:
         connection.execute(
             cells.delete().where(self._own, cells.c.block <= history.now - SAMPLED_BLOCKS, has_next)
         )
-        dropped = checkpoints.delete().filter_by(model_id=self._id)
-        connection.execute(dropped.where(checkpoints.c.block.not_in(history.blocks)))
+        dropped = totals.delete().filter_by(model_id=self._id)
+        connection.execute(dropped.where(totals.c.block.not_in(history.blocks)))
         new = [
             {
                 "model_id": self._id,
                 "block": block,
                 "time": at,
-                "totals": blobs.pack_counts(totals, blobs.TOTAL_COUNTS),
+                "counts": blobs.pack_counts(counts, blobs.TOTAL_COUNTS),
             }
-            for block, at, totals in zip(history.blocks, history.times, history.totals, strict=True)
+            for block, at, counts in zip(history.blocks, history.times, history.totals, strict=True)
             if block > since or not since
         ]
-        insert_all(connection, checkpoints, new)
+        insert_all(connection, totals, new)
 
     def _ready_cells(self, connection: sa.Connection) -> list[Any]:
         unexplained = sa.exists().where(

@@ -1,6 +1,5 @@
 """Sampled predictions joined with the labels that came for them, as far as those are mature."""
 
-import time
 from dataclasses import dataclass
 
 import msgspec
@@ -17,8 +16,6 @@ from skewlight.schema.features import MAX_MAGNITUDE
 
 #: Labels are judged on the latest records, up to this many.
 MOST_RECORDS = 20_000
-#: A label may come before its prediction. After this many seconds, the prediction wasn't sampled.
-_UNMATCHED_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
@@ -88,15 +85,3 @@ def latest_label(connection: sa.Connection) -> float:
         for flag in (False, True)
     )
     return max(connection.scalar(query) or 0.0 for query in newest)
-
-
-def drop_unmatched(connection: sa.Connection) -> None:
-    """Keep only the labels of sampled predictions."""
-    due = sa.and_(
-        sa.not_(labels.c.matched), labels.c.received_at < time.time() - _UNMATCHED_SECONDS
-    )
-    sampled = sa.exists().where(
-        records.c.event_id == labels.c.event_id, records.c.item == labels.c.item
-    )
-    connection.execute(labels.update().where(due, sampled).values(matched=True))
-    connection.execute(labels.delete().where(due))

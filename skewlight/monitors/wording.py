@@ -42,7 +42,7 @@ def surplus(
     if context.binner.categorical[track]:
         top = [int(b) for b in np.argsort(-gain)[:3] if gain[b] >= gain.max() / 2 > 0]
         return np.isin(bins, top), " or ".join(
-            _category(context, track, b) for b in top
+            category(context, track, b) for b in top
         ) or "present"
     # The run of bins with the greatest total gain, trimmed of those that add little.
     running = np.r_[0, np.cumsum(gain[FIRST_VALUE:] - 1e-3 * max(gain.max(), 0))]
@@ -51,7 +51,7 @@ def surplus(
     edges = np.r_[-np.inf, context.reference.tracks.edges[track], np.inf]
     low, high = edges[first - FIRST_VALUE], edges[last - FIRST_VALUE + 1]
     run = (first <= bins) & (bins <= last)
-    bottom, top_edge = _bound(low, edges), _bound(high, edges)
+    bottom, top_edge = bound(low, edges), bound(high, edges)
     outside = " (outside the training range)" * (last < FIRST_INSIDE or first >= FIRST_ABOVE)
     if first == FIRST_VALUE or last < FIRST_INSIDE:
         return run, f"below {top_edge}{outside}"
@@ -60,13 +60,13 @@ def surplus(
     return run, bottom if bottom == top_edge else f"between {bottom} and {top_edge}"
 
 
-def _bound(edge: float, edges: Array) -> str:
+def bound(edge: float, edges: Array) -> str:
     """An edge without the slack that keeps rounded values in their bins."""
     width = edges[FIRST_ABOVE - FIRST_VALUE] - edges[FIRST_INSIDE - FIRST_VALUE]
     return f"{round(edge, 3 - int(np.floor(np.log10(max(width, 1e-300))))) + 0.0:g}"
 
 
-def _category(context: Context, track: int, bin: int) -> str:
+def category(context: Context, track: int, bin: int) -> str:
     feature = context.bundle.schema.features[track]
     others = int((context.binner.category_tables[track] == bin).sum()) - 1
     name = repr(feature.categories[int(context.reference.tracks.typical[track, bin])])

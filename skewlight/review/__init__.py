@@ -1,1 +1,1 @@
-"""The HTTP side: health, metrics and intake."""
+"""The HTTP side: the review pages, the JSON API, intake, health and metrics."""

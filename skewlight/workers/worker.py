@@ -101,9 +101,9 @@ class Worker:
         size = min(4 * self._batch_sizes[model.id], len(records) * _BATCH_SECONDS / seconds)
         if len(records) == self._batch_sizes[model.id] or seconds > _BATCH_SECONDS:
             self._batch_sizes[model.id] = int(np.clip(size, 1, _LARGEST_BATCH))
-        rows = _explanation_rows(records, explained)
+        rows = explanation_rows(records, explained)
         with self._database.write() as connection:
-            stored = queue.complete(connection, model.id, rows)
+            stored = queue.complete(connection, model.id, records, rows)
         metrics.EXPLAINED.labels(*labels).inc(stored)
         metrics.EXPLAIN_SECONDS.labels(*labels).observe(seconds)
         metrics.EXPLAIN_ERROR.labels(*labels).observe(explained.error.max())
@@ -129,7 +129,7 @@ class Worker:
         metrics.REJECTED.labels(model.bundle.name, model.bundle.version).inc()
 
 
-def _explanation_rows(records: Sequence[Any], explained: Explanations) -> list[dict[str, Any]]:
+def explanation_rows(records: Sequence[Any], explained: Explanations) -> list[dict[str, Any]]:
     substituted = ["[]"] * len(records)
     for row in np.flatnonzero(explained.substituted.any(axis=1)).tolist():
         substituted[row] = msgspec.json.encode(explained.substituted_names(row)).decode()
@@ -148,6 +148,7 @@ def _explanation_rows(records: Sequence[Any], explained: Explanations) -> list[d
         "error": error,
         "approximation_error": approximation,
         "substituted": substituted,
+        "leading": np.abs(explained.attributions).argmax(axis=1).tolist(),
         "explained_at": [time.time()] * len(records),
     }
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -1,0 +1,142 @@
+"""Entries: what the log holds besides records. They are only ever appended."""
+
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
+
+import msgspec
+import sqlalchemy as sa
+
+from skewlight.audit.database import insert_tuples
+from skewlight.audit.tables import entries, unsealed
+from skewlight.schema.base import SkewlightError
+from skewlight.schema.times import format_time
+
+Kind = Literal[
+    "verdict",
+    "label",
+    "alert",
+    "export",
+    "exported",
+    "reconciliation",
+    "erasure",
+    "hold",
+    "release",
+    "account",
+    "key",
+    "recovery",
+]
+#: All but those about one record, which are many and stand with their record.
+ADMINISTRATIVE = tuple(kind for kind in get_args(Kind) if kind not in ("verdict", "label"))
+MAX_NOTE_LENGTH = 10_000
+#: The actor of what no person did.
+SYSTEM = "skewlight"
+
+
+def commitment(salt: bytes, note: str) -> bytes:
+    return hashlib.sha256(salt + note.encode()).digest()
+
+
+def has_its_note(entry: Any) -> bool:
+    if isinstance(entry.salt, bytes) and isinstance(entry.note, str):
+        return bool(commitment(entry.salt, entry.note) == entry.commitment)
+    return False
+
+
+def append(
+    connection: sa.Connection,
+    kind: Kind,
+    actor: str,
+    facts: dict[str, Any],
+    note: str = "",
+    record_id: int | None = None,
+) -> int:
+    """`facts` stay for good, so they hold nothing personal. A note is erased with its record."""
+    if len(note) > MAX_NOTE_LENGTH:
+        raise SkewlightError(f"A note may have at most {MAX_NOTE_LENGTH:,} characters.")
+    return append_all(connection, kind, actor, [(facts, note, record_id)])[0]
+
+
+def append_all(
+    connection: sa.Connection,
+    kind: Kind,
+    actor: str,
+    contents: Sequence[tuple[dict[str, Any], str, int | None]],
+) -> list[int]:
+    rows = []
+    for facts, given, record_id in contents:
+        salt, note = os.urandom(16), storable(given)
+        rows.append(
+            {
+                "kind": kind,
+                "actor": storable(actor),
+                "made_at": time.time(),
+                "facts": msgspec.json.encode(facts).decode(),
+                "commitment": commitment(salt, note),
+                "record_id": record_id,
+                "salt": salt,
+                "note": note,
+            }
+        )
+    ids = list(connection.scalars(entries.insert().returning(entries.c.id), rows)) if rows else []
+    insert_tuples(connection, unsealed, ["member"], [(-id,) for id in ids])
+    return ids
+
+
+def storable(text: str) -> str:
+    """Databases take neither NUL nor half of a surrogate pair."""
+    return text.encode(errors="replace").decode().replace("\0", "?")
+
+
+def describe(entry: Any) -> dict[str, Any]:
+    about = {"entry": entry.id, "kind": entry.kind, "actor": entry.actor}
+    about |= {"time": format_time(entry.made_at), "record": entry.record_id}
+    return about | msgspec.json.decode(entry.facts) | {"note": entry.note}
+
+
+def in_words(entry: dict[str, Any]) -> str:
+    """What a described entry's actor did."""
+
+    def limited(by: dict[str, Any]) -> str:
+        parts = [
+            "one id" if name.startswith("id") else f"{name} {own}"
+            for name, own in by.items()
+            if own
+        ]
+        return ", ".join(parts) or "everything"
+
+    match entry["kind"]:
+        case "alert":
+            return f"{entry['action'].capitalize().removesuffix('e')}ed alert {entry['alert']}"
+        case "export":
+            return f"Began an export of {limited(entry['selection'])}"
+        case "exported":
+            return f"Finished export {entry['export']}; records: {entry['lines']:,}"
+        case "erasure":
+            return f"Erased by {entry['cause']}; records: {entry['records']:,}"
+        case "hold":
+            return f"Held {limited({n: entry[n] for n in ('id_mark', 'model', 'since', 'until')})}"
+        case "release":
+            return f"Released hold {entry['hold']}"
+        case "account":
+            return f"Gave {entry['name']} the role {entry['role'] or 'none'}"
+        case "key":
+            return f"Began to sign with the key {entry['key']}"
+        case "recovery":
+            return f"Restarted sealing with the key {entry['key']}"
+        case _:
+            return f"Made a {entry['kind']}"
+
+
+def read(
+    connection: sa.Connection, kinds: Sequence[str], most: int, before: int | None = None
+) -> list[dict[str, Any]]:
+    """The newest first."""
+    query = sa.select(entries).order_by(entries.c.id.desc()).limit(most)
+    query = query if before is None else query.where(entries.c.id < before)
+    # One walk along the index for each kind; together they would be sorted whole.
+    found = [row for kind in kinds for row in connection.execute(query.filter_by(kind=kind))]
+    found.sort(key=lambda row: -row.id)
+    return [describe(row) | {"sealed": row.batch is not None} for row in found[:most]]

@@ -1,0 +1,100 @@
+"""Comparing the stored records and entries with the leaves that were sealed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from skewlight.audit import entries, images, listings, tables
+from skewlight.audit.database import among, tuples
+from skewlight.audit.sealing import leaves
+from skewlight.audit.sealing.leaves import Entry, Record
+from skewlight.audit.sealing.merkle import leaf_hash
+
+_LISTED = ("id", "model_id", "reason", "time", "decision", "event", "leading")
+_listed = itemgetter(*map(Record._fields.index, _LISTED))
+_IMAGES = Record._fields.index("images")
+
+
+@dataclass(frozen=True)
+class Batch:
+    number: int
+    first: int
+    members: list[int]
+    leaves: list[bytes]
+
+
+class MemberCheck:
+    def __init__(self, report: Callable[[str], None]):
+        self._report, self._hashes = report, leaves.ModelHashes()
+        #: Sealed records, those of them that are erased, and sealed entries.
+        self.records = self.erased = self.entries = 0
+
+    def check(self, connection: sa.Connection, batches: Sequence[Batch]) -> None:
+        members = [member for batch in batches for member in batch.members]
+        rows, hashes = leaves.read_members(connection, members, self._hashes), self._hashes
+        sound, excused = [], list[tuple[Any, int, str, int, Batch]]()
+        for batch in batches:
+            pairs = zip(batch.members, batch.leaves, strict=True)
+            for index, (member, leaf) in enumerate(pairs, batch.first):
+                row = rows.get(member)
+                if row is None:
+                    excused.append((member, member, "was removed", index, batch))
+                elif leaf_hash(leaves.canonical(index, member, row, hashes)) != leaf:
+                    self._name(member, row, "was changed", index, batch)
+                elif member > 0:
+                    sound.append(row)
+                elif (entry := Entry(*row)).batch != batch.number:
+                    self._name(member, row, "was changed", index, batch)
+                elif entry.note is None and entry.salt is None:
+                    excused.append((entry.record_id, member, "has lost its note", index, batch))
+                elif not entries.has_its_note(entry):
+                    self._name(member, row, "was changed", index, batch)
+        sealed_entries = sum(member < 0 for member in members)
+        self.entries += sealed_entries
+        self.records += len(members) - sealed_entries
+        if excused:
+            column = tables.erased.c.record_id
+            wanted = among(connection, column, [own[0] for own in excused if own[0]])
+            erased = set(connection.scalars(sa.select(column).where(wanted)))
+            for record_id, member, fault, index, batch in excused:
+                if record_id not in erased:
+                    self._name(member, rows.get(member), fault, index, batch)
+                elif member > 0:
+                    self.erased += 1
+        if sound:
+            self._check_dependents(connection, sound)
+
+    def _check_dependents(self, connection: sa.Connection, rows: list[tuple[Any, ...]]) -> None:
+        """A false row in the queue would hide a record from reviewers, or misstate its verdict."""
+        ids = [row[0] for row in rows]
+        verdicts, rows_of = _verdict_codes(connection, ids), listings.rows_of
+        expected = {own for r in rows for own in rows_of(verdicts.get(r[0], 0), *_listed(r))}
+        listed = among(connection, tables.listings.c.record_id, ids)
+        found = tuples(connection, sa.select(tables.listings).where(listed))
+        for id in sorted({own[0] for own in expected.symmetric_difference(found)}):
+            self._report(f"The queue's listing of record {id} was changed or removed.")
+        for row in rows:
+            if row[_IMAGES] and not images.are_intact(connection, row[0], row[_IMAGES]):
+                self._report(f"An image of record {row[0]} was changed or removed.")
+
+    def _name(self, member: int, row: Any, fault: str, index: int, batch: Batch) -> None:
+        if member > 0:
+            name = f"Record {member}" + (f" (id {Record(*row).event_id!r})" if row else "")
+        else:
+            name = f"Entry {-member}" + (f" ({Entry(*row).kind!r})" if row else "")
+        self._report(f"{name} {fault}; it is index {index} of the log, in batch {batch.number}.")
+
+
+def _verdict_codes(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:
+    table = tables.entries
+    query = sa.select(*table.c["id", "kind", "record_id", "facts"])
+    found = sorted(tuples(connection, query.where(among(connection, table.c.record_id, ids))))
+    codes = {
+        msgspec.json.encode({"verdict": name}).decode(): code
+        for code, name in enumerate(listings.VERDICT_CODES)
+    }
+    return {id: codes.get(facts, -1) for _, kind, id, facts in found if kind == "verdict"}

@@ -1,0 +1,85 @@
+"""What was erased, as keyed hashes, so that a replay does not bring it back.
+
+The key is in the database, because every consumer needs it. It keeps the hashes from being looked
+up elsewhere, but whoever can read the database can test a guess of an erased id.
+"""
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from skewlight.audit.database import among, insert, lock, random_setting, setting
+from skewlight.audit.tables import tombstones
+
+_SECRET = "tombstone key"
+_VALUE = rb'"\s*:\s*("(?:[^"\\]|\\.){1,1600}+"|-?\d+)'
+_ID, _ID_LIKE = re.compile(rb'"id' + _VALUE), re.compile(rb"(?:[_-]id|Id|ID)" + _VALUE)
+_MOST_IDS = 1_000
+
+
+def ids_in(message: bytes) -> set[str]:
+    """The values of a message's id fields, even if it is broken JSON or of another format."""
+    found = set()
+    for text in (_ID.findall(message) or _ID_LIKE.findall(message))[:_MOST_IDS]:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            found.add(str(msgspec.json.decode(text)))
+    return found
+
+
+class Tombstones:
+    def __init__(self, connection: sa.Connection, secret: str | None):
+        self._connection, self._key = connection, bytes.fromhex(secret or "")
+
+    @classmethod
+    def guarding(cls, connection: sa.Connection) -> "Tombstones":
+        """For a transaction that stores personal values. No erasure runs until it ends."""
+        lock(connection, "erasure", shared=True)
+        return cls(connection, setting(connection, _SECRET))
+
+    @classmethod
+    def for_marking(cls, connection: sa.Connection) -> "Tombstones":
+        return cls(connection, random_setting(connection, _SECRET, 32))
+
+    def id_mark(self, event_id: str) -> bytes:
+        """Stands for everything with this id."""
+        return self._mark(event_id)
+
+    def event_mark(self, model_id: int, event: bytes) -> bytes:
+        """Stands for one event alone, since an id may be used again long after."""
+        return self._mark((model_id, event))
+
+    def bury(self, marks: Iterable[bytes]) -> None:
+        if rows := [{"mark": mark} for mark in sorted(set(marks))]:
+            statement = insert(self._connection, tombstones).on_conflict_do_nothing()
+            self._connection.execute(statement, rows)
+
+    def buried_ids(self, ids: Collection[str]) -> set[str]:
+        marks = {self.id_mark(id): id for id in ids} if self._key else {}
+        return {marks[mark] for mark in self._present(marks)}
+
+    def buried_records(self, rows: Sequence[dict[str, Any]]) -> list[bool]:
+        if not self._key:
+            return [False] * len(rows)
+        marks = [
+            (self.id_mark(row["event_id"]), self.event_mark(row["model_id"], row["event"]))
+            for row in rows
+        ]
+        present = self._present([mark for own in marks for mark in own])
+        return [not present.isdisjoint(own) for own in marks]
+
+    def buried_messages(self, messages: Sequence[bytes]) -> list[bool]:
+        ids = [ids_in(message) if self._key else set() for message in messages]
+        gone = self.buried_ids(set().union(*ids))
+        return [not gone.isdisjoint(own) for own in ids]
+
+    def _mark(self, what: Any) -> bytes:
+        return hashlib.blake2b(msgspec.msgpack.encode(what), digest_size=16, key=self._key).digest()
+
+    def _present(self, marks: Collection[bytes]) -> set[bytes]:
+        query = sa.select(tombstones).where(among(self._connection, tombstones.c.mark, list(marks)))
+        return set(self._connection.scalars(query)) if marks else set()

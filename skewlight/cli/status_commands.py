@@ -1,0 +1,122 @@
+"""The commands that read the database, and those that answer an alert."""
+
+import base64
+import getpass
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from skewlight.cli.options import (
+    Duration,
+    config_option,
+    db_option,
+    json_option,
+    note_option,
+    open_database,
+    option,
+    options,
+)
+
+_SHOWN_REJECTS = 50
+
+
+@click.command()
+@db_option
+@json_option
+@config_option
+def status(db: str, as_json: bool) -> None:
+    """Show each model's counts and health."""
+    from skewlight.audit.status import read_status
+    from skewlight.cli import console, views
+
+    (console.print_json if as_json else views.show_status)(read_status(open_database(db)))
+
+
+@click.group(invoke_without_command=True)
+@option("--model", help="Only this model's, of any version.")
+@db_option
+@json_option
+@config_option
+@click.pass_context
+def alerts(context: click.Context, model: str | None, db: str, as_json: bool) -> None:
+    """List alerts, past and present; or answer one."""
+    if context.invoked_subcommand is None:
+        from skewlight.alerts.store import read_alerts
+        from skewlight.cli import console, views
+
+        (console.print_json if as_json else views.show_alerts)(
+            list(read_alerts(open_database(db), model))
+        )
+
+
+def _action(name: Any, text: str, outcome: str, *more: Callable[[Any], Any]) -> None:
+    def answer(id: int, db: str, note: str, seconds: float = 0) -> None:
+        from skewlight.alerts.store import act
+
+        context = click.get_current_context()
+        if (
+            context.parent
+            and context.get_parameter_source("db") is click.core.ParameterSource.DEFAULT
+        ):
+            db = context.parent.params["db"]
+        act(open_database(db), id, name, getpass.getuser(), note, seconds)
+        click.echo(f"Alert {id} {outcome}.")
+
+    decorate = options(click.argument("id", type=int), *more, note_option, db_option, config_option)
+    alerts.command(name, help=text)(decorate(answer))
+
+
+_action("acknowledge", "Say that someone is on it.", "is acknowledged")
+_action(
+    "silence",
+    "Send nothing about this alert's feature for a while, for any version of the model.",
+    "is silenced",
+    option("--for", "seconds", type=Duration(), default="1d", help="0 ends a silence."),
+)
+_action("accept", "Take the change as the new normal.", "resolves at the monitor's next round")
+
+
+@click.command()
+@option(
+    "--payloads", is_flag=True, help="Print only the messages, to mend them and feed them again."
+)
+@db_option
+@json_option
+@config_option
+def rejects(payloads: bool, db: str, as_json: bool) -> None:
+    """List the messages that were set aside. `run --source rejects` tries them again."""
+    from itertools import islice
+
+    from skewlight.audit.status import read_rejects
+    from skewlight.cli import console
+
+    found = read_rejects(open_database(db))
+    if payloads:
+        sys.stdout.buffer.writelines(own["payload"].replace(b"\n", b" ") + b"\n" for own in found)
+    elif as_json:
+        console.print_json(own | _as_text(own["payload"]) for own in found)
+    else:
+        rows = [
+            [
+                own["number"],
+                own["position"],
+                own["reason"],
+                own["payload"][:60].decode(errors="replace"),
+            ]
+            for own in islice(found, _SHOWN_REJECTS)
+        ]
+        console.show_table(["number", "position", "reason", "begins"], rows, [0, 1])
+        if next(found, None):
+            console.say(f"These are the first {_SHOWN_REJECTS}; --json lists all.")
+
+
+def _as_text(payload: bytes) -> dict[str, str]:
+    return {
+        "payload": payload.decode(errors="replace"),
+        "payload_base64": base64.b64encode(payload).decode(),
+    }
+
+
+COMMANDS = (status, alerts, rejects)

@@ -1,0 +1,44 @@
+"""The counters that one transaction changes, gathered so that their rows are locked last."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from skewlight.audit import queue, tables
+from skewlight.audit.database import insert_all
+from skewlight.audit.tombstones import Tombstones
+from skewlight.schema.base import Array
+
+#: By model, changes under a counter's name, "reason:" and a reason, or an hour and a name.
+Tally = defaultdict[int | None, Counter[Any]]
+
+
+def tally_hours(changes: Counter[Any], **times: Array) -> None:
+    for name, own in times.items():
+        hours, counts = np.unique(own // queue.HOUR, return_counts=True)
+        changes.update({(int(h), name): int(n) for h, n in zip(hours, counts, strict=True)})
+
+
+def store_rejects(connection: sa.Connection, rejects: list[dict[str, Any]], tally: Tally) -> None:
+    if rejects:
+        buried = Tombstones.guarding(connection).buried_messages([r["payload"] for r in rejects])
+        kept = [row for row, gone in zip(rejects, buried, strict=True) if not gone]
+        insert_all(connection, tables.rejects, kept)
+    for row in rejects:
+        tally[row["model_id"]]["rejected"] += 1
+
+
+def store_tally(connection: sa.Connection, tally: Tally) -> None:
+    for model_id in sorted(key for key in tally if key is not None):
+        changes = {name: tally[model_id][name] for name in ("events", "sampled", "rejected")}
+        changes["rejected"] -= tally[model_id]["withdrawn"]
+        queue.count(connection, model_id, **changes)
+        by_hour: dict[int, dict[str, int]] = defaultdict(dict)
+        for key, change in tally[model_id].items():
+            if isinstance(key, tuple):
+                by_hour[key[0]][key[1]] = change
+        queue.count_hours(connection, model_id, by_hour)
+    if None in tally:
+        queue.count_unclaimed(connection, tally[None]["rejected"] - tally[None]["withdrawn"])

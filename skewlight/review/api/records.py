@@ -1,0 +1,120 @@
+"""The queue, its records, verdicts and what-ifs."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import msgspec
+import sqlalchemy as sa
+from fastapi import APIRouter, Query
+
+from skewlight.audit import export, listings, reviews
+from skewlight.audit.database import among
+from skewlight.audit.export import KnownModel, Stored
+from skewlight.audit.reviews import NoSuchRecord
+from skewlight.audit.sealing.leaves import RECORDS
+from skewlight.audit.sealing.proofs import seal_state
+from skewlight.audit.tables import erased, records
+from skewlight.review.access import Reviewer
+from skewlight.review.api import shapes
+from skewlight.review.site import Site, TheSite
+from skewlight.schema.base import SkewlightError
+
+router = APIRouter(prefix="/api", tags=["records"])
+
+
+def _read(site: Site, connection: sa.Connection, numbers: Sequence[int]) -> list[Stored]:
+    query = RECORDS.where(among(connection, records.c.id, numbers))
+    found = {
+        own.record.id: own for own in export.read_stored(connection, query, site.known(connection))
+    }
+    return [found[number] for number in numbers if number in found]
+
+
+def read_one(site: Site, connection: sa.Connection, number: int) -> Stored:
+    if found := _read(site, connection, [number]):
+        return found[0]
+    if entry := connection.scalar(sa.select(erased.c.entry_id).filter_by(record_id=number)):
+        raise NoSuchRecord(f"Record {number} was erased; see entry {entry} of the log.")
+    raise NoSuchRecord(f"There is no explained record {number}.")
+
+
+def _describe(stored: Stored, holders: dict[int, str]) -> dict[str, Any]:
+    number = stored.record.id
+    return {"record": number, "held_by": holders.get(number)} | export.describe(stored)
+
+
+@router.get("/records", response_model=shapes.Queue)
+def queue(site: TheSite, asked: Annotated[shapes.QueuePage, Query()]) -> dict[str, Any]:
+    """A page of the queue: rare predictions first, then the newest or the largest."""
+    after = None
+    if asked.after:
+        try:
+            after = msgspec.json.decode(f"[{asked.after}]", type=listings.Place)
+        except msgspec.DecodeError:
+            raise SkewlightError("`after` is not the `next` of a page.") from None
+    with site.database.read() as connection:
+        known = list(site.known(connection).values())
+        rows = listings.find(connection, known, asked.search, asked.limit + 1, after)
+        shown, holders = rows[: asked.limit], reviews.holders(connection)
+        found = _read(site, connection, [row.record_id for row in shown])
+    last = shown[-1] if len(rows) > len(shown) else None
+    return {
+        "records": [_describe(stored, holders) for stored in found],
+        "next": last and f"{last.rare},{last.value!r},{last.record_id}",
+    }
+
+
+@router.post("/queue/next", response_model=shapes.Claim)
+def claim(site: TheSite, user: Reviewer, asked: Annotated[shapes.Order, Query()]) -> dict[str, Any]:
+    """Take the first record without a verdict. For 15 minutes nobody else is handed it."""
+    with site.database.read() as connection:
+        known = list(site.known(connection).values())
+    return {"record": reviews.claim_next(site.database, known, asked.search, user.name)}
+
+
+@router.get("/records/{number}", response_model=shapes.SealedRecord)
+def record(site: TheSite, number: shapes.Number) -> dict[str, Any]:
+    """One record, checked against its seal."""
+    with site.database.read() as connection:
+        stored = read_one(site, connection, number)
+        seal = seal_state(connection, site.keys, stored)
+        return _describe(stored, reviews.holders(connection)) | {"seal": seal}
+
+
+@router.post("/records/{number}/verdicts", response_model=shapes.Entry, status_code=201)
+def give_verdict(
+    site: TheSite, user: Reviewer, number: shapes.Number, given: shapes.NewVerdict
+) -> dict[str, Any]:
+    """Append a verdict on the model's decision. The latest counts, and earlier ones stay."""
+    entry = reviews.give_verdict(site.database, number, given.verdict, user.name, given.note)
+    return {"entry": entry}
+
+
+@router.post("/explain", response_model=shapes.Explanation)
+def what_if(site: TheSite, _: Reviewer, asked: shapes.WhatIf) -> dict[str, Any]:
+    """Explain any row, or a record with changed values or another baseline. Nothing is kept."""
+    if not (asked.record or asked.features):
+        raise SkewlightError("Give a record, or the features of a row.")
+    if asked.baseline and asked.baseline_id:
+        raise SkewlightError("Give baseline or baseline_id, not both.")
+    body = asked.model_dump(include={"record", "features", "baseline"})
+    model = model_of(site, asked)
+    if asked.baseline_id:
+        with site.database.read() as connection:
+            known = site.known(connection)
+            named = sa.select(*records.c["id", "model_id"]).filter_by(event_id=asked.baseline_id)
+            rows = connection.execute(named.order_by("item")).all()
+        ours = [id for id, model_id in rows if known[model_id].name == model.name]
+        if not ours:
+            raise NoSuchRecord(f"No record of {model.name} has the id {asked.baseline_id!r}.")
+        body["baseline_record"] = ours[0]
+    return site.ask(model, "what-if", body)
+
+
+def model_of(site: Site, asked: shapes.WhatIf) -> KnownModel:
+    with site.database.read() as connection:
+        if asked.record:
+            return read_one(site, connection, asked.record).model
+        if not asked.model and len({own.name for own in site.known(connection).values()}) > 1:
+            raise SkewlightError("The database has several models. Name one as `model`.")
+    return site.model(asked.model, asked.version)

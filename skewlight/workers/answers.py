@@ -1,0 +1,80 @@
+"""Answering people's questions about a model, on threads that never wait behind the queue."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from skewlight.audit import entries, questions
+from skewlight.audit.catalog import Catalog, Deployed
+from skewlight.audit.database import Database
+from skewlight.audit.tables import records
+from skewlight.bundle.bundle import Bundle
+from skewlight.schema.base import SkewlightError
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Asked:
+    database: Database
+    model: Deployed
+    body: dict[str, Any]
+
+    @property
+    def bundle(self) -> Bundle:
+        return self.model.bundle
+
+    def record(self, number: int) -> Any:
+        with self.database.read() as connection:
+            found = connection.execute(sa.select(records).filter_by(id=number)).first()
+        if found is None:
+            raise SkewlightError(f"There is no record {number}.")
+        return found
+
+    def features(self, number: int) -> dict[str, Any]:
+        """A record's value for each of the model's features."""
+        given = msgspec.json.decode(self.record(number).event)["features"]
+        values = {name: given.get(name) for name in self.bundle.schema.names}
+        # As in an event, a list of one value is that value.
+        return {n: v[0] if isinstance(v, list) and len(v) == 1 else v for n, v in values.items()}
+
+
+#: Returns what JSON can hold, or raises SkewlightError with a message for whoever asked.
+Answer = Callable[[Asked], Any]
+
+
+class Answerer:
+    def __init__(self, database: Database, catalog: Catalog, answers: Mapping[str, Answer]):
+        self._database, self._catalog, self._answers = database, catalog, answers
+        self._running: list[threading.Thread] = []
+
+    def step(self) -> bool:
+        self._running = [thread for thread in self._running if thread.is_alive()]
+        served = {model.id: model for model in self._catalog.deployed()}
+        free = len(self._running) < _AT_ONCE
+        question = questions.take(self._database, list(served)) if free else None
+        if question:
+            arguments = question, served[question.model_id]
+            thread = threading.Thread(None, self._answer, "answerer", arguments, daemon=True)
+            self._running.append(thread)
+            thread.start()
+        return bool(question)
+
+    def _answer(self, question: Any, model: Deployed) -> None:
+        try:
+            asked = Asked(self._database, model, msgspec.json.decode(question.body))
+            questions.settle(self._database, question.id, self._answers[question.kind](asked))
+        except SkewlightError as error:
+            questions.settle(self._database, question.id, refusal=entries.storable(str(error)))
+        except Exception as error:
+            # Its message may quote a row.
+            log.error("A %s question failed with %s.", question.kind, type(error).__name__)
+            refusal = f"The model failed on this question with {type(error).__name__}."
+            questions.settle(self._database, question.id, refusal=refusal)

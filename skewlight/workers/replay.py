@@ -1,0 +1,64 @@
+"""Computing a record again, and comparing."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from skewlight.audit import export
+from skewlight.audit.blobs import unpack_rows
+from skewlight.audit.catalog import open_bundle
+from skewlight.audit.database import Database
+from skewlight.audit.listings import Selection
+from skewlight.audit.tables import models
+from skewlight.consumer.events import EventDecoder
+from skewlight.schema.base import SkewlightError
+from skewlight.workers.worker import explain_records
+
+#: What 32-bit arithmetic on another device may change, relative to the numbers' size.
+_ROUNDING = 1e-3
+
+
+def replay(
+    database: Database, selection: Selection, shared: Path | None
+) -> Iterator[dict[str, Any]]:
+    """For each record: how far the new attributions and output are from the stored ones."""
+    found = [stored for _, page in export.pages(database, selection) for stored in page]
+    if not found:
+        raise SkewlightError(
+            f"No explained record has the id {selection.id!r}. It may not have been sampled, may "
+            "still be pending, or was erased."
+        )
+    bundles = {}
+    for record, model, _ in found:
+        if model.id not in bundles:
+            with database.read() as connection:
+                row = connection.execute(sa.select(models).filter_by(id=model.id)).one()
+            bundles[model.id] = open_bundle(row, shared)
+        bundle = bundles[model.id]
+        decoder = EventDecoder(bundle.schema.features, bundle.output)
+        again, stored = (
+            explain_records(bundle, decoder, [record]),
+            unpack_rows([record.attributions], ()),
+        )
+        size = max(float(np.abs(stored).sum()), 1e-12)
+        distance = float(np.abs(again.attributions[0] - stored).sum() / size)
+        ends = np.array(
+            [[record.output, record.baseline_output], [again.output[0], again.baseline_output[0]]]
+        )
+        same_ends = np.allclose(ends[0], ends[1], rtol=_ROUNDING, atol=_ROUNDING * size)
+        # Another device may round a row across the error bound, and so refine it once more.
+        within = distance <= _ROUNDING + record.error + float(again.error[0])
+        yield {
+            "model": model.name,
+            "version": model.version,
+            "id": record.event_id,
+            "index": record.item,
+            "matches": bool(same_ends and within),
+            "identical": bool(same_ends and distance <= _ROUNDING),
+            "distance": distance,
+            "output": record.output,
+            "replayed_output": float(again.output[0]),
+        }
