@@ -64,3 +64,22 @@ def run(bundle):
 
     with pipeline(bundle) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    from tests.support.servers import program
+
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright, closing(playwright.chromium.launch(executable_path=path)) as own:
+        yield own
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_settings_folder(tmp_path_factory):
+    """The keys of PostgreSQL logs go there by default."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
+        yield
