@@ -73,7 +73,10 @@ def browser():
     from tests.support.servers import program
 
     path = program("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright, closing(playwright.chromium.launch(executable_path=path)) as own:
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(executable_path=path)) as own,
+    ):
         yield own
 
 
@@ -83,3 +86,10 @@ def _own_settings_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
         yield
+
+
+@pytest.fixture
+def log(database, bundle, tmp_path):
+    from tests.support.logs import Log
+
+    return Log(database, bundle, tmp_path)

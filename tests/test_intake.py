@@ -1,13 +1,10 @@
 """From a file to the audit log, on both databases."""
 
-import csv
-import io
 import json
 import time
 from collections import Counter
 
 import numpy as np
-import pyarrow.parquet
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -18,33 +15,19 @@ from hypothesis import strategies as st
 
 import skewlight
 from benchmarks.replay import Pipeline, pipeline
-from skewlight.audit import export, queue, tables
+from skewlight.audit import queue, tables
 from skewlight.audit.catalog import enrol, set_stage
 from skewlight.audit.database import REVISION, Database, Overtaken
-from skewlight.audit.retention import apply_retention
 from skewlight.audit.status import read_rejects, read_status
 from skewlight.audit.streams import NOWHERE, advance, open_stream
 from skewlight.cli.service import Plan, Service
 from skewlight.consumer import files
-from skewlight.consumer.intake import Intake, Tally, store_tally
+from skewlight.consumer.intake import Intake
 from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.source import Batch
+from skewlight.consumer.tally import Tally, store_tally
 from tests.support import models
-from tests.support.running import audit_log, event_lines
-
-FEATURES = {"amount": 30.0, "age": 40, "shop": "west", "speed": 0.1, "noise": 0.0}
-
-
-def event(id="a", prediction=0.9, features=(), **more):
-    return json.dumps(
-        {
-            "id": id,
-            "time": "2026-01-01T00:00:00Z",
-            "features": FEATURES | dict(features),
-            "prediction": prediction,
-        }
-        | more
-    ).encode()
+from tests.support.running import FEATURES, audit_log, event, event_lines
 
 
 def counts(database, *names):
@@ -282,7 +265,7 @@ def test_a_full_disk_loses_nothing(bundle, tmp_path):
     sa.event.listen(
         small.engine,
         "checkout",
-        lambda connection, *_: connection.execute("PRAGMA max_page_count=200"),
+        lambda connection, *_: connection.execute("PRAGMA max_page_count=240"),
     )
     with pytest.raises(skewlight.SkewlightError, match="disk is full"):
         ingest(small, [bundle], tmp_path / "events", ("consumer", "worker", "monitor"), lease=1)
@@ -327,26 +310,3 @@ def test_versions(database, bundle, tmp_path):
     )
     with pytest.raises(skewlight.SkewlightError, match="new --version"):
         Pipeline(database, other)
-
-
-def test_exports_keep_text_as_text(run):
-    run.feed_bytes(event("=cmd()", features={"shop": '"><b>'}))
-    written = {}
-    for kind, write in export.WRITERS.items():
-        written[kind] = io.BytesIO()
-        write(export.read_records(run.database, export.Selection()), written[kind])
-    record = json.loads(written["jsonl"].getvalue())
-    (row,) = csv.DictReader(io.StringIO(written["csv"].getvalue().decode()))
-    (cells,) = pyarrow.parquet.read_table(io.BytesIO(written["parquet"].getvalue())).to_pylist()
-    assert (record["id"], row["id"], cells["id"]) == ("=cmd()", "'=cmd()", "=cmd()")
-    assert set(record) == set(row) == set(cells)
-    assert json.loads(row["features"]) == json.loads(cells["features"]) == record["features"]
-
-
-def test_retention(database, bundle):
-    run = Pipeline(database, bundle).feed_bytes(event("old") + b"\nbad")
-    time.sleep(1)
-    started = time.time()
-    run.feed_bytes(event("new"))
-    assert apply_retention(database, time.time() - started + 0.5)
-    assert (list(audit_log(database)), list(read_rejects(database))) == ([("new", 0)], [])

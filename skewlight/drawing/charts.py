@@ -69,7 +69,7 @@ def line_chart(
         place = min(max(across.place(at), 0), 100)
         x, side = f"{place}%", {"dx": -5, "text_anchor": "end"} if place > 50 else {"dx": 5}
         parts.append(tag("line", "level", x1=x, x2=x, y1=0, y2="100%"))
-        parts.append(tag("text", "named", text, x=x, y=12 + 14 * (row % 4), **side))
+        parts.append(tag("text", "named", text, x=x, y="50%", dy=14 * (row % 4), **side))
     named = [(line.name, tone) for line, tone in zip(lines, tones, strict=True) if line.name]
     return _figure(title, parts, x_label, [_key(name, f"line {tone}") for name, tone in named])
 

@@ -97,7 +97,6 @@ def alert(site: TheSite, request: Request, id: shapes.Number) -> Response:
         alert=found,
         moments=moments,
         history=history,
-        floor=(latest or {}).get("floor", {}).get(found["feature"]),
         rows=_rows(site, list({own["record"]: own for own in behind}.values())[:_EXAMPLES]),
         filters=urlencode({name: value for name, value in filters.items() if value}),
     )

@@ -15,6 +15,7 @@ from skewlight.audit.export import Selection, read_records
 from skewlight.cli.flights import write_events
 
 ROOT = Path(__file__).parents[2]
+FEATURES = {"amount": 30.0, "age": 40, "shop": "west", "speed": 0.1, "noise": 0.0}
 
 
 def command(*arguments):
@@ -69,6 +70,12 @@ def wait_for(condition, seconds=60):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def event(id="a", prediction=0.9, features=(), **more):
+    """One of the payment model's, by default a rare one."""
+    given = {"id": id, "time": "2026-01-01T00:00:00Z", "features": FEATURES | dict(features)}
+    return json.dumps(given | {"prediction": prediction} | more).encode()
 
 
 def event_lines(bundle, rows, prefix="e"):

@@ -1,4 +1,4 @@
-"""The web role on a thread, with a worker's answers and the sealer, as `skewlight serve` runs it."""
+"""The web role on a thread, as `skewlight serve` runs it."""
 
 import threading
 from contextlib import contextmanager, suppress
