@@ -3,11 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint
+.PHONY: demo stack test lint
 
 # On a terminal it goes on serving the review pages until Ctrl-C.
 demo: $(VENV)/.core
 	@if [ -t 1 ]; then $(BIN)/skewlight demo; else $(BIN)/skewlight demo --no-serve; fi
+
+# Kafka, PostgreSQL, the four roles, Prometheus, Alertmanager and Grafana, in Docker.
+stack:
+	$(PYTHON) deploy/stack.py
 
 # Everything on TensorFlow, then what touches Keras again on JAX.
 test: $(VENV)/.test

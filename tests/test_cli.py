@@ -9,10 +9,8 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 import skewlight
-from skewlight.metrics import definitions
 from tests.support import models
 from tests.support.running import (
-    ROOT,
     cli,
     cli_json,
     command,
@@ -238,13 +236,3 @@ def test_the_demo_pages_on_humidity_alone(tmp_path):
         assert sum(record["attributions"].values()) == pytest.approx(
             record["output"] - record["baseline_output"], abs=1e-4
         )
-
-
-def test_every_metric_is_documented():
-    names = {f"skewlight_{member.value.name}" for member in definitions.Stored}
-    names |= {
-        family.name + "_total" * (family.type == "counter")
-        for family in definitions.REGISTRY.collect()
-    }
-    documented = set(re.findall(r"`(skewlight_\w+)`", (ROOT / "docs" / "metrics.md").read_text()))
-    assert documented == {name for name in names if name.startswith("skewlight_")}

@@ -39,6 +39,9 @@ class Courier:
 
     def __init__(self, database: Database, target: Target):
         self._database, self._target = database, target
+        # A rate shows nothing of a series' first value, so each starts at zero.
+        for outcome in "delivered", "failed":
+            metrics.DELIVERIES.labels(target.kind, outcome)
 
     def step(self) -> bool:
         row = self._claim()

@@ -25,6 +25,7 @@ from skewlight.monitors.feed import Feed
 from skewlight.monitors.findings import Policy
 from skewlight.monitors.history import lifetime
 from skewlight.monitors.look import Looker
+from skewlight.monitors.quartiles import take_quartiles
 
 log = logging.getLogger(__name__)
 
@@ -161,7 +162,7 @@ class _Watch:
             "model_id": self._id,
             "block": now.block,
             "time": now.time,
-            "figures": figures,
+            "figures": figures | take_quartiles(self._context),
             "expires": expires,
         }
 

@@ -3,12 +3,14 @@
 import contextlib
 import shlex
 import shutil
+import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from skewlight.cli.options import DEFAULT_ADDRESS, config_option, option
+from skewlight.cli.options import DEFAULT_ADDRESS, config_option, db_option, option
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 #: The stretches of the replay in which the harmless and the harmful change are live.
 HARMLESS, HARMFUL = (0.3, 0.5), (0.7, 1.0)
 _FLAGGED_SHARE = 0.025
-_MARKER = ".skewlight-demo"
+_MARKER, _FED = ".skewlight-demo", ".fed"
 _DISPLAY_NAMES = {
     "carrier": "Airline",
     "origin": "Origin",
@@ -43,19 +45,29 @@ _DISPLAY_NAMES = {
     metavar="DIR",
     help="Where to put its files.",
 )
+@option("--feed", metavar="URL", help="Send the flights to kafka://HOST:PORT/TOPIC, for --db.")
+@option("--rate", type=click.IntRange(1), default=600, help="Events a second, with --feed.")
+@option("--kafka", multiple=True, metavar="KEY=VALUE", help="A kafka-python setting.")
+@db_option
 @config_option
-def demo(no_serve: bool, folder: Path) -> None:
+def demo(
+    no_serve: bool, folder: Path, feed: str | None, rate: int, kafka: Sequence[str], db: str
+) -> None:
     """Train a model on flights, break its inputs, and see which change pages."""
     from skewlight.cli.console import say
 
-    _clear(folder)
+    # A database knows a version by its bundle, so one that was fed before must stay as it is.
+    if not (feed and (folder / "bundle").exists()):
+        _clear(folder)
+        with contextlib.chdir(folder):
+            _command(
+                "register model.keras training.parquet --out bundle --name flights "
+                f"--label cancelled --time time --threshold {_prepare()} --classes flown,cancelled"
+            )
+    if feed:
+        _feed(folder, feed, rate, kafka, db)
+        return
     with contextlib.chdir(folder):
-        threshold = _prepare()
-        _command(
-            "register model.keras training.parquet --out bundle --name flights "
-            f"--label cancelled --time time --threshold {threshold} "
-            "--classes flown,cancelled"
-        )
         database = "--db sqlite:///skewlight.db"
         _command(f"run bundle --source events.jsonl {database}")
         _command(f"alerts {database}")
@@ -78,8 +90,8 @@ def _clear(folder: Path) -> None:
     (folder / _MARKER).touch()
     for name in "bundle", "skewlight-keys":
         shutil.rmtree(folder / name, ignore_errors=True)
-    for path in folder.glob("skewlight.db*"):
-        path.unlink()
+    for path in *folder.glob("skewlight.db*"), folder / _FED:
+        path.unlink(missing_ok=True)
 
 
 def _command(line: str) -> None:
@@ -137,6 +149,34 @@ def _prepare() -> float:
     )
     say(f"- From event {second[0]:,} on, humid is sent as a fraction instead of a percentage.")
     return round(float(np.quantile(served, 1 - _FLAGGED_SHARE)), 3)
+
+
+def _feed(folder: Path, address: str, rate: int, kafka: Sequence[str], db: str) -> None:
+    """As a model server would, for a deployment that is already running."""
+    import msgspec
+    from kafka import KafkaProducer
+
+    from skewlight.cli.console import say
+    from skewlight.cli.run_commands import add
+    from skewlight.consumer.kafka_settings import parse_settings
+    from skewlight.consumer.publisher import Publisher
+
+    if (folder / _FED).exists():
+        say("The flights were sent before. Sending them again would count them twice.")
+        return
+    settings = parse_settings(kafka, KafkaProducer.DEFAULT_CONFIG)
+    publisher = Publisher(address, model="flights", buffer=1_000_000, **settings)
+    click.get_current_context().invoke(add, bundle=str(folder / "bundle"), stage="live", db=db)
+    say(f"Sending {rate:,} flights a second to {address}.")
+    with (folder / "events.jsonl").open("rb") as file:
+        began = time.monotonic()
+        for number, line in enumerate(file):
+            publisher.publish(**msgspec.json.decode(line))
+            if number % 50 == 0:
+                time.sleep(max(began + number / rate - time.monotonic(), 0))
+    if lost := publisher.close(120):
+        raise click.ClickException(f"{lost:,} flights did not reach Kafka.")
+    (folder / _FED).touch()
 
 
 def _stretch(table: "pd.DataFrame", shares: tuple[float, float]) -> Any:

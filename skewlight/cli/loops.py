@@ -69,6 +69,7 @@ class Loop(threading.Thread):
         #: Why the role is not ready; and the error that ended a finite run.
         self.problem: str | None = "starting"
         self.fatal: BaseException | None = None
+        self._failed = metrics.FAILURES.labels(role)
 
     @property
     def stuck(self) -> bool:
@@ -85,7 +86,7 @@ class Loop(threading.Thread):
                 failures, self.problem = 0, None
             except Exception as error:
                 failures, self.problem = failures + 1, "its last step failed"
-                metrics.FAILURES.labels(self.name).inc()
+                self._failed.inc()
                 if self._finite and (
                     failures >= _FINITE_FAILURES or isinstance(error, SkewlightError)
                 ):

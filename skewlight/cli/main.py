@@ -9,6 +9,7 @@ from skewlight.cli import (
     account_commands,
     audit_commands,
     bundle_commands,
+    dashboard_commands,
     demo,
     run_commands,
     status_commands,
@@ -55,5 +56,6 @@ for command in (
     *status_commands.COMMANDS,
     *audit_commands.COMMANDS,
     *account_commands.COMMANDS,
+    *dashboard_commands.COMMANDS,
 ):
     main.add_command(command)

@@ -3,6 +3,7 @@
 import gc
 import logging
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ from skewlight.consumer.posts import PostSource
 from skewlight.consumer.refeed import RejectSource
 from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.source import Source
+from skewlight.metrics import definitions as metrics
 from skewlight.monitors.findings import Policy
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.workers.answers import Answerer
@@ -167,6 +169,8 @@ class Service:
             self._add("monitor", self._monitor.step, pace=0.25, rest=0.25)
             for courier in self._couriers:
                 self._add("courier", courier.step, pace=0, rest=0.5)
+            for kind, count in Counter(target.kind for target in plan.targets).items():
+                metrics.TARGETS.labels(kind).set(count)
             self._add("sealer", self._sealer.step, pace=0, rest=1)
             self._add("labels", self._labels.step, pace=0, rest=10)
             if self._retention:
@@ -235,7 +239,7 @@ class Service:
         has_pages = "web" in plan.roles
         gate.check_setup(has_pages, takes_events=self._posts is not None)
         server.start(
-            create_app(site, self._dead_roles, self._unready_roles, has_pages, self._posts)
+            create_app(site, plan.roles, self._dead_roles, self._unready_roles, self._posts)
         )
         if has_pages:
             log.info("The review pages are at %s", server.url)

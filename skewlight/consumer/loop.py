@@ -65,6 +65,9 @@ class Consumer:
 
     def _step(self) -> bool:
         ours = [own.id for own in self._intake.catalog.deployed()]
+        if not ours:
+            # Every event would be set aside. Kafka holds them until a model is added.
+            return False
         with self._database.read() as connection:
             backlog = queue.backlog(connection, ours)
         paused = backlog >= self._sampling.max_backlog

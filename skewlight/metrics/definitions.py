@@ -6,96 +6,115 @@ are read from the database at each scrape, and are the same on every replica: ta
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
 
+disable_created_metrics()  # type: ignore[no-untyped-call]
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
 
 _MODEL = ("model", "version")
 _FEATURE = (*_MODEL, "feature")
-
-
-def _counter(name: str, text: str, labels: tuple[str, ...] = _MODEL) -> Counter:
-    return Counter(f"skewlight_{name}", text, labels, registry=REGISTRY)
-
-
-def _histogram(name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
-    return Histogram(f"skewlight_{name}", text, _MODEL, registry=REGISTRY, buckets=buckets)
-
-
-EVENTS = _counter("events_total", "Predictions accepted.")
-REJECTED = _counter("rejected_total", "Messages set aside. The model is empty if unknown.")
-SAMPLED = _counter("sampled_total", "Predictions kept for the audit log.", (*_MODEL, "reason"))
-EXPLAINED = _counter("explained_total", "Explanations stored.")
-FAILURES = _counter("failures_total", "Steps that failed and will be tried again.", ("role",))
-DELIVERIES = _counter("deliveries_total", "Attempts to deliver an alert.", ("kind", "outcome"))
-EXPLAIN_SECONDS = _histogram(
-    "explain_batch_seconds",
-    "Time to explain one batch.",
-    (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30),
-)
-EXPLAIN_ERROR = _histogram(
-    "explain_batch_error_ratio",
-    "The largest error in each batch.",
-    (0.001, 0.01, 0.025, 0.05, 0.1, 0.25, 1),
-)
-PAUSED = Gauge(
-    "skewlight_intake_paused", "1 while the backlog holds intake back.", registry=REGISTRY
-)
-LAG = Gauge(
-    "skewlight_lag_messages",
-    "Messages in Kafka not yet read by this consumer.",
-    ("topic",),
-    registry=REGISTRY,
-)
-DEVICE = Gauge(
-    "skewlight_device_info",
-    "1 for the device that explains.",
-    (*_MODEL, "device"),
-    registry=REGISTRY,
-)
+_SECONDS = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
 
 
 @dataclass(frozen=True)
-class StoredGauge:
-    #: The key in a model's status, or in its latest window.
-    key: str
+class Definition:
     name: str
     text: str
-    labels: tuple[str, ...] = _MODEL
+    labels: tuple[str, ...]
+    kind: str = "gauge"
+    #: Who serves it; or for a stored gauge, its key in what is read.
+    source: str = ""
+
+
+OF_PROCESS: list[Definition] = []
+
+
+def _own(kind: Any, role: str, name: str, text: str, labels: tuple[str, ...], **more: Any) -> Any:
+    OF_PROCESS.append(Definition(f"skewlight_{name}", text, labels, kind.__name__.lower(), role))
+    return kind(f"skewlight_{name}", text, labels, registry=REGISTRY, **more)
+
+
+# fmt: off
+ROLE = _own(Gauge, "all", "role_info", "1 for each role that this process has.", ("role",))
+READY = _own(Gauge, "all", "ready", "1 while /readyz succeeds.", ())
+FAILURES = _own(Counter, "all", "failures_total",
+    "Steps that failed and will be tried again.", ("step",))
+EVENTS = _own(Counter, "consumer", "events_total", "Predictions accepted.", _MODEL)
+REJECTED = _own(Counter, "consumer, worker", "rejected_total",
+    "Messages set aside. The model is empty if unknown.", _MODEL)
+SAMPLED = _own(Counter, "consumer", "sampled_total",
+    "Predictions kept for the audit log.", (*_MODEL, "reason"))
+PAUSED = _own(Gauge, "consumer", "intake_paused", "1 while the backlog holds intake back.", ())
+LAG = _own(Gauge, "consumer", "lag_messages",
+    "Messages in this consumer's partitions that it has not stored.", ("topic",))
+EXPLAINED = _own(Counter, "worker", "explained_total", "Explanations stored.", _MODEL)
+EXPLAIN_SECONDS = _own(Histogram, "worker", "explain_batch_seconds",
+    "Time to explain one batch.", _MODEL, buckets=_SECONDS)
+EXPLAIN_ERROR = _own(Histogram, "worker", "explain_batch_error_ratio",
+    "The largest error in each batch.", _MODEL, buckets=(0.001, 0.01, 0.025, 0.05, 0.1, 0.25, 1))
+DEVICE = _own(Gauge, "worker", "device_info",
+    "1 for the device that explains a version that is not retired.", (*_MODEL, "device"))
+TARGETS = _own(Gauge, "monitor", "delivery_targets", "Where alerts are sent.", ("kind",))
+DELIVERIES = _own(Counter, "monitor", "deliveries_total",
+    "Attempts to deliver an alert.", ("kind", "outcome"))
+REQUEST_SECONDS = _own(Histogram, "web", "http_request_seconds",
+    "Time until a page or an API call begins its answer.", ("status",), buckets=_SECONDS)
+
+
+def _stored(key: str, name: str, text: str, labels: tuple[str, ...] = _MODEL) -> Definition:
+    return Definition(f"skewlight_{name}", text, labels, source=key)
 
 
 class Stored(Enum):
-    PENDING = StoredGauge("pending", "pending_records", "Records that wait for an explanation.")
-    PAGES = StoredGauge("pages", "open_pages", "Unresolved alerts that page.")
-    NOTICES = StoredGauge("notices", "open_notices", "Unresolved notices.")
-    WINDOW = StoredGauge("events_in_window", "window_events", "Events in the latest window.")
-    SKEW = StoredGauge("skew", "skew_ratio", "Distance from the training attributions.", _FEATURE)
-    DRIFT = StoredGauge("drift", "drift_ratio", "Distance from the window before.", _FEATURE)
-    FLOOR = StoredGauge(
-        "floor", "skew_floor_ratio", "The effect from which a change pages.", _FEATURE
-    )
-    UNUSUAL = StoredGauge("unusual", "unusual_ratio", "Surprise over its tolerance.", _FEATURE)
-    INFLUENCE = StoredGauge("influence", "influence", "Mean absolute attribution now.", _FEATURE)
-    TRAINING_INFLUENCE = StoredGauge(
-        "training_influence",
-        "training_influence",
-        "Mean absolute attribution in training.",
-        _FEATURE,
-    )
-    MISSING = StoredGauge("missing", "missing_ratio", "Share of values missing.", _FEATURE)
-    UNSEEN = StoredGauge("unseen", "unseen_ratio", "Share of unseen categories.", _FEATURE)
-    OUT_OF_RANGE = StoredGauge(
-        "out_of_range", "out_of_range_ratio", "Share beyond the training range.", _FEATURE
-    )
-    NDCG = StoredGauge(
-        "ndcg", "influence_ndcg_ratio", "Agreement of influence's ranking with training."
-    )
-    RARE_RATE = StoredGauge("rare_rate", "rare_ratio", "Share of predictions that are rare.")
-    TRAINING_RARE_RATE = StoredGauge(
-        "training_rare_rate", "training_rare_ratio", "The same in training."
-    )
-    OUTPUT_SHIFT = StoredGauge(
-        "output_shift", "output_shift_ratio", "Distance from the training predictions."
-    )
+    HEALTH = _stored("level", "health_level", "0 healthy, 1 too little data, 2 notice, 3 page.")
+    ALERTS = _stored("alerts", "alerts", "Unresolved alerts.",
+        (*_MODEL, "kind", "feature", "severity", "state"))
+    PAGES = _stored("pages", "open_pages", "Unresolved alerts that page.")
+    NOTICES = _stored("notices", "open_notices", "Unresolved notices.")
+    PENDING = _stored("pending", "pending_records", "Records that wait for an explanation.")
+    UNMONITORED = _stored("unmonitored", "unmonitored_events",
+        "Events that are counted and that the monitor has yet to judge.")
+    WINDOW = _stored("events_in_window", "window_events", "Events in the latest window.")
+    SKEW = _stored("skew", "skew_ratio", "Distance from the training attributions.", _FEATURE)
+    DRIFT = _stored("drift", "drift_ratio", "Distance from the window before.", _FEATURE)
+    FLOOR = _stored("floor", "skew_floor_ratio",
+        "The effect from which an unusual change pages.", _FEATURE)
+    UNUSUAL = _stored("unusual", "unusual_ratio",
+        "Change over its tolerance; above 1 it is unusual.", _FEATURE)
+    INFLUENCE = _stored("influence", "influence", "Mean absolute attribution now.", _FEATURE)
+    TRAINING_INFLUENCE = _stored("training_influence", "training_influence",
+        "Mean absolute attribution in training.", _FEATURE)
+    ATTRIBUTION = _stored("attribution", "attribution",
+        "Mean attribution now; of several classes, to the first that is watched.", _FEATURE)
+    TRAINING_ATTRIBUTION = _stored("training_attribution", "training_attribution",
+        "Mean attribution in training.", _FEATURE)
+    QUARTILES = _stored("quartiles", "quartile_ratio",
+        "Share of values in each quarter of the training values.", (*_FEATURE, "quartile"))
+    MISSING = _stored("missing", "missing_ratio", "Share of values missing.", _FEATURE)
+    UNSEEN = _stored("unseen", "unseen_ratio", "Share of unseen categories.", _FEATURE)
+    OUT_OF_RANGE = _stored("out_of_range", "out_of_range_ratio",
+        "Share beyond the training range.", _FEATURE)
+    NDCG = _stored("ndcg", "influence_ndcg_ratio",
+        "Agreement of influence's ranking with training.")
+    RARE_RATE = _stored("rare_rate", "rare_ratio", "Share of predictions that are rare.")
+    TRAINING_RARE_RATE = _stored("training_rare_rate", "training_rare_ratio",
+        "Share of training predictions that are rare.")
+    OUTPUT_SHIFT = _stored("output_shift", "output_shift_ratio",
+        "Distance from the training predictions.")
+    UNSEALED = _stored("unsealed", "unsealed_members",
+        "Records and entries that wait to be sealed.", ())
+    UNSEALED_AGE = _stored("unsealed_seconds", "unsealed_age_seconds",
+        "How long the oldest of those has waited.", ())
+    UNDELIVERED = _stored("undelivered", "undelivered_messages",
+        "Alert messages that a target has refused so far.", ())
+# fmt: on

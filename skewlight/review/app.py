@@ -1,6 +1,6 @@
 """The HTTP application of any role. Only the web role has the pages and the API."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib import metadata
 
 from fastapi import APIRouter, FastAPI, Response
@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, gener
 from starlette.exceptions import HTTPException
 
 from skewlight.consumer.posts import PostSource
-from skewlight.metrics.definitions import REGISTRY
+from skewlight.metrics.definitions import READY, REGISTRY, ROLE
 from skewlight.review import pages, sign_in
 from skewlight.review.api import log, monitoring, records
 from skewlight.review.guard import Guard, explain_error
@@ -25,7 +25,7 @@ _WEB_ROUTERS = (monitoring.router, records.router, log.router, pages.router, sig
 
 
 def create_app(
-    site: Site, live: Probe, ready: Probe, has_pages: bool = True, posts: PostSource | None = None
+    site: Site, roles: Collection[str], live: Probe, ready: Probe, posts: PostSource | None
 ) -> FastAPI:
     app = FastAPI(
         title="Skewlight",
@@ -39,19 +39,23 @@ def create_app(
         app.add_exception_handler(kind, explain_error)
     app.state.site = site
     app.add_middleware(Guard, site=site)
-    if has_pages:
+    if "web" in roles:
         for router in _WEB_ROUTERS:
             app.include_router(router)
     app.mount("/static", StaticFiles(packages=[("skewlight.review", "static")]))
     if posts:
         app.include_router(ingest_routes(posts))
-    app.include_router(_probes(site, live, ready))
+    app.include_router(_probes(site, roles, live, ready))
     return app
 
 
-def _probes(site: Site, live: Probe, ready: Probe) -> APIRouter:
+def _probes(site: Site, roles: Collection[str], live: Probe, ready: Probe) -> APIRouter:
     router, stored = APIRouter(tags=["probes"]), CollectorRegistry()
-    stored.register(StoredMetrics(site.database))
+    # Consumers and workers may be many, and each would repeat every series.
+    if "monitor" in roles or "web" in roles:
+        stored.register(StoredMetrics(site.database))
+    for role in roles:
+        ROLE.labels(role).set(1)
 
     def verdict(problems: dict[str, str]) -> Response:
         return JSONResponse({"ok": not problems, "problems": problems}, 503 if problems else 200)
@@ -69,6 +73,7 @@ def _probes(site: Site, live: Probe, ready: Probe) -> APIRouter:
     @router.get("/metrics")
     def metrics() -> Response:
         """In Prometheus's text format."""
+        READY.set(not ready())
         return Response(
             generate_latest(REGISTRY) + generate_latest(stored), media_type=CONTENT_TYPE_PLAIN_0_0_4
         )

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import logging
+import time
 from urllib.parse import urlencode
 
 import sqlalchemy as sa
@@ -19,7 +20,8 @@ from skewlight.audit.erasure import Held
 from skewlight.audit.reviews import NoSuchRecord
 from skewlight.consumer.source import MAX_MESSAGE_BYTES
 from skewlight.drawing.environment import STYLESHEET
-from skewlight.review.access import SIGN_IN
+from skewlight.metrics.definitions import REQUEST_SECONDS
+from skewlight.review.access import PROBES, SIGN_IN
 from skewlight.review.site import Site
 from skewlight.schema.base import SkewlightError
 
@@ -51,6 +53,7 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, started, received = Request(scope), False, 0
+        began = time.perf_counter()
         limit = _SIGN_IN_BYTES if scope["path"] == SIGN_IN else MAX_MESSAGE_BYTES
 
         async def limited() -> Message:
@@ -65,6 +68,9 @@ class Guard:
             if message["type"] == "http.response.start":
                 started = True
                 MutableHeaders(scope=message).update(_POLICIES)
+                if scope["path"] not in PROBES:
+                    status = f"{message['status'] // 100}xx"
+                    REQUEST_SECONDS.labels(status).observe(time.perf_counter() - began)
             await send(message)
 
         try:

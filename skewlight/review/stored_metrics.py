@@ -1,14 +1,20 @@
 """The gauges that are read from the database at each scrape."""
 
+from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import sqlalchemy as sa
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from skewlight.alerts.store import read_alerts
 from skewlight.audit.database import Database
-from skewlight.audit.status import read_status
+from skewlight.audit.status import read_sealing, read_status
+from skewlight.audit.tables import cells, deliveries, models
 from skewlight.metrics.definitions import Stored
+
+_LEVELS = ["healthy", "too-little-data", "notice", "page"]
 
 
 class StoredMetrics(Collector):
@@ -17,22 +23,52 @@ class StoredMetrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
-            statuses = [
-                status for status in read_status(self._database) if status["stage"] != "retired"
-            ]
+            figures = self._read()
         except sa.exc.DBAPIError:
             # The process's own counters must still get out while the database is away.
             return
         for gauge in (member.value for member in Stored):
-            family = GaugeMetricFamily(f"skewlight_{gauge.name}", gauge.text, labels=gauge.labels)
-            for status in statuses:
-                value, model = (
-                    (status | (status["window"] or {})).get(gauge.key),
-                    [status["model"], status["version"]],
-                )
-                if isinstance(value, dict):
-                    for feature, number in value.items():
-                        family.add_metric([*model, feature], number)
-                elif value is not None:
-                    family.add_metric(model, value)
+            family = GaugeMetricFamily(gauge.name, gauge.text, labels=gauge.labels)
+            for labels, own in figures.items():
+                for series, value in _series(labels, own.get(gauge.source)):
+                    family.add_metric(series, value)
             yield family
+
+    def _read(self) -> dict[tuple[str, ...], dict[str, Any]]:
+        """By model and version; and under no labels, what is true of the whole database."""
+        with self._database.read() as connection:
+            refused = sa.select(sa.func.count(deliveries.c.id)).where(deliveries.c.attempts > 0)
+            figures: dict[Any, Any] = {(): read_sealing(connection)}
+            figures[()]["undelivered"] = connection.scalar(refused)
+            waiting = sa.select(sa.func.sum(cells.c.events)).where(cells.c.model_id == models.c.id)
+            waiting = waiting.where(cells.c.block.is_(None), cells.c.closed)
+            query = sa.select(models.c.digest, waiting.scalar_subquery())
+            unmonitored: dict[str, int] = dict(connection.execute(query).all())
+        alerts = list(read_alerts(self._database, resolved=False))
+        for status in read_status(self._database):
+            key = status["model"], status["version"]
+            if status["stage"] == "retired":
+                figures[key] = {"pending": status["pending"] or None}
+                continue
+            figures[key] = status | (status["window"] or {})
+            figures[key] |= {
+                "level": _LEVELS.index(status["health"]),
+                "unmonitored": unmonitored.get(status["bundle_digest"]) or 0,
+                "alerts": Counter(
+                    (own["kind"], own["feature"] or "", own["severity"], own["state"])
+                    for own in alerts
+                    if (own["model"], own["version"]) == key
+                ),
+            }
+        return figures
+
+
+def _series(labels: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], float]]:
+    """A dict's keys, and a list's places from 1, are further labels."""
+    if isinstance(value, list):
+        value = {str(place): own for place, own in enumerate(value, 1)}
+    if isinstance(value, dict):
+        for key, own in value.items():
+            yield from _series(labels + (key if isinstance(key, tuple) else (key,)), own)
+    elif value is not None:
+        yield labels, float(value)

@@ -1,0 +1,41 @@
+"""Where a feature's values and attributions lie, told without giving away any value."""
+
+from typing import Any
+
+import numpy as np
+
+from skewlight.bundle.reference import ALL
+from skewlight.monitors.context import Context
+from skewlight.monitors.snapshots import SNAPSHOT_BLOCKS
+from skewlight.schema.base import Array
+from skewlight.stats import bins
+
+
+def quartile_shares(live: Array, training: Array) -> Array:
+    """From counts of shape (tracks, BINS): the live share in each quarter of the training values.
+
+    A bin that straddles a quartile is split as in training, so unchanged values give 25% each.
+    """
+    live, training = (bins.shares(own[:, bins.FIRST_VALUE :]) for own in (live, training))
+    ends = np.cumsum(training, axis=1)[:, :, None]
+    before = (np.array([0.25, 0.5, 0.75]) - ends) / np.maximum(training[:, :, None], 1e-12) + 1
+    below = (live[:, :, None] * before.clip(0, 1)).sum(axis=1)
+    return np.diff(below, axis=1, prepend=0, append=live.sum(axis=1, keepdims=True)).clip(0)
+
+
+def take_quartiles(context: Context) -> dict[str, Any]:
+    """For the latest snapshot's window. Of several outputs, the attribution is the first's."""
+    tracks, players = context.binner.track_of_player, context.bundle.schema.players
+    live = context.history.counts(max(context.history.now - SNAPSHOT_BLOCKS, 0))[ALL, tracks]
+    training, curves = context.distributions.counts[ALL, tracks], context.reference.tracks.curves
+
+    def by_player(values: Array) -> dict[str, Any]:
+        return dict(zip(players, values.round(4).tolist(), strict=True))
+
+    return {
+        "quartiles": by_player(quartile_shares(live, training)),
+        "attribution": by_player((bins.shares(live) * curves[tracks, :, 0]).sum(axis=1)),
+        "training_attribution": by_player(
+            (bins.shares(training) * curves[tracks, :, 0]).sum(axis=1)
+        ),
+    }
