@@ -9,8 +9,9 @@ from skewlight.drawing.formats import number
 from skewlight.monitors import wording
 from skewlight.monitors.context import Context
 from skewlight.monitors.findings import Finding
+from skewlight.schema.aspects import Aspect, aspects
 from skewlight.schema.base import Array
-from skewlight.stats import bins
+from skewlight.stats import bins, samples
 
 _VALUE_GROUPS, _CATEGORIES, _ATTRIBUTION_BINS = 9, 14, 13
 _TAIL = 0.002
@@ -25,18 +26,44 @@ def gather_evidence(context: Context, finding: Finding) -> dict[str, Any]:
     track = finding.track if finding.track is not None else -1
     of_feature = 0 <= track < context.features
     track = track if of_feature else context.prediction_track
+    of, attributions = finding.feature if of_feature else None, None
+    if aspect := _aspect(context, finding):
+        track, of = aspect[0], f"{of}: {aspect[1].gauge}"
     live = context.history.counts(min(finding.onset, context.history.now - 1))[scope, track]
     shares = bins.shares(np.array([context.distributions.counts[scope, track], live]))
     groups = (_categories if context.binner.categorical[track] else _ranges)(context, track, shares)
     groups = {"missing": [bins.MISSING], "unseen": [bins.UNSEEN]} | groups
     sums = {label: shares[:, own].sum(axis=1) for label, own in groups.items()}
     sums = {label: own for label, own in sums.items() if own.any()}
+    if aspect and aspect[1].unit == "output":
+        sample, where = context.reference.sample, aspect[1].summary.partition(" of ")[2]
+        curve = samples.mean_by_bin(
+            sample.bins[:, track], sample.summaries[:, aspect[2]], sample.weights
+        )
+        attributions = _through(curve, shares) | {"output": f"the explained output in {where}"}
+    elif of_feature and not aspect:
+        attributions = _attributions(context, track, shares)
     return {
         "events": int(live.sum()),
-        "of": finding.feature if of_feature else None,
+        "of": of,
         "values": _series(list(sums), np.array(list(sums.values())).reshape(-1, 2).T),
-        "attributions": _attributions(context, track, shares) if of_feature else None,
+        "attributions": attributions,
     }
+
+
+def _aspect(context: Context, finding: Finding) -> tuple[int, Aspect, int] | None:
+    """For an image or a text: the track that it was told by, and that one's place in summaries."""
+    every = [
+        (column, track, aspect)
+        for column, tracks in context.binner.aspect_tracks.items()
+        for track, aspect in zip(
+            tracks, aspects(context.bundle.schema.features[column]), strict=True
+        )
+    ]
+    for place, (column, track, aspect) in enumerate(every):
+        if (column, aspect.summary) == (finding.track, finding.details.get("aspect")):
+            return track, aspect, place
+    return None
 
 
 def _series(labels: list[str], shares: Array) -> dict[str, Any]:
@@ -75,11 +102,14 @@ def _attributions(context: Context, track: int, shares: Array) -> dict[str, Any]
     """Through the feature's curve, for the output that moved most; the tails join the end bins."""
     curves = context.reference.tracks.curves[track]
     moved = np.abs((shares[1] - shares[0]) @ curves) / context.distributions.output_spread
-    curve = curves[:, int(moved.argmax())].astype(float)
+    output = wording.output_name(context, int(moved.argmax()))
+    return _through(curves[:, int(moved.argmax())].astype(float), shares) | {"output": output}
+
+
+def _through(curve: Array, shares: Array) -> dict[str, Any]:
     tails = [_TAIL, 1 - _TAIL]
     low, high = np.quantile(curve, tails, weights=shares.sum(axis=0), method="inverted_cdf")
     edges = np.histogram_bin_edges([low, high], _ATTRIBUTION_BINS)
     found = np.array([np.histogram(curve.clip(low, high), edges, weights=w)[0] for w in shares])
     middles = (edges[:-1] + edges[1:]) / 2
-    output = wording.output_name(context, int(moved.argmax()))
-    return _series([number(own, 2) for own in middles], found) | {"output": output}
+    return _series([number(own, 2) for own in middles], found)

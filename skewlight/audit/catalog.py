@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from skewlight.audit.database import Database, insert
 from skewlight.audit.tables import models, monitors
 from skewlight.bundle.bundle import Bundle, load
 from skewlight.bundle.storage import find_by_digest
-from skewlight.explainers.explanations import shown_baseline
+from skewlight.explainers.explanations import shown_baseline, with_encoded
 from skewlight.schema.base import SkewlightError
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
     manifest, output = bundle.manifest, bundle.output
     return {
         "players": bundle.schema.players,
-        "baseline": shown_baseline(list(manifest.baselines)),
+        "baseline": shown_baseline(with_encoded(bundle.schema.features, manifest.baselines)),
         "classes": [output.class_value(index) for index in range(len(output.classes))],
         "scale": output.scale,
         "method": manifest.method,
@@ -54,6 +54,7 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
         "groups": dict(bundle.schema.groups),
         "features": {
             feature.name: {"kind": feature.kind, "choices": feature.categories[:_MOST_CHOICES]}
+            | ({"image": asdict(replace(feature.image, columns=()))} if feature.image else {})
             for feature in bundle.schema.features
         },
     }

@@ -12,6 +12,7 @@ from skewlight.audit.database import Database, among, tuples
 from skewlight.audit.listings import Selection as Selection
 from skewlight.audit.sealing.leaves import ENTRIES, RECORDS, Entry, ModelFacts, Record, model_facts
 from skewlight.audit.tables import explanations, records
+from skewlight.explainers import details
 from skewlight.schema.seeds import identity_seed
 from skewlight.schema.times import format_time
 
@@ -98,11 +99,15 @@ def _narrowed(known: dict[int, KnownModel], selection: Selection) -> sa.Select[A
     return query
 
 
-def describe(stored: Stored) -> dict[str, Any]:
-    """It depends on sealed values alone, so that an export's lines can be checked offline."""
+def describe(stored: Stored, whole: bool = True) -> dict[str, Any]:
+    """It depends on sealed values alone, so that an export's lines can be checked offline.
+
+    Unless it is `whole`, an image or a text has only the sum of its attributions.
+    """
     row, model, about = stored.record, stored.model, stored.model.description
     event, classes = msgspec.json.decode(row.event), about["classes"] or [None]
-    attributions = unpack_rows([row.attributions], ()).tolist()
+    totals = dict(zip(about["players"], unpack_rows([row.attributions], ()).tolist(), strict=True))
+    inner = details.described(totals, details.unpack(row.detail)) if row.detail and whole else {}
     verdicts = [
         {"verdict": own["verdict"], "reviewer": own["actor"]}
         | {"time": own["time"], "note": own["note"]}
@@ -121,7 +126,9 @@ def describe(stored: Stored) -> dict[str, Any]:
         "context": event.get("context"),
         "reason": row.reason,
         "inclusion_probability": row.inclusion_probability,
-        "attributions": dict(zip(about["players"], attributions, strict=True)),
+        "attributions": totals,
+        "totals": None,
+        "tokens": None,
         "output": row.output,
         "baseline": about["baseline"],
         "baseline_output": row.baseline_output,
@@ -139,4 +146,4 @@ def describe(stored: Stored) -> dict[str, Any]:
         "verdict": verdicts[-1]["verdict"] if verdicts else None,
         "verdicts": verdicts,
         "label": msgspec.json.decode(labels[-1]) if labels else None,
-    }
+    } | inner

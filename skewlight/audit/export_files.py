@@ -4,7 +4,6 @@ import csv
 import io
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,8 @@ import msgspec
 
 Record = dict[str, Any]
 _CHUNK, _ROW_GROUP = 250, 5_000
+#: A record counts once more towards a chunk for each this many pixels or tokens.
+_UNITS_PER_RECORD = 500
 #: The flat columns of CSV and Parquet, with their Arrow types. "json" cells hold JSON text.
 _COLUMNS = {
     **dict.fromkeys(["model", "version", "id"], "string"),
@@ -23,7 +24,7 @@ _COLUMNS = {
     "converged": "bool",
     "budget": "int64",
     **dict.fromkeys(["prediction", "label", "features", "attributions", "baseline"], "json"),
-    **dict.fromkeys(["context", "substituted", "verdicts"], "json"),
+    **dict.fromkeys(["context", "substituted", "verdicts", "totals", "tokens"], "json"),
     **dict.fromkeys(["seed", "bundle_digest"], "string"),
     "seal": "json",
 }
@@ -38,9 +39,19 @@ class Format:
     as_read: Callable[[Record], Record]
 
 
+def _take(found: Iterator[Record], room: float) -> Iterator[Record]:
+    while room > 0 and (record := next(found, None)) is not None:
+        yield record
+        room -= 1
+        if record.get("totals"):
+            maps = record["attributions"].values()
+            pixels = sum(len(own) * len(own[0]) for own in maps if isinstance(own, list))
+            room -= (pixels + sum(map(len, record["tokens"].values()))) / _UNITS_PER_RECORD
+
+
 def _write_jsonl(found: Iterator[Record]) -> Iterator[bytes]:
     encoder = msgspec.json.Encoder()
-    while page := list(islice(found, _CHUNK)):
+    while page := list(_take(found, _CHUNK)):
         yield encoder.encode_lines(page)
 
 
@@ -77,7 +88,7 @@ def _write_csv(found: Iterator[Record]) -> Iterator[bytes]:
         # All quoted, since a spreadsheet may split on semicolons too and start a cell there.
         csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL).writerows(rows)
         yield text.getvalue().encode()
-        rows = [_csv_cells(record).values() for record in islice(found, _CHUNK)]
+        rows = [_csv_cells(record).values() for record in _take(found, _CHUNK)]
 
 
 def _read_csv(path: Path) -> Iterator[Record]:
@@ -93,7 +104,7 @@ def _write_parquet(found: Iterator[Record]) -> Iterator[bytes]:
     schema = pa.schema({name: kind.replace("json", "string") for name, kind in _COLUMNS.items()})
     sink = io.BytesIO()
     with pyarrow.parquet.ParquetWriter(sink, schema) as writer:
-        while page := [_flat(record) for record in islice(found, _ROW_GROUP)]:
+        while page := [_flat(record) for record in _take(found, _ROW_GROUP)]:
             writer.write_table(pa.Table.from_pylist(page, schema))
             # The writer counts its own place, so the sink can be emptied under it.
             yield sink.getvalue()

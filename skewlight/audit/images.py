@@ -28,6 +28,16 @@ def load(connection: sa.Connection, digests: Collection[bytes]) -> dict[bytes, b
     return dict(connection.execute(query).all())
 
 
+def intact(connection: sa.Connection, digests: Collection[str]) -> dict[str, bytes]:
+    """By digest in hexadecimal, those that are there and still have it."""
+    found = load(connection, [bytes.fromhex(digest) for digest in digests])
+    return {digest.hex(): own for digest, own in found.items() if digest_of(own) == digest}
+
+
+def of_records(connection: sa.Connection, found: Iterable[Any]) -> dict[str, bytes]:
+    return intact(connection, {d.hex() for record in found for d in split(record.images or b"")})
+
+
 def note_uses(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
     if rows := _uses(connection, which):
         connection.execute(insert(connection, image_uses).on_conflict_do_nothing(), rows)

@@ -130,12 +130,14 @@ def complete(
     return len(ours)
 
 
-def set_aside(connection: sa.Connection, model_id: int, record: Any, reason: str) -> None:
-    """Turn a record that cannot be explained into a reject."""
+def set_aside(
+    connection: sa.Connection, model_id: int, record: Any, reason: str, payload: bytes | None = None
+) -> None:
+    """Turn a record that cannot be explained into a reject. A `payload` has its images back."""
     if take(connection, [record.id]):
         images.release(connection, [record.id])
         connection.execute(records.delete().filter_by(id=record.id))
-        row = reject(model_id, record.stream_id, record.position, record.event, reason)
+        row = reject(model_id, record.stream_id, record.position, payload or record.event, reason)
         connection.execute(rejects.insert(), row)
         count(connection, model_id, events=-1, sampled=-1, rejected=1)
         change = {"events": -1, "set_aside": int(record.reason == "rare")}

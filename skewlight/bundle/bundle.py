@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from skewlight.bundle import storage
+from skewlight.bundle.baselines import named_baselines, stand_ins
 from skewlight.bundle.manifest import Manifest
 from skewlight.bundle.reference import Binner, Reference
 from skewlight.explainers.explainer import Explainer, Question
 from skewlight.explainers.explanations import Explanations
+from skewlight.explainers.media import make_explainer
 from skewlight.models.function import import_modules
 from skewlight.schema.base import Array, SkewlightError, Value
 from skewlight.schema.columns import to_rows
@@ -37,7 +39,8 @@ class Bundle:
     @cached_property
     def examples(self) -> Rows:
         """Made-up rows that the model is known to take."""
-        return Rows(self.schema.features, storage.read_examples(self.folder))
+        features = self.schema.features
+        return Rows(features, storage.read_examples(self.folder), media=stand_ins(features, False))
 
     @cached_property
     def kept_rows(self) -> tuple[Rows, Array | None] | None:
@@ -57,8 +60,10 @@ class Bundle:
                 storage.verify_files(self.folder, manifest)
                 import_modules(manifest.imports)
                 model = manifest.model.open(self.folder).bind(self.examples, manifest.emits)
-                baselines = to_rows(list(manifest.baselines), features)
-                self._explainer = Explainer(model, self.schema, self.output, baselines)
+                baselines = to_rows(
+                    list(manifest.baselines), features, storage.read_images(self.folder, manifest)
+                )
+                self._explainer = make_explainer(model, self.schema, self.output, baselines)
             return self._explainer
 
     def adopt(self, explainer: Explainer) -> None:
@@ -84,7 +89,10 @@ class Bundle:
     ) -> Explanations:
         """Explain a path, a data frame, a numeric array, a dict or a list of dicts.
 
-        `baseline` takes the same, and several rows give the mean attribution. `target` is the
+        Images may also be a folder, a file or arrays, and texts a list of strings.
+
+        `baseline` takes the same, and several rows give the mean attribution; for images it
+        may also be `black`, `white`, `gray` or `blur`, or several with commas. `target` is the
         class to explain in place of the predicted (or the positive) one, and `against` its foil.
         """
         manifest, features = self.manifest, self.schema.features
@@ -98,7 +106,7 @@ class Bundle:
             manifest.method if method == "auto" else method,
             manifest.max_error if max_error is None else max_error,
             manifest.budget if budget is None else budget,
-            None if baseline is None else to_rows(baseline, features),
+            None if baseline is None else named_baselines(baseline, self.explainer.baselines),
             tuple(fixed),
             classes,
             foil,

@@ -8,12 +8,16 @@ import numpy as np
 
 from skewlight.bundle.bundle import Bundle, load
 from skewlight.bundle.reference import ALL
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.aspects import aspects
+from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.columns import to_numbers, to_rows
-from skewlight.schema.tables import find_column, read_table
+from skewlight.schema.media_columns import read_sheet
+from skewlight.schema.tables import find_column
 from skewlight.stats import bins, skew
 
 _NOTABLE_SKEW, _NOTABLE_SHARE = 0.03, 0.05
+#: In standard deviations of a gauge.
+_NOTABLE_MOVE = 0.25
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,8 @@ def compare(
     previous: Bundle, new: Bundle, training_data: Any, weight: str | None = None
 ) -> list[Shift]:
     """The new training rows through the previous version's bins and curves, the worst first."""
-    table = read_table(training_data)
+    sheet = read_sheet(training_data)
+    table = sheet.table
     weights = to_numbers(table, find_column(table, weight, "--weight")) if weight else None
     shifts = [
         Shift(name, None, "is new")
@@ -60,8 +65,11 @@ def compare(
         if feature.name not in new.schema.names:
             shifts.append(Shift(feature.name, None, "was dropped"))
             continue
+        if feature.is_media:
+            shifts += _media_shift(previous, new, track)
+            continue
         try:
-            values = to_rows(table, (feature,)).values[:, 0]
+            values = to_rows(sheet, (feature,)).values[:, 0]
         except SkewlightError:
             shifts.append(Shift(feature.name, None, "has changed from numbers to text"))
             continue
@@ -90,6 +98,33 @@ def compare(
                 )
             )
     return sorted(shifts, key=lambda shift: -(shift.skew or 0))
+
+
+def _media_shift(previous: Bundle, new: Bundle, column: int) -> list[Shift]:
+    """By the gauge whose distribution differs most between the two references."""
+    feature = previous.schema.features[column]
+
+    def distributions(bundle: Bundle) -> dict[str, tuple[Array, Array]]:
+        j = bundle.schema.names.index(feature.name)
+        tracks, reference = bundle.binner.aspect_tracks.get(j, []), bundle.reference
+        return {
+            aspect.gauge: (
+                reference.tracks.typical[track, bins.FIRST_VALUE :],
+                reference.distributions.counts[ALL, track, bins.FIRST_VALUE :],
+            )
+            for aspect, track in zip(aspects(bundle.schema.features[j]), tracks, strict=False)
+        }
+
+    before, now = distributions(previous), distributions(new)
+    moves = {}
+    for gauge in before.keys() & now.keys():
+        (values, counts), (new_values, new_counts) = before[gauge], now[gauge]
+        mean = np.average(values, weights=counts)
+        spread = np.sqrt(np.average((values - mean) ** 2, weights=counts))
+        moves[gauge] = abs(np.average(new_values, weights=new_counts) - mean) / max(spread, 0.01)
+    worst = max(moves, key=moves.__getitem__, default="")
+    notable = moves.get(worst, 0) >= _NOTABLE_MOVE
+    return [Shift(feature.name, None, f"has shifted in {worst}")] if notable else []
 
 
 def _special_bins(categorical: bool) -> dict[str, Any]:

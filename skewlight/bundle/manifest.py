@@ -1,10 +1,10 @@
 """A bundle's description: all that is not an array or a model file."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from skewlight.models.base import Emits
 from skewlight.models.files import ModelFile
-from skewlight.schema.base import Value
 from skewlight.schema.features import Schema
 from skewlight.schema.outputs import Output, Rarity
 
@@ -32,7 +32,7 @@ class Manifest:
     schema: Schema
     output: Output
     rarity: Rarity
-    baselines: tuple[dict[str, Value], ...]
+    baselines: tuple[dict[str, Any], ...]
     #: Reference and live attributions must be the same quantity, so these three are pinned.
     method: str
     max_error: float
@@ -42,6 +42,9 @@ class Manifest:
     slices: tuple[Slice, ...]
     training_rows: int
     influence: dict[str, float]
+    #: The training table's column of labels, and the features that cannot be acted on.
+    label: str | None = None
+    fixed: tuple[str, ...] = ()
     #: SHA-256 of every other file, so that the manifest's own digest covers the bundle.
     files: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT_VERSION

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skewlight.bundle import probing
+from skewlight.bundle import media_sample, probing
 from skewlight.bundle.manifest import Slice
 from skewlight.bundle.reference import (
     RARE,
@@ -35,6 +35,7 @@ _EXPLAINED_ROWS = 3_000
 #: Evaluations for the whole explained sample, which shrinks to a tenth for a costly model.
 _EXPLAINED_EVALUATIONS = 20_000_000
 _BACKGROUNDS, _BACKGROUNDS_PER_SLICE, _CURVE_BACKGROUNDS = 512, 24, 64
+_MEDIA_BACKGROUNDS = 96
 _STRETCHES = 32
 _MOST_RESPONSES = 30_000_000
 
@@ -55,12 +56,13 @@ class Measurer:
         random = np.random.default_rng(0)
         predictions = output.predictions(self.scores)
         rare = self.rarity.flags(predictions, output.decisions(predictions))
-        binner = self._feature_binner(random)
+        gauged = Binner(self.training.schema, Tracks(*[np.empty(0)] * 4)).gauges(rows)
+        binner = self._feature_binner(gauged, random)
         scopes = binner.scopes(rows, rare)
         chosen, weights = self._choose_backgrounds(scopes, predictions, random)
         curves, responses = self._probe(binner.tracks.typical, chosen, random)
         binner = self._with_derived_tracks(
-            replace(binner, tracks=replace(binner.tracks, curves=curves)), predictions
+            replace(binner, tracks=replace(binner.tracks, curves=curves)), gauged, predictions
         )
         bins = binner.bins(rows, predictions)
         return Reference(
@@ -82,7 +84,7 @@ class Measurer:
         weights = self.training.weights
         return random.choice(len(weights), count, p=weights / weights.sum())
 
-    def _feature_binner(self, random: np.random.Generator) -> Binner:
+    def _feature_binner(self, gauged: dict[int, Array], random: np.random.Generator) -> Binner:
         rows, weights = self.training.rows, self.training.weights
         edges = np.zeros((len(rows.features), VALUE_BINS - 1))
         typical, tables = np.zeros((len(edges), BINS)), [np.empty(0, np.uint8)]
@@ -99,7 +101,9 @@ class Measurer:
                 table, typical[j] = binning.category_bins(mass, effect)
                 tables.append(table)
             else:
-                edges[j], typical[j] = binning.numeric_bins(values, weights)
+                edges[j], typical[j] = binning.numeric_bins(
+                    gauged[j][:, 0] if j in gauged else values, weights
+                )
             self.progress("Binning values", (j + 1) / len(edges))
         tracks = Tracks(edges, typical, np.concatenate(tables), np.empty(0))
         return Binner(self.training.schema, tracks, self.slices)
@@ -111,6 +115,8 @@ class Measurer:
         weights, rare = self.training.weights, scopes[RARE]
         cells = len(self.training.schema.features) * BINS * len(self.watched)
         total = int(np.clip(_MOST_RESPONSES // cells, 48, _BACKGROUNDS))
+        if self.training.schema.media:
+            total = _MEDIA_BACKGROUNDS
         if self.rarity.classes and predictions.shape[1] > 1:
             nearness = predictions[:, self.rarity.classes].sum(axis=1)
         else:
@@ -135,16 +141,21 @@ class Measurer:
     ) -> tuple[Array, Array]:
         """Each feature's attribution curve, and the backgrounds' responses."""
         rows, baselines = self.training.rows, self.explainer.baselines
+        media = self.training.schema.media
+        if len(media) == len(rows.features):
+            responses = np.zeros((len(media), len(chosen), BINS, len(self.watched)), np.float32)
+            return responses[:, 0], responses
         # A Shapley value is the mean gain over coalitions in which each other feature is present
         # with one uniformly drawn probability; the rest stay at the baseline.
         presence = (np.arange(_CURVE_BACKGROUNDS) + 0.5) / _CURVE_BACKGROUNDS
         present = random.random((_CURVE_BACKGROUNDS, len(rows.features))) < presence[:, None]
+        present[:, media] = True
         foils = baselines.values[np.arange(_CURVE_BACKGROUNDS) % len(baselines)]
         mixes = np.where(present, rows.values[self._draw(_CURVE_BACKGROUNDS, random)], foils)
         probes, done = probing.probe_rows(self.explainer, typical), iter(range(1, 1 << 30))
         responses = probing.responses(
             self.explainer,
-            baselines.with_values(np.vstack([mixes, rows.values[chosen]])),
+            replace(baselines, values=np.vstack([mixes, rows.values[chosen]]), media=rows.media),
             concatenate([probes, baselines[:16]]),
             self._contrast,
             lambda: self.progress("Probing the model", next(done) / len(rows.features)),
@@ -153,11 +164,17 @@ class Measurer:
         curves = gains[:, :BINS] - gains[:, BINS:].mean(axis=1, keepdims=True)
         return curves, np.ascontiguousarray(responses[:, _CURVE_BACKGROUNDS:, :BINS])
 
-    def _with_derived_tracks(self, binner: Binner, predictions: Array) -> Binner:
-        """Add a track for each group, by its members' summed curves, and the prediction's."""
+    def _with_derived_tracks(
+        self, binner: Binner, gauged: dict[int, Array], predictions: Array
+    ) -> Binner:
+        """Add the tracks of groups, by their members' summed curves; of aspects; of predictions."""
         tracks, weights = binner.tracks, self.training.weights
-        sums = binner.group_curves(binner.feature_bins(self.training.rows))
-        values = [group[:, 0] for group in sums] + [prediction_value(predictions)]
+        sums = binner.group_curves(binner.feature_bins(self.training.rows, gauged))
+        values = [group[:, 0] for group in sums]
+        values += [
+            *(v for own in gauged.values() for v in own.T[1:]),
+            prediction_value(predictions),
+        ]
         edges, typical = zip(*(binning.numeric_bins(own, weights) for own in values), strict=True)
         curves = np.zeros((len(values), *tracks.curves.shape[1:]), np.float32)
         for index, group in enumerate(sums):
@@ -222,23 +239,33 @@ class Measurer:
         )
 
     def _explain_sample(self, bins: Array, rare: Array, random: np.random.Generator) -> Sample:
-        rows, weights = self.training.rows, self.training.weights
+        rows, weights, schema = self.training.rows, self.training.weights, self.training.schema
         question = replace(self.question, watched=self.watched if self.scores.shape[1] > 1 else ())
-        cost = self.explainer.explain(rows[self._draw(16, random)], question).evaluations.mean()
-        count = int(
-            np.clip(_EXPLAINED_EVALUATIONS / (cost + 1), _EXPLAINED_ROWS / 10, _EXPLAINED_ROWS)
-        )
+        if schema.media:
+            count, question = media_sample.plan(self.explainer, rows, question)
+        else:
+            cost = self.explainer.explain(rows[self._draw(16, random)], question).evaluations.mean()
+            count = int(
+                np.clip(_EXPLAINED_EVALUATIONS / (cost + 1), _EXPLAINED_ROWS / 10, _EXPLAINED_ROWS)
+            )
         inclusion = _inclusion(weights, count * 5 // 6) + _inclusion(weights * rare, count // 6)
         chosen, inclusion = _systematic_sample(np.minimum(inclusion, 1), random)
-        parts = []
-        for part in np.array_split(chosen, min(len(chosen), 8)):
+        parts, summaries = [], []
+        for part in np.array_split(chosen, min(len(chosen), 48 if schema.media else 8)):
             explained = self.explainer.explain(rows[part], question)
             parts.append(
                 explained.watched if question.watched else explained.attributions[:, :, None]
             )
+            summaries += [
+                explained.summaries(schema, at) for at in range(len(part)) if schema.media
+            ]
             self.progress("Explaining the reference", sum(map(len, parts)) / len(chosen))
+        found = np.array(summaries, np.float32).reshape(len(chosen), -1)
+        if question.budget < self.question.budget:
+            found[:, media_sample.fine_aspects(schema)] = np.nan
         attributions = np.concatenate(parts, dtype=np.float32)
-        return Sample(bins[chosen], attributions, weights[chosen] / inclusion, self.scores[chosen])
+        weights = weights[chosen] / inclusion
+        return Sample(bins[chosen], attributions, weights, self.scores[chosen], found)
 
     def _outcomes(self, bins: Array, predictions: Array, labels: Array | None) -> Outcomes:
         if labels is None or np.isnan(labels).all():

@@ -6,6 +6,7 @@ from typing import Any
 
 from skewlight.explainers.explainer import DEFAULT_BUDGET, DEFAULT_MAX_ERROR
 from skewlight.schema.base import Value
+from skewlight.schema.media import Resize
 from skewlight.schema.outputs import Task
 
 
@@ -35,3 +36,15 @@ class Options:
     budget: int = DEFAULT_BUDGET
     imports: Sequence[str] = ()
     keep_rows: bool = False
+    fixed: Sequence[str] = ()
+    #: An `explanation_metadata.json`, or what it would hold.
+    metadata: Any = None
+    #: Columns of images and of texts, where the model does not say.
+    image: Sequence[str] = ()
+    text: Sequence[str] = ()
+    pixel_range: str | None = None
+    resize: Resize = "bilinear"
+    #: For a model that takes token ids: a file with each id's token on its line.
+    vocabulary: Any = None
+    unknown_id: int | None = None
+    padding_id: int = 0

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from skewlight.bundle.baselines import stand_ins
 from skewlight.explainers.explainer import Explainer
 from skewlight.schema.base import Array
 from skewlight.schema.features import MAX_MAGNITUDE, Feature
@@ -63,16 +64,20 @@ def probe_rows(explainer: Explainer, typical: Array) -> Rows:
     features = explainer.schema.features
     values = np.clip(typical[: len(features)].T, -MAX_MAGNITUDE, MAX_MAGNITUDE)
     baselines = explainer.baselines[np.zeros(BINS, int)]
+    baselines = replace(baselines, media=stand_ins(features, blank=False))
+    baselines.values[:, explainer.schema.media] = 0
     unseen: dict[int, tuple[str, ...]] = {}
     for j, feature in enumerate(features):
-        if feature.categorical:
+        if feature.is_media:
+            values[:, j] = baselines.values[:, j]
+        elif feature.categorical:
             values[UNSEEN, j], unseen[j] = len(feature.categories), (unseen_category(feature),)
         elif not tolerates(explainer.scores, with_column(baselines, j, values[:, j])):
             # A logarithm, say. Live values out there are set aside and counted as such.
             values[:, j] = np.clip(
                 values[:, j], values[FIRST_INSIDE, j], values[FIRST_ABOVE - 1, j]
             )
-    return explainer.acceptable(Rows(features, values, unseen))[0]
+    return explainer.acceptable(Rows(features, values, unseen, baselines.media))[0]
 
 
 def responses(
@@ -96,6 +101,9 @@ def responses(
     size = max(1, _CELLS_PER_CALL // own.size)
     mixed = np.repeat(own[None], min(size, len(probes)), axis=0)
     for j in range(len(result)):
+        if backgrounds.features[j].is_media:
+            advance()
+            continue
         columns = np.flatnonzero(model.owner == j)
         _, distinct, inverse = np.unique(
             probes.values[:, j], return_index=True, return_inverse=True

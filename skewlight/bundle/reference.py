@@ -1,7 +1,8 @@
 """The training data's distributions of values, attributions and outputs.
 
 Counts are kept per *scope* (all rows, the rare ones, then each slice) and per *track* (each
-feature, each group of features, and last the prediction).
+feature, each group of features, the further aspects of each image and text, and last the
+prediction).
 """
 
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from skewlight.bundle.manifest import Slice
+from skewlight.schema.aspects import aspects, gauges
 from skewlight.schema.base import Array
 from skewlight.schema.features import Schema
 from skewlight.schema.rows import Rows
@@ -77,6 +79,8 @@ class Sample:
     weights: Array
     #: The model's own scores, shape (rows, scores).
     scores: Array
+    #: Of the attributions in images and texts, shape (rows, aspects).
+    summaries: Array
 
 
 @dataclass(frozen=True)
@@ -135,15 +139,34 @@ class Binner:
         gaps = [value_gaps(typical) for typical in self.tracks.typical]
         return np.where(self.categorical[:, None], np.nan, gaps)
 
+    @cached_property
+    def aspect_tracks(self) -> dict[int, list[int]]:
+        """For each image and text, the tracks of its aspects. The first is the feature's own."""
+        found, start = {}, len(self.schema.features) + len(self.schema.groups)
+        for j in self.schema.media:
+            further = len(aspects(self.schema.features[j])) - 1
+            found[j], start = [j, *range(start, start + further)], start + further
+        return found
+
+    def gauges(self, rows: Rows) -> dict[int, Array]:
+        """For each image and text, shape (rows, aspects)."""
+        return {
+            j: np.reshape(
+                [gauges(rows.features[j], own) for own in rows.items(j)], (-1, len(tracks))
+            )
+            for j, tracks in self.aspect_tracks.items()
+        }
+
     def bin_column(self, column: int, values: Array) -> Array:
         if self.schema.features[column].categorical:
             return binning.bin_categories(values, self.category_tables[column])
         return binning.bin_numbers(values, self.tracks.edges[column])
 
-    def feature_bins(self, rows: Rows) -> Array:
-        bins = np.empty(rows.values.shape, np.uint8)
+    def feature_bins(self, rows: Rows, gauged: dict[int, Array] | None = None) -> Array:
+        bins, gauged = np.empty(rows.values.shape, np.uint8), gauged or self.gauges(rows)
         for column, values in enumerate(rows.values.T):
-            bins[:, column] = self.bin_column(column, values)
+            own = gauged[column][:, 0] if column in gauged else values
+            bins[:, column] = self.bin_column(column, own)
         return bins
 
     def group_curves(self, feature_bins: Array) -> list[Array]:
@@ -154,8 +177,9 @@ class Binner:
 
     def bins(self, rows: Rows, predictions: Array) -> Array:
         """Shape (rows, tracks)."""
-        of_features = self.feature_bins(rows)
+        of_features = self.feature_bins(rows, gauged := self.gauges(rows))
         derived = [sums[:, 0] for sums in self.group_curves(of_features)]
+        derived += [values for own in gauged.values() for values in own.T[1:]]
         derived.append(prediction_value(predictions))
         edges = self.tracks.edges[len(self.schema.features) :]
         return np.column_stack([of_features, *map(binning.bin_numbers, derived, edges)]).astype(

@@ -19,7 +19,7 @@ from skewlight.bundle.reference import Reference
 from skewlight.schema.base import Array, SkewlightError
 
 _MANIFEST, _ARRAYS, _DIGEST = "manifest.json", "reference.npz", "digest"
-_KEPT = "rows.npz"
+_KEPT, _IMAGES = "rows.npz", "baselines"
 
 
 def require_vacant(folder: Path) -> None:
@@ -31,7 +31,12 @@ def require_vacant(folder: Path) -> None:
 
 
 def write(
-    folder: Path, manifest: Manifest, reference: Reference, examples: Array, kept: dict[str, Any]
+    folder: Path,
+    manifest: Manifest,
+    reference: Reference,
+    examples: Array,
+    kept: dict[str, Any],
+    images: dict[str, bytes],
 ) -> None:
     draft = folder.resolve().with_name(f".{folder.resolve().name}.{os.getpid()}.draft")
     draft.mkdir(parents=True)
@@ -44,6 +49,9 @@ def write(
         np.savez_compressed(draft / _ARRAYS, examples=examples, **arrays)
         if kept:
             np.savez_compressed(draft / _KEPT, **kept)
+        for digest, content in images.items():
+            (draft / _IMAGES).mkdir(exist_ok=True)
+            (draft / _IMAGES / digest).write_bytes(content)
         manifest = replace(manifest, model=manifest.model.copy_into(draft))
         manifest = replace(manifest, files=_hashes(draft))
         (draft / _MANIFEST).write_bytes(
@@ -105,6 +113,12 @@ def read_kept(folder: Path, manifest: Manifest) -> dict[str, Array]:
         return {}
     with np.load(folder / _KEPT) as arrays:
         return dict(arrays)
+
+
+def read_images(folder: Path, manifest: Manifest) -> dict[str, bytes]:
+    """The baselines' images, by digest."""
+    names = [name for name in manifest.files if name.startswith(f"{_IMAGES}/")]
+    return {Path(name).name: (folder / name).read_bytes() for name in names}
 
 
 def _hashes(folder: Path) -> dict[str, str]:

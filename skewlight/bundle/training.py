@@ -5,16 +5,21 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from skewlight.bundle.baselines import Entries, stand_ins
 from skewlight.bundle.manifest import Slice
+from skewlight.bundle.metadata import Metadata
 from skewlight.bundle.options import Options
+from skewlight.bundle.wiring import Wiring
 from skewlight.models.base import Signature
 from skewlight.schema.base import Array, SkewlightError, quoted
-from skewlight.schema.columns import NotNumeric, infer_feature, to_numbers, to_rows
-from skewlight.schema.features import MAX_FEATURES, Feature, Schema
+from skewlight.schema.columns import infer_feature, to_numbers, to_rows
+from skewlight.schema.features import Feature, Schema
+from skewlight.schema.media_columns import FOLDER, IMAGE, Sheet
 from skewlight.schema.rows import Rows
 from skewlight.schema.tables import find_column
 from skewlight.schema.time_columns import to_times
@@ -34,63 +39,62 @@ class Training:
     #: One column: categories if the labels are text, else numbers.
     labels: Rows | None
     rows_per_second: float
+    #: What the metadata says of each feature.
+    entries: Entries
+    #: Whether the labels are only the names of subfolders, which need not be classes.
+    labels_guessed: bool = False
+
+    def with_features(self, features: tuple[Feature, ...]) -> "Training":
+        schema, rows = (
+            replace(self.schema, features=features),
+            replace(self.rows, features=features),
+        )
+        return replace(self, schema=schema, rows=rows)
+
+    def thinned(self, most: int) -> "Training":
+        kept = _in_runs(np.arange(len(self.rows)), most)
+        labels = self.labels and self.labels[kept]
+        return replace(self, rows=self.rows[kept], weights=self.weights[kept], labels=labels)
 
 
-def read_training(table: pa.Table, signature: Signature, options: Options) -> Training:
+def _in_runs(order: Array, most: int) -> Array:
+    if len(order) <= most:
+        return order
+    return np.concatenate([run[: most // _RUNS] for run in np.array_split(order, _RUNS)])
+
+
+def read_training(
+    sheet: Sheet, signature: Signature, options: Options, metadata: Metadata
+) -> Training:
+    table, is_folder = sheet.table, isinstance(sheet.beside.get(IMAGE, [None])[0], Path)
+    guessed = is_folder and not options.label and table.column_names == [IMAGE, FOLDER]
     if table.num_rows < 2:
         raise SkewlightError(
             f"The training table has {table.num_rows} rows; a reference needs more."
         )
-    roles = {"--label": options.label, "--time": options.time, "--weight": options.weight}
+    roles = {
+        "--label": FOLDER if guessed else options.label,
+        "--time": options.time,
+        "--weight": options.weight,
+    }
     found = {role: find_column(table, name, role) for role, name in roles.items() if name}
     aside = {*found.values(), *(find_column(table, name, "--ignore") for name in options.ignore)}
-    features = _features(table, signature, aside, options.categorical)
+    wiring = Wiring(sheet, signature, options, aside)
+    features = wiring.connect(metadata)
     labels = None
     if label := found.get("--label"):
         labels = to_rows(table, (infer_feature(table, label, label, "any"),))
     order, rows_per_second = _order(table, found.get("--time"), labels)
-    most = max(_MOST_CELLS // len(features), _LEAST_ROWS_KEPT)
-    if len(order) > most:
-        order = np.concatenate([run[: most // _RUNS] for run in np.array_split(order, _RUNS)])
+    if is_folder and not options.time:
+        # The order of file names says nothing about time.
+        order = np.random.default_rng(0).permutation(len(order))
+    order = _in_runs(order, max(_MOST_CELLS // len(features), _LEAST_ROWS_KEPT))
     weights = _weights(table, found["--weight"]) if "--weight" in found else np.ones(table.num_rows)
     order = order[weights[order] > 0]
-    rows = to_rows(table, features)[order]
-    schema = Schema(features, _groups(rows, options.group))
-    return Training(schema, rows, weights[order], labels and labels[order], rows_per_second)
-
-
-def _features(
-    table: pa.Table, signature: Signature, aside: set[str], categorical: Sequence[str]
-) -> tuple[Feature, ...]:
-    coded = {find_column(table, name, "--categorical") for name in categorical}
-    if signature.inputs:
-        columns = {
-            name: find_column(table, name, "an input of the model") for name in signature.inputs
-        }
-    else:
-        columns = {name: name for name in table.column_names if name not in aside}
-        if signature.width not in (None, len(columns)):
-            extra = len(columns) > (signature.width or 0)
-            raise SkewlightError(
-                f"The model takes {signature.width} columns, but the table offers {len(columns)}: "
-                f"{quoted(columns, 60)}. "
-                + ("Name those it does not take with --label, --time or --ignore." if extra else "")
-            )
-    if not 0 < len(columns) <= MAX_FEATURES:
-        raise SkewlightError(f"There are {len(columns)} features; use 1 to {MAX_FEATURES:,}.")
-    features = []
-    for name, column in columns.items():
-        wants = (signature.inputs or {}).get(name, signature.wants)
-        try:
-            feature = infer_feature(table, column, name, wants)
-        except NotNumeric:
-            if column not in coded or wants != "any":
-                raise
-            feature = infer_feature(table, column, name, "text")
-        if column in coded and not feature.categorical:
-            feature = infer_feature(table, column, name, "code")
-        features.append(feature)
-    return tuple(features)
+    rows = to_rows(wiring.sheet, features)[order]
+    schema = Schema(features, _groups(rows, options.group, wiring.entries))
+    labels = labels and labels[order]
+    return Training(schema, rows, weights[order], labels, rows_per_second, wiring.entries, guessed)
 
 
 def _weights(table: pa.Table, column: str) -> Array:
@@ -120,9 +124,17 @@ def _order(table: pa.Table, time: str | None, labels: Rows | None) -> tuple[Arra
     return np.arange(table.num_rows), np.nan
 
 
-def _groups(rows: Rows, asked: Sequence[str]) -> tuple[tuple[str, tuple[str, ...]], ...]:
+def _groups(
+    rows: Rows, asked: Sequence[str], entries: Entries
+) -> tuple[tuple[str, tuple[str, ...]], ...]:
     names = [feature.name for feature in rows.features]
     groups: dict[str, tuple[str, ...]] = {}
+    for name, (entry, _) in entries.items():
+        if entry.group_name:
+            groups[entry.group_name] = (*groups.get(entry.group_name, ()), name)
+    for group, own in groups.items():
+        if group in names and group not in own:
+            raise entries[own[0]][0].refusal("group_name", "is the name of another feature")
     for text in asked:
         group, _, listed = (part.strip() for part in text.partition("="))
         members: list[str] = []
@@ -148,7 +160,9 @@ def _groups(rows: Rows, asked: Sequence[str]) -> tuple[tuple[str, tuple[str, ...
 def one_hot_blocks(rows: Rows) -> dict[str, list[int]]:
     """Neighbouring columns such as carrier_AA and carrier_UA, of which at most one is 1."""
     flags = [
-        j for j, f in enumerate(rows.features) if not f.categorical and _is_flag(rows.values[:, j])
+        j
+        for j, f in enumerate(rows.features)
+        if f.kind == "numeric" and not f.sparse and _is_flag(rows.values[:, j])
     ]
     blocks: dict[str, list[int]] = {}
     # Longer prefixes first: marital_status_single belongs to marital_status, not to marital.
@@ -175,6 +189,8 @@ def default_baseline(rows: Rows, weights: Array) -> Rows:
     """Medians and modes; for a one-hot block, its most frequent category."""
     values = np.zeros(len(rows.features))
     for j, feature in enumerate(rows.features):
+        if feature.is_media or feature.sparse:
+            continue
         present = ~np.isnan(rows.values[:, j])
         column, mass = rows.values[present, j], weights[present]
         if not present.any():
@@ -188,7 +204,7 @@ def default_baseline(rows: Rows, weights: Array) -> Rows:
     for block in one_hot_blocks(rows).values():
         mass = weights @ rows.values[:, block]
         values[block] = np.arange(len(block)) == np.r_[mass, weights.sum() - mass.sum()].argmax()
-    return replace(rows, values=values[None])
+    return replace(rows, values=values[None], media=stand_ins(rows.features, blank=True))
 
 
 def read_slices(rows: Rows, asked: Sequence[str]) -> tuple[Slice, ...]:
@@ -200,6 +216,8 @@ def read_slices(rows: Rows, asked: Sequence[str]) -> tuple[Slice, ...]:
             raise SkewlightError(f"--slice {text}: the model has no feature {name!r}.")
         column = names.index(name)
         feature = rows.features[column]
+        if feature.is_media:
+            raise SkewlightError(f"--slice {text}: an image or a text has no values to slice by.")
         every = feature.categories or [
             f"{v:g}" for v in np.unique(rows.values[:, column]) if v == v
         ]

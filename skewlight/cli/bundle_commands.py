@@ -6,8 +6,12 @@ import click
 
 from skewlight.cli.options import config_option, json_option, option
 
-_METHODS = "auto, shapley, exact-shapley, kernel-shap, sampled-shapley or integrated-gradients"
-_ROWS_PER_STEP = 8_192
+_METHODS = (
+    "auto, shapley, exact-shapley, kernel-shap, sampled-shapley, integrated-gradients; "
+    "for images xrai"
+)
+_SHADES = "black, white, gray or blur"
+_ROWS_PER_STEP, _MEDIA_ROWS_PER_STEP = 8_192, 64
 
 
 @click.command()
@@ -31,7 +35,11 @@ _ROWS_PER_STEP = 8_192
 @option("--classes", metavar="A,B", help="Class names, in the model's order.")
 @option("--group", multiple=True, metavar="NAME=A,B*", help="Features that share one attribution.")
 @option("--slice", multiple=True, metavar="COL[=VALUE]", help="Traffic to watch by itself.")
-@option("--baseline", metavar="ROWS", help="Rows to use in place of the medians and modes.")
+@option(
+    "--baseline",
+    metavar="ROWS",
+    help=f"Rows to use in place of the medians and modes; or {_SHADES}.",
+)
 @option("--calibrator", metavar="FILE", help="What the server does to the model's answer.")
 @option("--method", default="auto", help=_METHODS + ".")
 @option("--max-error", default=0.05, help="The bound on each audit record's error.")
@@ -39,6 +47,32 @@ _ROWS_PER_STEP = 8_192
 @option(
     "--import", "imports", multiple=True, metavar="MODULE", help="Defines custom layers or steps."
 )
+@option("--fixed", multiple=True, metavar="COL", help="A feature that cannot be acted on.")
+@option("--metadata", metavar="FILE", help="Vertex AI's explanation_metadata.json.")
+@option(
+    "--image", multiple=True, metavar="COL", help="A column of images, if the model does not say."
+)
+@option(
+    "--text", multiple=True, metavar="COL", help="A column of texts, if the model does not say."
+)
+@option(
+    "--pixel-range",
+    metavar="BLACK..WHITE",
+    help="The model's numbers, or imagenet; by default found by trial.",
+)
+@option(
+    "--resize",
+    default="bilinear",
+    type=click.Choice(["bilinear", "nearest", "pillow-bilinear", "pillow-bicubic"]),
+    help="How the server brings an image to the model's size.",
+)
+@option("--vocabulary", metavar="FILE", help="For token ids: the token of each id, one a line.")
+@option(
+    "--unknown-id",
+    type=click.IntRange(0),
+    help="The id of unknown tokens; by default the vocabulary's, or 1.",
+)
+@option("--padding-id", default=0, help="The id that fills a short text.")
 @option(
     "--keep-rows", is_flag=True, help="Store up to 100,000 training rows and labels in the bundle."
 )
@@ -56,19 +90,23 @@ def register(
     classes: str | None,
     **options: Any,
 ) -> None:
-    """Make a bundle from a model and its training table."""
+    """Make a bundle from a model and its training table, or a folder of images."""
     import skewlight
+    from skewlight.analysis import warnings
     from skewlight.bundle.comparison import compare, find_previous
     from skewlight.cli import console, views
-    from skewlight.schema.tables import read_table
+    from skewlight.schema.media_columns import read_sheet
 
     earlier = skewlight.load(previous) if previous else None
     names = [name.strip() for name in classes.split(",")] if classes else []
     with console.progress_bar() as progress:
         progress("Reading the table", 0)
-        table = read_table(training_data)
+        table = read_sheet(training_data)
         bundle = skewlight.register(model, table, out, classes=names, progress=progress, **options)
     views.show_bundle(bundle)
+    if not bundle.schema.media:
+        for line in warnings.in_words(warnings.find_warnings(bundle, table)):
+            console.say(f"Warning: {line}", "yellow")
     if not options["time"]:
         console.say("Without --time, the order of the rows stands for how traffic varies in time.")
     if earlier := earlier or find_previous(bundle):
@@ -87,7 +125,11 @@ def register(
 @click.command()
 @click.argument("bundle")
 @click.argument("rows")
-@option("--method", default="auto", help=_METHODS + ". auto is the bundle's own.")
+@option(
+    "--method",
+    default="auto",
+    help=_METHODS + ", gradients, smoothgrad or grad-cam. auto is the bundle's own.",
+)
 @option(
     "--max-error",
     type=float,
@@ -95,7 +137,9 @@ def register(
 )
 @option("--budget", type=click.IntRange(1), help="The most evaluations for one row.")
 @option(
-    "--baseline", metavar="ROWS", help="Rows to contrast with; several give the mean attribution."
+    "--baseline",
+    metavar="ROWS",
+    help=f"Rows to contrast with, or {_SHADES}; several give the mean attribution.",
 )
 @option("--fixed", multiple=True, metavar="COL", help="A feature that cannot be acted on.")
 @option("--class", "target", metavar="CLASS", help="The class to explain.")
@@ -106,19 +150,21 @@ def register(
 def explain(
     bundle: str, rows: str, digest: str | None, baseline: str | None, as_json: bool, **question: Any
 ) -> None:
-    """Explain the rows of a CSV, Parquet or JSON Lines file."""
+    """Explain the rows of a CSV, Parquet or JSON Lines file, an image, or a folder of images."""
     import skewlight
+    from skewlight.bundle.baselines import named_baselines
     from skewlight.cli import console, views
     from skewlight.explainers.explainer import ModelRefusal
     from skewlight.schema.columns import to_rows
 
     loaded = skewlight.load(bundle, digest)
     given = to_rows(rows, loaded.schema.features)
-    foils = None if baseline is None else to_rows(baseline, loaded.schema.features)
+    foils = None if baseline is None else named_baselines(baseline, loaded.explainer.baselines)
     if not len(given):
         raise click.ClickException(f"{rows} has no rows.")
-    for start in range(0, len(given), _ROWS_PER_STEP):
-        part = given[start : start + _ROWS_PER_STEP]
+    step = min(_MEDIA_ROWS_PER_STEP, getattr(loaded.explainer, "rows_at_once", 0)) or _ROWS_PER_STEP
+    for start in range(0, len(given), step):
+        part = given[start : start + step]
         with console.progress_bar() as progress:
             progress("Explaining", start / len(given))
             try:
@@ -133,7 +179,7 @@ def explain(
         for number, (own, values) in enumerate(
             zip(explained, part.to_dicts(), strict=True), start + 1
         ):
-            views.show_explanation(f"Row {number}", own, values)
+            views.show_explanation(own.get("file", f"Row {number}"), own, values)
 
 
 COMMANDS = (register, explain)

@@ -5,18 +5,30 @@ from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
+from skewlight.cli import media_views
 from skewlight.cli.console import say, show_table
 
 if TYPE_CHECKING:
     from skewlight.bundle.bundle import Bundle
 
+_LONGEST_VALUE = 60
 _BAR_WIDTH, _MOST_REASONS, _MOST_FEATURES = 20, 15, 60
 
 
 def shown(value: Any) -> str:
+    if isinstance(value, dict) and "sha256" in value:
+        return f"image {value['sha256'][:12]}"
+    if isinstance(value, str | list | tuple | dict) and not 0 < len(str(value)) <= _LONGEST_VALUE:
+        return str(value)[: _LONGEST_VALUE - 3] + "..." if value else "empty"
     return (
         "missing" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
     )
+
+
+def _shown_baseline(baselines: Any, name: str) -> str:
+    rows = baselines if isinstance(baselines, list) else [baselines]
+    values = list(dict.fromkeys(shown(row[name]) for row in rows if name in row))
+    return ", ".join(values) if len(values) <= 2 else "several"
 
 
 def _bar(share: float, style: str) -> Text:
@@ -24,6 +36,8 @@ def _bar(share: float, style: str) -> Text:
 
 
 def show_bundle(bundle: "Bundle") -> None:
+    from skewlight.explainers.explanations import with_encoded
+
     manifest, output, groups = bundle.manifest, bundle.output, dict(bundle.schema.groups)
     features = {feature.name: feature for feature in bundle.schema.features}
     ranked = sorted(manifest.influence.items(), key=lambda item: -item[1])
@@ -35,10 +49,10 @@ def show_bundle(bundle: "Bundle") -> None:
             kind = (
                 f"{len(features[name].categories):,} categories"
                 if features[name].categorical
-                else "number"
+                else features[name].kind.replace("numeric", "number")
             )
-            baseline = (
-                shown(manifest.baselines[0][name]) if len(manifest.baselines) == 1 else "several"
+            baseline = _shown_baseline(
+                with_encoded(bundle.schema.features, manifest.baselines), name
             )
         return [
             name,
@@ -62,6 +76,8 @@ def show_bundle(bundle: "Bundle") -> None:
             f"and {len(ranked) - _MOST_FEATURES} features of less influence, listed in "
             "manifest.json."
         )
+    for column in bundle.schema.media:
+        say(media_views.how_it_is_read(bundle.schema.features[column]))
     rate = bundle.reference.distributions.rates[1]
     say(
         f"\nRare, and always audited: {manifest.rarity.describe(output)}; {rate:.2%} of the "
@@ -89,17 +105,14 @@ def show_bundle(bundle: "Bundle") -> None:
 
 
 def show_explanation(title: str, explanation: dict[str, Any], values: dict[str, Any]) -> None:
-    ranked = sorted(explanation["attributions"].items(), key=lambda item: -abs(item[1]))
+    totals = explanation.get("totals") or explanation["attributions"]
+    ranked = sorted(totals.items(), key=lambda item: -abs(item[1]))
     baseline, largest = explanation["baseline"], abs(ranked[0][1]) or 1
     rows = [
         [
             name,
             shown(values[name]) if name in values else "",
-            "several"
-            if isinstance(baseline, list)
-            else shown(baseline[name])
-            if name in baseline
-            else "",
+            _shown_baseline(baseline, name),
             f"{share:+.4g}",
             _bar(abs(share) / largest, "dark_orange" if share > 0 else "blue"),
         ]
@@ -115,6 +128,7 @@ def show_explanation(title: str, explanation: dict[str, Any], values: dict[str, 
         f"{explanation['baseline_output']:.4g} at the baseline."
     )
     show_table(["feature", "value", "baseline", "attribution", ""], rows, [3])
+    media_views.show_details(explanation)
     bound = "" if explanation["converged"] else ", which misses the bound"
     say(f"Method {explanation['method']}; estimated error {explanation['error']:.1%}{bound}.")
     if explanation["substituted"]:

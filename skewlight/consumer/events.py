@@ -1,20 +1,21 @@
 """Decoding prediction events and labels, a batch at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
+from skewlight.consumer.media_events import Unpacker, needs_unpacking
 from skewlight.schema.base import Array, SkewlightError
-from skewlight.schema.features import MAX_MAGNITUDE, Feature, encode_categories
+from skewlight.schema.features import MAX_MAGNITUDE, Feature, Schema, encode_categories
 from skewlight.schema.json_text import nan_as_null
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 from skewlight.schema.times import parse_time
 
-MAX_EVENT_BYTES = 1 << 20
+MAX_EVENT_BYTES, MAX_MEDIA_EVENT_BYTES = 1 << 20, 1 << 24
 MAX_NESTING = 32
 MAX_ID_LENGTH = 256
 _ABSENT = msgspec.Raw()
@@ -42,9 +43,13 @@ class Refused(Exception):
     """Why one message is set aside."""
 
 
-def open_envelope(message: bytes) -> Envelope:
-    if len(message) > MAX_EVENT_BYTES:
-        raise Refused(f"The event is over the limit of {MAX_EVENT_BYTES:,} bytes.")
+def event_limit(schemas: Iterable[Schema]) -> int:
+    return MAX_MEDIA_EVENT_BYTES if any(schema.media for schema in schemas) else MAX_EVENT_BYTES
+
+
+def open_envelope(message: bytes, limit: int = MAX_EVENT_BYTES) -> Envelope:
+    if len(message) > limit:
+        raise Refused(f"The event is over the limit of {limit:,} bytes.")
     try:
         try:
             envelope = _decode_envelope(message)
@@ -74,6 +79,8 @@ def event_time(envelope: Envelope, arrival: float) -> float:
 
 def record_bytes(message: bytes) -> bytes:
     """The bytes to keep in a record, once all of them are found readable."""
+    if len(message) > 2 * MAX_EVENT_BYTES:
+        raise Refused(f"Apart from images the event has over {2 * MAX_EVENT_BYTES:,} bytes.")
     text = nan_as_null(message).strip()
     try:
         event = msgspec.json.decode(text)
@@ -126,11 +133,20 @@ class EventDecoder:
             # A name with a quote or a backslash cannot be a field; such models take the slow way.
             self._typed = None
         self._blank = (None,) * len(features)
+        self.unpacker = Unpacker(features) if needs_unpacking(features) else None
+        if self.unpacker:
+            self._typed = None
 
     def decode(
-        self, envelopes: Sequence[Envelope], arrivals: Array
+        self,
+        envelopes: Sequence[Envelope],
+        arrivals: Array,
+        stored: Mapping[str, bytes] | None = None,
     ) -> tuple[Predictions, dict[int, str]]:
-        """The good events, and by place the reason for each of the others."""
+        """The good events, and by place the reason for each of the others.
+
+        `stored` holds the images that records name by their digests.
+        """
         typed, astuple, blank = self._typed, msgspec.structs.astuple, self._blank
         refused: dict[int, str] = {}
         places: list[int] = []
@@ -144,7 +160,7 @@ class EventDecoder:
                 except (*_NOT_JSON, TypeError):
                     own = blank
                 if own == blank:
-                    own = self._leniently(envelope.features)
+                    own = self._leniently(envelope.features, stored)
                 answer = envelope.prediction
                 if not (single and type(answer) is float):
                     answer = self._answer(answer)
@@ -177,10 +193,10 @@ class EventDecoder:
         )
         return Predictions(*found), refused
 
-    def _leniently(self, text: msgspec.Raw) -> tuple[Any, ...]:
+    def _leniently(self, text: msgspec.Raw, stored: Mapping[str, bytes] | None) -> tuple[Any, ...]:
         """For what the typed decoder refuses: numbers in quotes, or else a clear reason."""
         try:
-            given = self._loose(text)
+            given = self.unpacker.values(text, stored) if self.unpacker else self._loose(text)
         except _NOT_JSON as error:
             raise Refused(f"In the features: {_reason(error)}") from None
         if not any(feature.name in given for feature in self._features):
@@ -211,9 +227,12 @@ class EventDecoder:
 
     def _to_rows(self, values: list[tuple[Any, ...]]) -> tuple[Rows, dict[int, str]]:
         matrix = np.empty((len(values), len(self._features)), order="F")
-        unseen, problems = {}, {}
+        unseen, problems, media = {}, {}, {}
         for j, column in enumerate(zip(*values, strict=True)):
             feature = self._features[j]
+            if feature.is_media:
+                matrix[:, j], media[j] = np.arange(len(column)), column
+                continue
             if feature.categorical:
                 distinct = list(dict.fromkeys(column))
                 codes, new = encode_categories(feature, distinct)
@@ -229,10 +248,12 @@ class EventDecoder:
                 bad = np.isin(matrix[:, j], odd) if odd else ()
             else:
                 matrix[:, j] = np.array(column, float)
+                if feature.sparse:
+                    matrix[np.isnan(matrix[:, j]), j] = 0
                 bad = np.abs(matrix[:, j]) > MAX_MAGNITUDE
             for row in np.flatnonzero(bad).tolist():
                 problems[row] = _not_a_number(feature, column[row])
-        return Rows(self._features, matrix, unseen), problems
+        return Rows(self._features, matrix, unseen, media), problems
 
 
 def _fits(feature: Feature, category: str) -> bool:
@@ -244,6 +265,8 @@ def _fits(feature: Feature, category: str) -> bool:
 
 
 def _scalar(feature: Feature, value: Any) -> Any:
+    if feature.is_media:
+        return value
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     if isinstance(value, list | dict):

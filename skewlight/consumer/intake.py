@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from skewlight.audit import labels, queue, tables
+from skewlight.audit import images, labels, queue, tables
 from skewlight.audit.blobs import pack_rows
 from skewlight.audit.catalog import Catalog, Deployed
 from skewlight.audit.database import among
@@ -43,6 +43,8 @@ class _Counted:
     accepted: Array
     #: The records of the sampled events, by their row.
     records: dict[int, dict[str, Any]] = field(default_factory=dict)
+    #: The contents of those records' images.
+    images: dict[int, list[bytes]] = field(default_factory=dict)
 
 
 @dataclass
@@ -79,9 +81,10 @@ class Intake:
         prepared, only = Prepared(batch), self.only_model()
         addressed: dict[tuple[Any, Any], list[int]] = defaultdict(list)
         envelopes: list[Any] = [None] * len(batch.messages)
+        limit = events.event_limit(own.bundle.schema for own in self.catalog.deployed())
         for place, message in enumerate(batch.messages):
             try:
-                envelope = envelopes[place] = events.open_envelope(message)
+                envelope = envelopes[place] = events.open_envelope(message, limit)
                 if envelope.label is not None:
                     _add_label(prepared, envelope, batch.arrivals[place])
                 if events.is_prediction(envelope):
@@ -112,9 +115,8 @@ class Intake:
         bundle, batch = model.bundle, prepared.batch
         if model.id not in self._decoders:
             self._decoders[model.id] = EventDecoder(bundle.schema.features, bundle.output)
-        found, refused = self._decoders[model.id].decode(
-            envelopes, np.asarray(batch.arrivals)[places]
-        )
+        decoder = self._decoders[model.id]
+        found, refused = decoder.decode(envelopes, np.asarray(batch.arrivals)[places])
         prepared.refused += [(int(places[i]), model.id, reason) for i, reason in refused.items()]
         if refused:
             envelopes = [envelopes[i] for i in found.places.tolist()]
@@ -137,7 +139,12 @@ class Intake:
         for row, own_bins, prediction in zip(rows.tolist(), *blobs, strict=True):
             place = int(counted.places[row])
             try:
-                event = events.record_bytes(batch.messages[place])
+                event = batch.messages[place]
+                if decoder.unpacker:
+                    event, counted.images[row] = decoder.unpacker.to_record(
+                        event, found.rows[row : row + 1]
+                    )
+                event = events.record_bytes(event)
             except Refused as refusal:
                 prepared.refused.append((place, model.id, str(refusal)))
                 counted.accepted[row] = False
@@ -156,6 +163,8 @@ class Intake:
                 "bins": own_bins,
                 "prediction": prediction,
             }
+            if contents := counted.images.get(row):
+                counted.records[row]["images"] = b"".join(map(images.digest_of, contents))
         prepared.counted.append(counted)
 
     def store(self, connection: sa.Connection, prepared: Prepared, tally: Tally) -> None:
@@ -181,6 +190,8 @@ class Intake:
                 counted.times[accepted],
                 batch.partitions,
             )
+            if counted.images:
+                images.store(connection, (own for row in new for own in counted.images[row]))
             queue.add(
                 connection, [counted.records[row] | {"cell": int(cell_of_row[row])} for row in new]
             )

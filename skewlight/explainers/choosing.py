@@ -18,6 +18,8 @@ def choose_method(explainer: Explainer, rows: Rows, question: Question) -> str:
     network = explainer.model.network
     if not (network and network.differentiable):
         return "shapley"
+    if explainer.schema.media:
+        return "integrated-gradients"
     shapley = explainer.explain(rows, replace(question, method="shapley"))
     gradients = explainer.explain(rows, replace(question, method="integrated-gradients"))
     if gradients.converged.mean() < 0.95:

@@ -51,6 +51,7 @@ class TileScorer:
                 lambda *tiles: _score_tiles(ops, network.forward, *tiles),
                 EVALUATIONS_PER_TILE,
                 network.activations,
+                network.large,
             )
 
     def __call__(self, games: Games, game_of_tile: Array, words: Array) -> Array:

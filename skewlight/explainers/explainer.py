@@ -16,14 +16,20 @@ from skewlight.explainers.refinement import RefinedShapley
 from skewlight.explainers.sampled_shapley import PERMUTATIONS
 from skewlight.explainers.spreading import Batch, spread
 from skewlight.models import backend
-from skewlight.models.base import Model
+from skewlight.models.base import Encoded, Model, Network
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.features import Schema
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows, concatenate
 from skewlight.schema.seeds import content_seeds
 
-METHODS = ("shapley", "exact-shapley", "kernel-shap", "sampled-shapley", "integrated-gradients")
+#: These show what the output is sensitive to, and do not add up to it.
+SENSITIVITIES = ("gradients", "smoothgrad", "grad-cam")
+IMAGE_METHODS = ("xrai", *SENSITIVITIES)
+METHODS = (
+    *("shapley", "exact-shapley", "kernel-shap", "sampled-shapley", "integrated-gradients"),
+    *IMAGE_METHODS,
+)
 DEFAULT_MAX_ERROR = 0.05
 DEFAULT_BUDGET = 65_536
 MAX_BASELINES = 1_000
@@ -49,10 +55,14 @@ class Question:
     against: int | None = None
     #: Further classes to attribute from the same evaluations.
     watched: Sequence[int] = ()
+    #: Where these rows lie in a longer batch, for messages.
+    first_row: int = 0
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
-            raise SkewlightError(f"{self.method!r} is not a method. Use auto or {quoted(METHODS)}.")
+            raise SkewlightError(
+                f"{self.method!r} is not a method. Use auto or {quoted(METHODS, 9)}."
+            )
         if not 0 < self.max_error <= 1:
             raise SkewlightError(f"max-error must be above 0 and at most 1, not {self.max_error}.")
         if self.baselines is not None and not 0 < len(self.baselines) <= MAX_BASELINES:
@@ -65,6 +75,7 @@ class Explainer:
         self._player_of_column = schema.player_of[model.owner]
         self._methods: dict[str, Method] = {}
         features = schema.features
+        self._given_encoded = [(j, f) for j, f in enumerate(features) if f.encoded_baselines]
         self._refuses_missing = np.array([not feature.takes_missing for feature in features])
         self._last_code = np.array(
             [
@@ -97,15 +108,16 @@ class Explainer:
         if not count:
             raise SkewlightError("There are no rows to explain.")
         baselines = self.baselines if question.baselines is None else question.baselines
+        own_baselines = baselines is self.baselines
         both, substituted = self.acceptable(concatenate([rows, baselines]))
         try:
-            encoded = self.model.encode(both)
+            encoded = self._encode(both, count, own_baselines)
             scores = encoded.score(encoded.matrix)
         except Exception as error:
             if backend.is_out_of_memory(error):
                 raise
             raise ModelRefusal(f"The model cannot take a row: {error}") from error
-        _require_finite(scores, count)
+        _require_finite(scores, count, question.first_row)
         classes = self._classes(scores[:count], question)
         watched = [np.full(count, index) for index in question.watched]
         contrast = np.stack(
@@ -116,17 +128,13 @@ class Explainer:
             encoded,
             scores,
             contrast,
-            content_seeds(np.minimum(both.values[:count], self._seed_caps))
-            if seeds is None
-            else seeds,
-            np.isin(self.model.owner, self._fixed_columns(question.fixed))
-            if question.fixed
-            else None,
+            content_seeds(self._seed_values(both[:count])) if seeds is None else seeds,
+            self._fixed(question.fixed),
         )
         estimate, baseline_output = spread(
             batch, self.model, method, Effort(question.max_error, question.budget)
         )
-        _require_finite(estimate.attributions[:, :, 0], count)
+        _require_finite(estimate.attributions[:, :, 0], count, question.first_row)
         output = np.einsum("rs,rs->r", scores[:count], contrast[:, :, 0])
         attributions = estimate.attributions[:, :, 0]
         if self.output.task == "binary" and classes[:1].tolist() == [0]:
@@ -155,6 +163,7 @@ class Explainer:
             watched=_rounded(estimate.attributions[:, :, 1:]),
             fixed=tuple(self.schema.names[j] for j in self._fixed_columns(question.fixed)),
             against=question.against,
+            encoded_baselines=own_baselines,
         )
 
     def method(self, name: str) -> Method:
@@ -163,19 +172,46 @@ class Explainer:
         return self._methods[name]
 
     def _build(self, name: str) -> Method:
-        players, network = (self._player_of_column, len(self.schema.players)), self.model.network
+        players = self._player_of_column, len(self.schema.players)
+        if name in IMAGE_METHODS:
+            raise SkewlightError(f"The method {name} is for images, and this model takes none.")
         if name == "integrated-gradients":
-            if not (network and network.differentiable):
-                raise SkewlightError(
-                    "Integrated Gradients needs gradients, which this model does not give. "
-                    "Use the method shapley."
-                )
-            return IntegratedGradients(network, *players, self.method("shapley"))
+            return IntegratedGradients(self._differentiable(name), *players, self.method("shapley"))
+        return self._shapley(name, *players)
+
+    def _differentiable(self, method: str) -> Network:
+        if not (self.model.network and self.model.network.differentiable):
+            title = "Integrated Gradients" if method == "integrated-gradients" else method
+            raise SkewlightError(
+                f"{title} needs gradients, which this model does not give. Use the method shapley."
+            )
+        return self.model.network
+
+    def _shapley(self, name: str, player_of_column: Array, count: int) -> Method:
+        players = player_of_column, count
         if self.model.forests and name in ("shapley", "exact-shapley"):
             from skewlight.explainers.tree_shapley import TreeShapley
 
             return TreeShapley(self.model, *players)
         return RefinedShapley(_DESIGNS.get(name, LEVERAGE), self.tile_scorer, *players)
+
+    def _encode(self, both: Rows, count: int, own_baselines: bool) -> Encoded:
+        """The rows and then the baselines."""
+        encoded, held = self.model.encode(both), self.model.held
+        for j, feature in self._given_encoded if own_baselines else ():
+            own = self.model.owner == j if held is None else (self.model.owner == j) & ~held
+            for at, start in enumerate(encoded.matrix[count:]):
+                start[own] = feature.encoded_baselines[at % len(feature.encoded_baselines)]
+        if held is not None:
+            # Each row puts its own masks here. Until then, one that hides nothing gives a number.
+            encoded.matrix[count:, held] = 1
+        return encoded
+
+    def _fixed(self, names: Sequence[str]) -> Array | None:
+        return np.isin(self.model.owner, self._fixed_columns(names)) if names else None
+
+    def _seed_values(self, rows: Rows) -> Array:
+        return np.minimum(rows.values, self._seed_caps)
 
     @cached_property
     def _seed_caps(self) -> Array:
@@ -211,8 +247,8 @@ def _rounded(attributions: Array) -> Array:
     return np.ldexp(np.floor(np.ldexp(attributions, 30 - exponent) + 0.4871), exponent - 30)
 
 
-def _require_finite(values: Array, rows: int) -> None:
+def _require_finite(values: Array, rows: int, first_row: int) -> None:
     if not np.isfinite(values).all():
         first = int(np.isfinite(values).all(axis=1).argmin())
-        where = f"row {first + 1}" if first < rows else f"baseline {first - rows + 1}"
+        where = f"row {first_row + first + 1}" if first < rows else f"baseline {first - rows + 1}"
         raise ModelRefusal(f"The model's output is not a finite number for {where}.")

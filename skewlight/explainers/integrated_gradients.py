@@ -72,7 +72,9 @@ class IntegratedGradients:
         self.kernel = Kernel(integrate_panels, NODES, network.activations)
 
     def __call__(self, games: Games, effort: Effort) -> Estimate:
-        path, attributions, step_error = self._split_off_missing(games, effort)
+        path, attributions, step_error = split_off_missing(
+            games, effort, self._shapley, self._player_of_column, self._players
+        )
         outputs = games.contrast.shape[2]
         smooth, error = np.zeros_like(attributions), np.zeros(len(games))
         panels, spent = np.ones(len(games), int), np.zeros(len(games), int)
@@ -121,29 +123,32 @@ class IntegratedGradients:
             sums = np.add.reduceat(by_panel, firsts)
         return sums[:, 0], np.sqrt(sums[:, 1]).sum(axis=1) * _NULL_RULE_SCALE
 
-    def _split_off_missing(self, games: Games, effort: Effort) -> tuple[Games, Array, Array]:
-        """The games up to where features go missing; that step's attributions; and their error."""
-        ends, starts = games.ends.matrix, games.starts
-        attributions = np.zeros((len(games), self._players, games.contrast.shape[2]))
-        error = np.zeros(len(games))
-        vanishes = np.isnan(ends) != np.isnan(starts)
-        affected = np.flatnonzero(vanishes.any(axis=1))
-        if not len(affected):
-            return games, attributions, error
-        stepping = sum_by_player(vanishes, self._player_of_column, self._players) > 0
-        before = np.where(stepping[:, self._player_of_column], starts, ends)
-        gain = games.ends.score(ends[affected]) - games.ends.score(before[affected])
-        step = self._shapley(
-            Games(
-                replace(games.ends, matrix=ends[affected]),
-                before[affected],
-                games.contrast[affected],
-                np.einsum("gs,gso->go", gain, games.contrast[affected]),
-                games.seeds[affected],
-                baselines=1,
-            ),
-            replace(effort, max_error=effort.max_error / 2),
-        )
-        attributions[affected] = step.attributions
-        error[affected] = step.error * np.abs(step.attributions[:, :, 0]).sum(axis=1)
-        return replace(games, ends=replace(games.ends, matrix=before)), attributions, error
+
+def split_off_missing(
+    games: Games, effort: Effort, shapley: Method, player_of_column: Array, players: int
+) -> tuple[Games, Array, Array]:
+    """The games up to where features go missing; that step's attributions; and their error."""
+    ends, starts = games.ends.matrix, games.starts
+    attributions = np.zeros((len(games), players, games.contrast.shape[2]))
+    error = np.zeros(len(games))
+    vanishes = np.isnan(ends) != np.isnan(starts)
+    affected = np.flatnonzero(vanishes.any(axis=1))
+    if not len(affected):
+        return games, attributions, error
+    stepping = sum_by_player(vanishes, player_of_column, players) > 0
+    before = np.where(stepping[:, player_of_column], starts, ends)
+    gain = games.ends.score(ends[affected]) - games.ends.score(before[affected])
+    step = shapley(
+        Games(
+            replace(games.ends, matrix=ends[affected]),
+            before[affected],
+            games.contrast[affected],
+            np.einsum("gs,gso->go", gain, games.contrast[affected]),
+            games.seeds[affected],
+            baselines=1,
+        ),
+        replace(effort, max_error=effort.max_error / 2),
+    )
+    attributions[affected] = step.attributions
+    error[affected] = step.error * np.abs(step.attributions[:, :, 0]).sum(axis=1)
+    return replace(games, ends=replace(games.ends, matrix=before)), attributions, error

@@ -59,8 +59,10 @@ def uses_jax() -> bool:
     return bool(load_keras().backend.backend() == "jax")
 
 
-def compile_function(function: Callable[..., Any], examples: list[Any]) -> Callable[..., Any]:
-    """Compile for exactly the shapes and types of these arrays."""
+def compile_function(
+    function: Callable[..., Any], examples: list[Any], fuse: bool = True
+) -> Callable[..., Any]:
+    """Compile for exactly these shapes and types. Without `fuse`, TensorFlow leaves out XLA."""
     if uses_jax():
         import jax
 
@@ -69,23 +71,29 @@ def compile_function(function: Callable[..., Any], examples: list[Any]) -> Calla
     import tensorflow as tf
 
     specs = [tf.TensorSpec(example.shape, example.dtype) for example in examples]
-    traced = tf.function(function, jit_compile=True, autograph=False).get_concrete_function(*specs)
+    traced = tf.function(function, jit_compile=fuse, autograph=False).get_concrete_function(*specs)
     # The public call checks every argument again, which takes longer than a small model does.
     return lambda *arrays: traced._call_flat(list(map(tf.constant, arrays)), traced.captured_inputs)
 
 
 def gradient(function: Callable[[Any], Any], point: Any) -> Any:
     """The gradient of a scalar function."""
+    return values_and_gradient(function, point)[1]
+
+
+def values_and_gradient(function: Callable[[Any], Any], point: Any) -> tuple[Any, Any]:
+    """A function's values, and the gradient of their sum."""
     if uses_jax():
         import jax
 
-        return jax.grad(function)(point)
+        values, pull_back = jax.vjp(function, point)
+        return values, pull_back(jax.numpy.ones_like(values))[0]
     import tensorflow as tf
 
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(point)
-        value = function(point)
-    return tape.gradient(value, point, unconnected_gradients="zero")
+        values = function(point)
+    return values, tape.gradient(values, point, unconnected_gradients="zero")
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -2,15 +2,19 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from skewlight.models.blocks import Block
+from skewlight.models.pieces import Pieces
+from skewlight.models.tensors import TensorInput
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import Feature
+from skewlight.schema.media import TextInput
 from skewlight.schema.outputs import PROBABILITY_CLIP, Link
 from skewlight.schema.rows import Rows
 
@@ -42,6 +46,15 @@ class Encoded:
 
 
 @dataclass(frozen=True)
+class FeatureMap:
+    """A network in two halves, around an image's last tensor that has height and width."""
+
+    before: Callable[[Any], Any]
+    #: Scores from the matrix and that tensor.
+    after: Callable[[Any, Any], Any]
+
+
+@dataclass(frozen=True)
 class Network:
     """`score` as a function of tensors, which can be compiled into an explainer."""
 
@@ -49,6 +62,9 @@ class Network:
     differentiable: bool
     #: Roughly how many numbers one evaluation holds at once; it sizes batches.
     activations: int
+    #: Whether it reads images or texts, so that one evaluation is much work.
+    large: bool = False
+    feature_maps: dict[int, FeatureMap] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +75,9 @@ class Model:
     owner: Array
     network: Network | None = None
     forests: tuple["Forest", ...] = ()
+    blocks: tuple[Block, ...] = ()
+    #: A mask over the columns in which a baseline keeps the row's own value.
+    held: Array | None = None
 
     def scores(self, rows: Rows) -> Array:
         encoded = self.encode(rows)
@@ -75,6 +94,17 @@ class Signature:
     wants: "Wants" = "any"
     emits: Emits | None = None
     classes: tuple[str, ...] = ()
+    tensors: tuple[TensorInput, ...] = ()
+    #: The inputs that the model splits into tokens, or looks up as such.
+    texts: dict[str, TextInput] = field(default_factory=dict)
+
+
+def describe_inputs(inputs: Sequence[TensorInput]) -> Signature:
+    """One numeric tensor takes the table's columns in order; otherwise each takes its namesake."""
+    if len(inputs) == 1 and inputs[0].is_flat:
+        return Signature(width=inputs[0].width, wants="number", tensors=tuple(inputs))
+    wanted: dict[str, Wants] = {t.name: "text" if t.dtype == "string" else "number" for t in inputs}
+    return Signature(wanted, tensors=tuple(inputs))
 
 
 class Adapter(ABC):
@@ -101,13 +131,18 @@ def to_scores(raw: Any, emits: Emits, xp: Any = np) -> Any:
 def black_box(predict: Callable[[Rows], Any], features: tuple[Feature, ...], emits: Emits) -> Model:
     """A model that can only be called on whole rows."""
 
+    def score(rows: Rows) -> Array:
+        raw = np.asarray(predict(rows), dtype=float)
+        return np.asarray(to_scores(raw.reshape(len(rows), -1), emits))
+
     def encode(rows: Rows) -> Encoded:
-        def score(values: Array) -> Array:
-            raw = np.asarray(predict(rows.with_values(values)), dtype=float)
-            return np.asarray(to_scores(raw.reshape(len(values), -1), emits))
+        return Encoded(rows.values, lambda values: score(rows.with_values(values)))
 
-        return Encoded(rows.values, score)
-
+    if any(feature.is_media for feature in features):
+        pieces = Pieces(features)
+        return Model(
+            lambda rows: Encoded(*pieces.encode(rows, score)), pieces.owner, blocks=pieces.blocks
+        )
     return Model(encode, np.arange(len(features)))
 
 

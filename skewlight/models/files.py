@@ -30,6 +30,7 @@ _BY_SUFFIX: dict[str, Format] = {
     ".onnx": "onnx",
     ".toml": "blend",
 }
+_DECLARE_TENSORS = ("keras", "saved-model", "onnx")
 _ADAPTERS = {
     "keras": "keras_model:KerasAdapter",
     "saved-model": "saved_model:SavedModelAdapter",
@@ -48,6 +49,9 @@ class ModelFile:
     weight: float = 1.0
     members: tuple["ModelFile", ...] = ()
     average: Average = "prediction"
+    #: The tensors that the metadata names, where a file has a choice of them.
+    inputs: tuple[str, ...] = ()
+    output: str = ""
 
     @property
     def stem(self) -> str:
@@ -62,8 +66,9 @@ class ModelFile:
         try:
             if self.format == "function":
                 return FunctionAdapter(self.location)
+            tensors = (self.inputs, self.output) if self.format in _DECLARE_TENSORS else ()
             adapter: Adapter = import_named(f"skewlight.models.{_ADAPTERS[self.format]}")(
-                folder / self.location
+                folder / self.location, *tensors
             )
         except SkewlightError:
             raise

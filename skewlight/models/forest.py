@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numba
 import numpy as np
 
-from skewlight.models.base import Emits, Encoded, Model, require, to_scores
+from skewlight.models.base import Emits, Encoded, Model, to_scores
 from skewlight.schema.base import Array
 from skewlight.schema.rows import Rows
 
 log = logging.getLogger(__name__)
-_numba = require("numba", "trees")
 #: Without Numba's reference counts, which would cost more than the walk; so nothing may allocate.
-compiled: Callable[[Any], Any] = _numba.njit(nogil=True, cache=True, _nrt=False)
+compiled: Callable[[Any], Any] = numba.njit(nogil=True, cache=True, _nrt=False)
 
 LEAF = -1
 _NUMERIC, _ZERO_IS_MISSING, _CATEGORICAL = 0, 1, 2

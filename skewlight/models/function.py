@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from skewlight.models.base import Adapter, Emits, Model, Signature, black_box
+from skewlight.models.tensors import plain_batch
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.rows import Rows
 
@@ -34,6 +35,10 @@ class FunctionAdapter(Adapter):
         self.signature = Signature()
 
     def bind(self, examples: Rows, emits: Emits) -> Model:
+        if examples.media:
+            return black_box(
+                lambda rows: self._function(plain_batch(rows)), examples.features, emits
+            )
         convert = Rows.numbers
         try:
             self._function(examples.numbers())

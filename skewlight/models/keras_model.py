@@ -4,187 +4,185 @@ The graph is cut in two. Each input's *front* (lookups, embeddings, one-hot enco
 per row, outside the compiler, which cannot take strings. The *core* takes one float matrix.
 """
 
-import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from skewlight.models import keras_graph
-from skewlight.models.backend import load_keras, uses_jax
+from skewlight.models import blocks, keras_graph, keras_text
+from skewlight.models.backend import load_keras
 from skewlight.models.base import (
     Adapter,
     Emits,
     Encoded,
+    FeatureMap,
     Model,
     Network,
     Signature,
     black_box,
+    describe_inputs,
     to_scores,
+)
+from skewlight.models.keras_fronts import (
+    CODE_READERS,
+    Front,
+    as_tensor,
+    front_steps,
+    own_steps,
+    slot_width,
 )
 from skewlight.models.keras_graph import Graph, Slot, Step
 from skewlight.models.kernel import Kernel
-from skewlight.models.tensors import TensorInput, describe_inputs, feed
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.models.tensors import TensorInput, columns_of, feed
+from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.media import TextInput
 from skewlight.schema.rows import Rows
-
-_CODE_READERS = {"IntegerLookup", "Embedding", "CategoryEncoding", "Hashing", "OneHot"}
 
 
 class KerasAdapter(Adapter):
-    def __init__(self, path: Path):
+    def __init__(self, path: Path, inputs: tuple[str, ...] = (), output: str = ""):
         # The operator named this file, or pinned its bundle's digest; Lambda layers are theirs.
         model = load_keras().saving.load_model(path, compile=False, safe_mode=False)
         if not getattr(model, "inputs", None):
             model = _as_functional(model)
-        graph = keras_graph.flatten(model)
-        if len(graph.outputs) != 1:
-            raise SkewlightError(
-                f"The model has {len(graph.outputs)} outputs. Save one with only the output to "
-                "watch: keras.Model(model.inputs, model.outputs[0])."
-            )
+        graph = _with_one_output(keras_graph.flatten(model), model, output)
         logits = keras_graph.before_activation(graph)
         self._graph = logits or graph
         self._inputs = [TensorInput(n, s.shape[1:], s.dtype) for n, s in graph.inputs.items()]
-        signature = describe_inputs(self._inputs)
-        self.signature: Signature = replace(signature, emits="logit" if logits else None)
-        if signature.inputs:
-            coded = {name for name, slot in graph.inputs.items() if _is_code(graph, slot)}
-            inputs = {n: "code" if n in coded else w for n, w in signature.inputs.items()}
-            self.signature = replace(self.signature, inputs=inputs)
+        self._own = own_steps(self._graph)
+        texts = {
+            name: keras_text.declared_text(self._own[slot], slot.shape[1:])
+            for name, slot in graph.inputs.items()
+        }
+        coded = {name for name, slot in graph.inputs.items() if _is_code(graph, slot)}
+        for tensor in self._inputs:
+            embeds = any("Embedding" in step.kind for step in self._own[graph.inputs[tensor.name]])
+            if embeds and tensor.is_flat and tensor.shape != (1,):
+                texts[tensor.name] = TextInput("ids")
+        self.signature: Signature = replace(
+            describe_inputs(self._inputs),
+            emits="logit" if logits else None,
+            texts={name: text for name, text in texts.items() if text},
+        )
+        if self.signature.inputs:
+            wanted = {n: "code" if n in coded else w for n, w in self.signature.inputs.items()}
+            self.signature = replace(self.signature, inputs=wanted)
 
     def bind(self, examples: Rows, emits: Emits) -> Model:
-        graph = self._graph
-        named = self.signature.inputs is not None
-        front_steps = _front_steps(graph) if named else dict.fromkeys(graph.inputs.values(), ())
-        in_front = {step for steps in front_steps.values() for step in steps}
+        graph, features, ops = self._graph, examples.features, load_keras().ops
+        columns = dict(zip(graph.inputs.values(), columns_of(self._inputs, features), strict=True))
+        leading = {slot: features[own[0]] for slot, own in columns.items()}
+        whole = not (self.signature.inputs or features[0].tensor)
+        steps = {
+            slot: ()
+            if whole or len(own) > 1 or leading[slot].image
+            else front_steps(self._own[slot], leading[slot])
+            for slot, own in columns.items()
+        }
+        in_front = {step for own in steps.values() for step in own}
         core = [step for step in graph.steps if step not in in_front]
         if any(slot.dtype == "string" for step in core for slot in step.inputs):
-            return black_box(self._call_whole, examples.features, emits)
+            return black_box(self._call_whole, features, emits)
+        readers = {
+            columns[slot][0]: reader
+            for slot, f in leading.items()
+            if f.text and (reader := keras_text.prepare_reader(f.name, f.text, self._own[slot]))
+        }
         used = {slot for step in core for slot in step.inputs} | set(graph.outputs)
         fronts = [
-            _Front(j, spec, slot, front_steps[slot], used, examples)
-            for j, (spec, slot) in enumerate(zip(self._inputs, graph.inputs.values(), strict=True))
+            Front(own, spec, slot, steps[slot], used, examples)
+            for spec, (slot, own) in zip(self._inputs, columns.items(), strict=True)
         ]
-        cuts = [slot for front in fronts for slot in front.cuts]
-        widths = [_width(slot) for slot in cuts]
+        cuts = [cut for front in fronts for cut in front.cuts]
+        owner, found, held = blocks.lay_out(cuts, features, readers)
+        if not blocks.has_tokens(features, found):
+            return black_box(self._call_whole, features, emits)
 
-        def forward(matrix: Any) -> Any:
-            ops, given, start = load_keras().ops, {}, 0
-            for slot, width in zip(cuts, widths, strict=True):
-                piece = ops.reshape(matrix[:, start : start + width], (-1, *slot.shape[1:]))
-                given[slot] = ops.cast(piece, slot.dtype if slot.is_float else "int32")
-                start += width
-            raw = keras_graph.run_steps(core, given)[graph.outputs[0]]
-            raw = ops.reshape(ops.cast(raw, "float32"), (-1, _width(graph.outputs[0])))
-            return to_scores(raw, emits, ops)
+        def run(matrix: Any, known: dict[Slot, Any]) -> dict[Slot, Any]:
+            given, start = dict(known), 0
+            for front in fronts:
+                pieces = []
+                for cut in front.cuts:
+                    pieces.append(matrix[:, start : start + cut.width])
+                    start += cut.width
+                front.give(pieces, given)
+            return keras_graph.run_steps((s for s in core if s.outputs[0] not in known), given)
 
-        activations = sum(widths) + sum(_width(slot) for step in core for slot in step.outputs)
-        kernel = Kernel(forward, 1, activations)
+        def forward(matrix: Any, known: dict[Slot, Any] | None = None) -> Any:
+            raw = ops.cast(run(matrix, known or {})[graph.outputs[0]], "float32")
+            return to_scores(ops.reshape(raw, (-1, slot_width(graph.outputs[0]))), emits, ops)
+
+        pixels = {slot for slot, feature in leading.items() if feature.image}
+        network = Network(
+            forward,
+            all(s.is_float or s.dtype == "bool" or s in pixels for c in core for s in c.inputs),
+            len(owner) + sum(_activations(slot, found) for step in core for slot in step.outputs),
+            any(feature.is_media for feature in features),
+            {
+                columns[slot][0]: _feature_map(last, run, forward)
+                for slot in pixels
+                if (last := _last_spatial(self._own[slot]))
+            },
+        )
+        kernel = Kernel(forward, 1, network.activations, network.large)
 
         def encode(rows: Rows) -> Encoded:
-            pieces = [front(rows) for front in fronts] if named else [rows.numbers()]
+            pieces = [rows.numbers()] if whole else [front(rows) for front in fronts]
             matrix = np.concatenate(pieces, axis=1, dtype=np.float32)
             return Encoded(matrix, lambda mixed: kernel(mixed).astype(float))
 
-        owner = [front.column for front in fronts for s in front.cuts for _ in range(_width(s))]
-        smooth = all(slot.is_float or slot.dtype == "bool" for s in core for slot in s.inputs)
-        network = Network(forward, smooth, activations)
-        return Model(encode, np.array(owner) if named else np.arange(sum(widths)), network)
+        return Model(encode, owner, network, blocks=found, held=held)
 
     def _call_whole(self, rows: Rows) -> Array:
         graph = self._graph
-        given = map(_as_tensor, feed(self._inputs, rows).values())
+        given = map(as_tensor, feed(self._inputs, rows).values())
         values = keras_graph.run_steps(
             graph.steps, dict(zip(graph.inputs.values(), given, strict=True))
         )
         return np.asarray(values[graph.outputs[0]])
 
 
-class _Front:
-    """One input's way from its values to the core's columns."""
-
-    def __init__(
-        self,
-        column: int,
-        spec: TensorInput,
-        slot: Slot,
-        steps: tuple[Step, ...],
-        used: set[Slot],
-        examples: Rows,
-    ):
-        self.column, self._spec, self._slot, self._steps = column, spec, slot, steps
-        self._examples = examples
-        made = [slot] + [output for step in steps for output in step.outputs]
-        self.cuts = [candidate for candidate in made if candidate in used]
-
-    def __call__(self, rows: Rows) -> Array:
-        feature, values = rows.features[self.column], rows.values[:, self.column]
-        if not feature.categorical:
-            return self._run(values)
-        known = values < len(feature.categories)
-        result = self._known[np.where(known, values, 0).astype(int)]
-        if not known.all():
-            result[~known] = self._run(rows[~known].column(self.column))
-        return result
-
-    @cached_property
-    def _known(self) -> Array:
-        feature = self._examples.features[self.column]
-        return self._run(np.array([feature.typed(c) for c in feature.categories], dtype=object))
-
-    def _run(self, values: Array) -> Array:
-        tensor = self._spec.shaped(values)
-        given = {self._slot: _as_tensor(tensor) if self._steps else tensor}
-        results = keras_graph.run_steps(self._steps, given)
-        pieces = [np.asarray(results[slot]).reshape(len(values), -1) for slot in self.cuts]
-        return np.concatenate([np.empty((len(values), 0)), *pieces], axis=1, dtype=np.float32)
+def _with_one_output(graph: Graph, model: Any, name: str) -> Graph:
+    if len(graph.outputs) == 1:
+        return graph
+    names = list(getattr(model, "output_names", ()))
+    if not name:
+        raise SkewlightError(
+            f"The model has {len(graph.outputs)} outputs. Save one with only the output to "
+            "watch: keras.Model(model.inputs, model.outputs[0])."
+        )
+    if not (named := [part for part in name.split(":")[0].split("/") if part in names]):
+        raise SkewlightError(
+            f"The output_tensor_name {name!r} is not one of the outputs {quoted(names)}."
+        )
+    outputs = (graph.outputs[names.index(named[-1])],)
+    return Graph(graph.inputs, keras_graph.needed_for(graph.steps, outputs), outputs)
 
 
-def _as_tensor(array: Array) -> Any:
-    if array.dtype == object:
-        import tensorflow as tf
-
-        return tf.constant(array)
-    # JAX would narrow 64-bit ids to 32 bits.
-    return array if uses_jax() else load_keras().ops.convert_to_tensor(array)
+def _activations(slot: Slot, found: tuple[blocks.Block, ...]) -> int:
+    """A size that the graph leaves open is at most that of the largest image or text."""
+    return slot_width(slot) * (
+        max(b.units for b in found) if found and None in slot.shape[1:] else 1
+    )
 
 
-def _width(slot: Slot) -> int:
-    return math.prod(size or 1 for size in slot.shape[1:])
+def _last_spatial(steps: list[Step]) -> Slot | None:
+    slots = [step.outputs[0] for step in steps if len(step.outputs) == 1]
+    spatial = [s for s in slots if len(s.shape) == 4 and s.is_float and s.shape[1:3] != (1, 1)]
+    return spatial[-1] if spatial and any("Conv" in step.kind for step in steps) else None
 
 
-def _own_steps(graph: Graph) -> dict[Slot, list[Step]]:
-    """For each input, the steps that depend on no other input."""
-    source: dict[Slot, Slot | None] = {slot: slot for slot in graph.inputs.values()}
-    own: dict[Slot, list[Step]] = {slot: [] for slot in graph.inputs.values()}
-    for step in graph.steps:
-        sources = {source[slot] for slot in step.inputs}
-        only = sources.pop() if len(sources) == 1 else None
-        source.update(dict.fromkeys(step.outputs, only))
-        if only:
-            own[only].append(step)
-    return own
-
-
-def _front_steps(graph: Graph) -> dict[Slot, tuple[Step, ...]]:
-    """For each input, its own steps up to the last one that handles strings or integers."""
-
-    def is_discrete(step: Step) -> bool:
-        whole = any(not s.is_float and s.dtype != "bool" for s in step.inputs + step.outputs)
-        return whole or step.kind in _CODE_READERS or step.kind == "Discretization"
-
-    return {
-        slot: keras_graph.needed_for(steps, (o for s in steps if is_discrete(s) for o in s.outputs))
-        for slot, steps in _own_steps(graph).items()
-    }
+def _feature_map(slot: Slot, run: Callable[..., Any], forward: Callable[..., Any]) -> FeatureMap:
+    return FeatureMap(
+        lambda matrix: run(matrix, {})[slot], lambda matrix, map: forward(matrix, {slot: map})
+    )
 
 
 def _is_code(graph: Graph, slot: Slot) -> bool:
     readers = [step.kind for step in graph.steps if slot in step.inputs]
-    return slot.dtype != "string" and any(kind in _CODE_READERS for kind in readers)
+    return slot.dtype != "string" and any(kind in CODE_READERS for kind in readers)
 
 
 def _as_functional(model: Any) -> Any:

@@ -19,28 +19,42 @@ _CPU_CAPACITIES = (1 << 10, 1 << 12, 1 << 15)
 _GPU_LARGEST, _GPU_SMALLEST = 1 << 20, 1 << 13
 #: Bytes held per activation: four, and as much again thrice for gradients and XLA's scratch.
 _BYTES_PER_ACTIVATION = 16
+#: A large network's step on a CPU: at most this many evaluations, and about this many activations.
+_LARGE_CPU_STEP, _LARGE_CPU_ACTIVATIONS = 64, 1 << 24
 
 
 class Kernel:
     """A compiled function of arrays that share their first axis, the items.
 
     A call is padded to the next of a few sizes. On a CPU a loop inside it takes equal steps over
-    only the items that are filled, so a result does not depend on its batch.
+    only the items that are filled, so a result does not depend on its batch. A `large` network
+    takes one step a call there, outside XLA, whose convolutions are up to six times slower.
     After running out of memory the sizes are halved and the work goes on. Thread-safe.
     """
 
-    def __init__(self, function: Callable[..., Any], evaluations_per_item: int, activations: int):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        evaluations_per_item: int,
+        activations: int,
+        large: bool = False,
+    ):
         self._function, self._evaluations_per_item = function, evaluations_per_item
         self._compiled: dict[tuple[int, int], Callable[..., Any]] = {}
         self._lock = threading.Lock()
         memory = backend.current_device().memory
         self._on_gpu = memory is not None
-        if memory is None:
+        self._large = large
+        if memory is None and large:
+            evaluations = min(_LARGE_CPU_STEP, _LARGE_CPU_ACTIVATIONS // activations)
+        elif memory is None:
             evaluations = _CPU_STEP if evaluations_per_item > 8 else _CPU_STEP // 4
         else:
             evaluations = min(_GPU_LARGEST, memory // 4 // (_BYTES_PER_ACTIVATION * activations))
         self._step = 1 << (max(1, evaluations // evaluations_per_item).bit_length() - 1)
         self._smallest = max(1, _GPU_SMALLEST // max(8, evaluations_per_item))
+        if large:
+            self._smallest = max(1, self._step // 16)
 
     @property
     def compilations(self) -> int:
@@ -64,6 +78,8 @@ class Kernel:
         return results[0] if len(results) == 1 else np.concatenate(results)
 
     def _shape(self, items: int, largest: int) -> tuple[int, int]:
+        if self._large and not self._on_gpu:
+            return largest, largest
         if not self._on_gpu:
             sizes = [size // self._evaluations_per_item for size in _CPU_CAPACITIES]
             sizes = [size for size in sizes if size > largest] or [2 * largest]
@@ -84,7 +100,9 @@ class Kernel:
         with self._lock:
             if (capacity, step) not in self._compiled:
                 looped = self._looped(capacity, step)
-                self._compiled[capacity, step] = backend.compile_function(looped, inputs)
+                self._compiled[capacity, step] = backend.compile_function(
+                    looped, inputs, self._on_gpu or not self._large
+                )
         return np.asarray(self._compiled[capacity, step](*inputs))[:filled]
 
     def _looped(self, capacity: int, step: int) -> Callable[..., Any]:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from skewlight.models.base import Adapter, Emits, Model, black_box, require
-from skewlight.models.tensors import TensorInput, describe_inputs, feed
+from skewlight.models.base import Adapter, Emits, Model, black_box, describe_inputs, require
+from skewlight.models.tensors import TensorInput, bare_name, feed
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.rows import Rows
 
@@ -14,7 +14,7 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
 class OnnxAdapter(Adapter):
-    def __init__(self, path: Path):
+    def __init__(self, path: Path, inputs: tuple[str, ...] = (), output: str = ""):
         runtime = require("onnxruntime", "onnx")
         options = runtime.SessionOptions()
         options.log_severity_level = 4
@@ -34,6 +34,8 @@ class OnnxAdapter(Adapter):
         ]
         if not outputs:
             raise SkewlightError(f"{path} has no output of scores or probabilities.")
+        if output and not (outputs := [o for o in outputs if o.name == bare_name(output)]):
+            raise SkewlightError(f"The output_tensor_name {output!r} is no output of {path}.")
         self._output = outputs[0].name
         self.signature = replace(
             describe_inputs(self._inputs), classes=self._classes(outputs[0].type)

@@ -12,6 +12,7 @@ import numpy as np
 from skewlight.models.base import Adapter, Emits, Model, Signature, black_box, require
 from skewlight.models.forest import forest_model
 from skewlight.models.sklearn_trees import Reading, booster_adapter, read_estimator
+from skewlight.models.tensors import plain_batch
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import category_key
 from skewlight.schema.rows import Rows
@@ -58,8 +59,12 @@ class SklearnAdapter(Adapter):
         )
 
     def _transform(self, rows: Rows) -> Any:
-        data = rows.to_pandas()
-        data = data if self.signature.inputs else data.to_numpy()
+        if rows.media and not self.signature.inputs and len(rows.features) == 1:
+            data = plain_batch(rows)
+            data = data.reshape(len(rows), -1) if rows.features[0].image else data
+        else:
+            data = rows.to_pandas()
+            data = data if self.signature.inputs else data.to_numpy()
         for transformer in self._transformers:
             data = transformer.transform(data)
         return data
@@ -75,7 +80,7 @@ class SklearnAdapter(Adapter):
         owner = None
         # Text that reaches the last step is that step's business.
         with suppress(ValueError, TypeError):
-            owner = _find_owners(encode, examples)
+            owner = None if examples.media else _find_owners(encode, examples)
         if owner is None:
             return black_box(
                 lambda rows: reading.whole(self._transform(rows)), examples.features, emits

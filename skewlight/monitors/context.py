@@ -47,6 +47,9 @@ class Normal:
     rates: Array
     correction_shape: Array
     correction_noise: Array
+    #: Explained rows' summaries of their images and texts, and their weights.
+    summaries: Array
+    summary_weights: Array
 
     def pack(self) -> bytes:
         buffer = io.BytesIO()
@@ -77,9 +80,18 @@ class Context:
         self.chance = chance_limit(
             _TESTS_PER_FALSE_FINDING * len(self.scope_names) * (self.features + 1)
         )
-        training = self.training_correction
+        #: For each track, the one that its alerts go by: an aspect's is its feature's.
+        self.owner = np.arange(self.prediction_track + 1)
+        for column, tracks in self.binner.aspect_tracks.items():
+            self.owner[tracks] = column
+        training, sample = self.training_correction, self.reference.sample
         self.normal = normal or Normal(
-            self.distributions.counts, self.distributions.rates, training.shape, training.noise
+            self.distributions.counts,
+            self.distributions.rates,
+            training.shape,
+            training.noise,
+            sample.summaries,
+            sample.weights,
         )
 
     def due_windows(self) -> list[int]:
@@ -119,7 +131,7 @@ class Context:
         """A mask over the tracks: those whose last alert had ended before this block."""
         allowed = np.ones(self.prediction_track + 1, bool)
         allowed[[t for t, block in self.memory.cleared.items() if block > start and t >= 0]] = False
-        return allowed
+        return allowed[self.owner]
 
     def player_name(self, track: int) -> str:
         return self.bundle.schema.players[self.bundle.schema.player_of[track]]
@@ -181,7 +193,11 @@ class Context:
             self.history.counts(min(start, self.history.now - 1)),
             self.normal.counts.copy(),
         )
-        moved = [*tracks, self.prediction_track]
+        moved = [*np.flatnonzero(np.isin(self.owner, tracks)).tolist(), self.prediction_track]
         counts[:, moved], counts[RARE] = live[:, moved], live[RARE]
-        sizes, correction = live[:, -1].sum(axis=1), self.correction(self.history.sample(start))
-        self.normal = Normal(counts, sizes / sizes[ALL], correction.shape, correction.noise)
+        sample = self.history.sample(start)
+        sizes, correction = live[:, -1].sum(axis=1), self.correction(sample)
+        rates, summaries = sizes / sizes[ALL], (sample.summaries, sample.weights)
+        if not len(sample) or not set(tracks) & set(self.bundle.schema.media):
+            summaries = self.normal.summaries, self.normal.summary_weights
+        self.normal = Normal(counts, rates, correction.shape, correction.noise, *summaries)

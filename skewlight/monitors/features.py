@@ -37,7 +37,10 @@ class _Harm:
 
 
 def check_features(context: Context, surprises: list[Surprise]) -> list[Finding]:
-    surprises = [own for own in surprises if own.track < context.features]
+    media = context.bundle.schema.media
+    surprises = [
+        own for own in surprises if own.track < context.features and own.track not in media
+    ]
     if not surprises:
         return []
     moves = [_move(context, own) for own in surprises]

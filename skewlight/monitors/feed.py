@@ -17,6 +17,7 @@ from skewlight.audit.database import insert_all
 from skewlight.audit.streams import NOWHERE
 from skewlight.audit.tables import cells, explanations, pending, records, streams, totals
 from skewlight.bundle.bundle import Bundle
+from skewlight.explainers import details
 from skewlight.monitors.history import SAMPLED_BLOCKS, Block, Explained, History
 from skewlight.stats.tolerances import BLOCK_EVENTS
 
@@ -26,9 +27,10 @@ _CELL_ORDER = cells.c.clock, cells.c.stream_id, cells.c.sequence
 _MOST_CELLS, _MOST_COUNTS = 256, 4_000_000
 
 #: What is read of a record and its explanation.
-EXPLAINED_COLUMNS = (
+EXPLAINED_COLUMNS: tuple[Any, ...] = (
     *records.c["id", "event_id", "bins", "prediction", "inclusion_probability"],
     *explanations.c["attributions", "watched", "scores", "substituted"],
+    sa.func.substr(explanations.c.detail, 1, details.HEAD_BYTES, type_=sa.LargeBinary),
 )
 
 
@@ -37,11 +39,15 @@ def to_explained(bundle: Bundle, rows: Sequence[Any], blocks: Sequence[int]) -> 
     columns = list(zip(*rows, strict=True)) or [()] * len(EXPLAINED_COLUMNS)
     _, ids, bins, served, probabilities, attributions, watched, scores, substituted = columns[:9]
     width, shape = bundle.output.width, (len(bundle.schema.players), len(bundle.manifest.watched))
+    aspects = bundle.reference.sample.summaries.shape[1]
     return Explained(
         bins=blobs.unpack_rows(bins, (len(bundle.reference.tracks.edges),), "u1"),
         attributions=blobs.unpack_rows(watched if width > 1 else attributions, shape),
         weights=1 / np.array(probabilities, float),
         scores=blobs.unpack_rows(scores, (width,)),
+        summaries=np.reshape(
+            [details.unpack_head(own) for own in columns[9] if own], (len(rows), aspects)
+        ),
         served=blobs.unpack_rows(served, (width,)),
         faithful=np.array([names == "[]" for names in substituted], bool),
         ids=np.array(ids, object),

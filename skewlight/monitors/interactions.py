@@ -51,6 +51,7 @@ class Interactions:
             effects = context.per_player(
                 skew.unexplained(live, normal, context.series_units) * unusual
             )
+            effects[context.bundle.schema.player_of[list(context.bundle.schema.media)]] = 0
             player = int(effects.argmax())
             name = context.bundle.schema.players[player]
             if effects[player] >= context.policy.tolerance("floor", name):

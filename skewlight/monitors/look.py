@@ -7,6 +7,7 @@ from skewlight.monitors.features import check_features
 from skewlight.monitors.findings import Finding
 from skewlight.monitors.history import Block
 from skewlight.monitors.interactions import Interactions
+from skewlight.monitors.media import MediaCheck
 from skewlight.monitors.mismatch import check_mismatch
 from skewlight.monitors.outputs import check_output, check_rare_rate
 from skewlight.monitors.snapshots import SNAPSHOT_BLOCKS, take_snapshot
@@ -17,6 +18,7 @@ class Looker:
     def __init__(self, context: Context):
         self.context = context
         self._surprises, self._interactions = Surprises(context), Interactions(context)
+        self._media = [MediaCheck(context, column) for column in context.bundle.schema.media]
 
     def look(self, block: Block) -> list[Finding]:
         """Add a block to the history, and report what the windows that end with it show."""
@@ -25,6 +27,7 @@ class Looker:
         surprises = self._surprises.find()
         return [
             *check_features(context, surprises),
+            *(finding for own in self._media for finding in own.check(surprises)),
             *check_output(context, surprises),
             *check_rare_rate(context),
             *check_mismatch(context),
@@ -34,4 +37,4 @@ class Looker:
     def snapshot(self) -> dict[str, Any] | None:
         now = self.context.history.now
         due = now % SNAPSHOT_BLOCKS == 0 or now == 2
-        return take_snapshot(self.context, self._surprises) if due else None
+        return take_snapshot(self.context, self._surprises, self._media) if due else None

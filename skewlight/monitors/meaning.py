@@ -28,11 +28,12 @@ _RANGES, _STRETCHES, _FEWEST_ROWS = 6, 16, 10
 def check_meaning(context: Context, labelled: Labelled, is_open: bool) -> list[Finding]:
     """Names only the feature that fits best: those correlated with it show the same residuals."""
     count, best = len(labelled.labels), None
+    plain = [j for j, feature in enumerate(context.bundle.schema.features) if not feature.is_media]
     for size in sorted({min(size, count) for size in _WINDOWS if count >= 100}):
         rows = slice(count - size, count)
         for watched in range(len(context.bundle.manifest.watched)):
             residuals, variances, slopes = _residuals(context, labelled, rows, watched)
-            for track in range(context.features):
+            for track in plain:
                 test = _Test(
                     context, track, watched, labelled.sample.bins[rows, track], residuals, variances
                 )

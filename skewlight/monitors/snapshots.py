@@ -6,6 +6,7 @@ import numpy as np
 
 from skewlight.bundle.reference import ALL, RARE
 from skewlight.monitors.context import Context
+from skewlight.monitors.media import MediaCheck
 from skewlight.monitors.outputs import output_shift
 from skewlight.monitors.surprises import Surprises
 from skewlight.schema.base import Array
@@ -16,7 +17,9 @@ from skewlight.stats import bins, skew
 SNAPSHOT_BLOCKS = 8
 
 
-def take_snapshot(context: Context, surprises: Surprises) -> dict[str, Any]:
+def take_snapshot(
+    context: Context, surprises: Surprises, media: list[MediaCheck]
+) -> dict[str, Any]:
     history, schema, training = context.history, context.bundle.schema, context.distributions
     start = max(history.now - SNAPSHOT_BLOCKS, 0)
     counts, before = history.counts(start), history.counts(max(start - SNAPSHOT_BLOCKS, 0), start)
@@ -31,6 +34,13 @@ def take_snapshot(context: Context, surprises: Surprises) -> dict[str, Any]:
         np.maximum.at(largest, schema.player_of, values)
         return by_player(largest)
 
+    def with_media(distances: Array, base: Array) -> dict[str, float]:
+        for own in media:
+            distances[schema.player_of[own.column]] = own.distance(counts[ALL], base)
+        return by_player(distances)
+
+    earlier, unusual = before[ALL] if start else counts[ALL], np.zeros(context.prediction_track + 1)
+    np.maximum.at(unusual, context.owner, surprises.ratios(start)[ALL].max(axis=1))
     # The curves carry the change; the reference's sample, with its interactions, sets the level.
     tracks = context.binner.track_of_player
     change = bins.shares(counts[ALL, tracks]) - bins.shares(training.counts[ALL, tracks])
@@ -42,10 +52,10 @@ def take_snapshot(context: Context, surprises: Surprises) -> dict[str, Any]:
         "time": format_time(history.times[-1]),
         "events_seen": history.events,
         "events_in_window": events,
-        "skew": by_player(context.skews(ALL, start)),
-        "drift": by_player(context.distances(counts[ALL], before[ALL] if start else counts[ALL])),
+        "skew": with_media(context.skews(ALL, start), training.counts[ALL]),
+        "drift": with_media(context.distances(counts[ALL], earlier), earlier),
         "floor": {name: context.policy.tolerance("floor", name) for name in schema.players},
-        "unusual": by_feature(surprises.ratios(start)[ALL, : context.features].max(axis=1)),
+        "unusual": by_feature(unusual[: context.features]),
         "influence": by_player(influence),
         "training_influence": by_player(trained),
         "ndcg": skew.ndcg(influence, trained),

@@ -54,8 +54,8 @@ class Surprises:
         """The operator's multipliers, shape (tracks, FAMILIES and then the step)."""
         context = self._context
         names = [
-            *context.bundle.schema.names,
-            *[None] * (context.prediction_track + 1 - context.features),
+            context.bundle.schema.names[track] if track < context.features else None
+            for track in context.owner.tolist()
         ]
         return np.array(
             [
@@ -104,7 +104,7 @@ class Surprises:
         for start in context.due_windows():
             ratios = self.ratios(start) * context.open_to(start)[:, None]
             # A group's own track only serves to measure it: its members are what is tested.
-            ratios[:, context.features : context.prediction_track] = 0
+            ratios[:, context.features : context.features + len(context.bundle.schema.groups)] = 0
             for scope, track in np.argwhere(ratios.max(axis=2) > 1).tolist():
                 seen.setdefault((scope, track), []).append((start, ratios[scope, track]))
         found = [
@@ -121,7 +121,9 @@ class Surprises:
         """What has been known for a while is measured again only now and then."""
         context, now = self._context, self._context.history.now
         kind = "output" if track == context.prediction_track else "skew"
-        since = context.memory.known.get(f"{kind}:{track}:{context.scope_names[scope] or ''}")
+        since = context.memory.known.get(
+            f"{kind}:{context.owner[track]}:{context.scope_names[scope] or ''}"
+        )
         return since is None or now - since < RECENT_BLOCKS or now % 4 == 0
 
     def _locate(self, scope: int, track: int, windows: list[tuple[int, Array]]) -> Surprise:
@@ -129,7 +131,9 @@ class Surprises:
         start, ratios = max(windows, key=lambda window: window[1].max())
         chosen, base = int(ratios.argmax()), context.normal.counts[scope, track]
         reach = max(
-            now - max(2 * (now - start), RECENT_BLOCKS), context.memory.cleared.get(track, 0), 0
+            now - max(2 * (now - start), RECENT_BLOCKS),
+            context.memory.cleared.get(int(context.owner[track]), 0),
+            0,
         )
         blocks, pieces = context.history.pieces(scope, track, reach)
         inside, among = (counts[:, chosen] for counts in set_counts(pieces))
@@ -181,6 +185,7 @@ class Surprises:
             jumped = (step_sizes(live, before, gaps) > limits) & context.open_to(before_start)[
                 features
             ]
+            jumped[list(context.bundle.schema.media)] = False
             for track in np.flatnonzero(jumped).tolist():
                 if track in anchors and anchors[track][0] <= before_start:
                     # A second step: mended, though the season may have moved on meanwhile.

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from skewlight.consumer.posts import PostSource
 from skewlight.metrics.definitions import READY, REGISTRY, ROLE
-from skewlight.review import pages, sign_in
+from skewlight.review import media, pages, sign_in
 from skewlight.review.api import log, monitoring, records
 from skewlight.review.guard import Guard, explain_error
 from skewlight.review.ingest import ingest_routes
@@ -21,7 +21,14 @@ from skewlight.review.stored_metrics import StoredMetrics
 
 #: Each returns what is wrong, by role; nothing if all is well.
 Probe = Callable[[], dict[str, str]]
-_WEB_ROUTERS = (monitoring.router, records.router, log.router, pages.router, sign_in.router)
+_WEB_ROUTERS = (
+    monitoring.router,
+    records.router,
+    media.router,
+    log.router,
+    pages.router,
+    sign_in.router,
+)
 
 
 def create_app(

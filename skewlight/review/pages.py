@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from skewlight.audit import listings
 from skewlight.audit.status import read_sealing
-from skewlight.review import waterfall
+from skewlight.review import media, waterfall
 from skewlight.review.access import Reviewer
 from skewlight.review.api import log, monitoring, records, shapes
 from skewlight.review.site import Site, TheSite
@@ -152,6 +152,7 @@ def _explained(site: Site, explanation: dict[str, Any]) -> dict[str, Any]:
     return {
         "explanation": explanation,
         "about": about,
+        "media": media.panels(site, explanation, about),
         "served": waterfall.served(explanation, about),
         "waterfall": waterfall.waterfall(explanation, about),
         "reasons": waterfall.reasons(explanation, about, site.display),

@@ -39,10 +39,12 @@ def ranked(explanation: dict[str, Any]) -> list[tuple[str, float]]:
 def _values(explanation: dict[str, Any], name: str, groups: dict[str, Any]) -> tuple[str, str]:
     def of(row: dict[str, Any]) -> str:
         text = ", ".join(shown(row.get(member)) for member in groups.get(name, [name])[:6])
+        text = text or "empty"
         return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "\u2026"
 
     baseline = explanation["baseline"]
-    return of(explanation["features"]), "several" if isinstance(baseline, list) else of(baseline)
+    foils = list(dict.fromkeys(map(of, baseline if isinstance(baseline, list) else [baseline])))
+    return of(explanation["features"]), " and ".join(foils) if len(foils) <= 2 else "several"
 
 
 def waterfall(explanation: dict[str, Any], about: dict[str, Any]) -> Waterfall:
@@ -83,7 +85,13 @@ def reasons(
             value, baseline = _values(explanation, name, about["groups"])
             contrast = "the baselines' values" if baseline == "several" else baseline
             effect = _effect(size, explanation["scale"], explanation["class"])
-            sentences.append(f"{display(name)} is {value} rather than {contrast}, which {effect}.")
+            if about["features"].get(name, {}).get("kind") in ("image", "text"):
+                contrast = "no text" if contrast == "empty" else contrast
+                sentences.append(f"Compared with {contrast}, this {display(name)} {effect}.")
+            else:
+                sentences.append(
+                    f"{display(name)} is {value} rather than {contrast}, which {effect}."
+                )
     return sentences or ["No feature moves the output from the baseline's."]
 
 

@@ -1,5 +1,7 @@
 """From a table's columns to features and rows."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +16,14 @@ from skewlight.schema.features import (
     Storage,
     category_key,
     encode_categories,
+)
+from skewlight.schema.media_columns import (
+    Sheet,
+    as_batch,
+    locate,
+    read_sheet,
+    spread_vectors,
+    to_items,
 )
 from skewlight.schema.rows import Rows
 from skewlight.schema.tables import SEPARATOR, find_column, read_table
@@ -33,10 +43,24 @@ class NotNumeric(SkewlightError):
     """A column holds text that is no number in any spelling."""
 
 
-def to_rows(source: Any, features: tuple[Feature, ...]) -> Rows:
-    """The features' values from anything that `read_table` takes, or from a numeric array."""
+def to_rows(
+    source: Any, features: tuple[Feature, ...], stored: Mapping[str, bytes] | None = None
+) -> Rows:
+    """The features' values from anything that `read_sheet` takes, or from a numeric array.
+
+    `stored` holds the images that cells name by their digest.
+    """
     if isinstance(source, Rows):
         return source
+    wired = any(f.is_media for f in features) or (
+        any(f.tensor or f.vector for f in features) and not isinstance(source, np.ndarray)
+    )
+    if wired or isinstance(source, Sheet):
+        return _sheet_to_rows(
+            read_sheet(as_batch(source, features), [f.name for f in features if f.is_media]),
+            features,
+            stored,
+        )
     if isinstance(source, np.ndarray):
         matrix = np.atleast_2d(source)
         if matrix.ndim != 2 or matrix.shape[1] != len(features):
@@ -45,9 +69,33 @@ def to_rows(source: Any, features: tuple[Feature, ...]) -> Rows:
         if plain and not (np.abs(matrix) > MAX_MAGNITUDE).any():
             return Rows(features, matrix.astype(float, copy=False))
         source = {f.name: pa.array(matrix[:, j], from_pandas=True) for j, f in enumerate(features)}
-    table = read_table(source)
+    return _table_to_rows(read_table(source), features)
+
+
+def _sheet_to_rows(
+    sheet: Sheet, features: tuple[Feature, ...], stored: Mapping[str, bytes] | None
+) -> Rows:
+    media = {
+        j: to_items(*locate(sheet, feature, len(features) == 1), feature, stored)
+        for j, feature in enumerate(features)
+        if feature.is_media
+    }
+    return replace(_table_to_rows(spread_vectors(sheet, features).table, features), media=media)
+
+
+def _table_to_rows(table: pa.Table, features: tuple[Feature, ...]) -> Rows:
+    if all(feature.sparse for feature in features) and not {f.name for f in features} & set(
+        table.column_names
+    ):
+        find_column(table, features[0].name, "a feature of the model")
     values, unseen = np.empty((table.num_rows, len(features))), {}
     for j, feature in enumerate(features):
+        if feature.is_media:
+            values[:, j] = np.arange(len(values))
+            continue
+        if feature.sparse and feature.name not in table.column_names:
+            values[:, j] = 0
+            continue
         name = find_column(table, feature.name, "a feature of the model")
         if feature.categorical:
             values[:, j], new = _to_codes(table, name, feature)
@@ -55,6 +103,8 @@ def to_rows(source: Any, features: tuple[Feature, ...]) -> Rows:
                 unseen[j] = new
         else:
             values[:, j] = to_numbers(table, name)
+        if feature.sparse:
+            values[:, j] = np.nan_to_num(values[:, j])
     return Rows(features, values, unseen)
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from skewlight.schema.base import Array, Value
+from skewlight.schema.media import ImageInput, TextInput
 
 MAX_FEATURES = 2_000
 MAX_CATEGORIES = 1_000_000
@@ -37,11 +38,26 @@ class Feature:
     """
 
     name: str
-    kind: Literal["numeric", "categorical"] = "numeric"
+    kind: Literal["numeric", "categorical", "image", "text"] = "numeric"
     storage: Storage = "float"
     categories: tuple[str, ...] = ()
     takes_missing: bool = True
     takes_unseen: bool = True
+    image: ImageInput | None = None
+    text: TextInput | None = None
+    #: The model's input that it goes into, where position does not say. Several may share one.
+    tensor: str = ""
+    #: A further name under which it may come in a list with the others of its input.
+    vector: str = ""
+    #: Whether no value means zero.
+    sparse: bool = False
+    #: The tensor or layer that its path runs through, and baselines given there.
+    encoded: str = ""
+    encoded_baselines: tuple[tuple[float, ...], ...] = ()
+
+    @property
+    def is_media(self) -> bool:
+        return self.kind in ("image", "text")
 
     @property
     def categorical(self) -> bool:
@@ -79,6 +95,11 @@ class Schema:
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(feature.name for feature in self.features)
+
+    @cached_property
+    def media(self) -> tuple[int, ...]:
+        """The columns of images and texts."""
+        return tuple(j for j, feature in enumerate(self.features) if feature.is_media)
 
     @cached_property
     def _credited(self) -> list[str]:

@@ -15,11 +15,13 @@ class Rows:
     """Feature values, shape (rows, features), with NaN for missing.
 
     A categorical column holds indexes into the training categories followed by `unseen[column]`.
+    A column of images or texts holds indexes into `media[column]`.
     """
 
     features: tuple[Feature, ...]
     values: Array
     unseen: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    media: dict[int, tuple[Any, ...]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -34,9 +36,16 @@ class Rows:
         known = self.features[column].categories
         return known[code] if code < len(known) else self.unseen[column][code - len(known)]
 
+    def items(self, column: int) -> list[Any]:
+        """Each row's picture or document."""
+        pool = self.media.get(column, ())
+        return [pool[index] for index in self.values[:, column].astype(int).tolist()]
+
     def column(self, column: int) -> Array:
         """Real values: floats with NaN, or for categories objects with None."""
         feature, values = self.features[column], self.values[:, column]
+        if feature.is_media:
+            return np.fromiter(self.items(column), object, len(values))
         if not feature.categorical:
             return values
         codes, inverse = np.unique(np.nan_to_num(values, nan=-1).astype(int), return_inverse=True)
@@ -45,8 +54,10 @@ class Rows:
 
     def to_dicts(self) -> list[dict[str, Value]]:
         columns = [
-            [None if value != value else value for value in self.column(j).tolist()]
-            for j in range(len(self.features))
+            [picture.shown for picture in self.items(j)]
+            if feature.image
+            else [None if value != value else value for value in self.column(j).tolist()]
+            for j, feature in enumerate(self.features)
         ]
         names = [feature.name for feature in self.features]
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
@@ -90,4 +101,7 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
             new = column >= known
             column[new] = codes[column[new].astype(int) - known]
         start += len(part)
-    return Rows(features, values, {j: tuple(index) for j, index in merged.items()})
+    media = {j: tuple(item for part in parts for item in part.items(j)) for j in parts[0].media}
+    for j in media:
+        values[:, j] = np.arange(len(values))
+    return Rows(features, values, {j: tuple(index) for j, index in merged.items()}, media)

@@ -9,12 +9,14 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import entries, questions
+from skewlight.audit import entries, images, questions
 from skewlight.audit.catalog import Catalog, Deployed
 from skewlight.audit.database import Database
 from skewlight.audit.tables import records
 from skewlight.bundle.bundle import Bundle
+from skewlight.consumer.media_events import picture_of
 from skewlight.schema.base import SkewlightError
+from skewlight.schema.features import Feature
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +42,18 @@ class Asked:
 
     def features(self, number: int) -> dict[str, Any]:
         """A record's value for each of the model's features."""
-        given = msgspec.json.decode(self.record(number).event)["features"]
-        values = {name: given.get(name) for name in self.bundle.schema.names}
-        # As in an event, a list of one value is that value.
-        return {n: v[0] if isinstance(v, list) and len(v) == 1 else v for n, v in values.items()}
+        record = self.record(number)
+        given = msgspec.json.decode(record.event)["features"]
+        with self.database.read() as connection:
+            stored = images.of_records(connection, [record]) if record.images else {}
+
+        def value(feature: Feature, own: Any) -> Any:
+            if feature.image:
+                return picture_of(feature, own, stored)
+            # As in an event, a list of one value is that value.
+            return own[0] if isinstance(own, list) and len(own) == 1 and not feature.text else own
+
+        return {f.name: value(f, given.get(f.name)) for f in self.bundle.schema.features}
 
 
 #: Returns what JSON can hold, or raises SkewlightError with a message for whoever asked.

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from skewlight.audit import export
+from skewlight.audit import export, images
 from skewlight.audit.blobs import unpack_rows
 from skewlight.audit.catalog import open_bundle
 from skewlight.audit.database import Database
 from skewlight.audit.listings import Selection
 from skewlight.audit.tables import models
 from skewlight.consumer.events import EventDecoder
+from skewlight.explainers import details
 from skewlight.schema.base import SkewlightError
 from skewlight.workers.worker import explain_records
 
@@ -39,12 +40,25 @@ def replay(
             bundles[model.id] = open_bundle(row, shared)
         bundle = bundles[model.id]
         decoder = EventDecoder(bundle.schema.features, bundle.output)
-        again, stored = (
-            explain_records(bundle, decoder, [record]),
-            unpack_rows([record.attributions], ()),
-        )
+        with database.read() as connection:
+            pictures = images.of_records(connection, [record])
+        try:
+            again = explain_records(bundle, decoder, [record], pictures)
+        except ValueError as error:
+            raise SkewlightError(
+                f"Record {record.event_id!r} cannot be replayed: {error}"
+            ) from error
+        stored, new = unpack_rows([record.attributions], ()), again.attributions[0]
+        if record.detail:
+            # Pixel by pixel and token by token, both as they are stored.
+            (packed,) = again.packed_details(bundle.schema)
+            stored, new = (
+                np.r_[stored, details.flat(record.detail)],
+                np.r_[new, details.flat(packed)],
+            )
+            new = new if len(new) == len(stored) else -stored
         size = max(float(np.abs(stored).sum()), 1e-12)
-        distance = float(np.abs(again.attributions[0] - stored).sum() / size)
+        distance = float(np.abs(new - stored).sum() / size)
         ends = np.array(
             [[record.output, record.baseline_output], [again.output[0], again.baseline_output[0]]]
         )

@@ -2,11 +2,25 @@
 
 from typing import Any
 
+from skewlight.consumer.media_events import picture_of
 from skewlight.explainers.explainer import Question
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.schema.columns import to_rows
+from skewlight.schema.features import Feature
+from skewlight.schema.pictures import SHADES, data_url
+from skewlight.schema.rows import Rows
 from skewlight.schema.seeds import identity_seeds
 from skewlight.workers.answers import Asked
+
+
+def _rows(given: list[dict[str, Any]], features: tuple[Feature, ...]) -> Rows:
+    """Whoever asks may send an image or name a shade, but never a file of this machine."""
+
+    def safe(feature: Feature, value: Any) -> Any:
+        is_shade = isinstance(value, str) and value in SHADES
+        return picture_of(feature, value) if feature.image and not is_shade else value
+
+    return to_rows([{f.name: safe(f, row[f.name]) for f in features} for row in given], features)
 
 
 def what_if(asked: Asked) -> dict[str, Any]:
@@ -26,15 +40,19 @@ def what_if(asked: Asked) -> dict[str, Any]:
     if body.get("baseline_record"):
         baseline = [asked.features(body["baseline_record"])]
     baselines = (
-        to_rows([dict.fromkeys(names) | own for own in baseline], features) if baseline else None
+        _rows([dict.fromkeys(names) | own for own in baseline], features) if baseline else None
     )
-    rows = to_rows([values | (body.get("features") or {})], features)
+    rows = _rows([values | (body.get("features") or {})], features)
     question = Question(
         manifest.method, manifest.max_error, manifest.budget, baselines, classes=classes
     )
     explained = bundle.explainer.explain(rows, question, seeds)
     served = bundle.output.predictions(explained.scores)
+    pictures = {
+        f.name: data_url(rows.items(j)[0], f.image) for j, f in enumerate(features) if f.image
+    }
     return explained[0] | {
+        **({"pictures": pictures} if pictures else {}),
         "model": bundle.name,
         "version": bundle.version,
         "features": rows.to_dicts()[0],

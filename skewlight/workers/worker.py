@@ -2,18 +2,19 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from skewlight.audit import queue
+from skewlight.audit import images, queue
 from skewlight.audit.blobs import pack_rows
 from skewlight.audit.catalog import Catalog, Deployed
 from skewlight.audit.database import Database
 from skewlight.bundle.bundle import Bundle
-from skewlight.consumer.events import EventDecoder, open_envelope
+from skewlight.consumer.events import MAX_MEDIA_EVENT_BYTES, EventDecoder, open_envelope
+from skewlight.consumer.media_events import with_images
 from skewlight.explainers.explainer import Question
 from skewlight.explainers.explanations import Explanations
 from skewlight.metrics import definitions as metrics
@@ -28,12 +29,21 @@ MOST_ATTEMPTS = 6
 _BATCH_SECONDS = 0.5
 _RELOAD_SECONDS = 30
 _FIRST_BATCH, _LARGEST_BATCH = 16, 4_096
+#: An image may take this many times the work of a first pass.
+_MOST_REFINEMENT = 100
 
 
-def explain_records(bundle: Bundle, decoder: EventDecoder, records: Sequence[Any]) -> Explanations:
+def explain_records(
+    bundle: Bundle,
+    decoder: EventDecoder,
+    records: Sequence[Any],
+    stored: Mapping[str, bytes] | None = None,
+) -> Explanations:
     """Explain stored records as the audit log does. The result does not depend on the batch."""
     found, refused = decoder.decode(
-        [open_envelope(r.event) for r in records], np.zeros(len(records))
+        [open_envelope(r.event, MAX_MEDIA_EVENT_BYTES) for r in records],
+        np.zeros(len(records)),
+        stored,
     )
     if refused:
         raise ValueError(next(iter(refused.values())))
@@ -54,6 +64,8 @@ class Worker:
         self._database, self._catalog, self._lease = database, catalog, lease
         self._decoders: dict[int, EventDecoder] = {}
         self._batch_sizes: dict[int, int] = {}
+        #: For models with images or texts, where one record may outlast a usual lease.
+        self._leases: dict[int, float] = {}
         self._next_load: dict[int, float] = {}
 
     def step(self) -> bool:
@@ -71,8 +83,9 @@ class Worker:
             self.warm_up(model)
         if not waiting:
             return False
+        lease = max(self._lease, self._leases.get(model.id, 0))
         with self._database.write() as connection:
-            records = queue.claim(connection, model.id, self._batch_sizes[model.id], self._lease)
+            records = queue.claim(connection, model.id, self._batch_sizes[model.id], lease)
         if records and records[0].attempts > MOST_ATTEMPTS:
             self._set_aside(model, records[0], "Workers stopped each time they tried this event.")
         elif records:
@@ -82,9 +95,13 @@ class Worker:
     def warm_up(self, model: Deployed) -> None:
         """Load and compile before the first lease starts to run."""
         bundle = model.bundle
-        bundle.explain(bundle.examples[:2])
+        _try_model(bundle)
+        if bundle.schema.media:
+            started = time.perf_counter()
+            _try_model(bundle)
+            self._leases[model.id] = (time.perf_counter() - started) * _MOST_REFINEMENT
         self._decoders[model.id] = EventDecoder(bundle.schema.features, bundle.output)
-        self._batch_sizes[model.id] = _FIRST_BATCH
+        self._batch_sizes[model.id] = 1 if bundle.schema.media else _FIRST_BATCH
         metrics.DEVICE.labels(bundle.name, bundle.version, bundle.explainer.device).set(1)
         log.info(
             "Explaining %s version %s on %s.", bundle.name, bundle.version, bundle.explainer.device
@@ -92,8 +109,9 @@ class Worker:
 
     def _explain(self, model: Deployed, records: Sequence[Any]) -> None:
         bundle, started = model.bundle, time.perf_counter()
+        stored_images = self._images(records)
         try:
-            explained = explain_records(bundle, self._decoders[model.id], records)
+            explained = explain_records(bundle, self._decoders[model.id], records, stored_images)
         except Exception as error:
             self._isolate(model, records, error)
             return
@@ -102,16 +120,25 @@ class Worker:
         if len(records) == self._batch_sizes[model.id] or seconds > _BATCH_SECONDS:
             self._batch_sizes[model.id] = int(np.clip(size, 1, _LARGEST_BATCH))
         rows = explanation_rows(records, explained)
+        if bundle.schema.media:
+            details = explained.packed_details(bundle.schema)
+            rows = [row | {"detail": own} for row, own in zip(rows, details, strict=True)]
         with self._database.write() as connection:
             stored = queue.complete(connection, model.id, records, rows)
         metrics.EXPLAINED.labels(*labels).inc(stored)
         metrics.EXPLAIN_SECONDS.labels(*labels).observe(seconds)
         metrics.EXPLAIN_ERROR.labels(*labels).observe(explained.error.max())
 
+    def _images(self, records: Sequence[Any]) -> dict[str, bytes]:
+        if not records[0].images:
+            return {}
+        with self._database.read() as connection:
+            return images.of_records(connection, records)
+
     def _isolate(self, model: Deployed, records: Sequence[Any], error: Exception) -> None:
         """Halve a failed batch until the record to blame is alone, unless the model is to blame."""
         try:
-            model.bundle.explain(model.bundle.examples[:1])
+            _try_model(model.bundle)
         except Exception:
             # The device or the model is broken. Setting records aside would empty the audit log.
             with self._database.write() as connection:
@@ -124,9 +151,15 @@ class Worker:
             self._set_aside(model, records[0], str(error).replace("for row 1", "for this event"))
 
     def _set_aside(self, model: Deployed, record: Any, reason: str) -> None:
+        payload = with_images(record.event, self._images([record])) if record.images else None
         with self._database.write() as connection:
-            queue.set_aside(connection, model.id, record, reason)
+            queue.set_aside(connection, model.id, record, reason, payload)
         metrics.REJECTED.labels(model.bundle.name, model.bundle.version).inc()
+
+
+def _try_model(bundle: Bundle) -> None:
+    """On rows that it is known to take; an image or a text gets only a first pass."""
+    bundle.explain(bundle.examples[:2], budget=1 if bundle.schema.media else None)
 
 
 def explanation_rows(records: Sequence[Any], explained: Explanations) -> list[dict[str, Any]]:

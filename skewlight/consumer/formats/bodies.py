@@ -3,7 +3,7 @@
 import base64
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,15 @@ _SCORE_NAMES = (
 )
 
 
-def instances(body: Any, names: Sequence[str]) -> list[dict[str, Any]]:
-    """Each prediction's features by name. Unnamed values are in the order of `names`."""
+def instances(body: Any, names: Sequence[str], whole: Collection[str] = ()) -> list[dict[str, Any]]:
+    """Each prediction's features by name. Unnamed values are in the order of `names`.
+
+    The inputs in `whole` are images and texts, which are passed on as they are.
+    """
     if isinstance(body, dict) and isinstance(body.get("data"), dict):
         names = body["data"].get("names") or names
     rows = _rows(body, "instances", "inputs")
-    return [_named(row, names) for row in rows]
+    return [_named(row, names, whole) for row in rows]
 
 
 def predictions(body: Any) -> list[Any]:
@@ -84,7 +87,9 @@ def _shaped(data: list[Any], shape: list[int]) -> list[Any]:
     return list(np.array(data, object).reshape(shape[0] if shape else 1, -1).tolist())
 
 
-def _named(row: Any, names: Sequence[str]) -> dict[str, Any]:
+def _named(row: Any, names: Sequence[str], whole: Collection[str]) -> dict[str, Any]:
+    if len(names) == 1 and names[0] in whole:
+        return row if isinstance(row, dict) and "b64" not in row else {names[0]: row}
     if isinstance(row, dict) and len(row) == 1:
         # One dense input, under its tensor's name.
         ((name, values),) = row.items()
@@ -97,7 +102,7 @@ def _named(row: Any, names: Sequence[str]) -> dict[str, Any]:
             )
         row = dict(zip(names, values, strict=True))
     return {
-        name: _single(value) if isinstance(value, list | dict) else value
+        name: _single(value) if isinstance(value, list | dict) and name not in whole else value
         for name, value in row.items()
     }
 

@@ -19,6 +19,7 @@ from skewlight.consumer.formats.mapping import FieldMap
 from skewlight.consumer.intake import Intake
 from skewlight.consumer.routing import OtherModel
 from skewlight.consumer.source import MAX_MESSAGE_BYTES, Batch
+from skewlight.schema.features import Schema
 from skewlight.schema.json_text import parse_json
 
 #: What a message of another shape than its format's can raise while it is taken apart.
@@ -124,8 +125,8 @@ class Translator:
                 if isinstance(item, Exchange):
                     address = item.model, item.version
                     if address not in names:
-                        names[address] = self._intake.find(*address).bundle.schema.names
-                    events = self._split(item, names[address])
+                        names[address] = _names(self._intake.find(*address).bundle.schema)
+                    events = self._split(item, *names[address])
             except _MALFORMED as error:
                 if not (self._intake.ignores_other_models and isinstance(error, OtherModel)):
                     payload = self._encode(item) if isinstance(item, Exchange) else message
@@ -146,9 +147,9 @@ class Translator:
             batch, messages=messages, positions=positions, arrivals=arrivals, keys=(), headers=()
         )
 
-    def _split(self, exchange: Exchange, names: Sequence[str]) -> list[bytes]:
+    def _split(self, exchange: Exchange, names: Sequence[str], whole: set[str]) -> list[bytes]:
         features, answers = (
-            bodies.instances(exchange.request, names),
+            bodies.instances(exchange.request, names, whole),
             bodies.predictions(exchange.response),
         )
         if len(features) == 1 < len(answers) and not isinstance(answers[0], list):
@@ -167,6 +168,11 @@ class Translator:
             self._encode(shared | {"index": index, "features": own, "prediction": answer})
             for index, (own, answer) in enumerate(zip(features, answers, strict=True))
         ]
+
+
+def _names(schema: Schema) -> tuple[Sequence[str], set[str]]:
+    media = [schema.features[j] for j in schema.media]
+    return schema.names, {name for feature in media for name in (feature.name, feature.tensor)}
 
 
 def _refusal(error: BaseException) -> Refused:

@@ -38,9 +38,9 @@ def read_one(site: Site, connection: sa.Connection, number: int) -> Stored:
     raise NoSuchRecord(f"There is no explained record {number}.")
 
 
-def _describe(stored: Stored, holders: dict[int, str]) -> dict[str, Any]:
+def _describe(stored: Stored, holders: dict[int, str], whole: bool = True) -> dict[str, Any]:
     number = stored.record.id
-    return {"record": number, "held_by": holders.get(number)} | export.describe(stored)
+    return {"record": number, "held_by": holders.get(number)} | export.describe(stored, whole)
 
 
 @router.get("/records", response_model=shapes.Queue)
@@ -59,7 +59,7 @@ def queue(site: TheSite, asked: Annotated[shapes.QueuePage, Query()]) -> dict[st
         found = _read(site, connection, [row.record_id for row in shown])
     last = shown[-1] if len(rows) > len(shown) else None
     return {
-        "records": [_describe(stored, holders) for stored in found],
+        "records": [_describe(stored, holders, whole=False) for stored in found],
         "next": last and f"{last.rare},{last.value!r},{last.record_id}",
     }
 
