@@ -111,6 +111,10 @@ def among(
         return column.in_(sa.select(sa.func.substr(b"".join(values), start.c.value, size)))
     if connection.dialect.name == "sqlite":
         return column.in_(sa.select(sa.func.json_each(json.dumps(values)).table_valued("value")))
+    if isinstance(column.type, sa.Integer):
+        # The driver would look at each element in Python.
+        listed = sa.literal("{" + json.dumps(values)[1:-1] + "}", sa.Text)
+        return column == sa.any_(sa.cast(listed, postgresql.ARRAY(sa.BigInteger)))
     return column == sa.any_(sa.cast(list(values), postgresql.ARRAY(column.type)))
 
 
@@ -152,10 +156,17 @@ def _driver_cursor(connection: sa.Connection) -> Iterator[Any]:
         raise sa.exc.OperationalError(None, None, error) from error
 
 
-def tuples(connection: sa.Connection, query: sa.Executable) -> list[tuple[Any, ...]]:
+def tuples(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     """Rows as the driver gives them: the same on both databases, and at twice the speed."""
-    with connection.execute(query) as result:
-        return list(result.cursor.fetchall())
+    if connection.dialect.name == "sqlite":
+        with connection.execute(query) as result:
+            return list(result.cursor.fetchall())
+    compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
+    if not connection.in_transaction():
+        connection.begin()
+    with _driver_cursor(connection) as cursor:
+        # As text, every byte would travel as two hexadecimal digits.
+        return list(cursor.execute(str(compiled), compiled.params, binary=True).fetchall())
 
 
 def lock(connection: sa.Connection, name: str, shared: bool = False) -> None:

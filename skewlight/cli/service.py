@@ -136,7 +136,7 @@ class Service:
             for step in steps:
                 while step():
                     pass
-        elif "monitor" in self._plan.roles:
+        elif "monitor" in self._plan.roles or self._plan.self_reliant:
             # What the other loops stored on their way out.
             with suppress(sa.exc.DBAPIError):
                 seal_if_able(self._database, self._keys)
