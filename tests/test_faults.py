@@ -27,9 +27,7 @@ def all_counts(database, bundle):
     shape = bundle.reference.distributions.counts.shape
     with database.read() as connection:
         newest = connection.scalar(
-            sa.select(tables.checkpoints.c.totals)
-            .order_by(tables.checkpoints.c.block.desc())
-            .limit(1)
+            sa.select(tables.totals.c.totals).order_by(tables.totals.c.block.desc()).limit(1)
         )
         waiting = connection.scalars(
             sa.select(tables.cells.c.counts).where(tables.cells.c.block.is_(None))

@@ -209,7 +209,7 @@ def test_old_counts_are_rolled_up(run):
     with run.database.read() as connection:
         rows = [
             connection.scalar(sa.select(sa.func.count()).select_from(table))
-            for table in (tables.cells, tables.checkpoints)
+            for table in (tables.cells, tables.totals)
         ]
     assert rows[0] <= 130
     assert rows[1] <= 60

@@ -213,7 +213,7 @@ def test_keys_rotate_and_an_old_one_cannot_come_back(full):
     outside, thief = full.keys.checkpoint(), Sealer(full.database, full.keys)
     thief._keys = type("Stolen", (), {"log": full.keys.log, "private": lambda _: old})()
     with full.database.write() as connection:
-        thief._seal(connection, sealer._take(connection), outside)
+        thief._seal(connection, sealer._take(connection, 10), outside)
     assert "signed by a key that had been replaced" in full.problems()
     with pytest.raises(SkewlightError, match="does not go on from"):
         full.sealer.step()

@@ -16,6 +16,7 @@ from skewlight.audit.database import among, tuples
 from skewlight.audit.tables import entries, explanations, models, records
 
 FORMAT = 1
+_PAGE_BYTES, _BYTES_OF = 16_000_000, {"image": 100_000, "text": 10_000, "other": 60}
 
 
 class Record(NamedTuple):
@@ -98,6 +99,15 @@ class ModelHashes(dict[int, bytes]):
         if ids - self.keys():
             found = {id: facts.hash() for id, facts in model_facts(connection).items()}
             self.update(dict.fromkeys(ids, b"") | found)
+
+
+def page_size(connection: sa.Connection, most: int) -> int:
+    """How many records to hold at once. One with an image's map is a hundred times the usual."""
+    sizes = [1]
+    for description in connection.scalars(sa.select(models.c.description)):
+        kinds = [own["kind"] for own in description["features"].values()]
+        sizes.append(sum(_BYTES_OF.get(kind, _BYTES_OF["other"]) for kind in kinds))
+    return min(most, max(_PAGE_BYTES // max(sizes), 16))
 
 
 def read_members(

@@ -1,7 +1,6 @@
 """Comparing the stored records and entries with the leaves that were sealed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
@@ -19,12 +18,8 @@ _listed = itemgetter(*map(Record._fields.index, _LISTED))
 _IMAGES = Record._fields.index("images")
 
 
-@dataclass(frozen=True)
-class Batch:
-    number: int
-    first: int
-    members: list[int]
-    leaves: list[bytes]
+#: A member, its leaf's hash, its index in the log, and its batch's number.
+Sealed = tuple[int, bytes, int, int]
 
 
 class MemberCheck:
@@ -33,26 +28,24 @@ class MemberCheck:
         #: Sealed records, those of them that are erased, and sealed entries.
         self.records = self.erased = self.entries = 0
 
-    def check(self, connection: sa.Connection, batches: Sequence[Batch]) -> None:
-        members = [member for batch in batches for member in batch.members]
+    def check(self, connection: sa.Connection, sealed: Sequence[Sealed]) -> None:
+        members = [own[0] for own in sealed]
         rows, hashes = leaves.read_members(connection, members, self._hashes), self._hashes
-        sound, excused = [], list[tuple[Any, int, str, int, Batch]]()
-        for batch in batches:
-            pairs = zip(batch.members, batch.leaves, strict=True)
-            for index, (member, leaf) in enumerate(pairs, batch.first):
-                row = rows.get(member)
-                if row is None:
-                    excused.append((member, member, "was removed", index, batch))
-                elif leaf_hash(leaves.canonical(index, member, row, hashes)) != leaf:
-                    self._name(member, row, "was changed", index, batch)
-                elif member > 0:
-                    sound.append(row)
-                elif (entry := Entry(*row)).batch != batch.number:
-                    self._name(member, row, "was changed", index, batch)
-                elif entry.note is None and entry.salt is None:
-                    excused.append((entry.record_id, member, "has lost its note", index, batch))
-                elif not entries.has_its_note(entry):
-                    self._name(member, row, "was changed", index, batch)
+        sound, excused = [], list[tuple[Any, int, str, int, int]]()
+        for member, leaf, index, batch in sealed:
+            row = rows.get(member)
+            if row is None:
+                excused.append((member, member, "was removed", index, batch))
+            elif leaf_hash(leaves.canonical(index, member, row, hashes)) != leaf:
+                self._name(member, row, "was changed", index, batch)
+            elif member > 0:
+                sound.append(row)
+            elif (entry := Entry(*row)).batch != batch:
+                self._name(member, row, "was changed", index, batch)
+            elif entry.note is None and entry.salt is None:
+                excused.append((entry.record_id, member, "has lost its note", index, batch))
+            elif not entries.has_its_note(entry):
+                self._name(member, row, "was changed", index, batch)
         sealed_entries = sum(member < 0 for member in members)
         self.entries += sealed_entries
         self.records += len(members) - sealed_entries
@@ -81,12 +74,12 @@ class MemberCheck:
             if row[_IMAGES] and not images.are_intact(connection, row[0], row[_IMAGES]):
                 self._report(f"An image of record {row[0]} was changed or removed.")
 
-    def _name(self, member: int, row: Any, fault: str, index: int, batch: Batch) -> None:
+    def _name(self, member: int, row: Any, fault: str, index: int, batch: int) -> None:
         if member > 0:
             name = f"Record {member}" + (f" (id {Record(*row).event_id!r})" if row else "")
         else:
             name = f"Entry {-member}" + (f" ({Entry(*row).kind!r})" if row else "")
-        self._report(f"{name} {fault}; it is index {index} of the log, in batch {batch.number}.")
+        self._report(f"{name} {fault}; it is index {index} of the log, in batch {batch}.")
 
 
 def _verdict_codes(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:

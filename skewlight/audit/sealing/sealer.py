@@ -39,10 +39,11 @@ class Sealer:
                 made = self._keys.can_sign and key_name(self._keys.private().public_key())
                 facts = {"key": made or self._keys.make_key()}
                 entries.append(connection, "key", entries.SYSTEM, facts)
-            members = _take(connection)
+            most = leaves.page_size(connection, _AT_ONCE)
+            members = _take(connection, most)
             latest = self._seal(connection, members, latest)
         self._keep(latest)
-        return len(members) >= _AT_ONCE
+        return len(members) >= most
 
     def catch_up(self) -> None:
         while self.step():
@@ -57,7 +58,7 @@ class Sealer:
             self._keep(latest)
             name = self._keys.make_key()
             entry = entries.append(connection, "key", actor, {"key": name}, note)
-            latest = self._seal(connection, _take(connection, entry), latest)
+            latest = self._seal(connection, _remove(connection, [-entry]), latest)
         self._keep(latest)
         return name
 
@@ -77,7 +78,7 @@ class Sealer:
                 abandoned = None
             facts = {"key": self._keys.make_key(), "abandoned": abandoned}
             entry = entries.append(connection, "recovery", actor, facts, note)
-            latest = self._seal(connection, _take(connection, entry), latest)
+            latest = self._seal(connection, _remove(connection, [-entry]), latest)
         assert latest
         self._keys.keep(latest)
 
@@ -141,16 +142,16 @@ class Sealer:
             self._keys.keep(latest)
 
 
-def _take(connection: sa.Connection, entry: int | None = None) -> list[int]:
-    """One entry; or else the oldest records, and entries once no record is left before them."""
-    member, wanted = unsealed.c.member, [-entry] if entry else []
-    if not entry:
-        for part in (
-            sa.select(member).where(member > 0).order_by(member),
-            sa.select(member).where(member < 0).order_by(member.desc()),
-        ):
-            wanted += connection.scalars(part.limit(_AT_ONCE - len(wanted)))
-    # An erasure may have taken some meanwhile.
-    removal = unsealed.delete().where(among(connection, member, wanted))
-    ours = set(connection.scalars(removal.returning(member)))
+def _take(connection: sa.Connection, most: int) -> list[int]:
+    """The oldest records, and entries only once no record is left before them."""
+    member = unsealed.c.member
+    wanted = [*connection.scalars(sa.select(member).where(member > 0).order_by(member).limit(most))]
+    entered = sa.select(member).where(member < 0).order_by(member.desc())
+    return _remove(connection, [*wanted, *connection.scalars(entered.limit(most - len(wanted)))])
+
+
+def _remove(connection: sa.Connection, wanted: list[int]) -> list[int]:
+    """Those that were still waiting: an erasure may have taken some meanwhile."""
+    removal = unsealed.delete().where(among(connection, unsealed.c.member, wanted))
+    ours = set(connection.scalars(removal.returning(unsealed.c.member)))
     return [own for own in wanted if own in ours]

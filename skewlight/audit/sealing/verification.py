@@ -4,17 +4,18 @@ Each batch's checkpoint holds the digest of the one before, so the last signatur
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count, repeat
 from typing import Any
 
 import sqlalchemy as sa
 
 from skewlight.audit import entries
 from skewlight.audit.database import Database, among
-from skewlight.audit.sealing import checkpoints, merkle, strays
+from skewlight.audit.sealing import checkpoints, leaves, merkle, strays
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
-from skewlight.audit.sealing.members import Batch, MemberCheck
+from skewlight.audit.sealing.members import MemberCheck, Sealed
 from skewlight.audit.tables import batches
 
 MOST_PROBLEMS = 50
@@ -54,10 +55,13 @@ def verify(
     """`outside` must have been read before the call, since sealing may go on meanwhile."""
     result = Verification()
     chain, members = _Chain(outside, result.report), MemberCheck(result.report)
+    with database.read() as connection:
+        size = leaves.page_size(connection, 2 * _PAGE_MEMBERS)
     while True:
         with database.read() as connection:
-            rows = _next_rows(connection, chain.number)
-            members.check(connection, list(chain.follow(rows)))
+            sealed = list(chain.follow(_next_rows(connection, chain.number)))
+            for start in range(0, len(sealed), size):
+                members.check(connection, sealed[start : start + size])
             if not chain.has_more(connection):
                 # In the same moment as the last batch, so that the counts must add up.
                 counts = strays.count(connection)
@@ -104,8 +108,8 @@ class _Chain:
         last = connection.scalar(sa.select(sa.func.max(batches.c.number)))
         return last is not None and last != self.number
 
-    def follow(self, rows: Sequence[Any]) -> Iterator[Batch]:
-        """The batches that agree with their own checkpoints."""
+    def follow(self, rows: Sequence[Any]) -> Iterator[Sealed]:
+        """The members of the batches that agree with their own checkpoints."""
         for row in rows:
             expected = 0 if self.number is None else self.number + 1
             self.number, own = row.number, checkpoints.parse(row.checkpoint)
@@ -117,8 +121,8 @@ class _Chain:
                 self._report(f"The checkpoint of batch {row.number} was changed.")
             elif own.number != row.number:
                 self._report(f"Batch {own.number} was reordered: it stands at {row.number}.")
-            elif batch := self._open(row, own):
-                yield batch
+            else:
+                yield from self._open(row, own)
             if row.number == self._outside.number and own != self._outside:
                 self._report(f"Batch {row.number} differs from the outside checkpoint.")
             self.latest = own
@@ -131,7 +135,7 @@ class _Chain:
             if own.key in self._keys:
                 self._report(f"Batch {own.number} is signed by a key that had been replaced.")
 
-    def _open(self, row: Any, own: Checkpoint) -> Batch | None:
+    def _open(self, row: Any, own: Checkpoint) -> Iterable[Sealed]:
         whole = isinstance(row.members, bytes) and isinstance(row.leaves, bytes)
         if whole and hashlib.sha256(row.members).hexdigest() == own.members:
             members, hashes = checkpoints.unpack_members(row.members), merkle.split(row.leaves)
@@ -140,12 +144,12 @@ class _Chain:
                 and merkle.root(hashes).hex() == own.root
                 and checkpoints.record_range(members) == (row.lowest, row.highest)
             ):
-                return Batch(own.number, own.first, members, hashes)
+                return zip(members, hashes, count(own.first), repeat(own.number))
         self._report(
             f"Batch {row.number} (indexes {own.first} to {own.first + own.size - 1}) was changed "
             "or reordered: it does not match its checkpoint."
         )
-        return None
+        return ()
 
     def finish(self, database: Database, trusted: PublicKeys) -> None:
         outside, reached = self._outside, -1 if self.number is None else self.number
