@@ -13,6 +13,9 @@ import sqlalchemy as sa
 
 from skewlight.audit import blobs, tables
 from skewlight.audit.catalog import Catalog
+from skewlight.audit.sealing.keys import Keys, read_public_keys
+from skewlight.audit.sealing.sealer import Sealer
+from skewlight.audit.sealing.verification import verify
 from skewlight.audit.status import read_status
 from tests.support.models import payments
 from tests.support.running import audit_log, event_lines, start, wait_for
@@ -27,7 +30,7 @@ def all_counts(database, bundle):
     shape = bundle.reference.distributions.counts.shape
     with database.read() as connection:
         newest = connection.scalar(
-            sa.select(tables.totals.c.totals).order_by(tables.totals.c.block.desc()).limit(1)
+            sa.select(tables.totals.c.counts).order_by(tables.totals.c.block.desc()).limit(1)
         )
         waiting = connection.scalars(
             sa.select(tables.cells.c.counts).where(tables.cells.c.block.is_(None))
@@ -117,4 +120,8 @@ def test_nothing_is_lost_or_doubled(database, url, bundle, broker, run, tmp_path
         read_status(run.database)[0][name] for name in names
     ]
     assert audit_log(database) == audit_log(run.database)
+    keys = Keys(database)
+    Sealer(database, keys).catch_up()
+    sealed = verify(database, read_public_keys(keys.public_file), keys.checkpoint())
+    assert (sealed.problems, sealed.records) == ([], len(audit_log(database)))
     assert (all_counts(database, bundle) == all_counts(run.database, bundle)).all()
