@@ -11,7 +11,7 @@ import cachetools
 import numpy as np
 
 from skewlight.analysis.population import stand_ins
-from skewlight.analysis.variables import Variable
+from skewlight.analysis.variables import Variable, tally
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.columns import to_rows
@@ -113,10 +113,7 @@ def _block_levels(values: Array) -> Array:
 
 
 def _variable(feature: Feature, columns: list[int], values: Array, weights: Array) -> Variable:
-    present = ~np.isnan(values)
-    levels, inverse = np.unique(values[present], return_inverse=True)
-    shares = np.bincount(inverse, weights[present]).astype(float)
-    return Variable(feature.name, tuple(columns), feature, levels, shares)
+    return Variable(feature.name, tuple(columns), feature, *tally(values, weights))
 
 
 def one_row(bundle: Bundle, source: Any) -> Rows:

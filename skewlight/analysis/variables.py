@@ -25,7 +25,7 @@ class Variable:
     #: The levels that the training data has, ascending, and each one's share of all its rows.
     levels: Array
     shares: Array
-    _edges: dict[int, Array] = field(default_factory=dict)
+    _edges: dict[int, Array] = field(default_factory=dict, init=False)
 
     @property
     def categorical(self) -> bool:
@@ -110,3 +110,10 @@ class Variable:
             return float(level)
         names = self.feature.categories + (unseen or {}).get(self.columns[0], ())
         return self.feature.typed(names[int(level)])
+
+
+def tally(values: Array, weights: Array) -> tuple[Array, Array]:
+    """The `levels` and `shares` of a variable with these values."""
+    present = ~np.isnan(values)
+    levels, inverse = np.unique(values[present], return_inverse=True)
+    return levels, np.bincount(inverse, weights[present]) / weights.sum()

@@ -8,6 +8,7 @@ import numpy as np
 
 from skewlight.analysis.mixing import Mixer
 from skewlight.analysis.space import Space, draw, space_of
+from skewlight.analysis.wording import warning_lines
 from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.probing import with_column
 from skewlight.bundle.reference import ALL, RARE
@@ -58,12 +59,7 @@ def find_warnings(bundle: Bundle, rows: Any) -> list[ModelWarning]:
 
 
 def in_words(warnings: list[ModelWarning]) -> list[str]:
-    """A line for each, but one for all the features that could be dropped."""
-    idle = [own.feature for own in warnings if own.kind == "droppable-feature"]
-    if len(idle) < 2:
-        return [own.message for own in warnings]
-    others = [own.message for own in warnings if own.kind != "droppable-feature"]
-    return [*others, f"{quoted(idle, 12)} could be dropped: the model all but ignores them."]
+    return warning_lines([vars(own) for own in warnings])
 
 
 def _dominant(bundle: Bundle) -> list[ModelWarning]:
