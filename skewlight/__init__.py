@@ -1,13 +1,20 @@
 """Skewlight watches a deployed model through its explanations.
 
 `register` makes a bundle, `load(...).explain` explains rows, and `Publisher` sends a server's
-predictions to the monitor.
+predictions to the monitor. `report`, `counterfactuals`, `anchor`, `lime`, `similar` and
+`summarise` lead from a decision to its cause.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from skewlight.analysis.anchors import anchor
+    from skewlight.analysis.counterfactuals import counterfactuals
+    from skewlight.analysis.lime import lime
+    from skewlight.analysis.precedents import similar
+    from skewlight.analysis.queue_summary import summarise
+    from skewlight.analysis.report import report
     from skewlight.bundle.bundle import Bundle, load
     from skewlight.bundle.registration import register
     from skewlight.consumer.publisher import Publisher
@@ -21,12 +28,24 @@ __all__ = [
     "Explanations",
     "Publisher",
     "SkewlightError",
+    "anchor",
+    "counterfactuals",
+    "lime",
     "load",
     "register",
+    "report",
+    "similar",
+    "summarise",
 ]
 
 # Imported on first use, so that the command line and a model server start quickly.
 _HOMES = {
+    "anchor": "analysis.anchors",
+    "counterfactuals": "analysis.counterfactuals",
+    "lime": "analysis.lime",
+    "report": "analysis.report",
+    "similar": "analysis.precedents",
+    "summarise": "analysis.queue_summary",
     "Bundle": "bundle.bundle",
     "Calibrator": "schema.outputs",
     "Explanations": "explainers.explanations",

@@ -1,8 +1,7 @@
 """The rows that a report is about, from a table, a file of events, or the audit log."""
 
-import heapq
-import random
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -22,8 +21,7 @@ from skewlight.schema.tables import find_column, read_table, read_text
 from skewlight.schema.time_columns import to_times
 from skewlight.schema.times import parse_time
 
-#: Of more records than this, a weighted sample is held.
-MOST_RECORDS = 200_000
+_MOST_OTHER_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -58,30 +56,32 @@ def read_cases(
     weight: str | None = None,
 ) -> Cases:
     """From what `read_table` takes. Events and exported records keep their weights and labels."""
-    if isinstance(data, Cases):
-        return data
     if isinstance(data, np.ndarray):
         data = to_rows(data, bundle.schema.features).to_pandas()
-    if not weight and (events := _events(data)):
-        return from_records(bundle, events, "events")
-    table = read_table(data)
-    if {"features", "inclusion_probability"} <= set(table.column_names):
-        return from_records(bundle, map(_unflattened, table.to_pylist()), "events")
-    if not table.num_rows:
+    if events := _events(data):
+        cases = from_records(bundle, events)
+    elif not (table := read_table(data)).num_rows:
         raise SkewlightError("The table has no rows.")
-    weights, labels, times = np.ones(table.num_rows), None, None
-    if weight:
-        weights = to_numbers(table, weight := find_column(table, weight, "--weight"))
-        if not (weights >= 0).all() or not weights.any():
-            raise SkewlightError(f"Column {weight!r} must hold weights of zero or more, not all 0.")
-    if label:
+    elif {"features", "inclusion_probability"} <= set(table.column_names):
+        cases = from_records(bundle, map(_unflattened, table.to_pylist()))
+    else:
+        cases = Cases(table, np.ones(table.num_rows))
+    table = cases.table
+    if cases.labels is None and bundle.manifest.label in table.column_names:
+        label = label or bundle.manifest.label
+    if label and (cases.labels is None or label != "label"):
         label = find_column(table, label, "--label")
         column = to_rows(table, (infer_feature(table, label, label, "any"),))
-        labels = label_values(column, bundle.output)
-    if time:
-        times = to_times(table, time := find_column(table, time, "--time"))
-    cases = Cases(table, weights, labels, times, time)
-    return cases if weights.all() else cases.take(np.flatnonzero(weights))
+        cases = replace(cases, labels=label_values(column, bundle.output))
+    if time and (cases.times is None or time != "time"):
+        time = find_column(table, time, "--time")
+        cases = replace(cases, times=to_times(table, time), time_column=time)
+    if not weight:
+        return cases
+    weights = to_numbers(table, weight := find_column(table, weight, "--weight"))
+    if not (weights >= 0).all() or not weights.any():
+        raise SkewlightError(f"Column {weight!r} must hold weights of zero or more, not all 0.")
+    return replace(cases, weights=cases.weights * weights).take(np.flatnonzero(weights))
 
 
 def _events(data: Any) -> list[Any]:
@@ -117,26 +117,52 @@ def _unflattened(record: dict[str, Any]) -> dict[str, Any]:
         raise SkewlightError(f"An exported record is damaged: {error}") from error
 
 
-def from_records(bundle: Bundle, records: Iterable[dict[str, Any]], source: str) -> Cases:
+def from_records(bundle: Bundle, records: Iterable[dict[str, Any]]) -> Cases:
     """From events or audit records, each weighted by the inverse of its inclusion probability."""
-    kept, weights = _priority_sample(_of_model(bundle, records))
+    kept = [
+        own
+        for own in records
+        if (own.get("model") or bundle.name) == bundle.name
+        and str(own.get("version") or bundle.version) == bundle.version
+        and isinstance(own.get("features"), dict)
+    ]
     if not kept:
-        raise SkewlightError(f"There is no record of {bundle.name} version {bundle.version}.")
-    blank = dict.fromkeys(bundle.schema.names)
-    table = read_table([{"features": _columns(own)} for own in kept])
-    # An event leaves out what is missing, so a feature may be in none of them.
-    for name in blank.keys() - table.column_names if blank.keys() & table.column_names else ():
-        table = table.append_column(name, pa.nulls(len(kept)))
-    times = None
+        raise SkewlightError(f"There is no event of {bundle.name} version {bundle.version}.")
+    times = attributions = None
     with suppress(KeyError, TypeError, ValueError):
         times = np.array([parse_time(own["time"]) for own in kept])
-    labels = np.array([_label(bundle, own.get("label")) for own in kept])
-    attributions = None
     if all(own.get("bundle_digest") == bundle.digest for own in kept):
-        names = bundle.schema.players
-        attributions = np.array([[own["attributions"][name] for name in names] for own in kept])
-    known = None if np.isnan(labels).all() else labels
-    return Cases(table, weights, known, times, "time", attributions, source)
+        players = bundle.schema.players
+        with suppress(KeyError, TypeError, ValueError):
+            attributions = np.array([[float(r["attributions"][p]) for p in players] for r in kept])
+    labels = np.array([_label(bundle, own.get("label")) for own in kept])
+    return Cases(
+        feature_table(bundle, [_columns(own) for own in kept]),
+        np.array([_weight(own) for own in kept]),
+        None if np.isnan(labels).all() else labels,
+        times,
+        "time",
+        attributions,
+        "events",
+    )
+
+
+def feature_table(bundle: Bundle, rows: list[dict[str, Any]]) -> pa.Table:
+    """As in an event, a list of one value is that value, and a feature left out is missing."""
+    counts = Counter(name for row in rows for name in row)
+    own = bundle.schema.names if counts.keys() & bundle.schema.names else ()
+    # Senders choose the other names, and each would make a column.
+    names = dict.fromkeys([*own, *dict(counts.most_common(len(own) + _MOST_OTHER_COLUMNS))])
+
+    def cell(value: Any) -> Any:
+        value = value[0] if len(value) == 1 and isinstance(value, list) else value
+        return None if isinstance(value, list | dict) else value
+
+    plain = [
+        {key: cell(v) if type(v := row.get(key)) in (list, dict) else v for key in names}
+        for row in rows
+    ]
+    return read_table(plain)
 
 
 def _columns(record: dict[str, Any]) -> dict[str, Any]:
@@ -145,31 +171,12 @@ def _columns(record: dict[str, Any]) -> dict[str, Any]:
     return about | (context if isinstance(context, dict) else {}) | record["features"]
 
 
-def _of_model(bundle: Bundle, records: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    for own in records:
-        name, version = own.get("model") or bundle.name, own.get("version") or bundle.version
-        if (name, str(version)) == (bundle.name, bundle.version) and own.get("features"):
-            yield own
-
-
 def _weight(record: dict[str, Any]) -> float:
     given = record.get("inclusion_probability", 1)
     with suppress(TypeError, ValueError):
         if 0 < float(given) <= 1:
             return 1 / float(given)
     raise SkewlightError(f"Record {record.get('id')!r} has the inclusion probability {given!r}.")
-
-
-def _priority_sample(records: Iterable[dict[str, Any]]) -> tuple[list[dict[str, Any]], Array]:
-    """Unbiased weights in bounded memory (Duffield, Lund and Thorup, 2007)."""
-    chance = random.Random(0).random
-    ranked = heapq.nlargest(
-        MOST_RECORDS + 1,
-        ((_weight(own) / (1 - chance()), place, own) for place, own in enumerate(records)),
-    )
-    least = ranked.pop()[0] if len(ranked) > MOST_RECORDS else 0
-    kept = [own for _, _, own in sorted(ranked, key=lambda entry: entry[1])]
-    return kept, np.maximum([_weight(own) for own in kept], least)
 
 
 def _label(bundle: Bundle, label: Any) -> float:

@@ -70,13 +70,14 @@ def counterfactuals(
 ) -> Counterfactuals:
     """Up to `count` ways, each by other features, to the class or range `to`.
 
-    By default that is any other decision. Features in `fixed` are left alone.
+    By default that is any other decision. Features in `fixed` are left alone, and so are those
+    that were registered as fixed.
     """
     if not 0 < count <= MOST_COUNTERFACTUALS or most_changes < 1:
         raise SkewlightError(
             f"Ask for 1 to {MOST_COUNTERFACTUALS} counterfactuals, of at least one change."
         )
-    given, held = one_row(bundle, row), find_variables(bundle, fixed)
+    given, held = one_row(bundle, row), find_variables(bundle, [*bundle.manifest.fixed, *fixed])
     output, scores = bundle.output, scores_of(bundle, given)[0]
     goal = decision_of(bundle, scores).opposite() if to is None else goal_for(bundle, to)
     if goal.met(scores):

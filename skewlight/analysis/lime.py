@@ -14,11 +14,14 @@ import numpy as np
 from skewlight.analysis.conditions import coarse_name
 from skewlight.analysis.goals import explained_output
 from skewlight.analysis.mixing import scores_of
-from skewlight.analysis.space import draw, one_row, per_bundle, space_of
+from skewlight.analysis.space import one_row, per_bundle, space_of, spread_evenly
+from skewlight.analysis.variables import Variable
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.base import Array, SkewlightError, Value
+from skewlight.schema.rows import Rows
 
 SEEDS, SAMPLES = 5, 5_000
+_FEWEST_ALIKE, _SPARE = 20, 400
 _QUARTILES, _KERNEL_WIDTH, _RIDGE, _SELECTION_RIDGE = 4, 0.75, 1.0, 0.01
 
 
@@ -50,16 +53,45 @@ class Lime:
     samples: int
 
 
+@dataclass(frozen=True)
+class _Samples:
+    #: Shapes (seeds, variables, samples) and (seeds, samples, scores).
+    codes: Array
+    scores: Array
+    #: The levels of the last few, shape (seeds, samples, variables).
+    spare: Array
+
+
 @per_bundle
-def _samples(bundle: Bundle) -> tuple[Array, Array]:
-    """Codes of shape (seeds, variables, samples), and scores (seeds, samples, scores)."""
-    space, codes, scores = space_of(bundle), [], []
+def _samples(bundle: Bundle) -> _Samples:
+    space, parts = space_of(bundle), []
     for seed in range(SEEDS):
         random = np.random.default_rng(seed)
-        levels = [own[draw(space.weights, SAMPLES, random)] for own in space.population_levels.T]
-        codes.append(np.array(_coarse(bundle, levels), np.int32))
-        scores.append(scores_of(bundle, space.rows(np.transpose(levels))))
-    return np.array(codes), np.array(scores)
+        levels = np.array([_drawn(variable, random) for variable in space.variables])
+        codes = np.array(_coarse(bundle, levels), np.int32)
+        parts.append((codes, scores_of(bundle, space.rows(levels.T)), levels.T[-_SPARE:].copy()))
+    return _Samples(*map(np.array, zip(*parts, strict=True)))
+
+
+def _drawn(variable: Variable, random: np.random.Generator) -> Array:
+    shares = np.r_[variable.shares, max(1 - variable.shares.sum(), 0)]
+    return np.r_[variable.levels, np.nan][random.permutation(spread_evenly(shares, SAMPLES))]
+
+
+def _neighbourhood(bundle: Bundle, row: Rows, codes: Array) -> tuple[Array, Array]:
+    """Where each sample is like the row, shape (seeds, variables, samples); and their scores."""
+    samples, space = _samples(bundle), space_of(bundle)
+    same = samples.codes == codes[:, None]
+    scarce = np.count_nonzero(same[0], axis=1) < _FEWEST_ALIKE
+    if not scarce.any():
+        return same, samples.scores
+    # A value that hardly any sample has would take the row's whole residual for its weight.
+    lent = scarce & (np.random.default_rng(0).random(samples.spare.shape) < 0.25)
+    levels = np.where(lent, space.levels(row), samples.spare).reshape(-1, len(codes))
+    scores = samples.scores.copy()
+    scores[:, -_SPARE:] = scores_of(bundle, space.rows(levels, row)).reshape(SEEDS, _SPARE, -1)
+    same[:, :, -_SPARE:] |= lent.transpose(0, 2, 1)
+    return same, scores
 
 
 def _coarse(bundle: Bundle, levels: Any) -> list[Array]:
@@ -79,8 +111,8 @@ def lime(bundle: Bundle, row: Any, *, terms: int = 8, target: Value = None) -> L
     own = np.array(_coarse(bundle, space.levels(given)[0]), np.int32)
     moments = np.array(
         [
-            _moments(codes == own[:, None], explained_output(output, scores, index), own_output)
-            for codes, scores in zip(*_samples(bundle), strict=True)
+            _moments(same, explained_output(output, scores, index), own_output)
+            for same, scores in zip(*_neighbourhood(bundle, given, own), strict=True)
         ]
     )
     everything, count = np.arange(len(own)), min(terms, len(own))

@@ -12,7 +12,7 @@ from skewlight.schema.rows import Rows, concatenate
 
 _CELLS_PER_CALL = 1 << 20
 #: The largest network and forest that count as cheap, by their work for one row.
-_CHEAP_ACTIVATIONS, _CHEAP_STEPS, _BLACK_BOX_SHARE = 2_048, 300, 0.1
+_CHEAP_ACTIVATIONS, _CHEAP_STEPS, _BLACK_BOX_SHARE = 2_048, 150, 0.1
 
 
 def _in_pieces(score: Callable[[slice], Array], count: int, width: int) -> Array:

@@ -23,7 +23,12 @@ class Importance:
 
 
 def permutation_importance(
-    bundle: Bundle, rows: Rows, weights: Array, labels: Array | None, evaluations: int
+    bundle: Bundle,
+    rows: Rows,
+    weights: Array,
+    labels: Array | None,
+    evaluations: int,
+    blocks: Array | None = None,
 ) -> Importance:
     """The members of a group are permuted together. `evaluations` are for each player."""
     random, output, schema = np.random.default_rng(0), bundle.output, bundle.schema
@@ -43,11 +48,12 @@ def permutation_importance(
         return losses(output, labels[judged], output.predictions(scores))
 
     rises, before = {}, badness(own)
+    own_blocks = None if blocks is None else blocks[judged]
     for player, name in enumerate(schema.players):
         columns = np.flatnonzero(schema.player_of == player).tolist()
         after = [badness(scores) for scores in mixer.scores(places[0], (columns, places[1:]))]
         rise = np.mean(after - before, axis=0)
-        rises[name] = estimate(rise[:, None], weights[judged]).interval(0)
+        rises[name] = estimate(rise[:, None], weights[judged], blocks=own_blocks).interval(0)
     measure = "log-loss" if output.classes else "squared error"
     return Importance(
         "squared change in output" if labels is None else measure,

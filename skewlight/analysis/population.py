@@ -7,6 +7,7 @@ inside each bin gives rows with the training data's joint distribution, none of 
 import numpy as np
 
 from skewlight.bundle.bundle import Bundle
+from skewlight.bundle.reference import ALL
 from skewlight.schema.base import Array
 from skewlight.schema.rows import Rows
 from skewlight.stats.bins import FIRST_ABOVE, FIRST_INSIDE, FIRST_VALUE, MISSING
@@ -25,6 +26,13 @@ def stand_ins(bundle: Bundle) -> Rows:
         else:
             values[present, j] = _numbers(own, tracks.edges[j], tracks.typical[j], draws)
     return Rows(features, values)
+
+
+def exact_weights(bundle: Bundle, column: int) -> Array:
+    """Weights under which one feature's bins have their shares of all the training rows."""
+    sample, counts = bundle.reference.sample, bundle.reference.distributions.counts[ALL, column]
+    bins = sample.bins[:, column]
+    return sample.weights * counts[bins] / np.bincount(bins, sample.weights)[bins] + 1e-12
 
 
 def _categories(bins: Array, bin_of_category: Array, draws: Array) -> Array:

@@ -7,7 +7,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from skewlight.analysis.mmd_critic import mmd_critic
+from skewlight.analysis.space import refuse_media
 from skewlight.analysis.submodular_pick import main_reasons, submodular_pick
+from skewlight.explainers.explanations import Explanations
 from skewlight.schema.base import Array, SkewlightError
 
 MOST_PICKS = 50
@@ -31,6 +33,12 @@ class QueueSummary:
     varied: list[Pick]
     prototypes: list[Pick]
     criticisms: list[Pick]
+
+
+def summarise(explanations: Explanations, *, count: int = 5) -> QueueSummary:
+    """Of the rows that `Bundle.explain` has explained."""
+    refuse_media(own.name for own in explanations.rows.features if own.is_media)
+    return summarise_queue(explanations.names, explanations.attributions, count=count)
 
 
 def summarise_queue(names: Sequence[str], attributions: Array, *, count: int = 5) -> QueueSummary:

@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from skewlight.analysis import comparison, influence as summed
+from skewlight.analysis import comparison, log
+from skewlight.analysis import influence as summed
 from skewlight.analysis.cases import Cases, read_cases
 from skewlight.analysis.effects import Effect, Interactions, effects, interactions
 from skewlight.analysis.explained import Explained, explain_cases, rows_to_explain, thin
@@ -19,11 +20,12 @@ from skewlight.analysis.report_page import report_file
 from skewlight.analysis.slices import rows_where
 from skewlight.analysis.space import find_variables
 from skewlight.analysis.warnings import ModelWarning, find_warnings
+from skewlight.audit.database import Database
 from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.measuring import Progress
 from skewlight.explainers.explanations import shown_baseline
 from skewlight.schema.base import Array, SkewlightError, Value
-from skewlight.schema.times import format_time
+from skewlight.schema.times import format_time, parse_time
 
 _DRAWN_VARIABLES, _PERMUTED_ROWS, _IDENTIFIER_ROWS = 16, 4_000_000, 100_000
 
@@ -86,6 +88,8 @@ def report(
     label: str | None = None,
     time: str | None = None,
     weight: str | None = None,
+    since: float | str | None = None,
+    until: float | str | None = None,
     where: Sequence[str] = (),
     compare: Sequence[str] = (),
     versus: Bundle | None = None,
@@ -96,14 +100,22 @@ def report(
     max_rows: int | None = None,
     progress: Progress = lambda stage, share: None,
 ) -> Report:
-    """The options are those of `skewlight report`. `data` is a table, or a list of events."""
+    """The options are those of `skewlight report`. `data` is a table or the audit log's URL."""
     output, asked = bundle.output, find_variables(bundle, feature)
     groups = summed.read_groups(bundle.schema, group)
     foils = comparison.baselines_for(bundle, versus, same_baseline) if versus else None
     chosen = None if target is None else output.class_index(target)
     followed = _class_of_interest(bundle) if chosen is None else chosen
     progress("Reading the rows", 0)
-    everything = read_cases(bundle, data, label, time, weight)
+    start, end = _moment(since), _moment(until)
+    if isinstance(data, Database) or (isinstance(data, str) and "://" in data):
+        with log.opened(data) as database:
+            everything = log.log_cases(database, bundle, start, end)
+    else:
+        everything = read_cases(bundle, data, label, time, weight)
+        if (start, end) != (None, None):
+            ends = ("" if own is None else format_time(own) for own in (start, end))
+            where = ["..".join(ends), *where]
     for text in where:
         everything = everything.take(np.flatnonzero(rows_where(bundle, everything, text)))
     sides = _sides(bundle, everything, compare)
@@ -149,6 +161,13 @@ def report(
         slices=slices,
         versions=versions,
     )
+
+
+def _moment(given: float | str | None) -> float | None:
+    try:
+        return None if given is None else parse_time(given)
+    except ValueError:
+        raise SkewlightError(f"{given!r} is not a time such as 2013-02-08T14:05:00Z.") from None
 
 
 def _class_of_interest(bundle: Bundle) -> int:
@@ -197,4 +216,6 @@ def _importance(explained: Explained) -> Importance:
     bundle, cases = explained.bundle, explained.cases
     each = max(500, int(_PERMUTED_ROWS * affordable(bundle) / len(bundle.schema.players)))
     labels = None if cases.labels is None or np.isnan(cases.labels).all() else cases.labels
-    return permutation_importance(bundle, explained.rows, cases.weights, labels, each)
+    return permutation_importance(
+        bundle, explained.rows, cases.weights, labels, each, explained.blocks
+    )

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import cachetools
 import numpy as np
 
-from skewlight.analysis.population import stand_ins
+from skewlight.analysis.population import exact_weights, stand_ins
 from skewlight.analysis.variables import Variable, tally
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.base import Array, SkewlightError, quoted
@@ -90,8 +90,10 @@ def space_of(bundle: Bundle) -> Space:
             block = Feature(name, "categorical", "text", (*names, "(other)"))
             own = [_variable(block, columns, _block_levels(values), weights)]
         else:
-            members = zip(features, columns, values.T, strict=True)
-            own = [_variable(feature, [j], column, weights) for feature, j, column in members]
+            own = [
+                _variable(feature, [j], column, exact_weights(bundle, j))
+                for feature, j, column in zip(features, columns, values.T, strict=True)
+            ]
         variables += own
         influence += [bundle.manifest.influence[name] / len(own)] * len(own)
     shares = np.add(influence, 1e-12)
@@ -99,7 +101,15 @@ def space_of(bundle: Bundle) -> Space:
 
 
 def require_tabular(bundle: Bundle) -> None:
-    del bundle
+    refuse_media(bundle.schema.names[column] for column in bundle.schema.media)
+
+
+def refuse_media(names: Iterable[str]) -> None:
+    if names := list(names):
+        raise SkewlightError(
+            f"This analysis is for models of tables, and this one takes an image or a text "
+            f"({quoted(names)}). `skewlight explain` explains its predictions."
+        )
 
 
 def _is_one_hot(values: Array, features: list[Feature]) -> bool:

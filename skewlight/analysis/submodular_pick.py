@@ -7,8 +7,8 @@ import numpy as np
 
 from skewlight.schema.base import Array
 
-#: A reason is one of a record's main ones if it has this share of the size of its largest.
-_MAIN_SHARE = 0.5
+#: A record's main reasons are its few largest, as far as they have this share of the first.
+_MAIN_REASONS, _MAIN_SHARE = 3, 0.33
 
 
 def main_reasons(attributions: Array) -> Array:
@@ -17,7 +17,9 @@ def main_reasons(attributions: Array) -> Array:
     Attributions are dense, so that any one record would otherwise cover every feature.
     """
     sizes = np.abs(attributions)
-    main = np.where(sizes >= _MAIN_SHARE * sizes.max(axis=1, keepdims=True), attributions, 0)
+    largest = np.sort(sizes, axis=1)[:, -_MAIN_REASONS:]
+    least = np.maximum(largest[:, :1], _MAIN_SHARE * largest[:, -1:])
+    main = np.where(sizes >= least, attributions, 0)
     return np.hstack([np.maximum(main, 0), np.maximum(-main, 0)])
 
 

@@ -47,15 +47,17 @@ def find_warnings(bundle: Bundle, rows: Any) -> list[ModelWarning]:
         for j, feature in enumerate(bundle.schema.features)
         if (why := _why_identifier(bundle, j, values[:, j]))
     ]
-    idle = _idle_features(bundle, space)
+    dominant = _dominant(bundle)
+    spread = _spread_without(bundle, [own.feature for own in dominant])
+    idle = _idle_features(bundle, space, spread)
     named = {warning.feature for warning in identifiers + idle}
     categories = [
         warning
         for j, feature in enumerate(bundle.schema.features)
         if feature.categorical and feature.name not in named
-        for warning in _idle_categories(bundle, space, j)
+        for warning in _idle_categories(bundle, space, j, spread)
     ]
-    return [*_dominant(bundle), *identifiers, *idle, *categories]
+    return [*dominant, *identifiers, *idle, *categories]
 
 
 def in_words(warnings: list[ModelWarning]) -> list[str]:
@@ -81,6 +83,16 @@ def _dominant(bundle: Bundle) -> list[ModelWarning]:
     return [ModelWarning("dominant", players[first], message)]
 
 
+def _spread_without(bundle: Bundle, players: list[str]) -> Array:
+    """Of each watched output. Beside a leak, every honest feature would look idle."""
+    sample, whole = bundle.reference.sample, bundle.reference.distributions.output_spread
+    if not players:
+        return whole
+    rest = sample.attributions[:, ~np.isin(bundle.schema.players, players)].sum(axis=1)
+    variance = np.average((rest - np.average(rest, 0, sample.weights)) ** 2, 0, sample.weights)
+    return np.clip(np.sqrt(variance), whole * 1e-4, whole)
+
+
 def _why_identifier(bundle: Bundle, column: int, values: Array) -> str:
     feature = bundle.schema.features[column]
     if feature.categorical:
@@ -102,7 +114,7 @@ def _why_identifier(bundle: Bundle, column: int, values: Array) -> str:
     return "every row has a whole number of its own" if unique else ""
 
 
-def _idle_features(bundle: Bundle, space: Space) -> list[ModelWarning]:
+def _idle_features(bundle: Bundle, space: Space, spread: Array) -> list[ModelWarning]:
     """Those that can take any other training value, in common and in rare rows, to no effect."""
     reference, found = bundle.reference, []
     backgrounds, distributions = reference.backgrounds, reference.distributions
@@ -112,7 +124,7 @@ def _idle_features(bundle: Bundle, space: Space) -> list[ModelWarning]:
             mass = shares(distributions.counts[[ALL, RARE], column])
             squares = backgrounds.responses[column].astype(float) ** 2
             mean = np.einsum("sb,tv,bvo->sto", backgrounds.weights[[ALL, RARE]], mass, squares)
-            effect += (mean / distributions.output_spread**2).max()
+            effect += (mean / spread**2).max()
         if np.sqrt(effect) < _NO_EFFECT:
             message = (
                 f"{variable.name} could be dropped: giving it another row's value moves the output "
@@ -123,12 +135,14 @@ def _idle_features(bundle: Bundle, space: Space) -> list[ModelWarning]:
     for variable in space.variables:
         if len(variable.columns) > 1 and variable.name not in idle:
             largest = np.abs(backgrounds.responses[list(variable.columns)]).max(axis=(1, 2))
-            unused = (largest < _NO_EFFECT * distributions.output_spread).all(axis=1)
+            unused = (largest < _NO_EFFECT * spread).all(axis=1)
             found += _categories_warning(variable.feature, np.flatnonzero(unused), "all zeros")
     return found
 
 
-def _idle_categories(bundle: Bundle, space: Space, column: int) -> list[ModelWarning]:
+def _idle_categories(
+    bundle: Bundle, space: Space, column: int, spread: Array
+) -> list[ModelWarning]:
     """Those that the model treats as it treats a category that it has never seen."""
     feature = bundle.schema.features[column]
     count = len(feature.categories)
@@ -142,7 +156,7 @@ def _idle_categories(bundle: Bundle, space: Space, column: int) -> list[ModelWar
         np.arange(size), ([column], size + np.arange(count + 1)[:, None])
     )
     effect = np.abs(scores[:-1] - scores[-1]).max(axis=(1, 2))
-    idle = np.flatnonzero(effect < _NO_EFFECT * bundle.reference.distributions.output_spread.min())
+    idle = np.flatnonzero(effect < _NO_EFFECT * spread.min())
     if feature.takes_unseen:
         return _categories_warning(feature, idle, "an unseen category")
     foil = bundle.explainer.baselines.values[0, column]

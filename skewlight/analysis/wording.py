@@ -1,4 +1,4 @@
-"""A report's findings in words, for its page and for the terminal alike."""
+"""Findings in words, for the pages and for the terminal alike."""
 
 from typing import Any
 
@@ -7,6 +7,38 @@ from skewlight.schema.base import quoted
 
 Json = dict[str, Any]
 _SHARES = ("decision", "error")
+POOR_FIT = 0.5
+NO_RULE = "No rule is needed: nearly every row gets this decision."
+NO_ROWS_KEPT = " The bundle keeps them only if it was registered with --keep-rows."
+#: For each kind of pick from a queue: its title, its meaning, and what its share is.
+PICKS = {
+    "varied": ("A varied few", "Between them they show the queue's main reasons.", "Covered"),
+    "prototypes": ("Prototypes", "The typical cases.", "Stands for"),
+    "criticisms": ("Criticisms", "Cases that the prototypes misrepresent.", "Stands for"),
+}
+
+
+def answered(own: Json) -> str:
+    """A prediction with its decision. Five digits, since a counterfactual only just crosses."""
+    prediction, decision = own["prediction"], own["decision"]
+    if decision is None:
+        return number(prediction, 5)
+    served = max(prediction) if isinstance(prediction, list) else prediction
+    return f"class {decision} (prediction {number(served, 5)})"
+
+
+def share(own: Json) -> str:
+    """One that is too small to show in the sample is not therefore zero."""
+    return percent(own["value"]) if own["value"] else f"under {percent(own['high']).lstrip('<')}"
+
+
+def lime_quality(lime: Json) -> str:
+    poor = " That is a poor fit: trust the attributions instead." * (lime["fit"] < POOR_FIT)
+    return (
+        f"The linear model gives a {lime['scale']} of {number(lime['local_output'])} where the "
+        f"model gives {number(lime['output'])}, and explains {lime['fit']:.0%} of the variance "
+        f"nearby.{poor} Its terms overlap by {lime['stability']:.0%} between {lime['seeds']} seeds."
+    )
 
 
 def warning_lines(warnings: list[Json]) -> list[str]:

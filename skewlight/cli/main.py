@@ -7,6 +7,7 @@ import click
 
 from skewlight.cli import (
     account_commands,
+    analysis_commands,
     audit_commands,
     bundle_commands,
     dashboard_commands,
@@ -52,6 +53,7 @@ def main() -> None:
 for command in (
     demo.demo,
     *bundle_commands.COMMANDS,
+    *analysis_commands.COMMANDS,
     *run_commands.COMMANDS,
     *status_commands.COMMANDS,
     *audit_commands.COMMANDS,

@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 
 from skewlight.consumer.posts import PostSource
 from skewlight.metrics.definitions import READY, REGISTRY, ROLE
-from skewlight.review import media, pages, sign_in
-from skewlight.review.api import log, monitoring, records
+from skewlight.review import analysis_pages, media, pages, sign_in
+from skewlight.review.api import analysis, log, monitoring, records
 from skewlight.review.guard import Guard, explain_error
 from skewlight.review.ingest import ingest_routes
 from skewlight.review.site import Site
@@ -26,7 +26,9 @@ _WEB_ROUTERS = (
     records.router,
     media.router,
     log.router,
+    analysis.router,
     pages.router,
+    analysis_pages.router,
     sign_in.router,
 )
 

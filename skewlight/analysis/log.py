@@ -1,0 +1,132 @@
+"""What the analyses read from the audit log."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from skewlight.analysis.cases import Cases, from_records
+from skewlight.analysis.queue_summary import QueueSummary, summarise_queue
+from skewlight.analysis.space import refuse_media
+from skewlight.audit import export, listings
+from skewlight.audit.blobs import unpack_rows
+from skewlight.audit.database import Database, among
+from skewlight.audit.export import KnownModel
+from skewlight.audit.listings import Search
+from skewlight.audit.sealing.leaves import RECORDS
+from skewlight.audit.tables import explanations, records
+from skewlight.bundle.bundle import Bundle
+from skewlight.schema.base import SkewlightError
+
+Json = dict[str, Any]
+
+#: A report rests on at most this many rare records, and as many others.
+MOST_REPORTED = 100_000
+MOST_SUMMARISED = 10_000
+_PAGE = 2_000
+
+
+def opened(log: Database | str) -> AbstractContextManager[Database]:
+    return closing(Database(log, create=False)) if isinstance(log, str) else nullcontext(log)
+
+
+def own_model(known: dict[int, KnownModel], bundle: Bundle) -> KnownModel:
+    for model in known.values():
+        if model.digest == bundle.digest:
+            return model
+    raise SkewlightError(
+        f"The database has no records from this bundle of {bundle.name} version {bundle.version}."
+    )
+
+
+def described(connection: sa.Connection, numbers: Sequence[int]) -> dict[int, Json]:
+    """By their numbers; one that has been erased meanwhile is left out."""
+    query = RECORDS.where(among(connection, records.c.id, numbers))
+    found = export.read_stored(connection, query, export.known_models(connection))
+    return {own.record.id: {"record": own.record.id} | export.describe(own) for own in found}
+
+
+def find_record(database: Database, bundle: Bundle, event_id: str) -> list[Json]:
+    """The records of this model, of any version, with an event's id."""
+    with database.read() as connection:
+        known = list(export.known_models(connection).values())
+        search = Search(model=bundle.name, id=event_id)
+        numbers = [row.record_id for row in listings.find(connection, known, search, 1_000)]
+        found = sorted(described(connection, numbers).items())
+    if not found:
+        raise SkewlightError(f"No explained record of {bundle.name} has the id {event_id!r}.")
+    ours = [own for _, own in found if own["bundle_digest"] == bundle.digest]
+    return ours or [own for _, own in found]
+
+
+def latest_features(
+    connection: sa.Connection, known: Sequence[KnownModel], search: Search, most: int
+) -> dict[int, Json]:
+    """The features of the first records of a queue, by their numbers."""
+    numbers = [row.record_id for row in listings.find(connection, known, search, most)]
+    query = sa.select(*records.c["id", "event"]).where(among(connection, records.c.id, numbers))
+    events: dict[int, bytes] = dict(connection.execute(query).all())
+    return {n: msgspec.json.decode(events[n])["features"] for n in numbers if n in events}
+
+
+def log_cases(
+    database: Database, bundle: Bundle, since: float | None, until: float | None
+) -> Cases:
+    """A period's records, thinned evenly where they are very many, and weighted for both."""
+    with database.read() as connection:
+        known = export.known_models(connection)
+        model = own_model(known, bundle)
+        chosen = [] if since is None else [records.c.time >= since]
+        chosen += [] if until is None else [records.c.time < until]
+        counting = sa.select(records.c.reason, sa.func.count()).filter_by(model_id=model.id)
+        counts = connection.execute(counting.where(*chosen).group_by(records.c.reason)).all()
+    steps = {reason: -(-count // MOST_REPORTED) for reason, count in counts}
+    kept = [(records.c.reason == own) & (records.c.id % step == 0) for own, step in steps.items()]
+    # The sum hides the model's indexes from the planner, which would sort every page.
+    query = RECORDS.where(records.c.model_id + 0 == model.id, sa.or_(sa.false(), *kept), *chosen)
+
+    def read() -> Iterator[Json]:
+        last = 0
+        while True:
+            with database.read() as connection:
+                following = query.where(records.c.id > last).order_by(records.c.id).limit(_PAGE)
+                if not (page := export.read_stored(connection, following, known)):
+                    return
+            for own in map(export.describe, page):
+                chance = own["inclusion_probability"] / steps[own["reason"]]
+                yield own | {"inclusion_probability": chance}
+            last = page[-1].record.id
+
+    if not (found := list(read())):
+        period = " in this period" if chosen else ""
+        raise SkewlightError(f"{bundle.name} {bundle.version} has no explained record{period}.")
+    return replace(from_records(bundle, found), source="audit log")
+
+
+def summarise_log(database: Database, search: Search, count: int) -> Json:
+    """The head of a queue. Where it mixes versions, of the one with most records there."""
+    with database.read() as connection:
+        known = export.known_models(connection)
+        head = listings.find(connection, list(known.values()), search, MOST_SUMMARISED)
+        if not head:
+            empty = msgspec.to_builtins(QueueSummary(0, [], [], []))
+            return {"model": None, "version": None} | empty
+        model = known[Counter(row.model_id for row in head).most_common(1)[0][0]]
+        kinds = {name: own["kind"] for name, own in model.description["features"].items()}
+        refuse_media(name for name, kind in kinds.items() if kind in ("image", "text"))
+        ours = [row.record_id for row in head if row.model_id == model.id]
+        query = sa.select(*explanations.c["record_id", "attributions"]).order_by("record_id")
+        rows = connection.execute(query.where(among(connection, explanations.c.record_id, ours)))
+        numbers, blobs = zip(*rows, strict=True)
+        players = model.description["players"]
+        attributions = unpack_rows(blobs, (len(players),)).astype(float)
+        summary = msgspec.to_builtins(summarise_queue(players, attributions, count=count))
+        picks = [own for kind in ("varied", "prototypes", "criticisms") for own in summary[kind]]
+        found = described(connection, [numbers[own["index"]] for own in picks])
+    for own in picks:
+        own["record"] = found.get(numbers[own.pop("index")])
+    return {"model": model.name, "version": model.version} | summary
