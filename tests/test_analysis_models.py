@@ -87,7 +87,9 @@ def test_every_answer_holds_on_the_model(make, tmp_path):
         assert local.output == pytest.approx(bundle.explain(row).output[0], abs=1e-5)
     assert skewlight.similar(bundle, rows[1]).training[0].distance == 0
     slice = "a<0.5" if make is onnx_plane else "shop=east"
-    found = skewlight.report(bundle, table, compare=[slice], versus=bundle, weight=options.get("weight"))
+    found = skewlight.report(
+        bundle, table, compare=[slice], versus=bundle, weight=options.get("weight")
+    )
     assert found.scope.labelled == len(table) * ("label" in options)
     sizes = np.abs(bundle.explain(table).attributions)
     expected = np.average(sizes, axis=0, weights=table.get("w"))
@@ -98,7 +100,7 @@ def test_every_answer_holds_on_the_model(make, tmp_path):
 
 
 def test_a_model_of_text_is_refused(tmp_path):
-    table = media.reviews(60, 0)
+    table = pd.DataFrame({"review": media.reviews(60, 0)[0]})
     bundle = skewlight.register(media.sentiment_network(), table, tmp_path / "bundle")
     for name in "report", "counterfactuals", "anchor", "lime", "similar":
         with pytest.raises(skewlight.SkewlightError, match="takes an image or a text"):

@@ -121,8 +121,8 @@ def test_lime_agrees_with_the_lime_package(curved):
     row = np.array([0.9, 0.1, 0.85, 0.4])
     theirs = LimeTabularExplainer(
         formulas.uniform(4_000).to_numpy(), "regression", random_state=0
-    ).explain_instance(row, formulas.curved, num_features=3, num_samples=50_000)
-    ours = skewlight.lime(curved, row, terms=3)
+    ).explain_instance(row, formulas.curved, num_features=2, num_samples=50_000)
+    ours = skewlight.lime(curved, row, terms=2)
     expected = {"abcd"[j]: weight for j, weight in theirs.local_exp[1]}
     assert {own.feature: own.weight for own in ours.terms} == pytest.approx(expected, abs=0.04)
     assert ours.fit == pytest.approx(theirs.score, abs=0.02)

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.special import logit
 from sklearn import inspection
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import log_loss
@@ -222,7 +223,11 @@ def test_a_planted_leak_is_flagged(flawed):
         ("identifier", "customer"),
         ("droppable-feature", "constant"),
     }
-    assert not {"amount", "speed"} & {feature for _, feature in kinds}
+    bundle, table = flawed
+    for name in table:
+        shuffled = table.assign(**{name: table[name].to_numpy()[::-1]})
+        moved = np.std(logit(bundle.predict(shuffled)) - logit(bundle.predict(table)))
+        assert (("droppable-feature", name) in kinds) == (moved < 0.002), name
 
 
 def test_the_demo_model_gets_no_warning(tmp_path):
