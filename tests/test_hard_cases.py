@@ -1,6 +1,5 @@
 """What breaks other monitors, each through the whole path and with its right value."""
 
-
 import numpy as np
 import pandas as pd
 import pytest

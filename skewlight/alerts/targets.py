@@ -10,6 +10,7 @@ import requests
 
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.times import format_time
+from skewlight.schema.urls import checked_url
 
 _TIMEOUT = 10
 
@@ -36,8 +37,7 @@ class Webhook(Target):
     kind = "webhook"
 
     def __init__(self, url: str):
-        if not url.startswith(("http://", "https://")):
-            raise SkewlightError(f"--{self.kind} takes an http or https URL.")
+        checked_url(url, f"--{self.kind}")
         super().__init__(url)
 
     def send(self, message: dict[str, Any]) -> None:

@@ -32,11 +32,17 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Comma
 class Duration(click.ParamType):  # type: ignore[type-arg]
     name = "duration"
 
+    def __init__(self, least: float = 0):
+        self._least = least
+
     def convert(self, value: Any, param: Any, ctx: Any) -> float:
-        match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdwy])|0", str(value).strip())
+        match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdwy])|0", str(value).strip())
         if not match:
             self.fail(f"{value!r} is not a duration such as 90s, 15m, 12h, 30d or 7y.")
-        return float(match[1]) * _UNITS[match[2]] if match[1] else 0.0
+        seconds = float(match[1]) * _UNITS[match[2]] if match[1] else 0.0
+        if seconds < self._least:
+            self.fail(f"{value!r} is shorter than {self._least:g}s.")
+        return seconds
 
 
 class Time(click.ParamType):  # type: ignore[type-arg]
@@ -84,6 +90,8 @@ def _load_settings(context: click.Context, _: click.Parameter, path: Path | None
 def _as_given(value: Any, param: click.Option) -> Any:
     if isinstance(value, dict):
         value = list(_pairs(value))
+    if any("\0" in str(own) for own in (value if isinstance(value, list) else [value])):
+        raise click.UsageError(f"The setting {_key(param.opts[0])} holds a NUL character.")
     if param.multiple:
         return [str(item) for item in value] if isinstance(value, list) else [str(value)]
     if isinstance(value, list):

@@ -113,7 +113,9 @@ _log_option = option(
     help="Pending records at which intake pauses.",
 )
 @option("--shed", is_flag=True, help="Lower the sample rate as the backlog grows.")
-@option("--lease", type=Duration(), default="30s", help="How long a dead worker holds its records.")
+@option(
+    "--lease", type=Duration(1), default="30s", help="How long a dead worker holds its records."
+)
 @bundles_option
 @option(
     "--digest",
@@ -145,7 +147,7 @@ _log_option = option(
 @option("--notify", multiple=True, metavar="URL", help="Chat or mail, as an Apprise URL.")
 @option(
     "--retention",
-    type=Duration(),
+    type=Duration(1),
     help="Erase records this long after storing them; by default never.",
 )
 @_web_options

@@ -4,26 +4,14 @@ import json
 from importlib import resources
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import yaml
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
 from skewlight.dashboards import feature, models, pipeline
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.urls import checked_url
 
 FOLDER_TITLE, FOLDER_UID = "Skewlight", "skewlight"
-
-
-def checked_url(url: str, what: str) -> str:
-    try:
-        parts = urlsplit(url)
-        fine = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        fine = False
-    if not fine:
-        raise SkewlightError(f"{what} must be an http or https URL, such as http://localhost:3000.")
-    return url.rstrip("/")
 
 
 def build_dashboards(review_url: str) -> dict[str, dict[str, Any]]:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from skewlight.dashboards.export import FOLDER_TITLE, FOLDER_UID, build_dashboards, checked_url
+from skewlight.dashboards.export import FOLDER_TITLE, FOLDER_UID, build_dashboards
 from skewlight.models.base import require
 from skewlight.schema.base import SkewlightError
+from skewlight.schema.urls import checked_url
 
 _TIMEOUT = 20
 _ADVICE = {

@@ -96,6 +96,8 @@ def alert(site: TheSite, request: Request, id: shapes.Number) -> Response:
         "alert.html",
         alert=found,
         moments=moments,
+        is_tabular={f["kind"] for f in model.description["features"].values()}
+        <= {"numeric", "categorical"},
         history=history,
         rows=_rows(site, list({own["record"]: own for own in behind}.values())[:_EXAMPLES]),
         filters=urlencode({name: value for name, value in filters.items() if value}),
