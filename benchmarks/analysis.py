@@ -62,8 +62,13 @@ def counterfactuals(bundle, flights, dicts, matrix):
         return flights.matrix(rows)
 
     runners = {"Skewlight": (partial(skewlight.counterfactuals, bundle), dicts, read)}
-    for method in "random", "genetic":
-        runners[f"dice-ml, {method}"] = analysis_peers.dice(flights, method), matrix, np.asarray
+    for name, method, settings in [
+        ("100 random draws", "random", {"sample_size": 100, "random_seed": 0}),
+        ("1,000 random draws", "random", {"random_seed": 0}),
+        ("genetic", "genetic", {}),
+    ]:
+        peer = analysis_peers.dice(flights, method, **settings)
+        runners[f"dice-ml, {name}"] = peer, matrix, np.asarray
     race("Three counterfactuals", ["Valid", "Changes", "Distance (sd)"], runners, judge)
 
 

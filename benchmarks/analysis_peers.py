@@ -83,15 +83,15 @@ def lime(flights):
     return explain
 
 
-def dice(flights, method):
+def dice(flights, method, **settings):
     """Gives up to three changed rows."""
     import dice_ml
 
     table = flights.frame(flights.sample).assign(label=flights.decisions(flights.sample))
     data = dice_ml.Data(dataframe=table, continuous_features=NUMBERS, outcome_name="label")
     explainer = dice_ml.Dice(data, dice_ml.Model(model=flights, backend="sklearn"), method=method)
-    # Its sparsity step walks a hundredth at a time, for minutes, and changes little.
-    settings = {"posthoc_sparsity_param": None} | ({"random_seed": 0} if method == "random" else {})
+    # Its last step takes most of the time, and makes these answers no sparser.
+    settings["posthoc_sparsity_param"] = None
 
     def explain(row):
         try:

@@ -10,11 +10,12 @@ from playwright.sync_api import expect
 
 import skewlight
 from skewlight.analysis import log as analysis_log
+from skewlight.audit.catalog import enrol
 from skewlight.audit.database import Database
 from skewlight.audit.reviews import give_verdict
 from skewlight.cli.main import main
 from tests.support.logs import Log
-from tests.support.models import payments
+from tests.support.models import PAYMENTS, payments
 from tests.support.running import audit_log, event
 from tests.support.web import serving, tab
 
@@ -127,6 +128,21 @@ def test_the_api(bundle, filled, web):
         ("/api/reports", {"versus": "9"}, "no such model or version"),
     ]:
         assert words in web.post(url, json=body).json()["detail"]
+
+
+def test_versions_are_compared_on_the_logs_records(bundle, filled, web):
+    other = skewlight.register(
+        PAYMENTS, payments(500, 2), filled.folder / "two", name="payments", version="2", threshold=0.7
+    )
+    with filled.database.write() as connection:
+        enrol(connection, other, "shadow")
+    asked = {"version": "1", "versus": "2", "feature": ["age"]}
+    assert "different baselines" in web.post("/api/reports", json=asked).json()["detail"]
+    found = web.json("POST", "/api/reports", json=asked | {"same_baseline": True})["versions"]
+    served = bundle.predict(TRAFFIC)
+    between = np.mean((served >= 0.55) & (served < 0.7))
+    assert found["changed_decisions"]["value"] == pytest.approx(between, rel=0.25)
+    assert [own["measure"] for own in found["differences"] if own["significant"]] == ["decision"]
 
 
 def test_the_pages(browser, filled, web):

@@ -18,6 +18,7 @@ from skewlight.analysis.warnings import find_warnings
 from skewlight.cli import flights
 from skewlight.schema.columns import to_rows
 from tests.support import formulas, models
+from tests.support.running import event_lines
 
 ZERO = dict.fromkeys("abcd", 0.0)
 GRID = np.linspace(0, 1, 11)
@@ -147,6 +148,15 @@ def test_a_sample_of_a_long_table_stands_for_it(curved):
     assert own.value == pytest.approx(np.average(table.b**2, weights=table.w), abs=0.02)
     assert 0.02 < own.high - own.low < 0.03
     assert found.scope.explained == pytest.approx(2_000, rel=0.1)
+
+
+@pytest.mark.parametrize("layout", [("", "\n", ""), ("", "\r", "\r"), ("[", ",", "]")])
+def test_labels_among_events_are_not_rows(bundle, tmp_path, layout):
+    start, between, end = layout
+    lines = [*map(bytes.decode, event_lines(bundle, models.payments(9, 1))), '{"id":"e1","label":1}']
+    (tmp_path / "events.json").write_text(start + between.join(lines) + end, newline="")
+    scope = skewlight.report(bundle, tmp_path / "events.json", feature=["age"]).scope
+    assert (scope.rows, scope.labelled, scope.since) == (9, 1, "2026-01-01T00:00:00Z")
 
 
 def test_slices_are_compared_by_welchs_test(curved):

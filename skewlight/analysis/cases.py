@@ -1,5 +1,6 @@
 """The rows that a report is about, from a table, a file of events, or the audit log."""
 
+import io
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -85,7 +86,7 @@ def read_cases(
 
 
 def _events(data: Any) -> list[Any]:
-    """The predictions in a list or a JSON Lines file of events; nothing for any other data."""
+    """The predictions in a list or a JSON file of events; nothing for any other data."""
     found = data if isinstance(data, list) else _lines_of_events(data)
     if not all(isinstance(own, dict) for own in found):
         return []
@@ -102,7 +103,9 @@ def _lines_of_events(data: Any) -> list[Any]:
     if b'"features":' not in start.replace(b" ", b"") or start.startswith(b"PAR1"):
         return []
     try:
-        return [parse_json(line) for line in read_text(Path(data)).split("\n") if line.strip()]
+        if (text := read_text(Path(data))).lstrip().startswith("["):
+            return parse_json(text)
+        return [parse_json(line) for line in io.StringIO(text, newline=None) if line.strip()]
     except msgspec.DecodeError:
         # The table reader names the line.
         return []

@@ -13,8 +13,9 @@ import numpy as np
 
 from skewlight.analysis.goals import Goal, Target, decided, decision_of, goal_for, served
 from skewlight.analysis.mixing import scores_of, try_scores
-from skewlight.analysis.plausibility import combinations_of
+from skewlight.analysis.plausibility import plausibility_of
 from skewlight.analysis.space import find_variables, one_row, space_of
+from skewlight.analysis.variables import Variable
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.base import Array, SkewlightError, Value
 from skewlight.schema.rows import Rows
@@ -22,9 +23,7 @@ from skewlight.schema.rows import Rows
 MOST_COUNTERFACTUALS = 20
 #: Added to the distance for each change, and for each pair of values that never occurs.
 _CHANGE_COST, _CLASH_COST = 0.25, 2.0
-#: A category with less than this part of an even share is proposed only as a last resort.
-_RARE_CATEGORY = 0.05
-_VALUES, _MOVES, _BEAM, _STEPS_BACK = 24, 192, 12, 16
+_MOVES, _BEAM, _STEPS_BACK = 192, 12, 24
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ class _Search:
 
     def __init__(self, bundle: Bundle, row: Rows, goal: Goal, held: list[int]):
         self.bundle, self.row, self.goal, self.held = bundle, row, goal, held
-        self.space, self.combinations = space_of(bundle), combinations_of(bundle)
+        self.space, self.plausible = space_of(bundle), plausibility_of(bundle)
         self.start = self.space.levels(row)[0]
 
     def changed(self, states: Array) -> Array:
@@ -124,31 +123,23 @@ class _Search:
 
     def clashes(self, states: Array) -> list[list[tuple[int, int]]]:
         found = []
-        for changed, codes in zip(
-            self.changed(states), self.combinations.coarse(states).T, strict=True
-        ):
+        for changed, cells in zip(self.changed(states), self.plausible.cells(states), strict=True):
             own = np.flatnonzero(changed)
-            first, second = self.combinations.clashes(own, codes[own], codes).nonzero()
+            first, second = self.plausible.clashes(own, cells[own], cells).nonzero()
             pairs = zip(own[first].tolist(), second.tolist(), strict=True)
             found.append(sorted({(min(pair), max(pair)) for pair in pairs}))
         return found
 
     def moves(self) -> tuple[Array, Array, Array]:
         """Each single change: its variable, its level and its cost."""
-        parts = [np.empty((4, 0))]
-        for index, variable in enumerate(self.space.variables):
-            levels = variable.grid(_VALUES * (4 if variable.categorical else 1))
-            if variable.categorical:
-                usual = variable.shares >= _RARE_CATEGORY / max(len(variable.levels), 1)
-                levels = np.intersect1d(levels, variable.levels[usual])
-            levels = levels[(levels != self.start[index]) & (index not in self.held)]
-            distance = variable.distance(levels, self.start[index])
-            codes = self.combinations.code(index, levels)
-            parts.append(np.array([np.full(len(levels), index), levels, distance, codes]))
-        variables, levels, distance, codes = np.hstack(parts)
-        variables, own = variables.astype(int), self.combinations.coarse(self.start[None])[:, 0]
-        clash = self.combinations.clashes(variables, codes.astype(int), own).any(axis=1)
-        return variables, levels, distance + _CHANGE_COST + _CLASH_COST * clash
+        usual, cells = self.plausible.usual, np.concatenate(self.plausible.usual_cells)
+        variables = np.repeat(np.arange(len(usual)), list(map(len, usual)))
+        distances = map(Variable.distance, self.space.variables, usual, self.start)
+        clash = self.plausible.clashes(variables, cells, self.plausible.cells(self.start[None])[0])
+        costs = np.concatenate(list(distances)) + _CHANGE_COST + _CLASH_COST * clash.any(axis=1)
+        levels = np.concatenate(usual)
+        allowed = (levels != self.start[variables]) & ~np.isin(variables, self.held)
+        return variables[allowed], levels[allowed], costs[allowed]
 
     def by_beam(self, margin: float, count: int, most_changes: int) -> Array:
         variables, levels, prices = self.moves()
@@ -168,7 +159,7 @@ class _Search:
             scores, cost = self.scores(states), spent[parent] + prices[move]
             key, met = keys[parent] + marks[variables[move]], self.goal.met(scores)
             gain = np.nan_to_num(self.goal.margin(scores) - margin, nan=-np.inf)
-            won = _best_of_each(key, np.flatnonzero(met), -cost)[: 2 * count]
+            won = _best_of_each(key, np.flatnonzero(met), -cost)[: count + 2]
             found = np.vstack([found, states[won]])
             plausible = won[cost[won] < _CLASH_COST + (depth + 1) * _CHANGE_COST]
             enough = np.vstack([enough, self.changed(states[plausible])])
@@ -212,7 +203,7 @@ class _Search:
         states, moving = states.copy(), np.arange(len(states))
         # Closer together near the state, so that later rounds refine what the first finds.
         steps = np.linspace(0, 1, _STEPS_BACK + 1)[1:] ** 2
-        for _ in range(4 + int(self.changed(states).sum(axis=1).max(initial=0))):
+        for _ in range(2 + int(self.changed(states).sum(axis=1).max(initial=0))):
             changed, owners, trials, savings = self.changed(states[moving]), [], [], []
             for index in np.flatnonzero(changed.any(axis=0)):
                 variable, home = self.space.variables[index], self.start[index]

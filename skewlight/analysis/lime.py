@@ -149,8 +149,8 @@ def lime(bundle: Bundle, row: Any, *, terms: int = 8, target: Value = None) -> L
 def _moments(same: Array, outputs: Array, own_output: float) -> Array:
     """Weighted sums of products of the indicators, the output less the row's own, and one."""
     variables = len(same)
-    table = np.ones((variables + 2, SAMPLES))
-    table[:variables], table[variables] = same, outputs - own_output
+    table = np.empty((variables + 2, SAMPLES))
+    table[:variables], table[variables], table[-1] = same, outputs - own_output, 1
     # The first sample is the row itself.
     table[:variables, 0], table[variables, 0] = 1, 0
     squared_distances = variables - table[:variables].sum(axis=0)
