@@ -132,7 +132,12 @@ def test_the_api(bundle, filled, web):
 
 def test_versions_are_compared_on_the_logs_records(bundle, filled, web):
     other = skewlight.register(
-        PAYMENTS, payments(500, 2), filled.folder / "two", name="payments", version="2", threshold=0.7
+        PAYMENTS,
+        payments(500, 2),
+        filled.folder / "two",
+        name="payments",
+        version="2",
+        threshold=0.7,
     )
     with filled.database.write() as connection:
         enrol(connection, other, "shadow")

@@ -153,7 +153,10 @@ def test_a_sample_of_a_long_table_stands_for_it(curved):
 @pytest.mark.parametrize("layout", [("", "\n", ""), ("", "\r", "\r"), ("[", ",", "]")])
 def test_labels_among_events_are_not_rows(bundle, tmp_path, layout):
     start, between, end = layout
-    lines = [*map(bytes.decode, event_lines(bundle, models.payments(9, 1))), '{"id":"e1","label":1}']
+    lines = [
+        *map(bytes.decode, event_lines(bundle, models.payments(9, 1))),
+        '{"id":"e1","label":1}',
+    ]
     (tmp_path / "events.json").write_text(start + between.join(lines) + end, newline="")
     scope = skewlight.report(bundle, tmp_path / "events.json", feature=["age"]).scope
     assert (scope.rows, scope.labelled, scope.since) == (9, 1, "2026-01-01T00:00:00Z")
