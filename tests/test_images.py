@@ -155,6 +155,13 @@ def test_the_range_of_pixels_is_found_by_trial(digit_network, tmp_path, scale, o
     assert (*image.black, *image.white) == expected
 
 
+def test_augmentation_layers_are_idle_as_in_serving(digit_bundle, digit_network, tmp_path):
+    keras, images = load_keras(), media.digits(20, 9)[0] / 255
+    layers = [keras.Input((16, 16, 1)), keras.layers.RandomFlip(), digit_network]
+    bundle = skewlight.register(keras.Sequential(layers), images, tmp_path / "b")
+    assert bundle.predict(images) == pytest.approx(digit_bundle.predict(images), abs=1e-5)
+
+
 def test_a_model_without_gradients_gets_patches(tmp_path):
     images = np.random.default_rng(0).random((60, 16, 16))
     bundle = skewlight.register(

@@ -39,13 +39,15 @@ def test_tokens_get_their_exact_share(tmp_path, mask, saved):
     assert credited(by_shapley)[1] == pytest.approx(expected, abs=1e-5)
 
 
-def test_token_ids_are_named_by_a_vocabulary(tmp_path):
+@pytest.mark.parametrize("saved", [False, True], ids=["keras", "saved-model"])
+def test_token_ids_are_named_by_a_vocabulary(tmp_path, saved):
+    model = media.sentiment_network("ids")
+    if saved:
+        model.export(model := tmp_path / "saved", verbose=False)
     (tmp_path / "words.txt").write_text("\r\n".join(VOCABULARY))
     TABLE.assign(review=TABLE.review.map(media.to_ids)).to_csv(tmp_path / "ids.csv", index=False)
     options = {"label": "liked", "vocabulary": tmp_path / "words.txt"}
-    bundle = skewlight.register(
-        media.sentiment_network("ids"), tmp_path / "ids.csv", tmp_path / "b", **options
-    )
+    bundle = skewlight.register(model, tmp_path / "ids.csv", tmp_path / "b", **options)
     found = bundle.explain({"review": [3, 1, 5]})
     assert credited(found) == (["superb", "[UNK]", "awful"], pytest.approx(WORTH[[3, 1, 5]] / 3))
     with pytest.raises(SkewlightError, match="has 13 tokens, but the model takes 12"):

@@ -33,7 +33,7 @@ def shown(value: Any) -> str:
     if value is None:
         return "missing"
     if isinstance(value, dict) and list(value) == ["sha256"]:
-        return f"image {str(value['sha256'])[:8]}"
+        return f"#{str(value['sha256'])[:8]}"
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() and abs(value) < 1e15 else f"{value:.7g}"
     return str(value)

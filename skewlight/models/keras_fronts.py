@@ -136,14 +136,14 @@ def own_steps(graph: Graph) -> dict[Slot, list[Step]]:
     return own
 
 
-def front_steps(steps: list[Step], feature: Feature) -> tuple[Step, ...]:
+def front_steps(slot: Slot, steps: list[Step], feature: Feature) -> tuple[Step, ...]:
     """An input's own steps up to the last one that handles strings or integers, or is named."""
 
     def is_discrete(step: Step) -> bool:
         whole = any(not s.is_float and s.dtype != "bool" for s in step.inputs + step.outputs)
         return whole or step.kind in CODE_READERS or step.kind == "Discretization"
 
-    last = [step for step in steps if is_discrete(step)]
+    last = [step for step in steps if is_discrete(step) or (feature.text and slot in step.inputs)]
     if feature.encoded:
         layers = {getattr(step.operation, "name", ""): step for step in steps}
         parts = feature.encoded.split(":")[0].split("/")

@@ -82,6 +82,9 @@ def run_steps(steps: Iterable[Step], given: dict[Slot, Any]) -> dict[Slot, Any]:
         args, kwargs = tree.map_structure(
             lambda leaf: values[leaf] if isinstance(leaf, Slot) else leaf, step.arguments
         )
+        if getattr(step.operation, "_call_has_training_arg", False):
+            # As in `predict`. Left to themselves, augmentation layers take it to be training.
+            kwargs = kwargs | {"training": False}
         results = tree.flatten(step.operation(*args, **kwargs))
         values.update(zip(step.outputs, results, strict=True))
     return values

@@ -78,7 +78,7 @@ class KerasAdapter(Adapter):
         steps = {
             slot: ()
             if whole or len(own) > 1 or leading[slot].image
-            else front_steps(self._own[slot], leading[slot])
+            else front_steps(slot, self._own[slot], leading[slot])
             for slot, own in columns.items()
         }
         in_front = {step for own in steps.values() for step in own}

@@ -103,8 +103,12 @@ class SavedModelAdapter(Adapter):
             pieces = iter(tf.split(matrix, [cut.width for cut in cuts], axis=1))
             return [tensor for front in fronts for tensor in front.give(tf, pieces)]
 
+        width = self._predict(examples[:1]).size
+
         def scores(raw: Any, matrix: Any) -> Any:
-            return to_scores(tf.reshape(tf.cast(raw, "float32"), (matrix.shape[0], -1)), emits, ops)
+            return to_scores(
+                tf.reshape(tf.cast(raw, "float32"), (matrix.shape[0], width)), emits, ops
+            )
 
         def halves(middle: Any) -> FeatureMap:
             before = graph.function(tensors, middle)

@@ -11,6 +11,7 @@ from skewlight.schema.media import TextInput
 
 #: These read a tensor's size alone.
 _MEASURING = ("Shape", "ShapeN", "Size", "Rank")
+_PASSING = ("Identity", "Cast", "Reshape")
 
 
 class FrozenGraph:
@@ -75,11 +76,13 @@ class FrozenGraph:
     def front(self, tensor: Any, feature: Feature) -> set[Any]:
         """An input's operations up to the last that reads strings or integers, or is named."""
         own, last = self.own_operations(tensor), []
-        discrete = {tensor.name} if not tensor.dtype.is_floating or feature.text else set()
+        discrete = {tensor.name} if feature.text or not tensor.dtype.is_floating else set()
+        # Token ids may come in as floats, and are still ids after these.
+        passing = _PASSING if feature.text and tensor.dtype.is_floating else ()
         for op in own:
             if op.type not in _MEASURING and any(t.name in discrete for t in op.inputs):
                 last += op.outputs
-                discrete |= {t.name for t in op.outputs if _is_discrete(t)}
+                discrete |= {t.name for t in op.outputs if _is_discrete(t) or op.type in passing}
         if feature.encoded:
             last.append(_named(own, feature))
         return {tensor.op} | (set(ancestors(last)) & set(own))
@@ -94,7 +97,16 @@ class FrozenGraph:
         """If this input is split into tokens or is a list of them: how, and the tokens' tensor."""
         import tensorflow as tf
 
-        own = self.own_operations(tensor) if tensor.dtype == tf.string else []
+        if tensor.dtype != tf.string:
+            is_list = tensor.shape.rank == 2 and tensor.shape[1] != 1
+            gathers = (
+                (op for op in self.own_operations(tensor) if op.type == "GatherV2")
+                if is_list
+                else ()
+            )
+            embeds = any(tensor.op in ancestors([op.inputs[1]]) for op in gathers)
+            return (TextInput("ids"), None) if embeds else None
+        own = self.own_operations(tensor)
         kinds, lookups = (
             {op.type for op in own},
             [op for op in own if op.type == "LookupTableFindV2"],

@@ -2,8 +2,8 @@
 
 A gauge of all the traffic shows quickly that an aspect is unusual, and the reference's sample says
 what that does to the aspect's attributions. The live sample bears it out, and also shows what no
-gauge can. A model is surer of its training rows than of any others, so a difference that was there
-from the first traffic counts only if it is gross.
+gauge can. A model is surer of its training rows than of any others, so a difference in the
+sample that was there from the first traffic counts only if it is gross.
 """
 
 from dataclasses import dataclass
@@ -42,8 +42,9 @@ class _Lead:
     effect: float
     onset: int
     window: int
-    #: Whether live traffic itself changed, and whether the model's behaviour is seen to have.
-    is_new: bool
+    #: Whether it is more than training rows' difference from all others.
+    is_real: bool
+    #: Whether the explained sample or the predictions show it.
     confirmed: bool
     surprise: Surprise | None = None
 
@@ -122,64 +123,44 @@ class MediaCheck:
 
     def check(self, surprises: list[Surprise]) -> list[Finding]:
         own = [s for s in surprises if s.scope == ALL and s.track in self._tracks]
-        leads = [lead for lead in (self._by_gauge(own), self._by_sample()) if lead]
         floor = self._context.policy.tolerance("floor", self._name)
-        leads = [lead for lead in leads if lead.is_new or lead.effect >= _GROSS_FLOORS * floor]
+        found = self._by_gauge(own, floor) if own else None, self._by_sample()
+        leads = [f for f in found if f and (f.is_real or f.effect >= _GROSS_FLOORS * floor)]
         if not leads:
             return []
         lead = max(leads, key=lambda lead: lead.confirmed and lead.effect >= floor)
         slight = not lead.surprise or abs(lead.surprise.share_change) < _SMALLEST_SHARE
         return [] if slight and lead.effect < floor else [self._finding(lead, floor)]
 
-    def _by_gauge(self, surprises: list[Surprise]) -> _Lead | None:
-        if not surprises:
-            return None
+    def _by_gauge(self, surprises: list[Surprise], floor: float) -> _Lead:
         context, history = self._context, self._context.history
-        effects = [
-            self._through_curve(
-                self._tracks.index(s.track), history.counts(s.onset)[ALL, s.track], s.base
-            )
-            for s in surprises
-        ]
-        floor = context.policy.tolerance("floor", self._name)
-        enough = min(max(effects), floor)
+        by_aspect = {self._tracks.index(own.track): own for own in surprises}
+        counts = {a: (history.counts(s.onset)[ALL, s.track], s.base) for a, s in by_aspect.items()}
+        effects = {aspect: self._through_curve(aspect, *both) for aspect, both in counts.items()}
+        largest = max(effects.values())
         # A change in one region also moves the whole image's gauges, though less surely.
-        weighty = [s for s, own in zip(surprises, effects, strict=True) if own >= enough]
-        surprise = max(
-            weighty, key=lambda s: _surest(history.counts(s.onset)[ALL, s.track], s.base)
+        weighty = [aspect for aspect, own in effects.items() if own >= min(largest, floor)]
+        aspect = max(weighty, key=lambda aspect: _surest(*counts[aspect]))
+        surprise, distance = by_aspect[aspect], effects[aspect]
+        is_new = differs_from_before(context, surprise)
+        # Only the shares of tokens differ between training texts and others by the model's doing.
+        is_real = is_new or any(
+            own >= floor and self._aspects[a].unit == "output" for a, own in effects.items()
         )
-        aspect, is_new = self._tracks.index(surprise.track), differs_from_before(context, surprise)
-        gaps = self._against_normal(self._since(surprise.onset))
-        sure = [
-            g
-            for g in gaps
-            if g.surprise > context.chance / 2 and (is_new or g.moved >= _GLARING_SHARE)
-        ]
-        track = context.prediction_track
-        answers = history.counts(surprise.onset)[ALL, track], context.normal.counts[ALL, track]
-        moved = _surest(*answers) > context.chance / 2
+        sure = {
+            a: gap
+            for a, gap in enumerate(self._against_normal(self._since(surprise.onset)))
+            if gap.surprise > context.chance / 2 and (is_new or gap.moved >= _GLARING_SHARE)
+        }
         # Beyond the training range a curve says nothing, and the sample does.
-        effect = max(
-            effects[[s.track for s in surprises].index(surprise.track)],
-            gaps[aspect].distance if gaps[aspect] in sure else 0,
-        )
-        if effect < floor:
-            elsewhere = [
-                (g.distance, a)
-                for a, g in enumerate(gaps)
-                if g in sure and g.surprise > context.chance
-            ]
-            effect, aspect = max([(effect, aspect), *elsewhere])
-        return _Lead(
-            aspect,
-            effect,
-            max(effect, *effects),
-            surprise.onset,
-            surprise.window,
-            is_new,
-            bool(sure or moved),
-            surprise,
-        )
+        distance = max(distance, sure[aspect].distance if aspect in sure else 0)
+        if distance < floor:
+            others = [(gap.distance, a) for a, gap in sure.items() if gap.surprise > context.chance]
+            distance, aspect = max([(distance, aspect), *others])
+        answers = history.counts(surprise.onset)[ALL, -1], context.normal.counts[ALL, -1]
+        confirmed = bool(sure) or _surest(*answers) > context.chance / 2
+        effect, when = max(distance, largest), (surprise.onset, surprise.window)
+        return _Lead(aspect, distance, effect, *when, is_real, confirmed, surprise)
 
     def _by_sample(self) -> _Lead | None:
         context, history = self._context, self._context.history
@@ -188,27 +169,17 @@ class MediaCheck:
             if history.now % max(1, window // 4) or not context.open_to(start)[self.column]:
                 continue
             sample = self._since(start)
-            gaps, limits = (
-                self._against_normal(sample),
-                context.chance + len(sample) * self._seasonal,
-            )
+            gaps = self._against_normal(sample)
+            limits = context.chance + len(sample) * self._seasonal
             if not (unusual := [a for a, own in enumerate(gaps) if own.surprise > limits[a]]):
                 continue
             aspect = max(unusual, key=lambda a: gaps[a].distance)
             earlier = history.sample(0)
             earlier = earlier[earlier.blocks <= start]
             step = self._gaps(sample.summaries, sample.weights, earlier.summaries, earlier.weights)
-            is_new = step[aspect].surprise > context.chance / 2
+            is_new, distance = step[aspect].surprise > context.chance / 2, gaps[aspect].distance
             if is_new or gaps[aspect].moved >= _GLARING_SHARE:
-                return _Lead(
-                    aspect,
-                    gaps[aspect].distance,
-                    gaps[aspect].distance,
-                    start,
-                    window,
-                    is_new,
-                    True,
-                )
+                return _Lead(aspect, distance, distance, start, window, is_new, True)
         return None
 
     def _finding(self, lead: _Lead, floor: float) -> Finding:

@@ -18,6 +18,8 @@ from skewlight.stats.tolerances import RECENT_BLOCKS, WINDOWS
 _FLOORS = 4
 #: The rare rate pages when it has surely changed by this many times the tolerance for flips.
 _FLIPS = 2.5
+#: The largest shift, in standard deviations, that is put down to overfitting.
+_OVERFITTING = 0.5
 
 
 def output_shift(context: Context, live: Array, base: Array, caution: float = 0) -> float:
@@ -48,7 +50,7 @@ def check_output(context: Context, surprises: list[Surprise]) -> list[Finding]:
             output_shift(context, live, surprise.base, caution=2),
             context.policy.tolerance("floor"),
         )
-        if effect < floor:
+        if effect < floor or _is_overfitting(context, surprise, effect):
             continue
         since = context.history.time(surprise.onset)
         if context.bundle.output.task == "multiclass":
@@ -83,6 +85,13 @@ def check_output(context: Context, surprises: list[Surprise]) -> list[Finding]:
             )
         )
     return findings
+
+
+def _is_overfitting(context: Context, surprise: Surprise, effect: float) -> bool:
+    """Models of images and texts all but know their training rows, and are less sure of others."""
+    bundle = context.bundle
+    possible = bundle.schema.media and bundle.output.task != "multiclass" and effect < _OVERFITTING
+    return bool(possible and not differs_from_before(context, surprise))
 
 
 def check_rare_rate(context: Context) -> list[Finding]:
@@ -122,6 +131,9 @@ def _rare_rate_finding(context: Context, start: int, rate: float, size: float) -
         return []
     sums = rare[first:].sum(), events[first:].sum(), rare[:first].sum(), events[:first].sum()
     is_new, since = deviance(*np.array(sums)) > context.chance / 2, history.time(blocks[first])
+    if context.bundle.schema.media and not (is_new or context.bundle.manifest.rarity.classes):
+        # Rare then means unsure, which such a model seldom is of its own training rows.
+        return []
     summary = (
         f"Since {wording.moment(since)}, {wording.percent(live)} of predictions are rare, "
         f"against {wording.percent(rate)} in the reference."

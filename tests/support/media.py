@@ -95,7 +95,7 @@ def sentiment_network(takes="string", mask=True):
             vocabulary=VOCABULARY[2:], output_sequence_length=LENGTH
         )(given)
     else:
-        ids = given = keras.Input((LENGTH,), dtype="int32", name="review")
+        ids = given = keras.Input((LENGTH,), name="review")
     embedding = keras.layers.Embedding(len(VOCABULARY), 2, mask_zero=mask, name="words")
     last = keras.layers.Dense(1, "sigmoid", use_bias=False)
     model = keras.Model(
