@@ -85,14 +85,13 @@ def counterfactuals(
     found = search.by_beam(float(goal.margin(scores)), count, most_changes)
     if len(found) < count:
         found = np.vstack([found, search.from_neighbours()])
-    found = search.choose(search.pull_back(found), count, most_changes)
     return Counterfactuals(
         str(goal),
         served(output, scores),
         decided(output, scores),
         [search.space.names[index] for index in held],
         most_changes,
-        search.describe(found) if len(found) else [],
+        search.choose(search.pull_back(found), count, most_changes),
     )
 
 
@@ -108,9 +107,12 @@ class _Search:
         return (states != self.start) & ~(np.isnan(states) & np.isnan(self.start))
 
     def rows(self, states: Array) -> Rows:
+        rows = self.space.rows(states, self.row)
+        if len(self.start) == len(self.row.features):
+            return rows
+        # A one-hot block that is left alone stays as it came, even if that is not one-hot.
         changed = self.changed(states)[:, self.space.variable_of]
-        values = np.where(changed, self.space.rows(states).values, self.row.values)
-        return self.row.with_values(values)
+        return rows.with_values(np.where(changed, rows.values, self.row.values))
 
     def scores(self, states: Array) -> Array:
         return try_scores(self.bundle, self.rows(states))
@@ -227,24 +229,29 @@ class _Search:
             states[moving] = trial[best]
         return states
 
-    def choose(self, states: Array, count: int, most_changes: int) -> Array:
+    def choose(self, states: Array, count: int, most_changes: int) -> list[Counterfactual]:
         """The cheapest, without one that changes all that an earlier one does."""
-        changed, clashes = self.changed(states), np.array(list(map(len, self.clashes(states))))
-        cost = self.distances(states) + _CHANGE_COST * changed.sum(axis=1) + _CLASH_COST * clashes
-        allowed = changed.sum(axis=1) <= most_changes
-        if (allowed & (clashes == 0)).any():
-            allowed &= clashes == 0
-        chosen: list[int] = []
-        for index in np.argsort(cost, kind="stable"):
-            if allowed[index] and not (changed[chosen] <= changed[index]).all(axis=1).any():
-                chosen.append(index)
-        return states[chosen[:count]]
-
-    def describe(self, states: Array) -> list[Counterfactual]:
+        if not len(states):
+            return []
         rows, output, names = self.rows(states), self.bundle.output, self.space.names
         # Confirmed as the very rows that are shown.
-        scores, features = try_scores(self.bundle, rows), rows.to_dicts()
-        distances, clashes = self.distances(states), self.clashes(states)
+        scores = try_scores(self.bundle, rows)
+        changed, distances, clashes = (
+            self.changed(states),
+            self.distances(states),
+            self.clashes(states),
+        )
+        sizes, oddities = changed.sum(axis=1), np.array(list(map(len, clashes)))
+        allowed = self.goal.met(scores) & (sizes <= most_changes)
+        if (allowed & (oddities == 0)).any():
+            allowed &= oddities == 0
+        chosen: list[int] = []
+        for n in np.argsort(
+            distances + _CHANGE_COST * sizes + _CLASH_COST * oddities, kind="stable"
+        ):
+            if allowed[n] and not (changed[chosen] <= changed[n]).all(axis=1).any():
+                chosen.append(n)
+        features = rows.to_dicts()
         return [
             Counterfactual(
                 self._changes(states[n]),
@@ -254,7 +261,7 @@ class _Search:
                 float(distances[n]),
                 [(names[first], names[second]) for first, second in clashes[n]],
             )
-            for n in np.flatnonzero(self.goal.met(scores))
+            for n in chosen[:count]
         ]
 
     def _changes(self, state: Array) -> list[Change]:

@@ -101,7 +101,7 @@ def ends(interval: Json, name: str = "", sign: bool = False) -> str:
     if low is None:
         return "too few rows"
     if name in _SHARES and sign:
-        return f"{signed(100 * low)} to {signed(100 * high)}"
+        return f"{signed(100 * low)} to {signed(100 * high)} points"
     if name in _SHARES:
         low, high = max(low, 0), min(high, 1)
     return f"{figure(low, name, sign)} to {figure(high, name, sign)}"
