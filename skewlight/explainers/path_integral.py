@@ -24,6 +24,8 @@ MOST_NODES = 2_048
 _MOST_NUMBERS = 1 << 27
 #: An interval's expected error over its width times the gradient's change: 0.25 for one step.
 _ERROR_SCALE = 0.3
+#: Readers check the sum, so it may miss the output's change by only this share of the bound.
+_LARGEST_GAP = 0.4
 
 
 def slope_kernel(network: Network, units: Units, nodes: int) -> Kernel:
@@ -105,9 +107,11 @@ class PathIntegral:
                 gaps[row] = abs(whole.sum() - games.totals[own, 0].sum())
                 noise = np.sqrt(sum(p.variance for p in paths[own])).sum() + step_error[own].sum()
                 # The gap is a floor under the error, and the only trace of a step that no node saw.
-                error[row] = max(noise, gaps[row]) / max(np.abs(whole).sum(), 1e-30)
-                if error[row] > effort.max_error:
-                    more = _share_out(paths[own], error[row] / effort.max_error, most)
+                size = max(np.abs(whole).sum(), 1e-30)
+                error[row] = max(noise, gaps[row]) / size
+                adds_up = _LARGEST_GAP * max(abs(games.totals[own, 0].sum()), size / 4)
+                if (excess := max(error[row], gaps[row] / adds_up) / effort.max_error) > 1:
+                    more = _share_out(paths[own], excess, most)
                     wanted |= {own.start + at: nodes for at, nodes in more.items()}
         attributions[:, :, 0] += [path.integral for path in paths]
         every = {game: path.nodes for game, path in enumerate(paths)}

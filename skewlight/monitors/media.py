@@ -18,7 +18,7 @@ from skewlight.monitors.context import Context
 from skewlight.monitors.findings import Finding, Rank
 from skewlight.monitors.history import SAMPLED_BLOCKS, Explained
 from skewlight.monitors.surprises import Surprise, differs_from_before
-from skewlight.schema.aspects import aspects
+from skewlight.schema.aspects import UNKNOWN, aspects
 from skewlight.schema.base import Array
 from skewlight.schema.times import format_time
 from skewlight.stats import samples
@@ -30,6 +30,8 @@ _WINDOWS = (2, 8, 32, SAMPLED_BLOCKS)
 _GROSS_FLOORS, _GLARING_SHARE, _SMALLEST_SHARE = 4, 0.5, 0.01
 _PERIODS, _EXAMPLES = 8, 3
 _LEAST_COVERED = 0.3
+#: A vocabulary fits its training texts better than others, but not by this share of the tokens.
+_GROSS_UNKNOWN = 0.1
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,7 @@ class MediaCheck:
         is_real = is_new or any(
             own >= floor and self._aspects[a].unit == "output" for a, own in effects.items()
         )
+        is_real = is_real or self._lost_tokens(counts) >= _GROSS_UNKNOWN
         sure = {
             a: gap
             for a, gap in enumerate(self._against_normal(self._since(surprise.onset)))
@@ -161,6 +164,13 @@ class MediaCheck:
         confirmed = bool(sure) or _surest(*answers) > context.chance / 2
         effect, when = max(distance, largest), (surprise.onset, surprise.window)
         return _Lead(aspect, distance, effect, *when, is_real, confirmed, surprise)
+
+    def _lost_tokens(self, counts: dict[int, tuple[Array, Array]]) -> float:
+        """By how much a text's mean share of unknown tokens has risen."""
+        if not self._context.bundle.schema.features[self.column].text or UNKNOWN not in counts:
+            return 0
+        typical = np.nan_to_num(self._context.reference.tracks.typical[self._tracks[UNKNOWN]])
+        return float((shares(counts[UNKNOWN][0]) - shares(counts[UNKNOWN][1])) @ typical.clip(0, 1))
 
     def _by_sample(self) -> _Lead | None:
         context, history = self._context, self._context.history

@@ -18,6 +18,8 @@ from skewlight.schema.pictures import Picture
 
 GRID = 4
 KEY_TOKENS = 16
+#: The place of unknown tokens among a text's aspects.
+UNKNOWN = 2
 #: Concentration is the share of the attributions' size in this share of the pixels or tokens.
 _TOP_SHARE = 0.1
 ROWS, COLUMNS = (
