@@ -145,7 +145,9 @@ def main():
             for path in folder.glob("skewlight.db*"):
                 path.unlink()
             results.append({})
-            for what, seconds in chain(((own, command(folder, own)) for own in COMMANDS), calls(folder)):
+            for what, seconds in chain(
+                ((own, command(folder, own)) for own in COMMANDS), calls(folder)
+            ):
                 print(f"{name}: {what}: {seconds}", file=sys.stderr)
                 results[-1][what] = seconds
     rows = [[f"`{what}`", *(own[what] for own in results)] for what in next(iter(results), ())]
