@@ -133,3 +133,28 @@ def test_training_rows_are_kept_only_when_asked(bundle, tmp_path, monkeypatch):
     kept = rows.to_pandas().assign(fraud=labels.astype(int))
     assert len(kept.merge(table)) == len(kept) == 200
     assert bundle.kept_rows is None
+
+
+def wide(rows):
+    """A kink, a step and an interaction among many straight lines."""
+    bent = np.abs(rows[:, 0]) + (rows[:, 1] > 0.3) + rows[:, 2] * np.tanh(rows[:, 3])
+    return bent + rows[:, 4:].sum(axis=1) / 20
+
+
+def test_a_wide_model_is_probed_sparsely_and_as_well(tmp_path, monkeypatch):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 70))).add_prefix("x")
+    table.loc[::9, "x5"] = 0
+
+    def reference(name):
+        return skewlight.register(
+            f"{__name__}:wide", table, tmp_path / name, max_error=0.5
+        ).reference
+
+    sparse = reference("sparse")
+    monkeypatch.setattr("skewlight.bundle.measuring._FULLY_PROBED", 100)
+    full = reference("full")
+    assert (sparse.tracks.curves == full.tracks.curves).all()
+    truth = full.backgrounds.responses
+    error = np.abs(sparse.backgrounds.responses - truth).mean(axis=1)
+    assert error.any()
+    assert (error <= 0.002 + 0.04 * np.abs(truth).mean(axis=1)).all()

@@ -144,7 +144,8 @@ def test_metrics_follow_the_conventions_hold_no_values_and_end_with_their_versio
 
     def gauges(text):
         families = (own for own in text_string_to_metric_families(text) if own.type == "gauge")
-        return {f.name for f in families for s in f.samples if s.labels.get("model") == "payments"}
+        ours = {"model": "payments", "version": "1"}.items()
+        return {f.name for f in families for s in f.samples if ours <= s.labels.items()}
 
     with serving(run.database, roles=["web", "worker"]) as web:
         text = web.get("/metrics").text

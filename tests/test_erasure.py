@@ -80,7 +80,7 @@ def test_records_are_erased_at_every_stage(log, tmp_path):
         claimed = queue.claim(connection, 1, 1, 60)
     for id in "sealed", "explained", "claimed", "pending":
         erase(log.database, id, "admin")
-    log.worker._explain(log.catalog.deployed()[0], claimed)
+    log.worker._explain(log.catalog.deployed()[0], log.worker._loaded[1], claimed)
     result = log.seal().verify()
     assert (result.problems, result.records, result.erased, ids(log)) == ([], 0, 4, [])
     assert read_status(log.database)[0]["pending"] == 0

@@ -1,7 +1,9 @@
 """From a file to the audit log, on both databases."""
 
+import gc
 import json
 import time
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -310,3 +312,19 @@ def test_versions(database, bundle, tmp_path):
     )
     with pytest.raises(skewlight.SkewlightError, match="new --version"):
         Pipeline(database, other)
+
+
+def test_a_retired_version_leaves_the_memory_and_wakes_for_an_event(run, monkeypatch):
+    run = Pipeline(run.database, skewlight.load(run.bundle.folder)).feed_bytes(event("early"))
+    loaded, run.bundle = weakref.ref(run.bundle.explainer), None
+    with run.database.write() as connection:
+        set_stage(connection, "payments", "1", "retired")
+    monkeypatch.setattr("skewlight.audit.catalog.DORMANT_AFTER", 0.5)
+    time.sleep(0.5)
+    assert run.catalog.deployed(max_age=0)[0].dormant
+    run.worker.step(), run.monitor.step(), gc.collect()
+    assert loaded() is None
+    run.worker._next_load.clear()
+    run.feed_bytes(event("late")).catalog.deployed(max_age=0)
+    run.worker.step()
+    assert ("late", 0) in audit_log(run.database)

@@ -11,12 +11,12 @@ import skewlight
 from skewlight import SkewlightError
 from skewlight.analysis.ale import ale
 from skewlight.analysis.friedman_h import friedman_h
-from skewlight.analysis.intervals import estimate, holm, stretches
 from skewlight.analysis.partial_dependence import ice
 from skewlight.analysis.pd_interaction import joint_dependence, pd_interaction
 from skewlight.analysis.warnings import find_warnings
 from skewlight.cli import flights
 from skewlight.schema.columns import to_rows
+from skewlight.stats.intervals import estimate, holm, stretches
 from tests.support import formulas, models
 from tests.support.running import event_lines
 

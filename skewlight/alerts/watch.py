@@ -45,20 +45,29 @@ class Monitor:
             targets,
         )
         self._watches: dict[int, _Watch] = {}
+        self._at_rest: set[int] = set()
         self._started_at = time.time()
 
     def step(self, final: bool = False) -> bool:
         """A round for each model; whether any had new blocks. `final` hurries the labels."""
         progressed = False
         for model in self._catalog.deployed():
+            if not model.dormant:
+                self._at_rest.discard(model.id)
+            elif model.id in self._at_rest:
+                continue
             # Whatever fails, the next round starts from the database.
             watch = self._watches.pop(model.id, None)
             try:
                 watch = watch or _Watch(
                     self._database, model, self._policy, self._targets, self._started_at
                 )
-                progressed |= watch.round(model, final)
-                self._watches[model.id] = watch
+                busy = watch.round(model, final)
+                progressed |= busy
+                if model.dormant and not busy:
+                    self._at_rest.add(model.id)
+                else:
+                    self._watches[model.id] = watch
             except Overtaken:
                 progressed |= final
         return progressed

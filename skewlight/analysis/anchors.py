@@ -12,12 +12,12 @@ import numpy as np
 
 from skewlight.analysis.conditions import Condition, condition, within
 from skewlight.analysis.goals import Goal, Target, decision_of, goal_for
-from skewlight.analysis.intervals import Interval, weighted_share, wilson
 from skewlight.analysis.mixing import scores_of
 from skewlight.analysis.space import draw, one_row, per_bundle, space_of, spread_evenly
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.rows import Rows
+from skewlight.stats.intervals import Interval, weighted_share, wilson
 
 #: Rows for a first look at every candidate, for a choice among the best, and for the verdict.
 _SCREEN, _CHOOSE, _MEASURE = 48, 1_024, 4_096

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from skewlight.analysis.explained import Explained
-from skewlight.analysis.intervals import Interval, estimate, holm, stretches, weighted_share
 from skewlight.analysis.reversals import LEVEL, Reversal, find_reversals
 from skewlight.analysis.space import require_tabular
 from skewlight.bundle.bundle import Bundle
@@ -13,6 +12,7 @@ from skewlight.drawing.formats import shown
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.columns import to_rows
 from skewlight.schema.rows import Rows
+from skewlight.stats.intervals import Interval, estimate, holm, stretches, weighted_share
 
 _MOST_FEATURES, _MOST_CHECKED = 40, 12
 

@@ -7,15 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from skewlight.analysis.cases import Cases
-from skewlight.analysis.intervals import stretches
 from skewlight.analysis.mixing import affordable, scores_of
 from skewlight.analysis.space import space_of
 from skewlight.bundle.bundle import Bundle
 from skewlight.explainers.explainer import Question
 from skewlight.schema.base import Array
 from skewlight.schema.columns import to_rows
-from skewlight.schema.outputs import PROBABILITY_CLIP, Output
 from skewlight.schema.rows import Rows
+from skewlight.stats.intervals import stretches
 
 _MOST_ROWS, _FEWEST_ROWS, _EVALUATIONS, _ROWS_PER_STEP = 200_000, 1_000, 100_000_000, 16_384
 
@@ -55,19 +54,10 @@ class Explained:
         if output.task == "binary" and index == 0:
             found["prediction"] = 1 - found["prediction"]
         if labels is not None:
-            found["loss"] = losses(output, labels, self.predictions)
+            found["loss"] = output.losses(labels, self.predictions)
         if labels is not None and output.classes:
             found["error"] = np.where(np.isnan(labels), np.nan, self.decisions != labels)
         return found
-
-
-def losses(output: Output, labels: Array, predictions: Array) -> Array:
-    """Log-loss, or for a regression the squared error; NaN without a label."""
-    residuals = output.residuals(labels, predictions)
-    if not output.classes:
-        return residuals[:, 0] ** 2
-    missed = np.abs(residuals[:, 0]) if output.width == 1 else residuals.max(axis=1)
-    return np.where(np.isnan(labels), np.nan, -np.log(np.maximum(1 - missed, PROBABILITY_CLIP)))
 
 
 def _question(bundle: Bundle, baselines: Rows | None, classes: Array | None) -> Question:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skewlight.analysis.explained import Explained, losses
-from skewlight.analysis.intervals import Interval, estimate
+from skewlight.analysis.explained import Explained
 from skewlight.analysis.space import space_of
 from skewlight.schema.base import SkewlightError, Value
 from skewlight.schema.features import Schema
+from skewlight.stats.intervals import Interval, estimate
 
 _MOST_CATEGORIES, _RANGES = 30, 5
 
@@ -139,7 +139,7 @@ def error_by_attribution(explained: Explained, among: Sequence[int]) -> dict[str
     residual = residuals[np.arange(len(labels)), explained.classes if output.width > 1 else 0]
     if output.task == "binary":
         residual = np.where(explained.classes, residual, -residual)
-    measures = np.c_[losses(output, labels, explained.predictions), residual][known]
+    measures = np.c_[output.losses(labels, explained.predictions), residual][known]
     blocks = None if explained.blocks is None else explained.blocks[known]
     weights, variables = explained.cases.weights[known], space_of(explained.bundle).variables
     found = {}

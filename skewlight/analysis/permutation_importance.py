@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skewlight.analysis.explained import losses
-from skewlight.analysis.intervals import Interval, estimate
 from skewlight.analysis.mixing import Mixer
 from skewlight.analysis.space import draw
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.base import Array
 from skewlight.schema.rows import Rows
+from skewlight.stats.intervals import Interval, estimate
 
 _MOST_REPEATS = 32
 
@@ -45,7 +44,7 @@ def permutation_importance(
             change = scores - own
             centred = output.scale == "centered-logit"
             return ((change - centred * change.mean(axis=1, keepdims=True)) ** 2).mean(axis=1)
-        return losses(output, labels[judged], output.predictions(scores))
+        return output.losses(labels[judged], output.predictions(scores))
 
     rises, before = {}, badness(own)
     own_blocks = None if blocks is None else blocks[judged]

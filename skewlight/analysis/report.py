@@ -13,7 +13,6 @@ from skewlight.analysis import influence as summed
 from skewlight.analysis.cases import Cases, read_cases
 from skewlight.analysis.effects import Effect, Interactions, effects, interactions
 from skewlight.analysis.explained import Explained, explain_cases, rows_to_explain, thin
-from skewlight.analysis.intervals import Interval, estimate
 from skewlight.analysis.mixing import affordable
 from skewlight.analysis.permutation_importance import Importance, permutation_importance
 from skewlight.analysis.report_page import report_file
@@ -26,6 +25,7 @@ from skewlight.bundle.measuring import Progress
 from skewlight.explainers.explanations import shown_baseline
 from skewlight.schema.base import Array, SkewlightError, Value
 from skewlight.schema.times import format_time, parse_time
+from skewlight.stats.intervals import Interval, estimate
 
 _DRAWN_VARIABLES, _PERMUTED_ROWS, _IDENTIFIER_ROWS = 16, 4_000_000, 100_000
 

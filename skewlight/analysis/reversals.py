@@ -7,9 +7,9 @@ import numpy as np
 
 from skewlight.analysis.conditions import coarse_name
 from skewlight.analysis.explained import Explained
-from skewlight.analysis.intervals import Estimates, Interval, estimate
 from skewlight.analysis.space import space_of
 from skewlight.schema.base import Array
+from skewlight.stats.intervals import Estimates, Interval, estimate
 
 LEVEL = 0.05
 _RANGES, _MOST_SLICES, _MOST_VARIABLES, _FEWEST_ROWS, _MOST_REVERSALS = 4, 24, 24, 20, 12

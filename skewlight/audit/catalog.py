@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 Stage = Literal["shadow", "live", "retired"]
 #: The categories of a feature that a form offers; any other can be typed.
 _MOST_CHOICES = 200
+DORMANT_AFTER = 600
 
 
 class Unavailable(Exception):
@@ -34,6 +35,8 @@ class Deployed:
     id: int
     stage: Stage
     bundle: Bundle
+    #: Retired, with nothing pending and no event for a while. Roles let go of it.
+    dormant: bool = False
 
 
 def _describe(bundle: Bundle) -> dict[str, Any]:
@@ -110,6 +113,7 @@ class Catalog:
         with database.write() as connection:
             self._bundles = {enrol(connection, bundle): bundle for bundle in named}
         self._deployed: list[Deployed] = []
+        self._next_unloading: dict[int, float] = {}
         self._lock, self._refreshed_at = threading.Lock(), float("-inf")
         #: Versions whose bundle cannot be opened here, with the reason.
         self._unavailable: dict[tuple[str, str], str] = {}
@@ -142,9 +146,15 @@ class Catalog:
         for (name, version), reason in unavailable.items() - self._unavailable.items():
             log.error("Cannot open %s version %s: %s", name, version, reason)
         self._unavailable = unavailable
-        self._deployed = [
-            Deployed(row.id, row.stage, self._bundles[row.id])
-            for row in rows
-            if row.id in self._bundles
-        ]
+        self._deployed = [self._deploy(row) for row in rows if row.id in self._bundles]
         self._refreshed_at = time.monotonic()
+
+    def _deploy(self, row: Any) -> Deployed:
+        """Months of versions would fill the memory, so a dormant one's bundle is opened anew."""
+        idle = row.sampled == row.explained and row.heard_at < time.time() - DORMANT_AFTER
+        dormant, old = row.stage == "retired" and idle, self._bundles[row.id]
+        if dormant and time.monotonic() > self._next_unloading.get(row.id, 0):
+            # Again and again, since a what-if may load it.
+            self._next_unloading[row.id] = time.monotonic() + DORMANT_AFTER
+            self._bundles[row.id] = Bundle(old.folder, old.manifest, old.digest)
+        return Deployed(row.id, row.stage, self._bundles[row.id], dormant)

@@ -10,7 +10,15 @@ from skewlight.audit import entries, listings, tables
 from skewlight.audit.blobs import unpack_rows
 from skewlight.audit.database import Database, among, tuples
 from skewlight.audit.listings import Selection as Selection
-from skewlight.audit.sealing.leaves import ENTRIES, RECORDS, Entry, ModelFacts, Record, model_facts
+from skewlight.audit.sealing.leaves import (
+    ENTRIES,
+    RECORDS,
+    Entry,
+    ModelFacts,
+    Record,
+    model_facts,
+    page_size,
+)
 from skewlight.audit.tables import explanations, records
 from skewlight.explainers import details
 from skewlight.schema.seeds import identity_seed
@@ -61,11 +69,13 @@ def read_stored(
 def pages(database: Database, selection: Selection) -> Iterator[tuple[sa.Connection, list[Stored]]]:
     """A transaction for each page. Leave it before doing anything slow with the page."""
     with database.read() as connection:
-        known = known_models(connection)
-    query, last = _narrowed(known, selection).order_by(records.c.id).limit(_PAGE), 0
+        known, size = known_models(connection), page_size(connection, _PAGE)
+    query, last = _narrowed(known, selection).order_by(records.c.id).limit(size), 0
     while True:
+        # Of both tables, or PostgreSQL would walk the second from its start for every page.
+        later = query.where(records.c.id > last, explanations.c.record_id > last)
         with database.read() as connection:
-            page = read_stored(connection, query.where(records.c.id > last), known)
+            page = read_stored(connection, later, known)
             if not page:
                 return
             yield connection, page

@@ -25,6 +25,7 @@ from skewlight.schema.outputs import Rarity
 from skewlight.schema.rows import concatenate
 from skewlight.stats import bins as binning
 from skewlight.stats.bins import BINS, FIRST_VALUE, UNSEEN, VALUE_BINS
+from skewlight.stats.sampling import chances, systematic_sample
 from skewlight.stats.surprise import FAMILIES
 from skewlight.stats.tolerances import BLOCK_EVENTS, WINDOWS, allowances, step_limits
 
@@ -38,6 +39,9 @@ _BACKGROUNDS, _BACKGROUNDS_PER_SLICE, _CURVE_BACKGROUNDS = 512, 24, 64
 _MEDIA_BACKGROUNDS = 96
 _STRETCHES = 32
 _MOST_RESPONSES = 30_000_000
+#: Probing grows with the square of the features. Beyond this many it may be off by this share of
+#: the output's spread, a fiftieth of what pages.
+_FULLY_PROBED, _SLACK = 64, 0.0005
 
 
 @dataclass(frozen=True)
@@ -131,8 +135,8 @@ class Measurer:
         near[common[np.argsort(-nearness[common])[: max(2 * rare.sum(), 16)]]] = True
         strata = [(rare, total * 5 // 16), (near, total * 5 // 16), (scopes[0], total * 6 // 16)]
         strata += [(inside, _BACKGROUNDS_PER_SLICE) for inside in scopes[RARE + 1 :]]
-        inclusion = sum(_inclusion(weights * inside, count) for inside, count in strata)
-        chosen, inclusion = _systematic_sample(np.minimum(inclusion, 1), random)
+        inclusion = sum(chances(weights * inside, count) for inside, count in strata)
+        chosen, inclusion = systematic_sample(np.minimum(inclusion, 1), random)
         stand_for = scopes[:, chosen] * weights[chosen] / inclusion
         return chosen, binning.shares(stand_for)
 
@@ -153,16 +157,18 @@ class Measurer:
         foils = baselines.values[np.arange(_CURVE_BACKGROUNDS) % len(baselines)]
         mixes = np.where(present, rows.values[self._draw(_CURVE_BACKGROUNDS, random)], foils)
         probes, done = probing.probe_rows(self.explainer, typical), iter(range(1, 1 << 30))
-        responses = probing.responses(
+        spread = _spread(self.scores @ self._contrast, self.training.weights)
+        gains, responses = probing.responses(
             self.explainer,
-            replace(baselines, values=np.vstack([mixes, rows.values[chosen]]), media=rows.media),
+            replace(baselines, values=mixes, media=rows.media),
+            replace(baselines, values=rows.values[chosen], media=rows.media),
             concatenate([probes, baselines[:16]]),
             self._contrast,
+            _SLACK * spread if len(rows.features) > _FULLY_PROBED else None,
             lambda: self.progress("Probing the model", next(done) / len(rows.features)),
         )
-        gains = responses[:, :_CURVE_BACKGROUNDS].mean(axis=1)
         curves = gains[:, :BINS] - gains[:, BINS:].mean(axis=1, keepdims=True)
-        return curves, np.ascontiguousarray(responses[:, _CURVE_BACKGROUNDS:, :BINS])
+        return curves, np.ascontiguousarray(responses[:, :, :BINS])
 
     def _with_derived_tracks(
         self, binner: Binner, gauged: dict[int, Array], predictions: Array
@@ -248,8 +254,8 @@ class Measurer:
             count = int(
                 np.clip(_EXPLAINED_EVALUATIONS / (cost + 1), _EXPLAINED_ROWS / 10, _EXPLAINED_ROWS)
             )
-        inclusion = _inclusion(weights, count * 5 // 6) + _inclusion(weights * rare, count // 6)
-        chosen, inclusion = _systematic_sample(np.minimum(inclusion, 1), random)
+        inclusion = chances(weights, count * 5 // 6) + chances(weights * rare, count // 6)
+        chosen, inclusion = systematic_sample(np.minimum(inclusion, 1), random)
         parts, summaries = [], []
         for part in np.array_split(chosen, min(len(chosen), 48 if schema.media else 8)):
             explained = self.explainer.explain(rows[part], question)
@@ -295,16 +301,6 @@ def _burstiness(bins: Array, centred: Array) -> Array:
             (sums**2).sum(axis=0) / np.maximum(np.bincount(bins, column**2, BINS), 1e-300)
         )
     return np.maximum(np.transpose(ratios), 1)
-
-
-def _inclusion(mass: Array, count: int) -> Array:
-    return np.asarray(count * binning.shares(mass))
-
-
-def _systematic_sample(inclusion: Array, random: np.random.Generator) -> tuple[Array, Array]:
-    """Rows spread evenly through time, each with its given chance; and those chances."""
-    chosen = np.flatnonzero(np.diff(np.floor(np.r_[0, np.cumsum(inclusion)] + random.random())))
-    return chosen, inclusion[chosen]
 
 
 def _bin_means(bins: Array, values: Array, weights: Array) -> Array:

@@ -13,6 +13,7 @@ from skewlight.schema.rows import Rows, concatenate
 from skewlight.stats.bins import BINS, FIRST_ABOVE, FIRST_INSIDE, UNSEEN
 
 _CELLS_PER_CALL = 1 << 22
+_RELATIVE_SLACK = 0.02
 
 
 def unseen_category(feature: Feature) -> str:
@@ -80,42 +81,84 @@ def probe_rows(explainer: Explainer, typical: Array) -> Rows:
     return explainer.acceptable(Rows(features, values, unseen, baselines.media))[0]
 
 
+class _Prober:
+    """Rows are encoded once and mixed after."""
+
+    def __init__(self, explainer: Explainer, backgrounds: Rows, probes: Rows, contrast: Array):
+        self._owner, self._contrast = explainer.model.owner, contrast
+        both = explainer.acceptable(concatenate([backgrounds, probes]))[0]
+        self._encoded = explainer.model.encode(both)
+        self._own, self._probed = np.split(self._encoded.matrix, [len(backgrounds)])
+        self._before = self._encoded.score(self._own) @ contrast
+        self._size = min(len(probes), max(1, _CELLS_PER_CALL // self._own.size))
+        self._mixed = np.repeat(self._own[None], self._size, axis=0)
+
+    def changes(self, feature: int, chosen: Array) -> Array:
+        """Of shape (chosen probes, backgrounds, outputs)."""
+        columns, mixed, after = np.flatnonzero(self._owner == feature), self._mixed, []
+        for start in range(0, len(chosen), self._size):
+            part = chosen[start : start + self._size]
+            mixed[: len(part), :, columns] = self._probed[part][:, None, columns]
+            scores = self._encoded.score(mixed[: len(part)].reshape(-1, self._own.shape[1]))
+            after.append((scores @ self._contrast).reshape(len(part), len(self._own), -1))
+        mixed[:, :, columns] = self._own[:, columns]
+        change = np.nan_to_num(np.concatenate(after) - self._before, posinf=0, neginf=0)
+        return np.clip(change, -1e30, 1e30)
+
+
 def responses(
     explainer: Explainer,
+    mixes: Rows,
     backgrounds: Rows,
     probes: Rows,
     contrast: Array,
+    slack: Array | None,
     advance: Callable[[], None],
-) -> Array:
-    """The change in output when one feature of a background takes each probe row's value.
+) -> tuple[Array, Array]:
+    """The change in output when one feature of a row takes each probe row's value.
 
-    The shape is (features, backgrounds, probes, outputs). Rows are encoded once and mixed after.
+    Returns its mean over `mixes`, of shape (features, probes, outputs), and all of it for the
+    backgrounds, (features, backgrounds, probes, outputs). With a `slack` for each output, the
+    backgrounds skip the numbers at which straight lines between the others fit the mixes that well.
     """
-    model, count = explainer.model, len(backgrounds)
-    encoded = model.encode(explainer.acceptable(concatenate([backgrounds, probes]))[0])
-    own, probed = encoded.matrix[:count], encoded.matrix[count:]
-    before = encoded.score(own) @ contrast
-    result = np.zeros(
-        (len(backgrounds.features), count, len(probes), contrast.shape[1]), np.float32
+    of_mixes, of_backgrounds = (
+        _Prober(explainer, r, probes, contrast) for r in (mixes, backgrounds)
     )
-    size = max(1, _CELLS_PER_CALL // own.size)
-    mixed = np.repeat(own[None], min(size, len(probes)), axis=0)
-    for j in range(len(result)):
-        if backgrounds.features[j].is_media:
-            advance()
-            continue
-        columns = np.flatnonzero(model.owner == j)
-        _, distinct, inverse = np.unique(
-            probes.values[:, j], return_index=True, return_inverse=True
-        )
-        after = []
-        for start in range(0, len(distinct), size):
-            chosen = distinct[start : start + size]
-            mixed[: len(chosen), :, columns] = probed[chosen][:, None, columns]
-            scores = encoded.score(mixed[: len(chosen)].reshape(-1, own.shape[1]))
-            after.append((scores @ contrast).reshape(len(chosen), count, -1))
-        mixed[:, :, columns] = own[:, columns]
-        change = np.nan_to_num(np.concatenate(after) - before, posinf=0, neginf=0)
-        result[j] = np.clip(change, -1e30, 1e30)[inverse].transpose(1, 0, 2)
+    shape = len(probes), contrast.shape[1]
+    means = np.zeros((len(probes.features), *shape), np.float32)
+    whole = np.zeros((len(means), len(backgrounds), *shape), np.float32)
+    for j, feature in enumerate(probes.features):
+        if not feature.is_media:
+            values, distinct, inverse = np.unique(probes.values[:, j], True, True)
+            found = of_mixes.changes(j, distinct)
+            means[j] = found.mean(axis=1)[inverse]
+            if slack is None or feature.categorical:
+                changes = of_backgrounds.changes(j, distinct)
+            else:
+                knots = _knots(values, found, slack)
+                changes = _between(values, knots, of_backgrounds.changes(j, distinct[knots]))
+            whole[j] = changes[inverse].transpose(1, 0, 2)
         advance()
-    return result
+    return means, whole
+
+
+def _knots(values: Array, changes: Array, slack: Array) -> Array:
+    """A mask over ascending values. A stretch is halved until its straight line fits."""
+    knots = np.isnan(values)
+    knots[[0, *np.flatnonzero(~knots)[-1:]]] = True
+    allowed = slack + _RELATIVE_SLACK * np.abs(changes).mean(axis=1)
+    while True:
+        missed = np.abs(_between(values, knots, changes[knots]) - changes).mean(axis=1) > allowed
+        ends, stretches = np.flatnonzero(knots), np.cumsum(knots)[missed.any(axis=1) & ~knots]
+        if not len(stretches):
+            return knots
+        knots[(ends[stretches - 1] + ends[stretches]) // 2] = True
+
+
+def _between(values: Array, knots: Array, at_knots: Array) -> Array:
+    """Changes at every value, on straight lines between those at the knots."""
+    left = np.cumsum(knots) - 1
+    right, places = left + ~knots, values[knots]
+    share = np.zeros(len(values))
+    np.divide(values - places[left], places[right] - places[left], share, where=~knots)
+    return at_knots[left] + share[:, None, None] * (at_knots[right] - at_knots[left])

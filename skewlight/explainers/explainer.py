@@ -65,6 +65,8 @@ class Question:
             )
         if not 0 < self.max_error <= 1:
             raise SkewlightError(f"max-error must be above 0 and at most 1, not {self.max_error}.")
+        if self.budget < 1:
+            raise SkewlightError(f"The budget must be 1 or more, not {self.budget}.")
         if self.baselines is not None and not 0 < len(self.baselines) <= MAX_BASELINES:
             raise SkewlightError(f"Give 1 to {MAX_BASELINES} baselines, not {len(self.baselines)}.")
 

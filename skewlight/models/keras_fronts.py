@@ -30,7 +30,7 @@ class Front:
         examples: Rows,
     ):
         self._columns, self._spec, self._slot, self._steps = columns, spec, slot, steps
-        self._examples, self.feature = examples, examples.features[columns[0]]
+        self.feature = examples.features[columns[0]]
         made = [slot] + [output for step in steps for output in step.outputs]
         #: Each cut's slot, and whether it is the mask that Keras hangs on that slot's tensor.
         self._slots = [(candidate, False) for candidate in made if candidate in used]

@@ -10,12 +10,11 @@ import numpy as np
 from skewlight.bundle.bundle import Bundle
 from skewlight.monitors.labelled import Labelled
 from skewlight.schema.base import Array
-from skewlight.schema.outputs import PROBABILITY_CLIP
 from skewlight.schema.times import format_time
 from skewlight.stats.bins import effective_size
+from skewlight.stats.intervals import Z, wilson
 
 _MOST_COHORTS, _FEWEST_PER_COHORT = 12, 200
-_Z = 1.96
 
 
 def summarise(bundle: Bundle, labelled: Labelled) -> dict[str, Any]:
@@ -23,7 +22,8 @@ def summarise(bundle: Bundle, labelled: Labelled) -> dict[str, Any]:
     cohorts = np.array_split(
         np.arange(count), int(np.clip(count // _FEWEST_PER_COHORT, 1, _MOST_COHORTS))
     )
-    losses, parts = _losses(bundle, labelled), _loss_attributions(bundle, labelled)
+    losses = bundle.output.losses(labelled.labels, labelled.sample.served)
+    parts = _loss_attributions(bundle, labelled)
     return {
         "labelled": count,
         "unreadable_labels": labelled.unreadable,
@@ -65,7 +65,7 @@ def _cohort(
 def _mean(values: Array, weights: Array) -> dict[str, float]:
     weights = weights / weights.sum()
     mean = float(weights @ values)
-    margin = _Z * float(np.sqrt(weights**2 @ (values - mean) ** 2))
+    margin = Z * float(np.sqrt(weights**2 @ (values - mean) ** 2))
     return {"value": mean, "low": mean - margin, "high": mean + margin}
 
 
@@ -73,24 +73,7 @@ def _share(hits: Array, weights: Array) -> dict[str, float] | None:
     """With Wilson's interval, at the effective size of the weights."""
     if not len(hits):
         return None
-    share, spread = float(np.average(hits, weights=weights)), _Z**2 / effective_size(weights)
-    centre, margin = (
-        share + spread / 2,
-        float(np.sqrt(spread * share * (1 - share) + spread**2 / 4)),
-    )
-    return {
-        "value": share,
-        "low": (centre - margin) / (1 + spread),
-        "high": (centre + margin) / (1 + spread),
-    }
-
-
-def _losses(bundle: Bundle, labelled: Labelled) -> Array:
-    residuals = bundle.output.residuals(labelled.labels, labelled.sample.served)
-    if not bundle.output.classes:
-        return residuals[:, 0] ** 2
-    missed = np.abs(residuals[:, 0]) if bundle.output.width == 1 else residuals.max(axis=1)
-    return -np.log(np.maximum(1 - missed, PROBABILITY_CLIP))
+    return vars(wilson(float(np.average(hits, weights=weights)), effective_size(weights)))
 
 
 def _loss_attributions(bundle: Bundle, labelled: Labelled) -> Array:

@@ -156,6 +156,5 @@ def _as(role: str) -> Any:
     return Depends(user)
 
 
-Viewer = Annotated[User, _as("viewer")]
 Reviewer = Annotated[User, _as("reviewer")]
 Admin = Annotated[User, _as("admin")]

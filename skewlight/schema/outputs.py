@@ -106,6 +106,14 @@ class Output:
             return np.asarray((labels[:, None] == np.arange(self.width)) - predictions)
         return np.asarray(labels[:, None] - predictions)
 
+    def losses(self, labels: Array, predictions: Array) -> Array:
+        """Log-loss, or for a regression the squared error; NaN without a label."""
+        residuals = self.residuals(labels, predictions)
+        if not self.classes:
+            return residuals[:, 0] ** 2
+        missed = np.abs(residuals[:, 0]) if self.width == 1 else residuals.max(axis=1)
+        return np.where(np.isnan(labels), np.nan, -np.log(np.maximum(1 - missed, PROBABILITY_CLIP)))
+
     @cached_property
     def _class_names(self) -> Feature:
         return Feature("class", "categorical", "text", self.classes)

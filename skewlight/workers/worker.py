@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -59,13 +60,19 @@ def explain_records(
     return bundle.explainer.explain(found.rows, question, seeds)
 
 
+@dataclass
+class _Loaded:
+    decoder: EventDecoder
+    batch_size: int
+    lease: float
+    #: The labels of its device's metric.
+    device: tuple[str, str, str]
+
+
 class Worker:
     def __init__(self, database: Database, catalog: Catalog, lease: float):
         self._database, self._catalog, self._lease = database, catalog, lease
-        self._decoders: dict[int, EventDecoder] = {}
-        self._batch_sizes: dict[int, int] = {}
-        #: For models with images or texts, where one record may outlast a usual lease.
-        self._leases: dict[int, float] = {}
+        self._loaded: dict[int, _Loaded] = {}
         self._next_load: dict[int, float] = {}
 
     def step(self) -> bool:
@@ -73,53 +80,62 @@ class Worker:
         return sum(self._work(model) for model in self._catalog.deployed()) > 0
 
     def _work(self, model: Deployed) -> bool:
+        loaded, retired = self._loaded.get(model.id), model.stage == "retired"
+        if loaded and retired:
+            metrics.DEVICE.remove(*loaded.device)
+        elif loaded:
+            metrics.DEVICE.labels(*loaded.device).set(1)
+        if model.dormant:
+            self._loaded.pop(model.id, None)
+            return False
         with self._database.read() as connection:
             waiting = queue.backlog(connection, [model.id])
-        if model.id not in self._decoders and (waiting or model.stage != "retired"):
+        if not loaded and (waiting or not retired):
             if time.monotonic() < self._next_load.get(model.id, 0):
                 return False
             # A version that fails to load must not hold up the others.
             self._next_load[model.id] = time.monotonic() + _RELOAD_SECONDS
-            self.warm_up(model)
-        if not waiting:
+            loaded = self.warm_up(model)
+        if not (loaded and waiting):
             return False
-        lease = max(self._lease, self._leases.get(model.id, 0))
         with self._database.write() as connection:
-            records = queue.claim(connection, model.id, self._batch_sizes[model.id], lease)
+            records = queue.claim(connection, model.id, loaded.batch_size, loaded.lease)
         if records and records[0].attempts > MOST_ATTEMPTS:
             self._set_aside(model, records[0], "Workers stopped each time they tried this event.")
         elif records:
-            self._explain(model, records)
+            self._explain(model, loaded, records)
         return bool(records)
 
-    def warm_up(self, model: Deployed) -> None:
+    def warm_up(self, model: Deployed) -> _Loaded:
         """Load and compile before the first lease starts to run."""
         bundle = model.bundle
         _try_model(bundle)
+        decoder = EventDecoder(bundle.schema.features, bundle.output)
+        device = bundle.name, bundle.version, bundle.explainer.device
+        loaded = _Loaded(decoder, _FIRST_BATCH, self._lease, device)
         if bundle.schema.media:
+            # One record may outlast a usual lease.
             started = time.perf_counter()
             _try_model(bundle)
-            self._leases[model.id] = (time.perf_counter() - started) * _MOST_REFINEMENT
-        self._decoders[model.id] = EventDecoder(bundle.schema.features, bundle.output)
-        self._batch_sizes[model.id] = 1 if bundle.schema.media else _FIRST_BATCH
-        metrics.DEVICE.labels(bundle.name, bundle.version, bundle.explainer.device).set(1)
-        log.info(
-            "Explaining %s version %s on %s.", bundle.name, bundle.version, bundle.explainer.device
-        )
+            longest = (time.perf_counter() - started) * _MOST_REFINEMENT
+            loaded.batch_size, loaded.lease = 1, max(self._lease, longest)
+        log.info("Explaining %s version %s on %s.", *device)
+        self._loaded[model.id] = loaded
+        return loaded
 
-    def _explain(self, model: Deployed, records: Sequence[Any]) -> None:
+    def _explain(self, model: Deployed, loaded: _Loaded, records: Sequence[Any]) -> None:
         bundle, started = model.bundle, time.perf_counter()
         stored_images = self._images(records)
         try:
-            explained = explain_records(bundle, self._decoders[model.id], records, stored_images)
+            explained = explain_records(bundle, loaded.decoder, records, stored_images)
         except Exception as error:
-            self._isolate(model, records, error)
+            self._isolate(model, loaded, records, error)
             return
         seconds, labels = time.perf_counter() - started, (bundle.name, bundle.version)
-        size = min(4 * self._batch_sizes[model.id], len(records) * _BATCH_SECONDS / seconds)
-        if len(records) == self._batch_sizes[model.id] or seconds > _BATCH_SECONDS:
-            self._batch_sizes[model.id] = int(np.clip(size, 1, _LARGEST_BATCH))
-        rows = explanation_rows(records, explained)
+        size = min(4 * loaded.batch_size, len(records) * _BATCH_SECONDS / seconds)
+        if len(records) == loaded.batch_size or seconds > _BATCH_SECONDS:
+            loaded.batch_size = int(np.clip(size, 1, _LARGEST_BATCH))
+        rows = _explanation_rows(records, explained)
         if bundle.schema.media:
             details = explained.packed_details(bundle.schema)
             rows = [row | {"detail": own} for row, own in zip(rows, details, strict=True)]
@@ -135,7 +151,9 @@ class Worker:
         with self._database.read() as connection:
             return images.of_records(connection, records)
 
-    def _isolate(self, model: Deployed, records: Sequence[Any], error: Exception) -> None:
+    def _isolate(
+        self, model: Deployed, loaded: _Loaded, records: Sequence[Any], error: Exception
+    ) -> None:
         """Halve a failed batch until the record to blame is alone, unless the model is to blame."""
         try:
             _try_model(model.bundle)
@@ -145,8 +163,8 @@ class Worker:
                 queue.release(connection, [record.id for record in records])
             raise
         if len(records) > 1:
-            self._explain(model, records[: len(records) // 2])
-            self._explain(model, records[len(records) // 2 :])
+            self._explain(model, loaded, records[: len(records) // 2])
+            self._explain(model, loaded, records[len(records) // 2 :])
         elif not is_out_of_memory(error):
             self._set_aside(model, records[0], str(error).replace("for row 1", "for this event"))
 
@@ -162,7 +180,7 @@ def _try_model(bundle: Bundle) -> None:
     bundle.explain(bundle.examples[:2], budget=1 if bundle.schema.media else None)
 
 
-def explanation_rows(records: Sequence[Any], explained: Explanations) -> list[dict[str, Any]]:
+def _explanation_rows(records: Sequence[Any], explained: Explanations) -> list[dict[str, Any]]:
     substituted = ["[]"] * len(records)
     for row in np.flatnonzero(explained.substituted.any(axis=1)).tolist():
         substituted[row] = msgspec.json.encode(explained.substituted_names(row)).decode()

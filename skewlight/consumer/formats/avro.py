@@ -13,13 +13,14 @@ import requests
 from skewlight.audit.catalog import Unavailable
 from skewlight.consumer.events import Refused
 from skewlight.schema.json_text import parse_json
+from skewlight.schema.urls import checked_url
 
 SCHEMA_HEADER = "__value_schema_id"
 
 
 class AvroReader:
     def __init__(self, registry: str):
-        self._registry = registry.rstrip("/")
+        self._registry = checked_url(registry, "--schema-registry")
         self._schemas: cachetools.LRUCache[str, Any] = cachetools.LRUCache(1_000)
         self._unknown: cachetools.TTLCache[str, bool] = cachetools.TTLCache(1_000, 60)
 

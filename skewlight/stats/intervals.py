@@ -8,7 +8,7 @@ from scipy import sparse, special
 from skewlight.schema.base import Array
 from skewlight.stats.bins import effective_size
 
-_Z = 1.959964
+Z = 1.959964
 _STRETCHES = 32
 
 
@@ -21,7 +21,7 @@ class Interval:
 
 def wilson(share: float, size: float) -> Interval:
     """Wilson's score interval for a share of `size` trials."""
-    spread = _Z**2 / size
+    spread = Z**2 / size
     centre, margin = share + spread / 2, np.sqrt(spread * share * (1 - share) + spread**2 / 4)
     low, high = (centre - margin) / (1 + spread), (centre + margin) / (1 + spread)
     return Interval(float(share), float(max(low, 0)), float(min(high, 1)))
