@@ -45,7 +45,7 @@ def test_from_an_alert_to_an_exported_verdict(browser, log, web, tmp_path):
         expect(page.locator(".reasons")).to_contain_text("Age in years is -30 rather than")
         expect(page.get_by_text("✓ Sealed")).to_be_visible()
         record = audit_log(log.database)[page.locator("h1").inner_text(), 0]
-        page.get_by_label("Age in years").fill("60")
+        page.get_by_role("textbox", name="Age in years").fill("60")
         page.get_by_role("button", name="Explain", exact=True).click()
         expected = log.bundle.predict(record["features"] | {"age": 60})[0]
         shown = page.locator("#what-if-result .tile b").first.inner_text()

@@ -28,6 +28,7 @@ from skewlight.consumer.intake import Intake
 from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.source import Batch
 from skewlight.consumer.tally import Tally, store_tally
+from skewlight.workers.worker import MOST_ATTEMPTS, Worker
 from tests.support import models
 from tests.support.running import FEATURES, audit_log, event, event_lines
 
@@ -328,3 +329,20 @@ def test_a_retired_version_leaves_the_memory_and_wakes_for_an_event(run, monkeyp
     run.feed_bytes(event("late")).catalog.deployed(max_age=0)
     run.worker.step()
     assert ("late", 0) in audit_log(run.database)
+
+
+def test_records_are_not_blamed_for_a_database_that_cannot_store(run, tmp_path, monkeypatch):
+    (tmp_path / "events").write_bytes(event())
+    ingest(run.database, [run.bundle], tmp_path / "events")
+    worker = Worker(run.database, run.catalog, lease=0)
+
+    def refuse(*_):
+        raise sa.exc.OperationalError(None, None, OSError("The disk is full."))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(queue, "complete", refuse)
+        for _ in range(2 * MOST_ATTEMPTS):
+            with pytest.raises(sa.exc.OperationalError):
+                worker.step()
+    worker.step()
+    assert counts(run.database, "explained", "rejected") == [1, 0]

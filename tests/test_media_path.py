@@ -17,11 +17,15 @@ from skewlight.alerts.store import act
 from skewlight.audit import tables
 from skewlight.audit.erasure import erase
 from skewlight.audit.listings import Selection
+from skewlight.audit.sealing.keys import Keys, read_public_keys
+from skewlight.audit.sealing.offline import verify_file
 from skewlight.audit.status import read_rejects, read_status
+from skewlight.cli.options import ROLES
 from skewlight.consumer.formats.translator import LogFormat
+from skewlight.consumer.sampler import Sampling
 from skewlight.workers.replay import replay
 from tests.support import media
-from tests.support.running import audit_log
+from tests.support.running import audit_log, wait_for
 from tests.support.web import serving, tab
 
 pytest_plugins = ["tests.support.media_fixtures"]
@@ -124,6 +128,21 @@ def test_an_image_is_stored_once_replays_and_is_erased(digit_bundle, database):
     for id, left in ("e0", 2), ("e1", 1), ("e2", 0):
         erase(run.database, id, "someone")
         assert count(database, tables.images) == left
+
+
+def test_images_come_over_kafka_and_http_and_their_export_verifies(digit_bundle, broker, tmp_path):
+    images, topic, token = media.digits(6, 8)[0], broker.topic(2), "a-long-ingest-token"
+    features = [{"image": media.b64(media.encoded(own))} for own in images]
+    lines = media.event_bytes(features, digit_bundle.predict({"image": images}), 0).splitlines()
+    plan = {"sources": [broker.url(topic), "http"], "kafka": broker.options, "roles": ROLES}
+    plan |= {"sampling": Sampling(1), "ingest_tokens": [token], "self_reliant": False}
+    with pipeline(digit_bundle) as run, serving(run.database, [digit_bundle], **plan) as web:
+        broker.send(topic, lines[:3])
+        web.json("POST", "/events", data=b"\n".join(lines[3:]), auth=("", token))
+        wait_for(lambda: read_status(run.database)[0]["explained"] == 6)
+        (tmp_path / "out").write_bytes(web.post("/api/exports?format=csv").content)
+        result = verify_file(tmp_path / "out", read_public_keys(Keys(run.database).public_file))
+    assert (result.problems, result.records) == ([], 6)
 
 
 def test_a_servers_log_of_images_is_read(digit_bundle):

@@ -126,3 +126,16 @@ def test_numbers_with_a_flaw_do_not_become_categories(tmp_path, flaw):
     (tmp_path / "rows.csv").write_text("\n".join(["x", flaw, *map(str, range(30))]))
     with pytest.raises(SkewlightError, match=r"row 1 holds.*--categorical"):
         infer_feature(read_table(tmp_path / "rows.csv"), "x", "x", "any")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([41313.5, 41314], [1360324800, 1360368000]),
+        (["41313,5", "41314"], [1360324800, 1360368000]),
+        ([20130208, 20130209], [1360281600, 1360368000]),
+        ([0, 41314], [0, 41314]),
+    ],
+)
+def test_times_as_numbers(cells, expected):
+    assert to_times(read_table({"time": cells}), "time").tolist() == expected

@@ -157,7 +157,7 @@ def _feed(folder: Path, address: str, rate: int, kafka: Sequence[str], db: str) 
     from kafka import KafkaProducer
 
     from skewlight.cli.console import say
-    from skewlight.cli.run_commands import add
+    from skewlight.cli.model_commands import add
     from skewlight.consumer.kafka_settings import parse_settings
     from skewlight.consumer.publisher import Publisher
 

@@ -12,6 +12,7 @@ from skewlight.cli import (
     bundle_commands,
     dashboard_commands,
     demo,
+    model_commands,
     run_commands,
     status_commands,
 )
@@ -55,6 +56,7 @@ for command in (
     *bundle_commands.COMMANDS,
     *analysis_commands.COMMANDS,
     *run_commands.COMMANDS,
+    *model_commands.COMMANDS,
     *status_commands.COMMANDS,
     *audit_commands.COMMANDS,
     *account_commands.COMMANDS,

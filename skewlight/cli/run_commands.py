@@ -1,4 +1,4 @@
-"""`run`, `serve`, and `models`, which changes what running processes serve."""
+"""`run` and `serve`."""
 
 import signal
 import sys
@@ -25,7 +25,6 @@ from skewlight.cli.options import (
 if TYPE_CHECKING:
     from skewlight.cli.service import Plan
 
-_STAGES = click.Choice(["shadow", "live", "retired"])
 _web_options = options(
     option(
         "--listen",
@@ -114,7 +113,7 @@ _log_option = option(
 )
 @option("--shed", is_flag=True, help="Lower the sample rate as the backlog grows.")
 @option(
-    "--lease", type=Duration(1), default="30s", help="How long a dead worker holds its records."
+    "--lease", type=Duration(0.1), default="30s", help="How long a dead worker holds its records."
 )
 @bundles_option
 @option(
@@ -273,43 +272,4 @@ def serve(db: str, log_format: str | None, **given: Any) -> None:
     _run(db, [], Plan(roles=["web"], self_reliant=True, **given), log_format, False)
 
 
-@click.group()
-def models() -> None:
-    """Add, promote and retire versions while the stream runs."""
-
-
-@models.command()
-@click.argument("bundle")
-@option("--stage", type=_STAGES, default="shadow", help="A live version retires the one before.")
-@db_option
-@config_option
-def add(bundle: str, stage: Any, db: str) -> None:
-    """Have running processes take up a bundle."""
-    import skewlight
-    from skewlight.audit.catalog import enrol, set_stage
-    from skewlight.audit.database import Database
-
-    loaded = skewlight.load(bundle)
-    with closing(Database(db)) as database, database.write() as connection:
-        enrol(connection, loaded, stage)
-        set_stage(connection, loaded.name, loaded.version, stage)
-    click.echo(f"{loaded.name} version {loaded.version} is {stage}.")
-
-
-@models.command("stage")
-@click.argument("name")
-@click.argument("version")
-@click.argument("stage", type=_STAGES)
-@db_option
-@config_option
-def change_stage(name: str, version: str, stage: Any, db: str) -> None:
-    """Make a version shadow, live or retired."""
-    from skewlight.audit.catalog import set_stage
-    from skewlight.audit.database import Database
-
-    with closing(Database(db, create=False)) as database, database.write() as connection:
-        set_stage(connection, name, version, stage)
-    click.echo(f"{name} version {version} is {stage}.")
-
-
-COMMANDS = (run, serve, models)
+COMMANDS = (run, serve)

@@ -1,12 +1,17 @@
 """A table's column of times, in the spellings that people save."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 
 from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.columns import to_numbers
 from skewlight.schema.times import parse_time
+
+#: Spreadsheets count days. As epoch seconds these would all be within 1 January 1970.
+_SERIAL_1970, _SERIAL_2100 = 25_569, 73_051
 
 
 def to_times(table: pa.Table, name: str) -> Array:
@@ -18,6 +23,12 @@ def to_times(table: pa.Table, name: str) -> Array:
         raise SkewlightError(f"Column {name!r} has no time in row {cells.isna().argmax() + 1}.")
     if pa.types.is_temporal(table[name].type):
         return _seconds(pd.to_datetime(cells, utc=True))
+    with suppress(SkewlightError):
+        numbers = to_numbers(table, name)
+        if ((numbers >= _SERIAL_1970) & (numbers < _SERIAL_2100)).all():
+            return np.round((numbers - _SERIAL_1970) * 86_400)
+        if ((numbers > 1900_00_00) & (numbers < 2100_00_00) & (numbers % 1 == 0)).all():
+            cells = pd.Series(numbers.astype(int).astype(str))
     codes, distinct = pd.factorize(cells)
     try:
         return np.array([parse_time(value) for value in distinct.tolist()])[codes]

@@ -3,11 +3,14 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import msgspec
 import numpy as np
+import sqlalchemy as sa
 
 from skewlight.audit import images, queue
 from skewlight.audit.blobs import pack_rows
@@ -74,9 +77,12 @@ class Worker:
         self._database, self._catalog, self._lease = database, catalog, lease
         self._loaded: dict[int, _Loaded] = {}
         self._next_load: dict[int, float] = {}
+        self._unstored: SimpleQueue[Any] = SimpleQueue()
 
     def step(self) -> bool:
         """One batch for each model. Returns whether there was any."""
+        with suppress(Empty):
+            self._store(*self._unstored.get_nowait())
         return sum(self._work(model) for model in self._catalog.deployed()) > 0
 
     def _work(self, model: Deployed) -> bool:
@@ -139,11 +145,19 @@ class Worker:
         if bundle.schema.media:
             details = explained.packed_details(bundle.schema)
             rows = [row | {"detail": own} for row, own in zip(rows, details, strict=True)]
-        with self._database.write() as connection:
-            stored = queue.complete(connection, model.id, records, rows)
-        metrics.EXPLAINED.labels(*labels).inc(stored)
         metrics.EXPLAIN_SECONDS.labels(*labels).observe(seconds)
         metrics.EXPLAIN_ERROR.labels(*labels).observe(explained.error.max())
+        self._store(model, records, rows)
+
+    def _store(self, model: Deployed, records: Sequence[Any], rows: list[dict[str, Any]]) -> None:
+        try:
+            with self._database.write() as connection:
+                stored = queue.complete(connection, model.id, records, rows)
+        except sa.exc.OperationalError:
+            # Claiming them again would count against the records, until they were set aside.
+            self._unstored.put((model, records, rows))
+            raise
+        metrics.EXPLAINED.labels(model.bundle.name, model.bundle.version).inc(stored)
 
     def _images(self, records: Sequence[Any]) -> dict[str, bytes]:
         if not records[0].images:
