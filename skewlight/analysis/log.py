@@ -1,7 +1,7 @@
 """What the analyses read from the audit log."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,7 @@ from skewlight.audit import export, listings
 from skewlight.audit.blobs import unpack_rows
 from skewlight.audit.database import Database, among
 from skewlight.audit.export import KnownModel
-from skewlight.audit.listings import Search
+from skewlight.audit.listings import Search, Selection
 from skewlight.audit.sealing.leaves import RECORDS
 from skewlight.audit.tables import explanations, records
 from skewlight.bundle.bundle import Bundle
@@ -27,7 +27,6 @@ Json = dict[str, Any]
 #: A report rests on at most this many rare records, and as many others.
 MOST_REPORTED = 100_000
 MOST_SUMMARISED = 10_000
-_PAGE = 2_000
 
 
 def opened(log: Database | str) -> AbstractContextManager[Database]:
@@ -78,30 +77,19 @@ def log_cases(
 ) -> Cases:
     """A period's records, thinned evenly where they are very many, and weighted for both."""
     with database.read() as connection:
-        known = export.known_models(connection)
-        model = own_model(known, bundle)
+        model = own_model(export.known_models(connection), bundle)
         chosen = [] if since is None else [records.c.time >= since]
         chosen += [] if until is None else [records.c.time < until]
         counting = sa.select(records.c.reason, sa.func.count()).filter_by(model_id=model.id)
         counts = connection.execute(counting.where(*chosen).group_by(records.c.reason)).all()
     steps = {reason: -(-count // MOST_REPORTED) for reason, count in counts}
     kept = [(records.c.reason == own) & (records.c.id % step == 0) for own, step in steps.items()]
-    # The sum hides the model's indexes from the planner, which would sort every page.
-    query = RECORDS.where(records.c.model_id + 0 == model.id, sa.or_(sa.false(), *kept), *chosen)
-
-    def read() -> Iterator[Json]:
-        last = 0
-        while True:
-            with database.read() as connection:
-                following = query.where(records.c.id > last).order_by(records.c.id).limit(_PAGE)
-                if not (page := export.read_stored(connection, following, known)):
-                    return
-            for own in map(export.describe, page):
-                chance = own["inclusion_probability"] / steps[own["reason"]]
-                yield own | {"inclusion_probability": chance}
-            last = page[-1].record.id
-
-    if not (found := list(read())):
+    selection = Selection(model.name, model.version, since=since, until=until)
+    found = [
+        own | {"inclusion_probability": own["inclusion_probability"] / steps[own["reason"]]}
+        for own in export.read_records(database, selection, sa.or_(sa.false(), *kept))
+    ]
+    if not found:
         period = " in this period" if chosen else ""
         raise SkewlightError(f"{bundle.name} {bundle.version} has no explained record{period}.")
     return replace(from_records(bundle, found), source="audit log")

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from skewlight.audit import entries, listings, tables
 from skewlight.audit.blobs import unpack_rows
 from skewlight.audit.database import Database, among, tuples
-from skewlight.audit.listings import Selection as Selection
+from skewlight.audit.listings import Selection
 from skewlight.audit.sealing.leaves import (
     ENTRIES,
     RECORDS,
@@ -66,11 +66,13 @@ def read_stored(
     return [Stored(own, known[own.model_id], about.get(own.id, ())) for own in found]
 
 
-def pages(database: Database, selection: Selection) -> Iterator[tuple[sa.Connection, list[Stored]]]:
+def pages(
+    database: Database, selection: Selection, *more: sa.ColumnElement[bool]
+) -> Iterator[tuple[sa.Connection, list[Stored]]]:
     """A transaction for each page. Leave it before doing anything slow with the page."""
     with database.read() as connection:
         known, size = known_models(connection), page_size(connection, _PAGE)
-    query, last = _narrowed(known, selection).order_by(records.c.id).limit(size), 0
+    query, last = _narrowed(known, selection).where(*more).order_by(records.c.id).limit(size), 0
     while True:
         # Of both tables, or PostgreSQL would walk the second from its start for every page.
         later = query.where(records.c.id > last, explanations.c.record_id > last)
@@ -82,9 +84,11 @@ def pages(database: Database, selection: Selection) -> Iterator[tuple[sa.Connect
         last = page[-1].record.id
 
 
-def read_records(database: Database, selection: Selection) -> Iterator[dict[str, Any]]:
+def read_records(
+    database: Database, selection: Selection, *more: sa.ColumnElement[bool]
+) -> Iterator[dict[str, Any]]:
     """Explained records, in the order in which they were sampled."""
-    for connection, page in pages(database, selection):
+    for connection, page in pages(database, selection, *more):
         connection.rollback()
         yield from map(describe, page)
 

@@ -185,7 +185,8 @@ def _stretch(table: "pd.DataFrame", shares: tuple[float, float]) -> Any:
 
 def _show_a_record() -> None:
     from skewlight.audit.database import Database
-    from skewlight.audit.export import Selection, read_records
+    from skewlight.audit.export import read_records
+    from skewlight.audit.listings import Selection
     from skewlight.cli import views
 
     with contextlib.closing(Database()) as database:

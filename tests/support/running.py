@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from skewlight.audit.export import Selection, read_records
+from skewlight.audit.export import read_records
+from skewlight.audit.listings import Selection
 from skewlight.cli.flights import write_events
 
 ROOT = Path(__file__).parents[2]
