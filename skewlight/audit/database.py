@@ -169,6 +169,15 @@ def tuples(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> lis
         return list(cursor.execute(str(compiled), compiled.params, binary=True).fetchall())
 
 
+def walk_indexes(connection: sa.Connection, wanted: bool = True) -> None:
+    """For paging. PostgreSQL may otherwise scan and sort a whole table for every page."""
+    if connection.dialect.name != "sqlite":
+        connection.exec_driver_sql(
+            f"SET LOCAL enable_sort = {not wanted}; SET LOCAL jit = off; "
+            "SET LOCAL plan_cache_mode = force_custom_plan"
+        )
+
+
 def lock(connection: sa.Connection, name: str, shared: bool = False) -> None:
     """Wait for a named lock, and hold it until the transaction ends. SQLite has one writer."""
     if connection.dialect.name != "sqlite":

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from skewlight.audit import entries, listings, tables
 from skewlight.audit.blobs import unpack_rows
-from skewlight.audit.database import Database, among, tuples
+from skewlight.audit.database import Database, among, tuples, walk_indexes
 from skewlight.audit.listings import Selection
 from skewlight.audit.sealing.leaves import (
     ENTRIES,
@@ -77,6 +77,7 @@ def pages(
         # Of both tables, or PostgreSQL would walk the second from its start for every page.
         later = query.where(records.c.id > last, explanations.c.record_id > last)
         with database.read() as connection:
+            walk_indexes(connection, selection.id is None)
             page = read_stored(connection, later, known)
             if not page:
                 return

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit.database import insert_tuples
+from skewlight.audit.database import insert_tuples, walk_indexes
 from skewlight.audit.tables import listings, records
 
 Verdict = Literal["correct", "incorrect", "unsure"]
@@ -107,14 +107,7 @@ def find(
     after: Place | None = None,
 ) -> list[Any]:
     """The next rows of the queue, among those of the `known` rows of the models table."""
-    if connection.dialect.name != "sqlite":
-        # Walking the index is never slow. The planner's other choices can be.
-        connection.exec_driver_sql(
-            "SET LOCAL enable_sort = off; SET LOCAL jit = off; "
-            "SET LOCAL plan_cache_mode = force_custom_plan"
-            if search.id is None
-            else "SET LOCAL enable_sort = on"
-        )
+    walk_indexes(connection, search.id is None)
     key, found = sa.tuple_(listings.c.value, listings.c.record_id), list[Any]()
     order = [own if search.ascending else own.desc() for own in listings.c["value", "record_id"]]
     for rare in {"rare": [1], "sampled": [0]}.get(search.reason or "", [1, 0]):

@@ -1,6 +1,6 @@
 """Comparing the stored records and entries with the leaves that were sealed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -8,7 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from skewlight.audit import entries, images, listings, tables
-from skewlight.audit.database import among, tuples
+from skewlight.audit.database import Database, among, tuples
 from skewlight.audit.sealing import leaves
 from skewlight.audit.sealing.leaves import Entry, Record
 from skewlight.audit.sealing.merkle import leaf_hash
@@ -23,12 +23,18 @@ Sealed = tuple[int, bytes, int, int]
 
 
 class MemberCheck:
-    def __init__(self, report: Callable[[str], None]):
-        self._report, self._hashes = report, leaves.ModelHashes()
-        #: Sealed records, those of them that are erased, and sealed entries.
-        self.records = self.erased = self.entries = 0
+    """Of one page of the log, in a transaction of its own."""
 
-    def check(self, connection: sa.Connection, sealed: Sequence[Sealed]) -> None:
+    def __init__(self, database: Database, hashes: leaves.ModelHashes, sealed: Sequence[Sealed]):
+        self._hashes, self.problems = hashes, list[str]()
+        self._report = self.problems.append
+        #: Sealed entries and records, and those of the records that are erased.
+        self.entries = sum(own[0] < 0 for own in sealed)
+        self.records, self.erased = len(sealed) - self.entries, 0
+        with database.read() as connection:
+            self._check(connection, sealed)
+
+    def _check(self, connection: sa.Connection, sealed: Sequence[Sealed]) -> None:
         members = [own[0] for own in sealed]
         rows, hashes = leaves.read_members(connection, members, self._hashes), self._hashes
         sound, excused = [], list[tuple[Any, int, str, int, int]]()
@@ -46,9 +52,6 @@ class MemberCheck:
                 excused.append((entry.record_id, member, "has lost its note", index, batch))
             elif not entries.has_its_note(entry):
                 self._name(member, row, "was changed", index, batch)
-        sealed_entries = sum(member < 0 for member in members)
-        self.entries += sealed_entries
-        self.records += len(members) - sealed_entries
         if excused:
             column = tables.erased.c.record_id
             wanted = among(connection, column, [own[0] for own in excused if own[0]])

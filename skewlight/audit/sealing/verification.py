@@ -4,7 +4,9 @@ Each batch's checkpoint holds the digest of the one before, so the last signatur
 """
 
 import hashlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import count, repeat
 from typing import Any
@@ -20,6 +22,7 @@ from skewlight.audit.tables import batches
 
 MOST_PROBLEMS = 50
 _PAGE_MEMBERS, _PAGE_BATCHES = 4_096, 512
+_THREADS = 3
 
 
 @dataclass
@@ -40,6 +43,13 @@ class Verification:
     def intact(self) -> bool:
         return not self.problem_count
 
+    def take(self, page: MemberCheck) -> None:
+        self.records += page.records - page.erased
+        self.entries += page.entries
+        self.erased += page.erased
+        for problem in page.problems:
+            self.report(problem)
+
     def report(self, problem: str) -> None:
         self.problem_count += 1
         if len(self.problems) < MOST_PROBLEMS:
@@ -54,24 +64,28 @@ def verify(
 ) -> Verification:
     """`outside` must have been read before the call, since sealing may go on meanwhile."""
     result = Verification()
-    chain, members = _Chain(outside, result.report), MemberCheck(result.report)
+    chain, hashes, checking = _Chain(outside, result.report), leaves.ModelHashes(), deque[Any]()
     with database.read() as connection:
-        size = leaves.page_size(connection, 2 * _PAGE_MEMBERS)
-    while True:
-        with database.read() as connection:
-            sealed = list(chain.follow(_next_rows(connection, chain.number)))
-            for start in range(0, len(sealed), size):
-                members.check(connection, sealed[start : start + size])
-            if not chain.has_more(connection):
-                # In the same moment as the last batch, so that the counts must add up.
-                counts = strays.count(connection)
-                break
-        progress(members.records)
+        size, counts = leaves.page_size(connection, 2 * _PAGE_MEMBERS), None
+    # While PostgreSQL looks one page up, another is hashed. SQLite's threads would only take turns.
+    with ThreadPoolExecutor(1 if database.is_sqlite else _THREADS) as pool:
+        while counts is None:
+            with database.read() as connection:
+                sealed = list(chain.follow(_next_rows(connection, chain.number)))
+                if not chain.has_more(connection):
+                    # In the same moment as the last batch, so that the counts must add up.
+                    counts = strays.count(connection)
+            for page in (sealed[start : start + size] for start in range(0, len(sealed), size)):
+                checking.append(pool.submit(MemberCheck, database, hashes, page))
+            while len(checking) > (0 if counts or database.is_sqlite else _THREADS):
+                result.take(checking.popleft().result())
+            progress(result.records)
     chain.finish(database, trusted)
     strays.check_erasures(database, result.report)
     if result.intact:
-        strays.check(database, counts, members.records, members.entries, result.report)
-    result.records, result.entries = members.records - members.erased, members.entries
+        strays.check(
+            database, counts, result.records + result.erased, result.entries, result.report
+        )
     result.erased, result.unsealed = (
         counts.erased,
         counts.unsealed_records + counts.unsealed_entries,
