@@ -6,7 +6,6 @@ import pyarrow.parquet
 import pytest
 import sqlalchemy as sa
 
-from skewlight.alerts import store
 from skewlight.audit import reviews, tables
 from skewlight.audit.database import Database
 from skewlight.audit.export_files import FORMATS
@@ -120,7 +119,8 @@ def test_the_commands(log, tmp_path):
         return cli("audit", *arguments, cwd=tmp_path, env={"SKEWLIGHT_KEYS": "keys"}, **settings)
 
     log.feed(payments(1_000, 2).assign(age=-300.0))
-    store.act(log.database, log.pages()[0]["id"], "acknowledge", "on-call", "Looking.")
+    cli("alerts", "acknowledge", log.pages()[0]["id"], "--keys", "keys", cwd=tmp_path)
+    assert log.verify().unsealed == 0
     assert "no outside checkpoint" in cli("audit", "verify", cwd=tmp_path, fails=True)
     audit("hold", "--id", "e1", "--note", "Case 1")
     assert "Legal hold" in audit("erase", "e1", fails=True)

@@ -5,11 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import skewlight
+from benchmarks.replay import pipeline
 from skewlight.audit import accounts, questions, tables
 from skewlight.audit.database import Database
 from skewlight.audit.sealing.offline import verify_file
+from skewlight.monitors.findings import Policy
 from skewlight.review.app import _WEB_ROUTERS
 from tests.support.logs import Log
 from tests.support.models import payments
@@ -340,3 +344,35 @@ def test_an_empty_database_has_helpful_pages(tmp_path):
         ]:
             assert words in web.get(path, headers=PAGE).text
         assert "Record" in web.json("GET", "/api/openapi.json")["components"]["schemas"]
+
+
+@pytest.mark.parametrize("kind", ["classes", "regression"])
+def test_the_pages_of_other_kinds_of_model_and_alert(tmp_path, kind):
+    names = ["items", "a.b", "<i>0"]
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(3_000, 3)), columns=names)
+    model, options = "tests.support.models:three_way", {"classes": ["x", "<i>y", "z"]}
+    if kind == "regression":
+        model, options = (
+            f"{__name__}:cubed",
+            {"group": ["<i>both=items,a.b"], "baseline": table[:3]},
+        )
+    bundle = skewlight.register(model, table, tmp_path / "bundle", name="<i>m", **options)
+    with pipeline(bundle, policy=Policy(silent_after=0.01)) as run:
+        wait_for(lambda: run.settle().alerts())
+        run.feed(table[:1_000]).feed(table.assign(items=table["items"] + 3))
+        run.feed(table[:2_000], served=bundle.predict(table[:2_000])[::-1])
+        run.feed_bytes(b"\n".join([b"<i>"] * 3_000))
+        assert {"silent", "skew", "mismatch", "rejected"} <= {own["kind"] for own in run.alerts()}
+        paths = ["/", "/alerts", "/queue", "/queue/summary", "/records/1", "/what-if", "/report"]
+        with serving(run.database) as web:
+            answers = [
+                web.get(path) for path in paths + [f"/alerts/{a['id']}" for a in run.alerts()]
+            ]
+            answers.append(web.post("/what-if", json={"record": 1, "features": {"a.b": 2}}))
+            answers += [web.post(path, json={}) for path in ("/report", "/records/1/anchor")]
+    for answer in answers:
+        assert (answer.status_code, "<i>" in answer.text) == (200, False), answer.url
+
+
+def cubed(rows):
+    return rows[:, 0] ** 3 + rows[:, 1] * rows[:, 2]

@@ -1,6 +1,8 @@
 """Named accounts. Each has a random token, of which only the hash is stored."""
 
+import getpass
 import hashlib
+import os
 import re
 import secrets
 import time
@@ -33,6 +35,14 @@ class User:
 
     def may(self, role: str) -> bool:
         return role in _INCLUDES.get(self.role, ())
+
+
+def system_user() -> str:
+    """Who runs this process. In a container its number often has no name."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"
 
 
 def _hashed(token: str) -> str:

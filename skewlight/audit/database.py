@@ -100,6 +100,15 @@ def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]
         connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changed), rows)
 
 
+class _Integers(sa.types.UserDefinedType[str]):
+    """An array that is sent as its text. Of a list, the driver would look at each element."""
+
+    cache_ok = True
+
+    def get_col_spec(self, **_: Any) -> str:
+        return "BIGINT[]"
+
+
 def among(
     connection: sa.Connection, column: sa.Column[Any], values: Sequence[Any]
 ) -> sa.ColumnElement[bool]:
@@ -112,9 +121,7 @@ def among(
     if connection.dialect.name == "sqlite":
         return column.in_(sa.select(sa.func.json_each(json.dumps(values)).table_valued("value")))
     if isinstance(column.type, sa.Integer):
-        # The driver would look at each element in Python.
-        listed = sa.literal("{" + json.dumps(values)[1:-1] + "}", sa.Text)
-        return column == sa.any_(sa.cast(listed, postgresql.ARRAY(sa.BigInteger)))
+        return column == sa.any_(sa.cast("{" + json.dumps(values)[1:-1] + "}", _Integers()))
     return column == sa.any_(sa.cast(list(values), postgresql.ARRAY(column.type)))
 
 
@@ -173,8 +180,8 @@ def walk_indexes(connection: sa.Connection, wanted: bool = True) -> None:
     """For paging. PostgreSQL may otherwise scan and sort a whole table for every page."""
     if connection.dialect.name != "sqlite":
         connection.exec_driver_sql(
-            f"SET LOCAL enable_sort = {not wanted}; SET LOCAL jit = off; "
-            "SET LOCAL plan_cache_mode = force_custom_plan"
+            f"SET LOCAL enable_sort = {not wanted}; SET LOCAL enable_seqscan = off; "
+            "SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_custom_plan"
         )
 
 

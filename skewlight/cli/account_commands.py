@@ -1,12 +1,11 @@
 """`accounts`: who may use the pages and the API."""
 
-import getpass
 from pathlib import Path
 from typing import Any
 
 import click
 
-from skewlight.cli.audit_commands import log_options, open_log
+from skewlight.cli.logged import actor, log_options, open_log
 from skewlight.cli.options import config_option, db_option, json_option, open_database
 
 
@@ -23,7 +22,7 @@ def add(name: str, role: Any, db: str, keys: Path | None) -> None:
     """Make an account, or give one a new role and token. Prints the token, this once."""
     from skewlight.audit.accounts import add
 
-    click.echo(add(open_log(db, keys, create=True)[0], name, role, getpass.getuser()))
+    click.echo(add(open_log(db, keys, create=True)[0], name, role, actor()))
 
 
 @accounts.command()
@@ -33,7 +32,7 @@ def remove(name: str, db: str, keys: Path | None) -> None:
     """End an account and its sessions. Its verdicts stay."""
     from skewlight.audit.accounts import remove
 
-    remove(open_log(db, keys)[0], name, getpass.getuser())
+    remove(open_log(db, keys)[0], name, actor())
     click.echo(f"{name} can no longer sign in.")
 
 

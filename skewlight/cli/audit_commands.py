@@ -1,6 +1,5 @@
 """`audit`: exporting, proving and erasing."""
 
-import getpass
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from skewlight.cli.logged import actor, log_options, open_log
 from skewlight.cli.options import (
     Time,
     bundles_option,
     config_option,
     db_option,
     json_option,
-    keys_option,
     note_option,
     open_database,
     option,
@@ -22,24 +21,10 @@ from skewlight.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from skewlight.audit.database import Database
-    from skewlight.audit.sealing.keys import Keys
     from skewlight.audit.sealing.verification import Verification
 
-log_options = options(db_option, keys_option, config_option)
 _period = options(option("--since", type=Time()), option("--until", type=Time()))
 _out_option = option("--out", type=Path, metavar="FILE", help="By default standard output.")
-
-
-def open_log(db: str, keys: Path | None, create: bool = False) -> tuple["Database", "Keys"]:
-    """What the command appends is sealed as it ends, if the key is here."""
-    from skewlight.audit.sealing.keys import Keys
-    from skewlight.audit.sealing.proofs import seal_if_able
-
-    database = open_database(db, create)
-    found = Keys(database, keys)
-    click.get_current_context().call_on_close(lambda: seal_if_able(database, found))
-    return database, found
 
 
 @click.group()
@@ -85,7 +70,7 @@ def export(
         raise click.UsageError("Parquet is binary: give --out FILE, or redirect the output.")
     for_reading = to_terminal and not (kind or as_json)
     proofs = not (no_proofs or for_reading)
-    found = SealedExport(*open_log(db, keys), Selection(**selection), getpass.getuser(), proofs)
+    found = SealedExport(*open_log(db, keys), Selection(**selection), actor(), proofs)
     if proofs and not found.has_proofs:
         click.echo("This export has no proofs: nothing is sealing the log. See --keys.", err=True)
     if for_reading:
@@ -199,7 +184,7 @@ def erase(id: str, note: str, as_json: bool, db: str, keys: Path | None) -> None
     from skewlight.audit.erasure import erase
     from skewlight.cli import console
 
-    counts = erase(open_log(db, keys)[0], id, getpass.getuser(), note)
+    counts = erase(open_log(db, keys)[0], id, actor(), note)
     if as_json:
         console.print_json([counts])
     else:
@@ -217,7 +202,7 @@ def hold(note: str, db: str, keys: Path | None, **scope: Any) -> None:
     """Block erasure and retention, for everything or for what the options name."""
     from skewlight.audit import holds
 
-    number = holds.place(open_log(db, keys)[0], holds.Scope(**scope), getpass.getuser(), note)
+    number = holds.place(open_log(db, keys)[0], holds.Scope(**scope), actor(), note)
     click.echo(f"Hold {number} is in force. `skewlight audit release {number}` ends it.")
 
 
@@ -229,7 +214,7 @@ def release(hold: int, note: str, db: str, keys: Path | None) -> None:
     """End a legal hold."""
     from skewlight.audit import holds
 
-    holds.release(open_log(db, keys)[0], hold, getpass.getuser(), note)
+    holds.release(open_log(db, keys)[0], hold, actor(), note)
     click.echo(f"Hold {hold} is released.")
 
 
@@ -273,7 +258,7 @@ def reconcile(
 
     from skewlight.audit.reconciliation import signed_reconciliation
 
-    report = signed_reconciliation(*open_log(db, keys), getpass.getuser(), since, until)
+    report = signed_reconciliation(*open_log(db, keys), actor(), since, until)
     with click.open_file(out or "-", "w") as file:
         click.echo(json.dumps(report, indent=2), file)
     if not report["reconciliation"]["balanced"]:
@@ -289,7 +274,7 @@ def rotate_key(note: str, db: str, keys: Path | None) -> None:
 
     database, own = open_log(db, keys)
     own.private()
-    name = Sealer(database, own).rotate_key(getpass.getuser(), note)
+    name = Sealer(database, own).rotate_key(actor(), note)
     click.echo(f"The key is now {name}. Give auditors the new {own.public_file}.")
 
 
@@ -301,7 +286,7 @@ def recover(note: str, db: str, keys: Path | None) -> None:
     from skewlight.audit.sealing.sealer import Sealer
 
     database, own = open_log(db, keys)
-    Sealer(database, own).recover(getpass.getuser(), note)
+    Sealer(database, own).recover(actor(), note)
     click.echo(f"Sealing goes on with a new key. Give auditors the new {own.public_file}.")
 
 

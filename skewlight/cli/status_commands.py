@@ -1,13 +1,14 @@
 """The commands that read the database, and those that answer an alert."""
 
 import base64
-import getpass
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
+from skewlight.cli.logged import actor, log_options, open_log
 from skewlight.cli.options import (
     Duration,
     config_option,
@@ -52,7 +53,7 @@ def alerts(context: click.Context, model: str | None, db: str, as_json: bool) ->
 
 
 def _action(name: Any, text: str, outcome: str, *more: Callable[[Any], Any]) -> None:
-    def answer(id: int, db: str, note: str, seconds: float = 0) -> None:
+    def answer(id: int, db: str, keys: Path | None, note: str, seconds: float = 0) -> None:
         from skewlight.alerts.store import act
 
         context = click.get_current_context()
@@ -61,10 +62,10 @@ def _action(name: Any, text: str, outcome: str, *more: Callable[[Any], Any]) -> 
             and context.get_parameter_source("db") is click.core.ParameterSource.DEFAULT
         ):
             db = context.parent.params["db"]
-        act(open_database(db), id, name, getpass.getuser(), note, seconds)
+        act(open_log(db, keys)[0], id, name, actor(), note, seconds)
         click.echo(f"Alert {id} {outcome}.")
 
-    decorate = options(click.argument("id", type=int), *more, note_option, db_option, config_option)
+    decorate = options(click.argument("id", type=int), *more, note_option, log_options)
     alerts.command(name, help=text)(decorate(answer))
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import binascii
-import getpass
 import hmac
 import ipaddress
 import logging
@@ -97,7 +96,7 @@ class Gate:
                 "Without accounts these pages answer only at localhost, and not through a proxy. "
                 "Run `skewlight accounts add NAME admin`, or give --trusted-proxy.",
             )
-        return User(getpass.getuser(), "admin")
+        return User(accounts.system_user(), "admin")
 
     def _named_by_proxy(self, request: Request) -> str | None:
         names = request.headers.getlist(self._user_header)

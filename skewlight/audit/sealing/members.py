@@ -8,7 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from skewlight.audit import entries, images, listings, tables
-from skewlight.audit.database import Database, among, tuples
+from skewlight.audit.database import Database, among, tuples, walk_indexes
 from skewlight.audit.sealing import leaves
 from skewlight.audit.sealing.leaves import Entry, Record
 from skewlight.audit.sealing.merkle import leaf_hash
@@ -32,6 +32,7 @@ class MemberCheck:
         self.entries = sum(own[0] < 0 for own in sealed)
         self.records, self.erased = len(sealed) - self.entries, 0
         with database.read() as connection:
+            walk_indexes(connection)
             self._check(connection, sealed)
 
     def _check(self, connection: sa.Connection, sealed: Sequence[Sealed]) -> None:

@@ -67,8 +67,7 @@ def verify(
     chain, hashes, checking = _Chain(outside, result.report), leaves.ModelHashes(), deque[Any]()
     with database.read() as connection:
         size, counts = leaves.page_size(connection, 2 * _PAGE_MEMBERS), None
-    # While PostgreSQL looks one page up, another is hashed. SQLite's threads would only take turns.
-    with ThreadPoolExecutor(1 if database.is_sqlite else _THREADS) as pool:
+    with ThreadPoolExecutor(_THREADS) as pool:
         while counts is None:
             with database.read() as connection:
                 sealed = list(chain.follow(_next_rows(connection, chain.number)))
@@ -76,8 +75,12 @@ def verify(
                     # In the same moment as the last batch, so that the counts must add up.
                     counts = strays.count(connection)
             for page in (sealed[start : start + size] for start in range(0, len(sealed), size)):
-                checking.append(pool.submit(MemberCheck, database, hashes, page))
-            while len(checking) > (0 if counts or database.is_sqlite else _THREADS):
+                # While PostgreSQL looks up one page, another is hashed. SQLite would take turns.
+                if database.is_sqlite:
+                    result.take(MemberCheck(database, hashes, page))
+                else:
+                    checking.append(pool.submit(MemberCheck, database, hashes, page))
+            while len(checking) > (0 if counts else _THREADS):
                 result.take(checking.popleft().result())
             progress(result.records)
     chain.finish(database, trusted)
