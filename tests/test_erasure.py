@@ -1,5 +1,6 @@
 import json
 import time
+from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
@@ -106,12 +107,12 @@ def sweep(log, seconds):
     return log.seal()
 
 
-def test_retention_erases_what_is_old_and_leaves_its_id_usable(log):
+def test_retention_erases_what_is_old_and_leaves_its_id_usable(log, monkeypatch):
     log.add(*personal(), b'{"id": "customer-7-unsampled", "label": 0}')
     reviews.give_verdict(log.database, log.number(ID), "unsure", "reviewer", "Secret note")
-    time.sleep(0.3)
-    cutoff = time.time()
-    sweep(log.add("new"), time.time() - cutoff + 0.15)
+    a_day_later = time.time() + 86_400
+    monkeypatch.setattr("skewlight.audit.retention.time", SimpleNamespace(time=lambda: a_day_later))
+    sweep(log.add("new"), 86_400)
     assert (ids(log), left(log), log.problems()) == (["new"], [], "")
     log.add(personal()[0], "later")
     assert ids(log) == ["later", "new"]

@@ -19,7 +19,8 @@ from skewlight.audit.sealing.sealer import Sealer
 from skewlight.audit.tables import batches
 from skewlight.schema.base import SkewlightError
 
-_SEALER_WAIT = 4
+#: Seconds to wait for a monitor that may not be there, and for one that was a moment ago.
+_SEALER_WAIT, _BUSY_SEALER_WAIT = 4, 60
 
 
 class Proof(msgspec.Struct, omit_defaults=True):
@@ -148,7 +149,8 @@ def notarise(
     with database.write() as connection:
         id = entries.append(connection, kind, actor, facts)
     seal_if_able(database, keys)
-    deadline = time.monotonic() + (0 if keys.can_sign else _SEALER_WAIT)
+    wait = _BUSY_SEALER_WAIT if kind == "exported" else _SEALER_WAIT
+    deadline = time.monotonic() + (0 if keys.can_sign else wait)
     while True:
         with database.read() as connection:
             entry = connection.execute(leaves.ENTRIES.filter_by(id=id)).one()
