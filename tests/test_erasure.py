@@ -1,7 +1,10 @@
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import sqlalchemy as sa
 
@@ -14,10 +17,11 @@ from skewlight.audit.retention import Retention
 from skewlight.audit.status import read_rejects, read_status
 from skewlight.cli.service import Plan, Service
 from skewlight.consumer.formats.translator import LogFormat
+from skewlight.consumer.sampler import Sampling
 from skewlight.schema.times import parse_time
 from tests.support.logs import Log
 from tests.support.models import payments
-from tests.support.running import audit_log, event
+from tests.support.running import audit_log, event, event_lines
 
 ID = "customer-7-é/x"
 SECRETS = [b"customer-7", b"SecretShop", b"Secret Street", b"secret-label", b"Secret note"]
@@ -152,3 +156,26 @@ def test_reconciliation_accounts_for_every_flagged_event(log):
     june = reconcile(log.database, parse_time("2026-06-01T00:45:00Z"), parse_time("2026-07-01"))
     assert (june["since"], june["balanced"]) == ("2026-06-01T00:00:00Z", False)
     assert june["models"][0].items() >= {"flagged": 1, "unaccounted": 1, "rejects": 1}.items()
+
+
+def test_erasing_while_everything_runs(log, tmp_path):
+    """Erasures race with the consumer, the worker and the sealer, and verdicts with all."""
+    lines = event_lines(log.bundle, payments(12_000, 1))
+    (tmp_path / "events").write_bytes(b"\n".join(lines))
+    plan = Plan([str(tmp_path / "events")], sampling=Sampling(1), keys=tmp_path / "keys")
+    gone, random = set(), np.random.default_rng(0)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(Service(log.database, [log.bundle], plan).run)
+        while len(gone) < 40:
+            assert not running.done() or running.result()
+            number = int(random.integers(len(lines)))
+            with suppress(SkewlightError):
+                reviews.give_verdict(log.database, number, "unsure", "reviewer", "A note")
+            with suppress(SkewlightError):
+                erase(log.database, f"e{number}", "admin")
+                gone.add(f"e{number}")
+            time.sleep(0.01)
+        assert running.result()
+    assert log.seal().problems() == ""
+    assert set(ids(log)) == {f"e{number}" for number in range(len(lines))} - gone
+    assert reconcile(log.database, None, None)["balanced"]

@@ -1,6 +1,7 @@
 """The `skewlight` command. Each command imports what it needs itself, so that all start quickly."""
 
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -49,6 +50,8 @@ def main() -> None:
 
     Every option can also come from a SKEWLIGHT_* variable or a TOML file.
     """
+    # These remark on how a model was built, each time that it is loaded.
+    warnings.filterwarnings("ignore", module=r"(keras|tensorflow|jax)\b")
 
 
 for command in (
