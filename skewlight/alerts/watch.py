@@ -25,7 +25,6 @@ from skewlight.monitors.feed import Feed
 from skewlight.monitors.findings import Policy
 from skewlight.monitors.history import lifetime
 from skewlight.monitors.look import Looker
-from skewlight.monitors.quartiles import take_quartiles
 
 log = logging.getLogger(__name__)
 
@@ -171,7 +170,7 @@ class _Watch:
             "model_id": self._id,
             "block": now.block,
             "time": now.time,
-            "figures": figures | take_quartiles(self._context),
+            "figures": figures,
             "expires": expires,
         }
 

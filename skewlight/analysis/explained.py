@@ -10,7 +10,6 @@ from skewlight.analysis.cases import Cases
 from skewlight.analysis.mixing import affordable, scores_of
 from skewlight.analysis.space import space_of
 from skewlight.bundle.bundle import Bundle
-from skewlight.explainers.explainer import Question
 from skewlight.schema.base import Array
 from skewlight.schema.columns import to_rows
 from skewlight.schema.rows import Rows
@@ -60,15 +59,10 @@ class Explained:
         return found
 
 
-def _question(bundle: Bundle, baselines: Rows | None, classes: Array | None) -> Question:
-    manifest = bundle.manifest
-    return Question(manifest.method, manifest.max_error, manifest.budget, baselines, (), classes)
-
-
 def rows_to_explain(bundle: Bundle) -> int:
     """How many rows are worth their cost."""
     population = space_of(bundle).population
-    trial = bundle.explainer.explain(population[::199], _question(bundle, None, None))
+    trial = bundle.explainer.explain(population[::199], bundle.question)
     # An exact method for trees counts no evaluations, and costs about this many.
     cost = max(trial.evaluations.mean(), 40 * len(trial.baselines))
     return int(np.clip(affordable(bundle) * _EVALUATIONS / cost, _FEWEST_ROWS, _MOST_ROWS))
@@ -102,7 +96,7 @@ def explain_cases(
         for start in range(0, len(rows), _ROWS_PER_STEP):
             advance(start / len(rows))
             piece = slice(start, start + _ROWS_PER_STEP)
-            question = _question(bundle, baselines, each[piece])
+            question = replace(bundle.question, baselines=baselines, classes=each[piece])
             parts.append(bundle.explainer.explain(rows[piece], question).attributions)
         attributions = np.concatenate(parts)
     return Explained(bundle, cases, rows, scores, attributions, each)

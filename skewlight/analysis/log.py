@@ -17,7 +17,6 @@ from skewlight.audit.blobs import unpack_rows
 from skewlight.audit.database import Database, among
 from skewlight.audit.export import KnownModel
 from skewlight.audit.listings import Search, Selection
-from skewlight.audit.sealing.leaves import RECORDS
 from skewlight.audit.tables import explanations, records
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.base import SkewlightError
@@ -44,9 +43,8 @@ def own_model(known: dict[int, KnownModel], bundle: Bundle) -> KnownModel:
 
 def described(connection: sa.Connection, numbers: Sequence[int]) -> dict[int, Json]:
     """By their numbers; one that has been erased meanwhile is left out."""
-    query = RECORDS.where(among(connection, records.c.id, numbers))
-    found = export.read_stored(connection, query, export.known_models(connection))
-    return {own.record.id: {"record": own.record.id} | export.describe(own) for own in found}
+    found = export.read_numbered(connection, numbers, export.known_models(connection))
+    return {number: {"record": number} | export.describe(own) for number, own in found.items()}
 
 
 def find_record(database: Database, bundle: Bundle, event_id: str) -> list[Json]:

@@ -55,7 +55,7 @@ class Stored(NamedTuple):
     entries: Sequence[Any]
 
 
-def read_stored(
+def _read_stored(
     connection: sa.Connection, query: sa.Select[Any], known: dict[int, KnownModel]
 ) -> list[Stored]:
     """`query` narrows `RECORDS`."""
@@ -64,6 +64,14 @@ def read_stored(
     for entry in map(Entry._make, sorted(tuples(connection, ENTRIES.where(own)))):
         about.setdefault(entry.record_id or 0, []).append(entry)
     return [Stored(own, known[own.model_id], about.get(own.id, ())) for own in found]
+
+
+def read_numbered(
+    connection: sa.Connection, numbers: Sequence[int], known: dict[int, KnownModel]
+) -> dict[int, Stored]:
+    """One that is not explained, or has been erased, is left out."""
+    query = RECORDS.where(among(connection, records.c.id, numbers))
+    return {own.record.id: own for own in _read_stored(connection, query, known)}
 
 
 def pages(
@@ -78,7 +86,7 @@ def pages(
         later = query.where(records.c.id > last, explanations.c.record_id > last)
         with database.read() as connection:
             walk_indexes(connection, selection.id is None)
-            page = read_stored(connection, later, known)
+            page = _read_stored(connection, later, known)
             if not page:
                 return
             yield connection, page

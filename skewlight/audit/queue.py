@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit import images, listings
+from skewlight.audit import entries, images, listings
 from skewlight.audit.database import among, insert, insert_all, insert_tuples
 from skewlight.audit.tables import (
     explanations,
@@ -152,7 +152,7 @@ def reject(
         "stream_id": stream,
         "position": position,
         "payload": payload,
-        "reason": reason[:500].encode(errors="replace").decode().replace("\0", "?"),
+        "reason": entries.storable(reason[:500]),
         "rejected_at": time.time(),
     }
 

@@ -66,6 +66,11 @@ class Bundle:
                 self._explainer = make_explainer(model, self.schema, self.output, baselines)
             return self._explainer
 
+    @property
+    def question(self) -> Question:
+        """The method, bound and budget that registration pinned."""
+        return Question(self.manifest.method, self.manifest.max_error, self.manifest.budget)
+
     def adopt(self, explainer: Explainer) -> None:
         """Use the model that registration has already loaded and compiled."""
         self._explainer = explainer

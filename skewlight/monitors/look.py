@@ -10,6 +10,7 @@ from skewlight.monitors.interactions import Interactions
 from skewlight.monitors.media import MediaCheck
 from skewlight.monitors.mismatch import check_mismatch
 from skewlight.monitors.outputs import check_output, check_rare_rate
+from skewlight.monitors.quartiles import take_quartiles
 from skewlight.monitors.snapshots import SNAPSHOT_BLOCKS, take_snapshot
 from skewlight.monitors.surprises import Surprises
 
@@ -37,4 +38,8 @@ class Looker:
     def snapshot(self) -> dict[str, Any] | None:
         now = self.context.history.now
         due = now % SNAPSHOT_BLOCKS == 0 or now == 2
-        return take_snapshot(self.context, self._surprises, self._media) if due else None
+        if not due:
+            return None
+        return take_snapshot(self.context, self._surprises, self._media) | take_quartiles(
+            self.context
+        )

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from skewlight.drawing import formats
 from skewlight.monitors.context import Context
 from skewlight.schema.base import Array
-from skewlight.schema.times import format_time
 from skewlight.stats.bins import (
     BINS,
     FIRST_ABOVE,
@@ -21,7 +21,7 @@ def percent(share: float) -> str:
 
 
 def moment(seconds: float) -> str:
-    return format_time(seconds)[:16].replace("T", " ") + " UTC"
+    return f"{formats.moment(seconds)} UTC"
 
 
 def among(scope: str | None) -> str:

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
 
-from skewlight.audit import listings
+from skewlight.audit import export, listings
 from skewlight.audit.status import read_sealing
 from skewlight.review import media, waterfall
 from skewlight.review.access import Reviewer
@@ -188,7 +188,7 @@ def what_if_form(
 def what_if(site: TheSite, request: Request, user: Reviewer, asked: shapes.WhatIf) -> Response:
     """A fragment for the page that asked."""
     shown = _explained(site, records.what_if(site, user, asked))
-    before = records.record(site, asked.record) if asked.record else None
+    before = export.describe(records.stored_record(site, asked.record)) if asked.record else None
     was = before and {"served": waterfall.served(before, shown["about"]), **before}
     return site.page(request, "what_if_result.html", was=was, **shown)
 

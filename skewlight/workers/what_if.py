@@ -1,9 +1,9 @@
 """Explaining a row on demand: a record with some values changed, or any other."""
 
+from dataclasses import replace
 from typing import Any
 
 from skewlight.consumer.media_events import picture_of
-from skewlight.explainers.explainer import Question
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.schema.columns import to_rows
 from skewlight.schema.features import Feature
@@ -25,7 +25,7 @@ def _rows(given: list[dict[str, Any]], features: tuple[Feature, ...]) -> Rows:
 
 def what_if(asked: Asked) -> dict[str, Any]:
     """The body may have `record`, `features`, and `baseline` (rows) or `baseline_record`."""
-    bundle, body, manifest = asked.bundle, asked.body, asked.bundle.manifest
+    bundle, body = asked.bundle, asked.body
     names, features = bundle.schema.names, bundle.schema.features
     for given in body.get("features") or {}, *(body.get("baseline") or ()):
         if unknown := given.keys() - set(names):
@@ -43,9 +43,7 @@ def what_if(asked: Asked) -> dict[str, Any]:
         _rows([dict.fromkeys(names) | own for own in baseline], features) if baseline else None
     )
     rows = _rows([values | (body.get("features") or {})], features)
-    question = Question(
-        manifest.method, manifest.max_error, manifest.budget, baselines, classes=classes
-    )
+    question = replace(bundle.question, baselines=baselines, classes=classes)
     explained = bundle.explainer.explain(rows, question, seeds)
     served = bundle.output.predictions(explained.scores)
     pictures = {

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -19,7 +19,6 @@ from skewlight.audit.database import Database
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.events import MAX_MEDIA_EVENT_BYTES, EventDecoder, open_envelope
 from skewlight.consumer.media_events import with_images
-from skewlight.explainers.explainer import Question
 from skewlight.explainers.explanations import Explanations
 from skewlight.metrics import definitions as metrics
 from skewlight.models.backend import is_out_of_memory
@@ -52,10 +51,8 @@ def explain_records(
     if refused:
         raise ValueError(next(iter(refused.values())))
     manifest, several = bundle.manifest, bundle.output.task == "multiclass"
-    question = Question(
-        manifest.method,
-        manifest.max_error,
-        manifest.budget,
+    question = replace(
+        bundle.question,
         classes=found.decisions if several else None,
         watched=manifest.watched if several else (),
     )

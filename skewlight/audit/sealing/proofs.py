@@ -19,8 +19,8 @@ from skewlight.audit.sealing.sealer import Sealer
 from skewlight.audit.tables import batches
 from skewlight.schema.base import SkewlightError
 
-#: Seconds to wait for a monitor that may not be there, and for one that was a moment ago.
-_SEALER_WAIT, _BUSY_SEALER_WAIT = 4, 60
+#: Seconds to wait for a monitor that may not be there.
+_SEALER_WAIT = 4
 
 
 class Proof(msgspec.Struct, omit_defaults=True):
@@ -143,14 +143,18 @@ def seal_if_able(database: Database, keys: Keys) -> None:
 
 
 def notarise(
-    database: Database, keys: Keys, kind: entries.Kind, actor: str, facts: dict[str, Any]
+    database: Database,
+    keys: Keys,
+    kind: entries.Kind,
+    actor: str,
+    facts: dict[str, Any],
+    wait: float | None = None,
 ) -> tuple[int, Proof | None]:
     """Append an entry and have it signed, here or by a running monitor. None if neither does."""
     with database.write() as connection:
         id = entries.append(connection, kind, actor, facts)
     seal_if_able(database, keys)
-    wait = _BUSY_SEALER_WAIT if kind == "exported" else _SEALER_WAIT
-    deadline = time.monotonic() + (0 if keys.can_sign else wait)
+    deadline = time.monotonic() + (0 if keys.can_sign else wait or _SEALER_WAIT)
     while True:
         with database.read() as connection:
             entry = connection.execute(leaves.ENTRIES.filter_by(id=id)).one()

@@ -21,6 +21,9 @@ from skewlight.audit.sealing.proofs import Proof, Prover, notarise
 from skewlight.audit.tables import unsealed
 from skewlight.schema.times import format_time
 
+#: Seconds to wait for the monitor that sealed the export's beginning.
+_CLOSING_WAIT = 60
+
 
 class Seal(msgspec.Struct, omit_defaults=True):
     record: Proof
@@ -65,7 +68,9 @@ class SealedExport:
                 line["seal"].add_to(digest)
         facts = {"export": self._entry, "lines": count, "digest": digest.hexdigest()}
         facts |= self._asked | {"columns": sorted(last or ())}
-        _, closing = notarise(self._database, self._keys, "exported", self._actor, facts)
+        _, closing = notarise(
+            self._database, self._keys, "exported", self._actor, facts, _CLOSING_WAIT
+        )
         if last:
             if last["seal"]:
                 last["seal"].closing = closing

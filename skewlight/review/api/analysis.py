@@ -7,7 +7,7 @@ from pydantic import Field
 
 from skewlight.review.access import Reviewer
 from skewlight.review.api import shapes
-from skewlight.review.api.records import model_of
+from skewlight.review.api.records import model_of, stored_record
 from skewlight.review.site import Site, TheSite
 
 router = APIRouter(prefix="/api", tags=["analysis"])
@@ -94,7 +94,7 @@ class Report(shapes.Answer):
 
 def ask_about(site: Site, number: int, kind: str, asked: shapes.Form | None) -> Any:
     body = {"record": number} | (asked.model_dump() if asked else {})
-    return site.ask(model_of(site, shapes.WhatIf.model_construct(record=number)), kind, body)
+    return site.ask(stored_record(site, number).model, kind, body)
 
 
 @router.post("/records/{number}/counterfactuals", response_model=Counterfactuals)

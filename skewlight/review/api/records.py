@@ -8,10 +8,8 @@ import sqlalchemy as sa
 from fastapi import APIRouter, Query
 
 from skewlight.audit import export, listings, reviews
-from skewlight.audit.database import among
 from skewlight.audit.export import KnownModel, Stored
 from skewlight.audit.reviews import NoSuchRecord
-from skewlight.audit.sealing.leaves import RECORDS
 from skewlight.audit.sealing.proofs import seal_state
 from skewlight.audit.tables import erased, records
 from skewlight.review.access import Reviewer
@@ -23,10 +21,7 @@ router = APIRouter(prefix="/api", tags=["records"])
 
 
 def _read(site: Site, connection: sa.Connection, numbers: Sequence[int]) -> list[Stored]:
-    query = RECORDS.where(among(connection, records.c.id, numbers))
-    found = {
-        own.record.id: own for own in export.read_stored(connection, query, site.known(connection))
-    }
+    found = export.read_numbered(connection, numbers, site.known(connection))
     return [found[number] for number in numbers if number in found]
 
 
@@ -111,10 +106,15 @@ def what_if(site: TheSite, _: Reviewer, asked: shapes.WhatIf) -> dict[str, Any]:
     return site.ask(model, "what-if", body)
 
 
-def model_of(site: Site, asked: shapes.WhatIf) -> KnownModel:
+def stored_record(site: Site, number: int) -> Stored:
     with site.database.read() as connection:
-        if asked.record:
-            return read_one(site, connection, asked.record).model
+        return read_one(site, connection, number)
+
+
+def model_of(site: Site, asked: shapes.WhatIf) -> KnownModel:
+    if asked.record:
+        return stored_record(site, asked.record).model
+    with site.database.read() as connection:
         if not asked.model and len({own.name for own in site.known(connection).values()}) > 1:
             raise SkewlightError("The database has several models. Name one as `model`.")
     return site.model(asked.model, asked.version)
