@@ -48,7 +48,7 @@ def audit() -> None:
 @option("--decision", metavar="CLASS")
 @option("--leading", metavar="FEATURE", help="The feature with the largest attribution.")
 @option("--verdict", type=click.Choice(["correct", "incorrect", "unsure", "none", "any"]))
-@option("--no-proofs", is_flag=True, help="Less than half the size, but it cannot be verified.")
+@option("--no-proofs", is_flag=True, help="About half the size, but it cannot be verified.")
 @json_option
 @log_options
 def export(
