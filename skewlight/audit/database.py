@@ -16,7 +16,7 @@ from skewlight.schema.base import SkewlightError
 
 DEFAULT_URL = "sqlite:///skewlight.db"
 #: The newest migration. Knowing it spares every command the import of Alembic.
-REVISION = "0001"
+REVISION = "0004"
 _LOCKS = {"migration": 0x536B6577, "sealing": 0x536B6578, "erasure": 0x536B6579}
 _WORTH_COPYING = 32
 

@@ -212,7 +212,7 @@ def _plan(given: dict[str, Any]) -> "Plan":
 def _run(
     db: str, bundles: Sequence[Any], plan: "Plan", log_format: str | None, as_json: bool
 ) -> None:
-    from skewlight.cli import console, views
+    from skewlight.cli import console, status_views
     from skewlight.cli.loops import while_database_starts
 
     console.start_logging(
@@ -226,7 +226,7 @@ def _run(
     if as_json:
         console.print_json(statuses)
     else:
-        views.show_status(statuses, with_features=False)
+        status_views.show_status(statuses, with_features=False)
         pages, notices = (sum(status[name] for status in statuses) for name in ("pages", "notices"))
         console.say(
             f"Took {time.monotonic() - started:.1f} s. Unresolved pages: {pages}; notices: "

@@ -30,9 +30,9 @@ _SHOWN_REJECTS = 50
 def status(db: str, as_json: bool) -> None:
     """Show each model's counts and health."""
     from skewlight.audit.status import read_status
-    from skewlight.cli import console, views
+    from skewlight.cli import console, status_views
 
-    (console.print_json if as_json else views.show_status)(read_status(open_database(db)))
+    (console.print_json if as_json else status_views.show_status)(read_status(open_database(db)))
 
 
 @click.group(invoke_without_command=True)
@@ -45,9 +45,9 @@ def alerts(context: click.Context, model: str | None, db: str, as_json: bool) ->
     """List alerts, past and present; or answer one."""
     if context.invoked_subcommand is None:
         from skewlight.alerts.store import read_alerts
-        from skewlight.cli import console, views
+        from skewlight.cli import console, status_views
 
-        (console.print_json if as_json else views.show_alerts)(
+        (console.print_json if as_json else status_views.show_alerts)(
             list(read_alerts(open_database(db), model))
         )
 

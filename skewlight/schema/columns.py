@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.csv_tables import SEPARATOR
 from skewlight.schema.features import (
     MAX_CATEGORIES,
     MAX_MAGNITUDE,
@@ -26,7 +27,7 @@ from skewlight.schema.media_columns import (
     to_items,
 )
 from skewlight.schema.rows import Rows
-from skewlight.schema.tables import SEPARATOR, find_column, read_table
+from skewlight.schema.tables import find_column, read_table
 
 #: What a model takes in a column. A code is a category that it takes as a number.
 Wants = Literal["number", "code", "text", "any"]

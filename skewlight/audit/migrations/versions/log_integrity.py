@@ -1,0 +1,8 @@
+"""What verifying and erasure need to know."""
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,8 @@
+"""What tells one source from another."""
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    pass

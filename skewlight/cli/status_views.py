@@ -1,0 +1,108 @@
+"""The status of models and their alerts, as people read them in a terminal."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from skewlight.cli.console import say, show_table
+
+_MOST_FEATURES = 15
+
+
+def show_status(statuses: Sequence[dict[str, Any]], with_features: bool = True) -> None:
+    names = [
+        "model",
+        "version",
+        "stage",
+        "health",
+        "events",
+        "rejected",
+        "sampled",
+        "explained",
+        "pending",
+    ]
+    rows = [
+        [f"{own[n]:,}" if isinstance(own[n], int) else own[n] for n in names] for own in statuses
+    ]
+    show_table(names, rows, range(4, 9))
+    if any(own["rejected"] or own["rejected_without_model"] for own in statuses):
+        say("`skewlight rejects` lists the messages that were set aside, with the reasons.")
+    if statuses and statuses[0]["lost_offsets"]:
+        say(f"{statuses[0]['lost_offsets']:,} offsets were gone from Kafka before they were read.")
+    for own in statuses if with_features else ():
+        if own["window"]:
+            _show_window(own)
+        if own["performance"] and own["performance"]["cohorts"]:
+            _show_performance(own)
+
+
+def _show_window(status: dict[str, Any]) -> None:
+    window = status["window"]
+    events = f"{window['events_in_window']:,} events up to {window['time'][:16]}"
+    say(f"\n{status['model']} {status['version']}, the {events}:", "bold")
+    sizes, shares = (
+        ["skew", "drift", "influence", "training_influence"],
+        ["missing", "unseen", "out_of_range"],
+    )
+    rows = [
+        [
+            name,
+            *(f"{window[key][name]:.3f}" for key in sizes),
+            *(f"{window[key][name]:.1%}" for key in shares),
+        ]
+        for name in sorted(window["skew"], key=window["skew"].get, reverse=True)[:_MOST_FEATURES]
+    ]
+    show_table(
+        ["feature", *sizes[:3], "in training", *shares[:2], "out of range"], rows, range(1, 8)
+    )
+    say(
+        f"Rare: {window['rare_rate']:.2%}, against {window['training_rare_rate']:.2%} in training. "
+        f"NDCG of influence: {window['ndcg']:.3f}."
+    )
+
+
+def _show_performance(status: dict[str, Any]) -> None:
+    def interval(figure: dict[str, float] | None) -> str:
+        return "{value:.3g} ({low:.3g} to {high:.3g})".format(**figure) if figure else "-"
+
+    performance = status["performance"]
+    say(f"\n{status['model']} {status['version']} on mature labels, with 95% intervals:", "bold")
+    rows = [
+        [
+            own["from"][:16],
+            own["labelled"],
+            *(interval(own.get(name)) for name in ("loss", "precision", "recall")),
+        ]
+        for own in performance["cohorts"]
+    ]
+    show_table(["from", "labelled", performance["loss_kind"], "precision", "recall"], rows, [1])
+    if performance["unreadable_labels"]:
+        say(f"{performance['unreadable_labels']:,} labels are not values that this model predicts.")
+
+
+def _in_brief(finding: dict[str, Any]) -> str:
+    notes = [finding["scope"], finding["feature"] and finding["kind"] != "skew" and finding["kind"]]
+    note = ", ".join(filter(None, notes))
+    return str(finding["feature"] or finding["kind"]) + (f" ({note})" if note else "")
+
+
+def show_alerts(alerts: Sequence[dict[str, Any]]) -> None:
+    if not alerts:
+        say("No alerts.")
+    for alert in alerts:
+        about = f" of {alert['feature']}" if alert["feature"] else ""
+        skew = "" if alert["skew"] is None else f", skew {alert['skew']:.2g}"
+        say(
+            f"Alert {alert['id']}: {alert['severity']}, {alert['state']}: {alert['kind']}{about} "
+            f"({alert['model']} {alert['version']}, at event {alert['events_seen']:,}{skew})",
+            "bold red" if alert["severity"] == "page" else "bold",
+        )
+        say(alert["summary"])
+        if examples := alert["details"].get("examples"):
+            say(f"Example records: {', '.join(examples)}")
+        if alert["related"]:
+            related = [_in_brief(own) for own in alert["related"]]
+            say(
+                f"With it: {', '.join(related[:8])}"
+                + (f" and {len(related) - 8} more" if related[8:] else "")
+            )
+        say()
