@@ -1,5 +1,6 @@
 """What a model answers: its scores, the prediction a server makes of them, and which are rare."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -15,6 +16,8 @@ Link = Literal["identity", "logit", "log"]
 
 #: The spacing of 32-bit floats below 1: a served probability says nothing finer.
 PROBABILITY_CLIP = 2.0**-24
+#: A probability this near the threshold is a tie, whatever order its votes were added in.
+_TIE_WIDTH = 1e-12
 
 
 def sigmoid(logits: Array) -> Array:
@@ -26,13 +29,13 @@ def logit(probabilities: Array) -> Array:
     return np.log(clipped) - np.log1p(-clipped)
 
 
-def unlink(scores: Array, link: Link) -> Array:
+def unlink(scores: Array, link: Link, one_vs_rest: bool = False) -> Array:
     """Predictions from scores, both of shape (..., outputs)."""
     if link == "identity":
         return scores
     if link == "log":
         return np.exp(scores)
-    if scores.shape[-1] == 1:
+    if one_vs_rest or scores.shape[-1] == 1:
         return sigmoid(scores)
     odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return odds / odds.sum(axis=-1, keepdims=True)
@@ -58,13 +61,31 @@ class Calibrator:
 
 @dataclass(frozen=True)
 class Output:
-    """A model's answer. Scores have one column, or one per class when there are three or more."""
+    """A model's answer. Scores have one column, or one per class when there are three or more.
+
+    Of two `classes` the second is the positive one, which the score and the threshold are about.
+    """
 
     task: Task
     link: Link
     classes: tuple[str, ...] = ()
     threshold: float = 0.5
     calibrator: Calibrator | None = None
+    #: Whether the model itself lists the positive class first, the reverse of `classes`.
+    positive_first: bool = False
+    #: Whether a probability of exactly the threshold is a positive decision.
+    threshold_inclusive: bool = True
+    #: Whether each class has a sigmoid of its own, so that the probabilities need not sum to 1.
+    one_vs_rest: bool = False
+
+    @property
+    def model_classes(self) -> tuple[str, ...]:
+        """The classes in the order in which the model, and so its server, lists them."""
+        return self.classes[::-1] if self.positive_first else self.classes
+
+    def positive_probability(self, pair: Sequence[float]) -> float:
+        """The positive class's probability, from a binary model's two in its own order."""
+        return pair[0] if self.positive_first else pair[1]
 
     @property
     def width(self) -> int:
@@ -74,18 +95,22 @@ class Output:
     def scale(self) -> str:
         if self.link == "identity":
             return "value" if self.task == "regression" else "probability"
-        return "centered-logit" if self.task == "multiclass" else self.link
+        centered = self.task == "multiclass" and not self.one_vs_rest
+        return "centered-logit" if centered else self.link
 
     def predictions(self, scores: Array) -> Array:
         """What a server answers for these scores."""
         calibrator = self.calibrator or Calibrator()
-        served = unlink(scores * calibrator.slope + calibrator.intercept, self.link)
+        calibrated = scores * calibrator.slope + calibrator.intercept
+        served = unlink(calibrated, self.link, self.one_vs_rest)
         return np.interp(served, calibrator.x, calibrator.y) if calibrator.x else served
 
     def decisions(self, predictions: Array) -> Array:
         """Class indexes; zeros for regression."""
-        if self.task == "binary":
+        if self.task == "binary" and self.threshold_inclusive:
             return (predictions[..., 0] >= self.threshold).astype(int)
+        if self.task == "binary":
+            return (predictions[..., 0] > self.threshold + _TIE_WIDTH).astype(int)
         return predictions.argmax(axis=-1)
 
     def contrast(self, classes: Array, against: int | None = None) -> Array:
@@ -96,7 +121,7 @@ class Output:
         weights[np.arange(len(classes)), classes] = 1
         if against is not None:
             weights[:, against] -= 1
-        elif self.link == "logit":
+        elif self.scale == "centered-logit":
             weights -= 1 / self.width
         return weights
 
@@ -119,10 +144,10 @@ class Output:
         return Feature("class", "categorical", "text", self.classes)
 
     def class_index(self, name: Value) -> int:
-        """The class with this name, or failing that at this position."""
+        """The class with this name, or failing that at this position in the model's order."""
         index = self._class_names.code(name)
         if index is None and isinstance(name, int | float) and name in range(len(self.classes)):
-            index = int(name)
+            index = 1 - int(name) if self.positive_first else int(name)
         if index is None:
             known = f"its classes are {quoted(self.classes)}" if self.classes else "it has none"
             raise SkewlightError(f"{name!r} is not a class of this model: {known}.")
@@ -157,5 +182,6 @@ class Rarity:
         names = "class " + ", ".join(output.classes[index] for index in self.classes)
         if output.task != "binary":
             return names
-        side = "at or above" if self.classes == (1,) else "below"
+        sides = ("below", "at or above") if output.threshold_inclusive else ("at most", "above")
+        side = sides[self.classes == (1,)]
         return f"{names} (a probability {side} {output.threshold:.4g})"
