@@ -261,7 +261,7 @@ def test_on_loopback_other_sites_get_nothing(small):
 
 
 def test_sessions(small):
-    with serving(small.database) as web:
+    with serving(small.database) as server, Client(server.url) as web:
         token = accounts.add(small.database, "first", "viewer", "test")
         assert "Sign in" in web.get("/queue", headers=PAGE).text
 

@@ -68,6 +68,7 @@ def report(
     """Report what a model does on a table, or without DATA on the audit log."""
     import skewlight
     from skewlight.cli import analysis_views, console
+    from skewlight.schema.private_files import write_private
 
     if out and (out.suffix.lower() not in (".html", ".htm") or not out.parent.is_dir()):
         raise click.UsageError(f"--out must be an .html file in a folder that exists, not {out}.")
@@ -76,7 +77,7 @@ def report(
         source = data or open_database(db)
         found = skewlight.report(loaded, source, versus=other, progress=progress, **settings)
     if out:
-        out.write_text(found.to_html(), "utf-8")
+        write_private(out, found.to_html().encode())
     if as_json:
         console.print_json([found])
     else:

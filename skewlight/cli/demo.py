@@ -70,6 +70,7 @@ def demo(
     with contextlib.chdir(folder):
         database = "--db sqlite:///skewlight.db"
         _command(f"run bundle --source events.jsonl {database}")
+        _declare_public()
         _command(f"alerts {database}")
         _show_a_record()
         say(f"All of it is in {folder}. There, try `skewlight status` or `skewlight audit export`.")
@@ -181,6 +182,17 @@ def _feed(folder: Path, address: str, rate: int, kafka: Sequence[str], db: str) 
 
 def _stretch(table: "pd.DataFrame", shares: tuple[float, float]) -> Any:
     return table.index[int(len(table) * shares[0]) : int(len(table) * shares[1])]
+
+
+def _declare_public() -> None:
+    """The flights are public data, so their pages need no token."""
+    from skewlight.audit import owner
+    from skewlight.audit.database import Database
+    from skewlight.bundle.storage import read_manifest
+
+    _, digest = read_manifest(Path("bundle"), None)
+    with contextlib.closing(Database()) as database:
+        owner.declare_public(database, digest)
 
 
 def _show_a_record() -> None:

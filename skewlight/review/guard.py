@@ -21,7 +21,8 @@ from skewlight.audit.reviews import NoSuchRecord
 from skewlight.consumer.source import MAX_MESSAGE_BYTES
 from skewlight.drawing.environment import STYLESHEET
 from skewlight.metrics.definitions import REQUEST_SECONDS
-from skewlight.review.access import PROBES, SIGN_IN
+from skewlight.review.access import PROBES, SIGN_IN, is_link_with_token
+from skewlight.review.sign_in import follow_link
 from skewlight.review.site import Site
 from skewlight.schema.base import SkewlightError
 
@@ -75,7 +76,11 @@ class Guard:
 
         try:
             request.state.user = await run_in_threadpool(self._site.gate.admit, request)
-            await self._app(scope, limited, with_policies)
+            if is_link_with_token(request):
+                response = await run_in_threadpool(follow_link, self._site, request)
+                await response(scope, receive, with_policies)
+            else:
+                await self._app(scope, limited, with_policies)
         except Exception as error:
             response = explain_error(request, error)
             # A download that broke off is left unfinished, so that the client can tell.

@@ -36,6 +36,7 @@ class Site:
         self._asking = threading.Semaphore(_OPEN_QUESTIONS)
         self.templates = environment("skewlight.review")
         self.templates.filters |= {"display": self.display, "in_words": entries.in_words}
+        self.templates.globals["session_cookie"] = gate.cookie
 
     def display(self, name: str) -> str:
         return self._names.get(name, name)

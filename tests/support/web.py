@@ -6,7 +6,11 @@ from contextlib import contextmanager, suppress
 import requests
 
 from skewlight.cli.service import Plan, Service
+from skewlight.review.token_file import TokenFile
 from tests.support.running import free_port, wait_for
+
+#: The links that sign the owner in to the servers that are running.
+_LINKS = {}
 
 
 class Client(requests.Session):
@@ -27,7 +31,7 @@ class Client(requests.Session):
 
 @contextmanager
 def serving(database, bundles=(), host="127.0.0.1", **plan):
-    """Yields a client for it."""
+    """Yields a client that has the owner's token, where there is one."""
     port = free_port()
     plan = {"roles": ["web"], "self_reliant": True, "listen": f"{host}:{port}"} | plan
     service, client = Service(database, bundles, Plan(**plan)), Client(f"http://127.0.0.1:{port}")
@@ -41,17 +45,23 @@ def serving(database, bundles=(), host="127.0.0.1", **plan):
 
     try:
         wait_for(is_ready)
+        if token := TokenFile(database).read():
+            client.headers["Authorization"] = f"Bearer {token}"
+            _LINKS[port] = f"{client.url}/?token={token}"
         yield client
     finally:
+        _LINKS.pop(port, None)
         client.close()
         service.stop.set()
         thread.join()
 
 
 @contextmanager
-def tab(browser, **settings):
+def tab(browser, signed_in=True, **settings):
     """A page on which any script error or refusal by the browser fails the test."""
     with browser.new_context(viewport={"width": 1320, "height": 900}, **settings) as context:
+        for link in _LINKS.values() if signed_in else ():
+            context.request.get(link, max_redirects=0)
         page, faults = context.new_page(), []
         page.set_default_timeout(20_000)
         page.on("pageerror", lambda error: faults.append(str(error)))
