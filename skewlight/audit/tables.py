@@ -178,8 +178,29 @@ erased = Table(
     Index("erased_by_entry", "entry_id"),
 )
 
-#: Keyed hashes of what was erased, so that a replay does not bring it back.
-tombstones = Table("tombstones", metadata, *_key(mark=LargeBinary), sqlite_with_rowid=False)
+#: Keyed hashes of what was erased, so that a replay does not bring it back. The erasure's entry
+#: holds a digest of its tombstones. Those of the first release name no entry.
+tombstones = Table(
+    "tombstones",
+    metadata,
+    *_key(mark=LargeBinary),
+    *_optional(entry_id=BigInteger),
+    Index("tombstones_by_entry", "entry_id"),
+    sqlite_with_rowid=False,
+)
+
+#: For an entry whose note was erased apart from its record, the erasure that accounts for it.
+erased_notes = Table(
+    "erased_notes", metadata, *_key(entry_id=BigInteger), *_required(erasure_id=BigInteger)
+)
+
+#: The nodes of a hash tree that says which records are sealed, and which entries each one has.
+log_index = Table(
+    "log_index",
+    metadata,
+    *_key(level=Integer, position=BigInteger),
+    *_required(content=LargeBinary),
+)
 
 #: The review queue: a row for each way to sort a record, by time (field "") or a context field.
 #: Its one index holds every column, so no filter has to leave it.
