@@ -210,7 +210,7 @@ class EventDecoder:
             raise Refused("The event has no prediction.")
         given = prediction if isinstance(prediction, list) else [prediction]
         if self._output.task == "binary" and len(given) == 2:
-            return given[1]
+            return self._output.positive_probability(given)
         if len(given) != self._output.width:
             raise Refused(
                 f"The prediction has {len(given)} numbers; the model gives {self._output.width}."
