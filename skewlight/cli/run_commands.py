@@ -212,12 +212,14 @@ def _plan(given: dict[str, Any]) -> "Plan":
 def _run(
     db: str, bundles: Sequence[Any], plan: "Plan", log_format: str | None, as_json: bool
 ) -> None:
+    from dataclasses import replace
+
     from skewlight.cli import console, status_views
     from skewlight.cli.loops import while_database_starts
 
-    console.start_logging(
-        log_format == "json" if log_format else not (plan.finite or sys.stderr.isatty())
-    )
+    logs_json = log_format == "json" if log_format else not (plan.finite or sys.stderr.isatty())
+    console.start_logging(logs_json)
+    plan = replace(plan, show_token=not logs_json)
     if not plan.finite:
         while_database_starts(lambda: _run_service(db, bundles, plan))
         return

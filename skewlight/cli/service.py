@@ -69,6 +69,8 @@ class Plan:
     display_names: Sequence[str] = ()
     #: Whether a web role also does what its pages wait for: answering, and sealing if it can.
     self_reliant: bool = False
+    #: Whether the log may show the link with the owner's token. JSON logs are collected and kept.
+    show_token: bool = False
 
     @property
     def finite(self) -> bool:
@@ -242,7 +244,7 @@ class Service:
             create_app(site, plan.roles, self._dead_roles, self._unready_roles, self._posts)
         )
         if has_pages:
-            log.info("The review pages are at %s", server.url)
+            log.info("%s", gate.welcome(server.url, plan.show_token))
         else:
             log.info("Serving %s/metrics", server.url)
         return server.stop
