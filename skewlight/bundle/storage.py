@@ -17,6 +17,7 @@ import numpy as np
 from skewlight.bundle.manifest import FORMAT_VERSION, Manifest
 from skewlight.bundle.reference import Reference
 from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.private_files import PRIVATE_FOLDER_MODE, make_tree_private
 
 _MANIFEST, _ARRAYS, _DIGEST = "manifest.json", "reference.npz", "digest"
 _KEPT, _IMAGES = "rows.npz", "baselines"
@@ -39,7 +40,7 @@ def write(
     images: dict[str, bytes],
 ) -> None:
     draft = folder.resolve().with_name(f".{folder.resolve().name}.{os.getpid()}.draft")
-    draft.mkdir(parents=True)
+    draft.mkdir(PRIVATE_FOLDER_MODE, parents=True)
     try:
         arrays = {
             f"{part}.{name}": array
@@ -58,6 +59,8 @@ def write(
             msgspec.json.format(msgspec.json.encode(manifest), indent=1)
         )
         (draft / _DIGEST).write_text(_sha256(draft / _MANIFEST) + "\n")
+        # Every bundle holds rows of the training table.
+        make_tree_private(draft)
         draft.replace(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
