@@ -249,6 +249,9 @@ rejects = Table(
     *_optional(model_id=BigInteger),
     *_required(stream_id=BigInteger, position=BigInteger, payload=LargeBinary),
     *_required(reason=Text, rejected_at=Double),
+    # A cut payload is only the start of a message. Its row may stand for many messages.
+    Column("cut", Boolean, nullable=False, server_default="0"),
+    Column("messages", Integer, nullable=False, server_default="1"),
     Index("rejects_by_model", "model_id", "id"),
     sqlite_autoincrement=True,
 )
