@@ -13,6 +13,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from skewlight.audit import tables
 from skewlight.schema.base import SkewlightError
+from skewlight.schema.private_files import PRIVATE_FILE_MODE
 
 DEFAULT_URL = "sqlite:///skewlight.db"
 #: The newest migration. Knowing it spares every command the import of Alembic.
@@ -82,6 +83,9 @@ class Database:
         from alembic import command, config
 
         with self.write() as connection:
+            if not self.is_sqlite:
+                # Migrating a large database may take hours.
+                connection.connection.dbapi_connection.answer_timeout = None  # type: ignore[union-attr]
             lock(connection, "migration")
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", "skewlight.audit:migrations")
@@ -217,7 +221,21 @@ def _parse(text: str) -> sa.URL:
     return url
 
 
+def _create_private_file(path: Path) -> None:
+    """SQLite gives the -wal and -shm files the mode of the database file.
+
+    A file that exists is not opened: closing it would drop the locks that SQLite holds on it.
+    """
+    try:
+        path.resolve().touch(PRIVATE_FILE_MODE, exist_ok=False)
+    except FileExistsError:
+        pass
+    except OSError as error:
+        raise SkewlightError(f"Cannot open the database {path}: {error.strerror}.") from error
+
+
 def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    _create_private_file(Path(url.database or ""))
     options = {"timeout": 60, "isolation_level": None}
     engine = sa.create_engine(url, connect_args=options, hide_parameters=True)
 
@@ -234,16 +252,7 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
 
 def _postgres_engine(url: sa.URL) -> sa.Engine:
     try:
-        engine = sa.create_engine(
-            url, pool_pre_ping=True, hide_parameters=True, connect_args={"connect_timeout": 10}
-        )
+        from skewlight.audit import postgres
     except ImportError as error:
         raise SkewlightError('PostgreSQL needs its driver: pip install ".[postgres]"') from error
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
-        # A frozen process must not hold its row locks for ever.
-        connection.execute("SET idle_in_transaction_session_timeout = '20s'")
-        connection.commit()
-
-    return engine
+    return postgres.create_engine(url)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 import threading
@@ -9,17 +10,17 @@ import uuid
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
 
-from tests.support.running import free_port
+from tests.support.running import free_port, wait_for
 
 
 def program(*names):
-    found = [shutil.which(name) for name in names] + sorted(
-        Path("/usr/lib/postgresql").glob(f"*/bin/{names[0]}")
-    )
+    found = [shutil.which(name) or shutil.which(name, path="/usr/sbin") for name in names]
+    found += sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{names[0]}"))
     if not any(found):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
     return Path(next(filter(None, found)))
@@ -58,6 +59,45 @@ class Postgres:
     def close(self):
         self.crash()
         shutil.rmtree(self._folder)
+
+
+@contextmanager
+def pgbouncer(url):
+    """PgBouncer in transaction mode in front of a database. Yields the URL to use instead.
+
+    It takes its server connections in turn, so that whatever relies on a session soon fails.
+    """
+    server = urlsplit(url)
+    port = free_port()
+    settings = f"""
+[databases]
+* = host=127.0.0.1 port={server.port} user=test
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 4
+server_round_robin = 1
+"""
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with tempfile.NamedTemporaryFile("w", suffix=".ini") as file:
+        print(settings, file=file, flush=True)
+        # It refuses to run as root.
+        user = "postgres" if os.geteuid() == 0 else None
+        if user:
+            shutil.chown(file.name, user)
+        with subprocess.Popen([program("pgbouncer"), "-q", file.name], user=user) as process:
+            try:
+                wait_for(listens)
+                yield f"postgresql://test@127.0.0.1:{port}{server.path}"
+            finally:
+                process.kill()
 
 
 @contextmanager
