@@ -7,7 +7,10 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from skewlight.consumer.class_labels import ZeroOneReader, as_number, class_index, is_class
 from skewlight.consumer.media_events import Unpacker, needs_unpacking
+from skewlight.consumer.refusals import Refused as Refused
+from skewlight.consumer.refusals import as_refusal
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import MAX_MAGNITUDE, Feature, Schema, encode_categories
 from skewlight.schema.json_text import nan_as_null
@@ -21,6 +24,8 @@ MAX_ID_LENGTH = 256
 _ABSENT = msgspec.Raw()
 _NOT_JSON = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 
+_Scalar = float | int | bool | str
+
 
 class Envelope(msgspec.Struct, gc=False):
     """An event whose features are still bytes: which model reads them is not yet known."""
@@ -29,7 +34,7 @@ class Envelope(msgspec.Struct, gc=False):
     index: Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)] = 0
     time: str | float | None = None
     features: msgspec.Raw = _ABSENT
-    prediction: float | list[float] | None = None
+    prediction: _Scalar | list[_Scalar] | None = None
     model: str | None = None
     version: str | int | float | None = None
     decision: str | bool | int | float | None = None
@@ -37,10 +42,6 @@ class Envelope(msgspec.Struct, gc=False):
 
 
 _decode_envelope = msgspec.json.Decoder(Envelope, strict=False).decode
-
-
-class Refused(Exception):
-    """Why one message is set aside."""
 
 
 def event_limit(schemas: Iterable[Schema]) -> int:
@@ -57,6 +58,8 @@ def open_envelope(message: bytes, limit: int = MAX_EVENT_BYTES) -> Envelope:
             envelope = _decode_envelope(nan_as_null(message))
     except _NOT_JSON as error:
         raise Refused(_reason(error)) from None
+    except Exception as error:
+        raise as_refusal(error) from None
     if envelope.features is _ABSENT and envelope.label is None:
         raise Refused("The event has neither features nor a label.")
     if type(envelope.id) is not str:
@@ -73,8 +76,8 @@ def is_prediction(envelope: Envelope) -> bool:
 def event_time(envelope: Envelope, arrival: float) -> float:
     try:
         return arrival if envelope.time is None else parse_time(envelope.time)
-    except (ValueError, OverflowError):
-        raise Refused(f"The time {envelope.time!r} is neither ISO 8601 nor an epoch.") from None
+    except Exception as error:
+        raise Refused(f"The event's time cannot be read: {str(error).rstrip('.')}.") from None
 
 
 def record_bytes(message: bytes) -> bytes:
@@ -112,13 +115,32 @@ class Predictions:
     places: Array
     rows: Rows
     times: Array
-    #: What the server answered, shape (events, outputs).
+    #: What the server answered, shape (events, outputs). It is NaN where only a class was given.
     served: Array
     decisions: Array
 
+    def counted_decisions(self, output: Output) -> Array:
+        """Decisions by the threshold, as in the reference, wherever there is a probability."""
+        return np.where(np.isnan(self.served[:, 0]), self.decisions, output.decisions(self.served))
+
+    def counted_answers(self, output: Output) -> Array:
+        """What goes into bins. Among several classes only the top one counts, so a label serves."""
+        if output.task != "multiclass":
+            return self.served
+        return np.asarray(self.counted_decisions(output)[:, None] == np.arange(output.width))
+
 
 class EventDecoder:
-    def __init__(self, features: tuple[Feature, ...], output: Output):
+    """Reads one model's events. An event that it cannot read never costs its neighbours."""
+
+    def __init__(
+        self,
+        features: tuple[Feature, ...],
+        output: Output,
+        training_predictions: Array | None = None,
+    ):
+        self._zeros_and_ones = ZeroOneReader(training_predictions)
+        self._no_probability = np.nan if output.width == 1 else [np.nan] * output.width
         self._features, self._output = features, output
         fields = [
             (f"f{j}", (str | bool | int | float if f.categorical else float | bool) | None, None)
@@ -148,50 +170,68 @@ class EventDecoder:
         `stored` holds the images that records name by their digests.
         """
         typed, astuple, blank = self._typed, msgspec.structs.astuple, self._blank
+        output = self._output
         refused: dict[int, str] = {}
         places: list[int] = []
-        values, times, served, stated = [], [], [], {}
-        single = self._output.width == 1
+        values, times, served = [], [], []
+        stated: dict[int, int] = {}
+        doubtful: dict[int, int | float] = {}
+        label_rows: list[int] = []
+        is_regression = output.task == "regression"
+        is_binary = output.task == "binary"
         last_time, last_seconds = None, 0.0
         for place, envelope in enumerate(envelopes):
             try:
                 try:
-                    own = astuple(typed(envelope.features))
+                    row_values = astuple(typed(envelope.features))
                 except (*_NOT_JSON, TypeError):
-                    own = blank
-                if own == blank:
-                    own = self._leniently(envelope.features, stored)
-                answer = envelope.prediction
-                if not (single and type(answer) is float):
-                    answer = self._answer(answer)
+                    row_values = blank
+                if row_values == blank:
+                    row_values = self._leniently(envelope.features, stored)
                 if envelope.time != last_time or last_time is None:
                     last_seconds = event_time(envelope, arrivals[place])
                     last_time = envelope.time
-                if envelope.decision is not None and self._output.classes:
-                    stated[len(places)] = self._output.class_index(envelope.decision)
-            except (Refused, SkewlightError) as error:
-                refused[place] = str(error)
+                answer: Any = envelope.prediction
+                label = envelope.decision
+                zero_or_one = None
+                if not (type(answer) is float and (0 < answer < 1 if is_binary else is_regression)):
+                    answer, label, zero_or_one = self._answer(answer, label, stored is None)
+                if label is not None and not is_regression:
+                    stated[len(places)] = class_index(output, label)
+            except Exception as error:
+                refused[place] = _event_problem(error)
                 continue
+            if answer is None:
+                label_rows.append(len(places))
+                answer = self._no_probability
+            elif zero_or_one is not None:
+                doubtful[len(places)] = zero_or_one
             places.append(place)
-            values.append(own)
+            values.append(row_values)
             times.append(last_seconds)
             served.append(answer)
-        rows, problems = self._to_rows(values)
-        answers = np.array(served, float).reshape(len(places), self._output.width)
-        problems |= self._impossible(answers)
-        decisions = self._output.decisions(answers)
+        rows, problems = self._readable_rows(values)
+        answers = np.array(served, float).reshape(len(places), output.width)
+        impossible = self._impossible(answers)
+        for row in label_rows:
+            del impossible[row]
+        problems |= impossible
+        for row in self._zeros_and_ones.labels(answers[:, 0], doubtful) if is_binary else ():
+            stated.setdefault(row, output.class_index(doubtful[row]))
+            answers[row] = np.nan
+        decisions = output.decisions(answers)
         decisions[list(stated)] = list(stated.values())
         good = np.ones(len(places), bool)
         good[list(problems)] = False
         refused |= {places[row]: reason for row, reason in problems.items()}
-        found = (
-            np.array(places, int)[good],
-            rows[good],
-            np.array(times)[good],
-            answers[good],
-            decisions[good],
+        predictions = Predictions(
+            places=np.array(places, int)[good],
+            rows=rows[good],
+            times=np.array(times)[good],
+            served=answers[good],
+            decisions=decisions[good],
         )
-        return Predictions(*found), refused
+        return predictions, refused
 
     def _leniently(self, text: msgspec.Raw, stored: Mapping[str, bytes] | None) -> tuple[Any, ...]:
         """For what the typed decoder refuses: numbers in quotes, or else a clear reason."""
@@ -205,17 +245,60 @@ class EventDecoder:
             )
         return tuple(_scalar(feature, given.get(feature.name)) for feature in self._features)
 
-    def _answer(self, prediction: float | list[float] | None) -> Any:
+    def _answer(
+        self, prediction: Any, decision: Any, is_new: bool
+    ) -> tuple[Any, Any, int | float | None]:
+        """The event's numbers or None; its class or None; and a 0 or 1 that may be either."""
+        output = self._output
+        if isinstance(prediction, list):
+            if len(prediction) != 1:
+                return self._numbers(prediction, is_new), decision, None
+            (prediction,) = prediction
         if prediction is None:
-            raise Refused("The event has no prediction.")
-        given = prediction if isinstance(prediction, list) else [prediction]
-        if self._output.task == "binary" and len(given) == 2:
-            return self._output.positive_probability(given)
-        if len(given) != self._output.width:
+            if decision is None or not output.classes:
+                also = " and no decision" if output.classes else ""
+                raise Refused(f"The event has no prediction{also}.")
+            return None, decision, None
+        number = as_number(prediction)
+        if not output.classes:
+            return self._numbers([number], is_new)[0], decision, None
+        if output.task == "binary" and type(number) in (int, float) and 0 <= number <= 1:
+            # A float beside a decision is not that decision once more.
+            is_sure = 0 < number < 1 or (type(number) is float and decision is not None)
+            if is_sure or (type(number) is float and not self._may_be_class(number)):
+                return number, decision, None
+            return number, decision, number
+        label = prediction if is_class(output, prediction) else number
+        if type(label) in (int, float) and not is_class(output, label):
+            return self._numbers([number], is_new)[0], decision, None
+        class_index(output, label)
+        return None, label if decision is None else decision, None
+
+    def _may_be_class(self, number: float) -> bool:
+        """Where the classes are 1 and 2, a 0.0 is none of them."""
+        names = [as_number(name) for name in self._output.classes]
+        return number in names or any(isinstance(name, str) for name in names)
+
+    def _numbers(self, values: list[Any], is_new: bool) -> Any:
+        """A pair of probabilities gives the second; anything else must have the model's width."""
+        output = self._output
+        try:
+            numbers = [float(value) for value in values]
+        except (ValueError, OverflowError):
+            raise Refused(f"The prediction must hold numbers, not {str(values)[:40]}.") from None
+        if output.task == "binary" and len(numbers) == 2:
+            # A stored record is never refused for this, since the first release accepted it.
+            if is_new and abs(sum(numbers) - 1) > 0.02 and not {0, 1}.isdisjoint(numbers):
+                raise Refused(
+                    "The prediction looks like a class and a probability. Give the probability as "
+                    "`prediction` and the class as `decision`."
+                )
+            return output.positive_probability(numbers)
+        if len(numbers) != output.width:
             raise Refused(
-                f"The prediction has {len(given)} numbers; the model gives {self._output.width}."
+                f"The prediction has {len(numbers)} numbers; the model gives {output.width}."
             )
-        return given[0] if len(given) == 1 else given
+        return numbers
 
     def _impossible(self, answers: Array) -> dict[int, str]:
         if self._output.classes:
@@ -224,6 +307,21 @@ class EventDecoder:
             fine, what = np.abs(answers) <= MAX_MAGNITUDE, "a finite number"
         rows = np.flatnonzero(~fine.all(axis=1)).tolist()
         return dict.fromkeys(rows, f"The prediction is not {what}.")
+
+    def _readable_rows(self, values: list[tuple[Any, ...]]) -> tuple[Rows, dict[int, str]]:
+        """If one row's values make the whole batch fail, that row alone is refused."""
+        try:
+            return self._to_rows(values)
+        except Exception:
+            unreadable = {}
+        for row, row_values in enumerate(values):
+            try:
+                self._to_rows([row_values])
+            except Exception as error:
+                unreadable[row] = _event_problem(error)
+                values[row] = self._blank
+        rows, problems = self._to_rows(values)
+        return rows, problems | unreadable
 
     def _to_rows(self, values: list[tuple[Any, ...]]) -> tuple[Rows, dict[int, str]]:
         matrix = np.empty((len(values), len(self._features)), order="F")
@@ -254,6 +352,10 @@ class EventDecoder:
             for row in np.flatnonzero(bad).tolist():
                 problems[row] = _not_a_number(feature, column[row])
         return Rows(self._features, matrix, unseen, media), problems
+
+
+def _event_problem(error: Exception) -> str:
+    return str(error if isinstance(error, SkewlightError) else as_refusal(error))
 
 
 def _fits(feature: Feature, category: str) -> bool:

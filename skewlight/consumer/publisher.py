@@ -51,9 +51,12 @@ class Publisher:
         self._thread.start()
 
     def publish(
-        self, id: str | int, features: Mapping[str, Any], prediction: Any, **more: Any
+        self, id: str | int, features: Mapping[str, Any], prediction: Any = None, **more: Any
     ) -> bool:
-        """`more` may hold time, decision, context and index. False means that it was dropped."""
+        """`more` may hold time, decision, context and index. False means that it was dropped.
+
+        A classifier that gives no probability passes only `decision`.
+        """
         event = {
             "id": id,
             "time": time.time(),

@@ -10,7 +10,7 @@ from skewlight.monitors.surprises import Surprise, differs_from_before
 from skewlight.schema.base import Array
 from skewlight.schema.times import format_time
 from skewlight.stats import changepoint
-from skewlight.stats.bins import FIRST_VALUE, shares
+from skewlight.stats.bins import FIRST_VALUE, MISSING, shares
 from skewlight.stats.surprise import deviance
 from skewlight.stats.tolerances import RECENT_BLOCKS, WINDOWS
 
@@ -20,14 +20,18 @@ _FLOORS = 4
 _FLIPS = 2.5
 #: The largest shift, in standard deviations, that is put down to overfitting.
 _OVERFITTING = 0.5
+#: Under this key the monitor remembers the last block in which the server gave classes only.
+_LAST_BLOCK_OF_LABELS = -2
 
 
 def output_shift(context: Context, live: Array, base: Array, caution: float = 0) -> float:
     """The distance between two sets of prediction counts, in the prediction's standard deviations.
 
-    Among several classes it is the share of predictions that changed class.
+    Among several classes it is the share of predictions that changed class. An answer without a
+    probability could lie anywhere, so this is the least distance that the counts allow.
     """
-    now, before = shares(live[FIRST_VALUE:]), shares(base[FIRST_VALUE:])
+    now = shares(live)[FIRST_VALUE:]
+    before = shares(base)[FIRST_VALUE:]
     if context.bundle.output.task == "multiclass":
         gaps = np.full(len(now), 0.5)
     else:
@@ -37,7 +41,8 @@ def output_shift(context: Context, live: Array, base: Array, caution: float = 0)
         gaps /= context.distributions.prediction_spread
     middle = np.clip((now + before) / 2, 0, 1)
     noise = np.sqrt(middle * (1 - middle) * (1 / max(live.sum(), 1) + 1 / max(base.sum(), 1)))
-    return float(np.maximum(np.abs(now - before) - caution * noise, 0) @ gaps)
+    apart = np.maximum(now - before - shares(base)[MISSING], before - now - shares(live)[MISSING])
+    return float(np.maximum(apart - caution * noise, 0) @ gaps)
 
 
 def check_output(context: Context, surprises: list[Surprise]) -> list[Finding]:
@@ -102,7 +107,10 @@ def check_rare_rate(context: Context) -> list[Finding]:
     )
     size = float(context.normal.counts[ALL, track].sum())
     allowances = context.distributions.rate_allowances[RARE]
+    earliest = _earliest_comparable_block(context)
     for start in context.due_windows():
+        if start < earliest:
+            continue
         if not context.open_to(start)[track] or (
             allowances[0] and context.blocks_in_time(start) < WINDOWS[0] / 4
         ):
@@ -114,9 +122,29 @@ def check_rare_rate(context: Context) -> list[Finding]:
     return []
 
 
+def _earliest_comparable_block(context: Context) -> int:
+    """Where rare means an extreme probability, a class alone is never rare, which is no change."""
+    bundle = context.bundle
+    if bundle.manifest.rarity.classes or not bundle.output.classes:
+        return 0
+    history = context.history
+    latest = history.samples[-1].served
+    if bundle.output.task == "binary":
+        has_labels = history.counts(history.now - 1)[ALL, context.prediction_track, MISSING] > 0
+    elif len(latest):
+        has_labels = np.isnan(latest).any()
+    else:
+        # These labels are counted as top classes, so without a sample nothing new is known.
+        has_labels = context.memory.cleared.get(_LAST_BLOCK_OF_LABELS, 0) == history.now - 1
+    if has_labels:
+        context.memory.cleared[_LAST_BLOCK_OF_LABELS] = history.now
+    return context.memory.cleared.get(_LAST_BLOCK_OF_LABELS, 0)
+
+
 def _rare_rate_finding(context: Context, start: int, rate: float, size: float) -> list[Finding]:
     history, track, window = context.history, context.prediction_track, context.history.now - start
     reach = max(history.now - 2 * window - RECENT_BLOCKS, context.memory.cleared.get(track, 0), 0)
+    reach = max(reach, context.memory.cleared.get(_LAST_BLOCK_OF_LABELS, 0))
     blocks, pieces = history.pieces(slice(RARE + 1), track, reach)
     events, rare = pieces.sum(axis=2).T.astype(float)
     first = changepoint.onset(rare, events, rate * size, size)

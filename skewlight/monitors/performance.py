@@ -22,7 +22,10 @@ def summarise(bundle: Bundle, labelled: Labelled) -> dict[str, Any]:
     cohorts = np.array_split(
         np.arange(count), int(np.clip(count // _FEWEST_PER_COHORT, 1, _MOST_COHORTS))
     )
-    losses = bundle.output.losses(labelled.labels, labelled.sample.served)
+    # Where the server gave only a class, the loss is that of the bundle's own probability.
+    served = labelled.sample.served
+    computed = bundle.output.predictions(labelled.sample.scores.astype(float))
+    losses = bundle.output.losses(labelled.labels, np.where(np.isnan(served), computed, served))
     parts = _loss_attributions(bundle, labelled)
     return {
         "labelled": count,

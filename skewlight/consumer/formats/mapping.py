@@ -52,6 +52,7 @@ class FieldMap:
             except jmespath.exceptions.JMESPathError as error:
                 raise Refused(f"The mapping of {field} fails ({type(error).__name__}).") from None
             event[field] = {**(event.get(field) or {}), inner: value} if inner else value
-        if event.get("prediction") is None and event.get("label") is not None:
+        is_answered = event.get("prediction") is not None or event.get("decision") is not None
+        if not is_answered and event.get("label") is not None:
             event.pop("features", None)
         return {field: value for field, value in event.items() if value is not None}
