@@ -114,7 +114,8 @@ class Intake:
     ) -> None:
         bundle, batch = model.bundle, prepared.batch
         if model.id not in self._decoders:
-            self._decoders[model.id] = EventDecoder(bundle.schema.features, bundle.output)
+            trained = bundle.output.predictions(bundle.reference.sample.scores)
+            self._decoders[model.id] = EventDecoder(bundle.schema.features, bundle.output, trained)
         decoder = self._decoders[model.id]
         found, refused = decoder.decode(envelopes, np.asarray(batch.arrivals)[places])
         prepared.refused += [(int(places[i]), model.id, reason) for i, reason in refused.items()]
@@ -123,10 +124,10 @@ class Intake:
         rarity, served = bundle.manifest.rarity, found.served
         # Counts go by the threshold, as the reference does; the log goes by what was done.
         scopes = bundle.binner.scopes(
-            found.rows, rarity.flags(served, bundle.output.decisions(served))
+            found.rows, rarity.flags(served, found.counted_decisions(bundle.output))
         )
         rare = rarity.flags(served, found.decisions)
-        bins = bundle.binner.bins(found.rows, served)
+        bins = bundle.binner.bins(found.rows, found.counted_answers(bundle.output))
         counted = _Counted(
             model, places[found.places], bins, scopes, found.times, rare, np.ones(len(bins), bool)
         )
