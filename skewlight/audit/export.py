@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import sqlalchemy as sa
 
 from skewlight.audit import entries, listings, tables
@@ -137,6 +138,7 @@ def describe(stored: Stored, whole: bool = True) -> dict[str, Any]:
         for own in (entries.describe(e) for e in stored.entries if e.kind == "verdict")
     ]
     labels = [entry.note for entry in stored.entries if entry.kind == "label"]
+    has_prediction = not np.isnan(unpack_rows([row.prediction], ())).any()
     return {
         "model": model.name,
         "version": model.version,
@@ -144,7 +146,7 @@ def describe(stored: Stored, whole: bool = True) -> dict[str, Any]:
         "index": row.item,
         "time": format_time(row.time),
         "features": event["features"],
-        "prediction": event["prediction"],
+        "prediction": event.get("prediction") if has_prediction else None,
         "decision": classes[row.decision],
         "context": event.get("context"),
         "reason": row.reason,

@@ -137,6 +137,6 @@ def show_explanation(title: str, explanation: dict[str, Any], values: dict[str, 
 
 def show_record(record: dict[str, Any]) -> None:
     title = f"Record {record['id']} ({record['reason']}) of {record['time']}"
-    show_explanation(
-        f"{title}, served as {shown(record['prediction'])}", record, record["features"]
-    )
+    has_prediction = record["prediction"] is not None
+    answer = shown(record["prediction"]) if has_prediction else f"class {record['decision']}"
+    show_explanation(f"{title}, served as {answer}", record, record["features"])

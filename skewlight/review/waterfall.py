@@ -68,6 +68,8 @@ def waterfall(explanation: dict[str, Any], about: dict[str, Any]) -> Waterfall:
 def served(explanation: dict[str, Any], about: dict[str, Any]) -> str:
     """The prediction: a value, or the probability of the class that is explained."""
     given = explanation["prediction"]
+    if given is None:
+        return "not given"
     numbers = [float(own) for own in (given if isinstance(given, list) else [given])]
     if about["task"] == "regression":
         return number(numbers[0], 4)
