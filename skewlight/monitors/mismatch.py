@@ -20,7 +20,7 @@ def check_mismatch(context: Context) -> list[Finding]:
         if history.now % (window // 4):
             continue
         sample = history.sample(max(history.now - window, context.memory.cleared.get(-1, 0)))
-        sample = sample[sample.faithful]
+        sample = sample[sample.faithful & ~np.isnan(sample.served[:, 0])]
         gaps = np.abs(output.predictions(sample.scores.astype(float)) - sample.served).max(axis=1)
         differs = gaps > (_ROUNDED_PROBABILITY if output.classes else _ROUNDED_VALUE * spread)
         if differs.sum() < _FEWEST_ROWS:
