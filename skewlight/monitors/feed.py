@@ -31,6 +31,7 @@ EXPLAINED_COLUMNS: tuple[Any, ...] = (
     *records.c["id", "event_id", "bins", "prediction", "inclusion_probability"],
     *explanations.c["attributions", "watched", "scores", "substituted"],
     sa.func.substr(explanations.c.detail, 1, details.HEAD_BYTES, type_=sa.LargeBinary),
+    records.c.decision,
 )
 
 
@@ -49,6 +50,7 @@ def to_explained(bundle: Bundle, rows: Sequence[Any], blocks: Sequence[int]) -> 
             [details.unpack_head(own) for own in columns[9] if own], (len(rows), aspects)
         ),
         served=blobs.unpack_rows(served, (width,)),
+        decisions=np.array(columns[10], int),
         faithful=np.array([names == "[]" for names in substituted], bool),
         ids=np.array(ids, object),
         blocks=np.array(blocks, int),

@@ -26,7 +26,9 @@ def lifetime(block: int, density: int = 16) -> int:
 class Explained(Sample):
     """A sample of live traffic."""
 
+    #: NaN where the server gave only a class.
     served: Array
+    decisions: Array
     #: Whether the model was given the logged values, with none substituted.
     faithful: Array
     ids: Array

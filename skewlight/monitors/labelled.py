@@ -44,7 +44,7 @@ def read_labelled(
         .limit(1)
         .scalar_subquery()
     )
-    query = sa.select(*EXPLAINED_COLUMNS, records.c.time, records.c.decision, label.label("label"))
+    query = sa.select(*EXPLAINED_COLUMNS, records.c.time, label.label("label"))
     query = query.join_from(records, explanations, records.c.id == explanations.c.record_id)
     query = query.where(records.c.model_id == model_id)
     if policy.maturity:

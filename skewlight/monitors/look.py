@@ -7,6 +7,7 @@ from skewlight.monitors.features import check_features
 from skewlight.monitors.findings import Finding
 from skewlight.monitors.history import Block
 from skewlight.monitors.interactions import Interactions
+from skewlight.monitors.label_mismatch import check_label_mismatch
 from skewlight.monitors.media import MediaCheck
 from skewlight.monitors.mismatch import check_mismatch
 from skewlight.monitors.outputs import check_output, check_rare_rate
@@ -31,7 +32,7 @@ class Looker:
             *(finding for own in self._media for finding in own.check(surprises)),
             *check_output(context, surprises),
             *check_rare_rate(context),
-            *check_mismatch(context),
+            *(check_mismatch(context) or check_label_mismatch(context)),
             *self._interactions.check(),
         ]
 

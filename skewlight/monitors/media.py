@@ -22,7 +22,7 @@ from skewlight.schema.aspects import UNKNOWN, aspects
 from skewlight.schema.base import Array
 from skewlight.schema.times import format_time
 from skewlight.stats import samples
-from skewlight.stats.bins import shares
+from skewlight.stats.bins import FIRST_VALUE, shares
 from skewlight.stats.samples import Gap
 from skewlight.stats.surprise import deviance, set_counts
 
@@ -52,7 +52,8 @@ class _Lead:
 
 
 def _surest(live: Array, base: Array) -> float:
-    return float(deviance(*set_counts(live), *set_counts(base)).max())
+    """Answers without a probability are counted as missing, which is no sign of a change."""
+    return float(deviance(*set_counts(live), *set_counts(base))[FIRST_VALUE:].max())
 
 
 class MediaCheck:
