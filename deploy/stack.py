@@ -97,6 +97,8 @@ def passwords(path: Path) -> dict[str, str]:
     lines = path.read_text().splitlines() if path.exists() else []
     found = dict(line.partition("=")[::2] for line in lines)
     with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        # A file that someone made by hand is usually readable by everyone.
+        path.chmod(0o600)
         for name in "POSTGRES_PASSWORD", "GRAFANA_PASSWORD":
             if name not in found:
                 found[name] = secrets.token_hex(16)

@@ -1,8 +1,11 @@
 """On loopback, only the holder of the owner's token gets in."""
 
+import json
+import re
 import stat
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -14,6 +17,7 @@ from skewlight.audit.database import Database
 from skewlight.review.token_file import TokenFile
 from tests.support import models
 from tests.support.logs import Log
+from tests.support.running import free_port, start, wait_for
 from tests.support.web import Client, serving, tab
 from tests.test_web import ROUTES, UNLISTED
 
@@ -144,3 +148,33 @@ def test_the_link_signs_a_browser_in_and_leaves_the_address_bar(browser, small, 
         page.goto(server.url)
         page.get_by_role("button", name="Sign out").click()
         expect(page.locator("h1")).to_have_text("Sign in to Skewlight")
+
+
+@contextmanager
+def command_line_server(folder, *options):
+    """Yields a client without a token, and what the process printed at its start."""
+    address = f"127.0.0.1:{free_port()}"
+    log = folder / "log"
+    process = start("serve", "--listen", address, *options, log=log)
+    try:
+        wait_for(lambda: "review pages" in log.read_text())
+        with Client(f"http://{address}") as client:
+            yield client, log
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def test_text_output_has_a_link_that_signs_in(small, tmp_path):
+    with command_line_server(tmp_path, "--log-format", "text") as (client, log):
+        link = re.search(r"http://\S+", log.read_text())[0]
+        assert client.get(link.removeprefix(client.url)).url == f"{client.url}/"
+        assert client.get("/api/records").ok
+
+
+def test_json_logs_name_the_file_and_never_the_token(small, tmp_path):
+    with command_line_server(tmp_path) as (client, log):
+        message = json.loads(log.read_text().splitlines()[0])["message"]
+        token = Path(message.partition("token is in ")[2]).read_text().strip()
+        assert client.get("/api/records", params={"token": token}).ok
+    assert token not in log.read_text()

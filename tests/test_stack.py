@@ -29,6 +29,7 @@ def test_compose_accepts_the_file_only_with_passwords(tmp_path):
     (tmp_path / "env").write_text("OTHER=1")
     assert "_PASSWORD" in check().stderr
     made = deployment.passwords(tmp_path / "env")
+    assert (tmp_path / "env").stat().st_mode & 0o777 == 0o600
     assert made.items() <= deployment.passwords(tmp_path / "env").items()
     assert (check().returncode, check().stderr) == (0, "")
 

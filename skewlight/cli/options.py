@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +16,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 ROLES = ("consumer", "worker", "monitor", "web")
 DEFAULT_ADDRESS = "127.0.0.1:8642"
 DEFAULT_FILE = Path("skewlight.toml")
+_FILTERS = ("model", "version", "id", "reason", "since", "until", "decision", "leading", "verdict")
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "y": 31_557_600}
 
 
@@ -23,7 +24,25 @@ def _key(flag: str) -> str:
     return flag.removeprefix("--").lower().replace("-", "_")
 
 
+class _Filter(click.Option):
+    """An option that selects records. Of repeated ones, click would silently keep the last."""
+
+    def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
+        parser.add_option(obj=self, opts=self.opts, dest=self.name, action="append")
+
+    def consume_value(self, ctx: click.Context, opts: Mapping[str, Any]) -> Any:
+        name = str(self.name)
+        values = opts.get(name)
+        if isinstance(values, list):
+            if len(values) > 1:
+                raise click.BadParameter(f"it is given {len(values)} times, but takes one value.")
+            opts = {**opts, name: values[0]}
+        return super().consume_value(ctx, opts)
+
+
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
+    if _key(flag) in _FILTERS and not (settings.get("multiple") or settings.get("is_flag")):
+        settings["cls"] = _Filter
     return click.option(
         flag, *names, envvar=f"SKEWLIGHT_{_key(flag).upper()}", show_default=True, **settings
     )

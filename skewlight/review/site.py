@@ -17,6 +17,7 @@ from skewlight.audit.tables import models
 from skewlight.drawing.environment import environment
 from skewlight.review.access import Gate
 from skewlight.schema.base import SkewlightError
+from skewlight.schema.times import format_time
 
 #: Each holds a thread while it waits, and the pages need the others.
 _OPEN_QUESTIONS = 24
@@ -29,13 +30,22 @@ def parse_display_names(texts: Iterable[str]) -> dict[str, str]:
     return {name.strip(): shown.strip() for name, _, shown in pairs}
 
 
+def _field_time(seconds: float) -> str:
+    """A time as a datetime-local field takes it: in UTC without a zone, to the millisecond."""
+    return format_time(seconds).removesuffix("Z")[: len("2013-02-08T14:05:00.000")]
+
+
 class Site:
     def __init__(self, database: Database, keys: Keys, gate: Gate, names: dict[str, str]):
         self.database, self.keys, self.gate, self._names = database, keys, gate, names
         self._known: dict[int, KnownModel] = {}
         self._asking = threading.Semaphore(_OPEN_QUESTIONS)
         self.templates = environment("skewlight.review")
-        self.templates.filters |= {"display": self.display, "in_words": entries.in_words}
+        self.templates.filters |= {
+            "display": self.display,
+            "field_time": _field_time,
+            "in_words": entries.in_words,
+        }
         self.templates.globals["session_cookie"] = gate.cookie
 
     def display(self, name: str) -> str:
@@ -64,6 +74,8 @@ class Site:
             raise Unavailable(f"{_OPEN_QUESTIONS} questions are already waiting for workers.")
         try:
             return questions.ask(self.database, model.id, kind, body)
+        except UnicodeEncodeError:
+            raise SkewlightError("A text holds half of a UTF-16 surrogate pair.") from None
         finally:
             self._asking.release()
 

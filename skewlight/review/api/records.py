@@ -113,7 +113,13 @@ def stored_record(site: Site, number: int) -> Stored:
 
 def model_of(site: Site, asked: shapes.WhatIf) -> KnownModel:
     if asked.record:
-        return stored_record(site, asked.record).model
+        model = stored_record(site, asked.record).model
+        if asked.model not in (None, model.name) or asked.version not in (None, model.version):
+            raise SkewlightError(
+                f"Record {asked.record} belongs to {model.name} version {model.version}. Leave out "
+                "`model` and `version`, or give `features` in place of `record`."
+            )
+        return model
     with site.database.read() as connection:
         if not asked.model and len({own.name for own in site.known(connection).values()}) > 1:
             raise SkewlightError("The database has several models. Name one as `model`.")

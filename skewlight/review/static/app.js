@@ -1,6 +1,8 @@
 // Forms post JSON to the API, and keys press buttons. Text only ever enters the page as text;
 // the one kind of markup that does is a fragment that the server has rendered and escaped.
 
+import { queryOf, typedQuery } from "./filters.js";
+
 export function say(text, tone = "bad") {
   const box = document.getElementById("message");
   box.textContent = text;
@@ -44,7 +46,9 @@ async function goToNext(order) {
 }
 
 function bodyOf(form, submitter) {
-  const body = Object.fromEntries(new FormData(form, submitter));
+  const body = Object.fromEntries(
+    [...new FormData(form, submitter)].filter(([, value]) => value !== ""),
+  );
   // A record keeps its exact values wherever the field was left alone.
   const fields = [...form.querySelectorAll("[data-feature]")];
   const given = fields.filter((field) => !body.record || field.value !== field.defaultValue);
@@ -54,20 +58,32 @@ function bodyOf(form, submitter) {
   return body;
 }
 
+/** Whether this form is part of an answer to a form that has been changed since. */
+function isOutdated(form) {
+  const answer = form.closest("[data-answers]");
+  if (!answer) return false;
+  const question = document.querySelector(`[data-into="${answer.id}"]`);
+  return !question.checkValidity() || String(queryOf(question)) !== answer.dataset.answers;
+}
+
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  const { post: url, into, then, thenNext, asQuery } = form.dataset;
-  if (asQuery !== undefined) {
-    form.action = `${form.action.split("?")[0]}?${new URLSearchParams(new FormData(form))}`;
+  const { post: url, into, then, thenNext } = form.dataset;
+  if (isOutdated(form)) {
+    event.preventDefault();
+    say("The filters have changed since this was made. Make it again, and then download it.");
   }
   if (!url) return;
   event.preventDefault();
   const question = event.submitter?.dataset.confirm ?? form.dataset.confirm;
   if (question && !confirm(question)) return;
   whileBusy(form, async () => {
+    const asked = String(queryOf(form));
     const response = await post(url, bodyOf(form, event.submitter));
     if (into) {
-      document.getElementById(into).innerHTML = await response.text();
+      const answer = document.getElementById(into);
+      answer.innerHTML = await response.text();
+      answer.dataset.answers = asked;
       return false;
     }
     if (thenNext !== undefined) {
@@ -85,8 +101,10 @@ document.addEventListener("submit", (event) => {
 document.addEventListener("click", (event) => {
   const button = event.target.closest("[data-next]");
   if (!button) return;
+  const order = button.closest("[data-typed-filters]") ? typedQuery() : button.dataset.next;
+  if (order === null) return;
   whileBusy(button, async () => {
-    if (await goToNext(button.dataset.next)) return true;
+    if (await goToNext(order)) return true;
     say("Every record that matches has a verdict, or is with a reviewer.", "good");
   });
 });
