@@ -288,6 +288,7 @@ def test_the_api(web, data):
         known = schema["components"]["schemas"][shape]["properties"]
         valid = {"record": 1, "features": FEATURES, "baseline": [FEATURES], "id": "0", "note": "n"}
         valid |= {"verdict": "unsure", "action": "silence", "since": "2026-01-01"}
+        valid |= {"model": None, "version": None, "until": None, "where": [], "compare": []}
         body = {name: valid.get(name, "") for name in known}
         body = json.dumps(data.draw(mutated(body)))
     filled = path.format_map(dict.fromkeys(["number", "id", "entry", "name", "feature", "kind"], 1))

@@ -16,6 +16,7 @@ from skewlight.review import analysis_pages, media, pages, sign_in
 from skewlight.review.api import analysis, log, monitoring, records
 from skewlight.review.guard import Guard, explain_error
 from skewlight.review.ingest import ingest_routes
+from skewlight.review.parameters import StrictParameters
 from skewlight.review.site import Site
 from skewlight.review.stored_metrics import StoredMetrics
 
@@ -39,7 +40,7 @@ def create_app(
     app = FastAPI(
         title="Skewlight",
         version=metadata.version("skewlight"),
-        description="Give an account's token as `Authorization: Bearer TOKEN`.",
+        description="Give your token as `Authorization: Bearer TOKEN`.",
         openapi_url="/api/openapi.json",
         docs_url=None,
         redoc_url=None,
@@ -47,6 +48,8 @@ def create_app(
     for kind in HTTPException, RequestValidationError:
         app.add_exception_handler(kind, explain_error)
     app.state.site = site
+    # The middleware that is added last runs first.
+    app.add_middleware(StrictParameters, routers=_WEB_ROUTERS if "web" in roles else ())
     app.add_middleware(Guard, site=site)
     if "web" in roles:
         for router in _WEB_ROUTERS:

@@ -32,9 +32,10 @@ def overview(
     statuses.sort(key=lambda own: (own["stage"] == "retired", _URGENCY.index(own["health"])))
     if not statuses:
         return site.page(request, "overview.html", status_of=None)
-    chosen = site.model(
-        *((model, version) if model else (statuses[0]["model"], statuses[0]["version"]))
-    )
+    if model or version:
+        chosen = site.model(model, version)
+    else:
+        chosen = site.model(statuses[0]["model"], statuses[0]["version"])
     own = next(own for own in statuses if own["bundle_digest"] == chosen.digest)
     seconds, window = _SPANS[span], own["window"]
     since = parse_time(window["time"]) - seconds if window and seconds else None
