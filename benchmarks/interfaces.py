@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import chain
 
 import numpy as np
@@ -12,8 +12,10 @@ import pandas as pd
 import requests
 
 from benchmarks import datasets
+from skewlight.audit.database import Database
 from skewlight.cli import flights
 from skewlight.models.backend import load_keras
+from skewlight.review.token_file import TokenFile
 from tests.support.running import free_port, wait_for
 from tests.support.web import Client
 
@@ -112,9 +114,12 @@ def calls(folder):
     serve = [sys.executable, "-m", "skewlight", "serve", "--listen", address]
     with subprocess.Popen(serve, cwd=folder, stderr=subprocess.DEVNULL) as server:
         web = Client(f"http://{address}")
+        with closing(Database(f"sqlite:///{folder}/skewlight.db")) as database:
+            token_file = TokenFile(database)
 
         def answers():
             with suppress(requests.ConnectionError):
+                web.headers["Authorization"] = f"Bearer {token_file.read()}"
                 return web.post("/api/explain", json={"record": 1}).ok
 
         try:

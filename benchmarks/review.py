@@ -22,6 +22,7 @@ from skewlight.audit.sealing.sealer import Sealer
 from skewlight.audit.status import read_status
 from skewlight.consumer.sampler import Sampling
 from skewlight.monitors.findings import Policy
+from skewlight.review.token_file import TokenFile
 from tests.support.running import free_port, wait_for
 from tests.support.web import Client
 
@@ -120,6 +121,7 @@ def measure(bench, url, records):
         Sealer(database, Keys(database, keys)).catch_up()
         if waiting >= records:
             rows.append(["Sealing", f"{waiting / (time.perf_counter() - started):,.0f}/s"])
+        token_file = TokenFile(database)
         where = "--db", url, "--keys", str(keys)
         seconds, memory = command("audit", "verify", *where)
         rows.append(["audit verify", f"{records / seconds:,.0f} records/s, {memory} MB"])
@@ -137,6 +139,7 @@ def measure(bench, url, records):
 
             def answers():
                 with suppress(requests.ConnectionError):
+                    web.headers["Authorization"] = f"Bearer {token_file.read()}"
                     return web.post("/api/explain", json={"record": 1}).ok
 
             try:
