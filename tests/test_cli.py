@@ -2,13 +2,14 @@ import json
 import re
 import shutil
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 import skewlight
+from skewlight.audit.database import Database
 from tests.support import models
 from tests.support.running import (
     cli,
@@ -20,6 +21,7 @@ from tests.support.running import (
     start,
     wait_for,
 )
+from tests.support.web import Client, serving
 
 EXPLAIN_KEYS = {
     "attributions",
@@ -223,6 +225,12 @@ def test_the_demo_pages_on_humidity_alone(tmp_path):
     pytest.importorskip("tensorflow")
     assert "skew of humid" in cli("demo", "--no-serve", "--dir", "demo", cwd=tmp_path)
     folder = tmp_path / "demo"
+    with (
+        closing(Database(f"sqlite:///{folder}/skewlight.db")) as database,
+        serving(database, self_reliant=False) as server,
+        Client(server.url) as visitor,
+    ):
+        assert visitor.get("/api/records").ok
     assert [
         alert["feature"] for alert in cli_json("alerts", cwd=folder) if alert["severity"] == "page"
     ] == ["humid"]
