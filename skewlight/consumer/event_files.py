@@ -1,0 +1,77 @@
+"""Opening a file of events, and refusing files of other kinds before any line is counted."""
+
+import codecs
+import gzip
+import re
+import zlib
+from io import BufferedIOBase, FileIO
+from typing import cast
+
+from skewlight.schema.base import SkewlightError
+
+#: What reading a damaged or unfinished gzip file raises.
+GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_OTHER_KINDS = {
+    codecs.BOM_UTF16_LE: "UTF-16",
+    codecs.BOM_UTF16_BE: "UTF-16",
+    b"{\0": "UTF-16",
+    b"\0{": "UTF-16",
+    b"PAR1": "Parquet",
+    b"Obj\x01": "an Avro container",
+    b"PK\x03\x04": "a ZIP archive",
+    b"BZh": "compressed with bzip2",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+    _GZIP_MAGIC: "still compressed with gzip",
+}
+_TAR_MAGIC_OFFSET = 257
+_JSON_ARRAY = re.compile(rb"\s*\[\s*\{")
+_CHECKED_BYTES = 1 << 20
+
+
+def open_event_file(location: str) -> BufferedIOBase:
+    """Open a file, or standard input for "-". A gzip file is unpacked as it is read."""
+    try:
+        file = open(0 if location == "-" else location, "rb", closefd=location != "-")  # noqa: SIM115
+        is_gzip = file.seekable() and (
+            location.endswith(".gz") or file.peek(2).startswith(_GZIP_MAGIC)
+        )
+        return _unpack(file) if is_gzip else file
+    except GZIP_ERRORS as error:
+        raise SkewlightError(f"{describe_damage(location, error)} Nothing was read.") from error
+    except OSError as error:
+        raise SkewlightError(f"Cannot read {location}: {error.strerror or error}.") from error
+
+
+def _unpack(file: BufferedIOBase) -> BufferedIOBase:
+    """Check the whole file first: damage may unpack to lines that look right."""
+    unpacked = gzip.GzipFile(fileobj=file)
+    # Closing the reader then closes the file too.
+    unpacked.myfileobj = cast(FileIO, file)
+    try:
+        while unpacked.read(_CHECKED_BYTES):
+            pass
+    except BaseException:
+        unpacked.close()
+        raise
+    unpacked.seek(0)
+    return unpacked
+
+
+def describe_damage(name: str, error: Exception) -> str:
+    if isinstance(error, EOFError):
+        return f"The gzip file {name} ends too early: it is cut off, or still being written."
+    return f"The gzip file {name} is damaged: {error}."
+
+
+def require_json_lines(name: str, head: bytes) -> None:
+    """`head` is the start of the content, after unpacking."""
+    kind = next((kind for magic, kind in _OTHER_KINDS.items() if head.startswith(magic)), None)
+    if head.startswith((b"ustar\0", b"ustar  \0"), _TAR_MAGIC_OFFSET):
+        kind = "a tar archive"
+    if kind:
+        raise SkewlightError(f"{name} is {kind}. Events are JSON Lines in UTF-8.")
+    if _JSON_ARRAY.match(head.removeprefix(codecs.BOM_UTF8)):
+        raise SkewlightError(f"{name} is a JSON array. Write one event a line.")
