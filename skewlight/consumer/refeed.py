@@ -18,7 +18,9 @@ class RejectSource:
         with database.read() as connection:
             newest = connection.scalar(sa.select(sa.func.max(rejects.c.id))) or 0
         ours = rejects.c.model_id.in_(model_ids) | rejects.c.model_id.is_(None)
-        self._query = sa.select(rejects).where(ours, rejects.c.id <= newest).order_by(rejects.c.id)
+        # The start of a message must not be taken for the message.
+        whole = sa.select(rejects).where(ours, ~rejects.c.cut)
+        self._query = whole.where(rejects.c.id <= newest).order_by(rejects.c.id)
 
     def poll(self) -> list[Batch]:
         stream = open_stream(self._database, self._name, 0)
