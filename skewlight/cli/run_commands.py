@@ -224,7 +224,7 @@ def _run(
         while_database_starts(lambda: _run_service(db, bundles, plan))
         return
     started = time.monotonic()
-    finished, statuses = _run_service(db, bundles, plan)
+    failures, statuses = _run_service(db, bundles, plan)
     if as_json:
         console.print_json(statuses)
     else:
@@ -234,29 +234,36 @@ def _run(
             f"Took {time.monotonic() - started:.1f} s. Unresolved pages: {pages}; notices: "
             f"{notices}."
         )
-    if not finished:
-        raise click.ClickException("Stopped before the end. Run again to go on.")
+    if failures:
+        raise click.ClickException("\n".join(failures))
 
 
 def _run_service(
     db: str, bundles: Sequence[Any], plan: "Plan"
-) -> tuple[bool, list[dict[str, Any]]]:
-    """Whether it finished its work; and if it has an end, its models' status."""
+) -> tuple[list[str], list[dict[str, Any]]]:
+    """For a run that has an end: why it did not succeed, if so, and its models' status."""
     from skewlight.audit.database import Database
     from skewlight.audit.status import read_status
     from skewlight.cli import console
     from skewlight.cli.service import Service
+    from skewlight.consumer.file_outcomes import describe_fruitless_files
+    from skewlight.consumer.files import LineSource
 
     with closing(Database(db)) as database:
         service = Service(database, bundles, plan)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: service.stop.set())
         if not plan.finite:
-            return service.run(), []
+            service.run()
+            return [], []
         with console.progress_bar() as progress:
             finished = service.run(progress if sys.stderr.isatty() else None)
         ours = {model.bundle.digest for model in service.catalog.deployed()}
-        return finished, [own for own in read_status(database) if own["bundle_digest"] in ours]
+        statuses = [status for status in read_status(database) if status["bundle_digest"] in ours]
+        if not finished:
+            return ["Stopped before the end. Run again to go on."], statuses
+        files = [source for source in service.sources if isinstance(source, LineSource)]
+        return describe_fruitless_files(database, files), statuses
 
 
 @click.command()

@@ -102,6 +102,7 @@ class Service:
         self.stop = threading.Event()
         self._loops: list[Loop] = []
         self._consumers: list[Consumer] = []
+        self.sources: list[Source] = []
         self._posts = (
             PostSource(database) if "http" in plan.sources and "consumer" in plan.roles else None
         )
@@ -159,9 +160,10 @@ class Service:
             cleanup.callback(self._serve())
         if "consumer" in plan.roles:
             for source in plan.sources:
+                self.sources.append(self._open(source))
                 intake = Intake(self.catalog, plan.ignore_other_models)
                 consumer = Consumer(
-                    self._database, self._open(source), intake, plan.sampling, plan.format
+                    self._database, self.sources[-1], intake, plan.sampling, plan.format
                 )
                 self._consumers.append(consumer)
                 self._add("consumer", consumer.step, pace=0, rest=0.1)
