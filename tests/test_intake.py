@@ -120,11 +120,11 @@ def test_a_bad_event_is_set_aside_and_spoils_nothing(database, bundle):
     lines = [line for number, bad in enumerate(BAD) for line in (bad, event(f"good{number}"))]
     Pipeline(database, bundle).feed_bytes(b"\n".join(lines))
     rejects = list(read_rejects(database))
-    assert [(own["payload"], own["position"]) for own in rejects] == list(
-        zip(BAD, range(1, 2 * len(BAD), 2), strict=True)
-    )
-    for own in rejects:
-        assert BAD[own["payload"]] in own["reason"]
+    assert [reject["position"] for reject in rejects] == list(range(1, 2 * len(BAD), 2))
+    for reject, (message, reason) in zip(rejects, BAD.items(), strict=True):
+        assert reason in reject["reason"]
+        assert reject["cut"] == (reason == "over the limit")
+        assert reject["cut"] or reject["payload"] == message
     assert counts(database, "events", "rejected", "explained") == [len(BAD)] * 3
 
 

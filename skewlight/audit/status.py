@@ -150,6 +150,8 @@ def read_rejects(
                 "reason": row.reason,
                 "rejected_at": format_time(row.rejected_at),
                 "payload": row.payload,
+                "cut": row.cut,
+                "messages": row.messages,
             }
         if most or not rows:
             return

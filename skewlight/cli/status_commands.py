@@ -95,7 +95,8 @@ def rejects(payloads: bool, db: str, as_json: bool) -> None:
 
     found = read_rejects(open_database(db))
     if payloads:
-        sys.stdout.buffer.writelines(own["payload"].replace(b"\n", b" ") + b"\n" for own in found)
+        whole = (reject["payload"] for reject in found if not reject["cut"])
+        sys.stdout.buffer.writelines(payload.replace(b"\n", b" ") + b"\n" for payload in whole)
     elif as_json:
         console.print_json(own | _as_text(own["payload"]) for own in found)
     else:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from skewlight.audit import queue, tables
-from skewlight.audit.database import insert_all
+from skewlight.audit import queue
+from skewlight.audit.rejects import store_within_bounds
 from skewlight.audit.tombstones import Tombstones
 from skewlight.schema.base import Array
 
@@ -25,7 +25,7 @@ def store_rejects(connection: sa.Connection, rejects: list[dict[str, Any]], tall
     if rejects:
         buried = Tombstones.guarding(connection).buried_messages([r["payload"] for r in rejects])
         kept = [row for row, gone in zip(rejects, buried, strict=True) if not gone]
-        insert_all(connection, tables.rejects, kept)
+        store_within_bounds(connection, kept)
     for row in rejects:
         tally[row["model_id"]]["rejected"] += 1
 
