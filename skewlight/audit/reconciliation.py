@@ -89,11 +89,13 @@ def _of_model(connection: sa.Connection, model: Any, start: float, end: float) -
 def _rejects(connection: sa.Connection, start: float, end: float) -> Counter[int | None]:
     """By a message's own time where that can be read, and else by when it was set aside."""
     counts = Counter[int | None]()
-    query = sa.select(*rejects.c["model_id", "payload", "rejected_at"])
-    for model_id, payload, time in connection.execute(query.execution_options(yield_per=500)):
+    query = sa.select(*rejects.c["model_id", "payload", "rejected_at", "messages"])
+    for model_id, payload, time, messages in connection.execute(
+        query.execution_options(yield_per=500)
+    ):
         try:
             own = parse_time(msgspec.json.decode(payload, type=_Timed).time)
         except (ValueError, OverflowError, RecursionError):
             own = time
-        counts[model_id] += start <= own < end
+        counts[model_id] += messages * (start <= own < end)
     return counts
