@@ -75,6 +75,7 @@ def test_epochs_as_text_are_never_taken_for_dates(per_second):
     ("spelling", "cause"),
     [
         ("03/04/2026", "day or the month first"),
+        ("1.2.3", "day or the month first"),
         ("14:05 3.4.26", "day or the month first"),
         ("Fri, 03 04 2026", "day or the month first"),
         ("2026-03-25 14:05 IST", "zone IST"),

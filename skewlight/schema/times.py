@@ -34,7 +34,7 @@ def parse_time(value: str | float, day_first: bool | None = None) -> float:
 def _from_text(text: str, day_first: bool | None) -> float:
     # Only the usual shape takes the quick way, since fromisoformat accepts too much: it reads
     # 1769072601545 as a day in 1769, and the clock 14.05 as a moment after 14:00.
-    if text[13:14] == ":" and text[10] in "T ":
+    if (text[13:14] == ":" and text[10] in "T ") or (len(text) == 10 and text[4:8:3] == "--"):
         try:
             moment = datetime.fromisoformat(text)
             return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

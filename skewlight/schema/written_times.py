@@ -44,7 +44,7 @@ _CLOCK = re.compile(
     (?:\s*(?!JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(?P<zone_name>[A-Z]{1,5})\b)?""",
     re.VERBOSE,
 )
-_DAY_AND_MONTH = re.compile(r"(?<![\d./-])(\d\d?)(?:[./-] ?| )(\d\d?)(?:[./-] ?| )\d\d")
+_DAY_AND_MONTH = re.compile(r"(?<![\d./-])(\d\d?)(?:[./-] ?| )(\d\d?)(?:[./-] ?| )\d")
 #: dateutil takes what a text lacks from a default, so two defaults show what it lacks.
 _DEFAULTS = datetime(2000, 1, 1, 0, tzinfo=UTC), datetime(2004, 3, 1, 1, tzinfo=UTC)
 _UNKNOWN = "is neither ISO 8601 nor an epoch, nor a date such as 8 Feb 2013 14:05"
