@@ -27,7 +27,13 @@ SOUND_BUNDLES = [
     "saved_model",
     "xgboost",
     "lightgbm",
-    "sklearn_trees",
+    pytest.param(
+        "sklearn_trees",
+        marks=pytest.mark.skipif(
+            sys.version_info >= (3, 12),
+            reason="scikit-learn 1.10, which is pinned from Python 3.12, cannot load 1.9's trees.",
+        ),
+    ),
     "sklearn_black_box",
     "onnx",
     "callable",
