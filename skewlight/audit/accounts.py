@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import msgspec
 import sqlalchemy as sa
 
 from skewlight.audit import entries
@@ -62,7 +63,8 @@ def add(database: Database, name: str, role: Role, actor: str) -> str:
         row = {"name": name, "role": role, "secret": _hashed(token), "made_at": time.time()}
         upsert(connection, accounts, [row])
         connection.execute(sessions.delete().filter_by(name=name))
-        entries.append(connection, "account", actor, {"name": name, "role": role})
+        facts = {"name": name, "role": role, "fingerprint": fingerprints(connection)[name]}
+        entries.append(connection, "account", actor, facts)
     return token
 
 
@@ -77,6 +79,12 @@ def remove(database: Database, name: str, actor: str) -> None:
 def read(connection: sa.Connection) -> list[dict[str, Any]]:
     rows = connection.execute(sa.select(accounts).order_by("name"))
     return [{"name": r.name, "role": r.role, "since": format_time(r.made_at)} for r in rows]
+
+
+def fingerprints(connection: sa.Connection) -> dict[str, str]:
+    """By name, a digest of the account's row. The log holds it, so that any change shows."""
+    rows = connection.execute(sa.select(*accounts.c["name", "role", "secret", "made_at"]))
+    return {row.name: hashlib.sha256(msgspec.json.encode(tuple(row))).hexdigest() for row in rows}
 
 
 def _find(connection: sa.Connection, which: sa.ColumnElement[bool]) -> User | None:

@@ -27,10 +27,13 @@ Kind = Literal[
     "account",
     "key",
     "recovery",
+    "upgrade",
 ]
 #: All but those about one record, which are many and stand with their record.
 ADMINISTRATIVE = tuple(kind for kind in get_args(Kind) if kind not in ("verdict", "label"))
 MAX_NOTE_LENGTH = 10_000
+#: A number of entries to read that leaves none out.
+ALL = 2**31 - 1
 #: The actor of what no person did.
 SYSTEM = "skewlight"
 
@@ -90,15 +93,30 @@ def storable(text: str) -> str:
     return text.encode(errors="replace").decode().replace("\0", "?")
 
 
+def facts_of(entry: Any) -> dict[str, Any]:
+    """Empty if they cannot be read, so that a damaged entry can still be shown as damaged."""
+    try:
+        return msgspec.json.decode(entry.facts, type=dict[str, Any])
+    except (msgspec.DecodeError, TypeError):
+        return {}
+
+
 def describe(entry: Any) -> dict[str, Any]:
+    """The note is None once it is erased."""
     about = {"entry": entry.id, "kind": entry.kind, "actor": entry.actor}
     about |= {"time": format_time(entry.made_at), "record": entry.record_id}
-    return about | msgspec.json.decode(entry.facts) | {"note": entry.note}
+    return about | facts_of(entry) | about | {"note": entry.note}
 
 
 def in_words(entry: dict[str, Any]) -> str:
     """What a described entry's actor did."""
+    try:
+        return _in_words(entry)
+    except (LookupError, AttributeError, TypeError, ValueError):
+        return "This entry cannot be read"
 
+
+def _in_words(entry: dict[str, Any]) -> str:
     def limited(by: dict[str, Any]) -> str:
         parts = [
             "one id" if name.startswith("id") else f"{name} {own}"
@@ -115,9 +133,17 @@ def in_words(entry: dict[str, Any]) -> str:
         case "exported":
             return f"Finished export {entry['export']}; records: {entry['lines']:,}"
         case "erasure":
-            return f"Erased by {entry['cause']}; records: {entry['records']:,}"
+            cause = (
+                "again after a restore" if entry["cause"] == "restore" else f"by {entry['cause']}"
+            )
+            notes = f", notes: {len(entry['notes_of']):,}" if entry.get("notes_of") else ""
+            return f"Erased {cause}; records: {entry['records']:,}{notes}"
         case "hold":
-            return f"Held {limited({n: entry[n] for n in ('id_mark', 'model', 'since', 'until')})}"
+            scope = limited({n: entry[n] for n in ("id_mark", "model", "since", "until")})
+            records = f"; records then: {len(entry['records']):,}" if "records" in entry else ""
+            return f"Held {scope}{records}"
+        case "upgrade":
+            return "Sealed the tombstones and accounts that an earlier release left"
         case "release":
             return f"Released hold {entry['hold']}"
         case "account":
@@ -139,4 +165,4 @@ def read(
     # One walk along the index for each kind; together they would be sorted whole.
     found = [row for kind in kinds for row in connection.execute(query.filter_by(kind=kind))]
     found.sort(key=lambda row: -row.id)
-    return [describe(row) | {"sealed": row.batch is not None} for row in found[:most]]
+    return [describe(row) for row in found[:most]]

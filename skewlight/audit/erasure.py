@@ -5,8 +5,7 @@ entry accounts for its absence.
 """
 
 import hashlib
-import json
-import re
+import time
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -14,60 +13,138 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import entries, images, queue, tables
-from skewlight.audit.database import Database, among, insert_tuples, lock
-from skewlight.audit.holds import Holds
+from skewlight.audit import entries, images, notes, queue, tables, tombstones
+from skewlight.audit.database import Database, among, insert_tuples
+from skewlight.audit.holds import Holds, holds_on_id
+from skewlight.audit.id_search import is_half_of, rejects_naming
+from skewlight.audit.sealing.keys import Keys
+from skewlight.audit.sealing.leaves import Entry
 from skewlight.audit.tables import erased, halves, labels, records, rejects
-from skewlight.audit.tombstones import Tombstones, ids_in
+from skewlight.audit.tombstones import Tombstones
 from skewlight.schema.base import SkewlightError
 
-#: A shorter id, or one of digits alone, counts only in an id field: it could be any value.
-_DISTINCTIVE_LENGTH = 12
 STUB_COLUMNS = ("record_id", "model_id", "reason", "time", "sealed")
+#: How long an erasure waits for the readers that keep the old pages of a SQLite file alive.
+FLUSH_SECONDS = 20.0
+#: Writers wait while a checkpoint does, so each attempt is short.
+_ATTEMPT_MILLISECONDS = 200
 
 
 class Held(SkewlightError):
     """A legal hold blocks the erasure."""
 
 
-def erase(database: Database, event_id: str, actor: str, note: str = "") -> dict[str, int]:
+class NotFlushed(SkewlightError):
+    """The values are gone from the tables, but not yet from the database's files."""
+
+
+def erase(
+    database: Database, event_id: str, actor: str, note: str = "", keys: Keys | None = None
+) -> dict[str, int]:
     """Erase all that has this id, for every model. Returns how much of each kind there was."""
     event_id = entries.storable(event_id)
     with database.write() as connection:
-        lock(connection, "erasure")
-        marks = Tombstones.for_marking(connection)
-        holds = Holds(connection, marks)
-        found = connection.execute(sa.select(records).filter_by(event_id=event_id)).all()
-        named = _rejects_naming(connection, event_id)
-        blocking = [*map(holds.on_record, found), *map(holds.on_reject, named)]
-        if hold := next(filter(None, blocking or [holds.on_id(event_id)]), None):
-            raise Held(f"Legal hold {hold} covers this id. Nothing was erased.")
-        removals = {
-            "rejects": rejects.delete().where(
-                among(connection, rejects.c.id, [r.id for r in named])
-            ),
-            "labels": labels.delete().filter_by(event_id=event_id),
-            "halves": halves.delete().where(
-                sa.func.substr(halves.c.pair, sa.func.length(halves.c.pair) - len(event_id))
-                == f"/{event_id}"
-            ),
-        }
-        counts = {name: connection.execute(own).rowcount for name, own in removals.items()}
-        if not (found or any(counts.values()) or marks.buried_ids([event_id])):
+        holds = Holds.locked(connection, keys)
+        marks = holds.marks
+        its_records = connection.execute(sa.select(records).filter_by(event_id=event_id)).all()
+        its_rejects = rejects_naming(connection, event_id)
+        blocking = [*map(holds.on_record, its_records), *map(holds.on_reject, its_rejects)]
+        _refuse_if_held(holds, blocking or [holds.on_id(event_id)])
+        its_notes = _notes_about(connection, event_id, its_records, marks)
+        _refuse_if_held(holds, [holds.on_note(entry) for entry in its_notes])
+        counts = remove_unsealed_copies(connection, event_id, its_rejects)
+        if its_notes:
+            counts["notes"] = len(its_notes)
+        if not (its_records or any(counts.values()) or marks.buried_ids([event_id])):
             raise SkewlightError(f"Nothing stored has the id {event_id!r}.")
         connection.execute(tables.questions.delete())
-        marks.bury([marks.id_mark(event_id)])
-        # The reason stays for good, so it must not keep the id.
-        note = _token(event_id).sub("[erased]", note)
-        remove_records(connection, found, {"cause": "request"} | counts, actor, note)
+        remove_records(
+            connection,
+            its_records,
+            {"cause": "request"} | counts,
+            actor,
+            # The reason stays in the log, so it must not keep the id.
+            notes.as_word(event_id).sub("[erased]", note),
+            new_marks=[marks.id_mark(event_id)],
+            noted_entries=[entry.id for entry in its_notes],
+        )
     flush(database)
-    return {"records": len(found)} | counts
+    return {"records": len(its_records)} | counts
+
+
+def erase_note(
+    database: Database, entry_id: int, actor: str, note: str = "", keys: Keys | None = None
+) -> None:
+    """Erase the note of one entry, for personal values that stand in it without their id."""
+    with database.write() as connection:
+        holds = Holds.locked(connection, keys)
+        noted = notes.written(connection, tables.entries.c.id == entry_id)
+        erased_before = sa.select(tables.erased_notes).filter_by(entry_id=entry_id)
+        if noted:
+            _refuse_if_held(holds, [holds.on_note(noted[0])])
+            remove_records(connection, [], {"cause": "request"}, actor, note, [], [entry_id])
+        elif not connection.scalar(erased_before):
+            raise SkewlightError(f"The log has no entry {entry_id} with a note.")
+    flush(database)
+
+
+def _refuse_if_held(holds: Holds, blocking: Sequence[int | None]) -> None:
+    for number in blocking:
+        if number is not None:
+            raise Held(f"{holds.explain(number)} Nothing was erased.")
+
+
+def _notes_about(
+    connection: sa.Connection, event_id: str, its_records: Sequence[Any], marks: Tombstones
+) -> list[Entry]:
+    """Notes that name the id, those of past holds on it, and those of alerts that quote it.
+
+    The notes of its own records' verdicts are not among them, since they go with the records.
+    """
+    columns = tables.entries.c
+    on_holds = among(connection, columns.id, holds_on_id(connection, marks.id_mark(event_id)))
+    quoting_alerts = {
+        alert_id
+        for alert_id, body in connection.execute(sa.select(*tables.alerts.c["id", "body"]))
+        if _without(body, [event_id]) != body
+    }
+    on_alerts = [
+        entry
+        for entry in notes.written(connection, columns.kind == "alert")
+        if entries.facts_of(entry).get("alert") in quoting_alerts
+    ]
+    noted = [
+        *notes.mentioning(connection, event_id),
+        *notes.written(connection, on_holds),
+        *on_alerts,
+    ]
+    record_ids = {record.id for record in its_records}
+    return list({entry.id: entry for entry in noted if entry.record_id not in record_ids}.values())
+
+
+def remove_unsealed_copies(
+    connection: sa.Connection, event_id: str, its_rejects: Sequence[Any]
+) -> dict[str, int]:
+    """Remove an id's rejects, labels and waiting halves, and count them."""
+    reject_ids = [reject.id for reject in its_rejects]
+    removals = {
+        "rejects": rejects.delete().where(among(connection, rejects.c.id, reject_ids)),
+        "labels": labels.delete().filter_by(event_id=event_id),
+        "halves": halves.delete().where(is_half_of(event_id)),
+    }
+    return {name: connection.execute(removal).rowcount for name, removal in removals.items()}
 
 
 def remove_records(
-    connection: sa.Connection, found: Sequence[Any], facts: dict[str, Any], actor: str, note: str
+    connection: sa.Connection,
+    found: Sequence[Any],
+    facts: dict[str, Any],
+    actor: str,
+    note: str,
+    new_marks: Collection[bytes],
+    noted_entries: Collection[int],
 ) -> None:
-    """Under the erasure lock."""
+    """Remove records and notes, bury the marks, and log it all. Under the erasure lock."""
     ids = [record.id for record in found]
 
     def delete(column: sa.Column[int]) -> sa.Delete:
@@ -81,11 +158,21 @@ def remove_records(
     for table in tables.listings, tables.claims, tables.explanations:
         connection.execute(delete(table.c.record_id))
     connection.execute(delete(records.c.id))
-    notes = tables.entries.update().where(among(connection, tables.entries.c.record_id, ids))
-    connection.execute(notes.values(salt=None, note=None))
+    their_entries = among(connection, tables.entries.c.record_id, ids)
+    connection.execute(tables.entries.update().where(their_entries).values(salt=None, note=None))
     stubs = sorted((r.id, r.model_id, r.reason, r.time, int(r.id not in unsealed)) for r in found)
-    facts = facts | {"records": len(stubs), "digest": stub_digest(stubs)}
+    marks = Tombstones.for_marking(connection)
+    unburied = marks.not_buried(new_marks)
+    facts = facts | {
+        "tombstone_key": marks.fingerprint,
+        "tombstones": tombstones.digest_of(unburied),
+    }
+    if noted_entries:
+        facts["notes_of"] = sorted(noted_entries)
+    facts |= {"records": len(stubs), "digest": stub_digest(stubs)}
     entry = entries.append(connection, "erasure", actor, facts, note)
+    marks.bury(unburied, entry)
+    notes.remove(connection, sorted(noted_entries), entry)
     insert_tuples(connection, erased, ["entry_id", *STUB_COLUMNS], [(entry, *s) for s in stubs])
     _forget_examples(connection, found)
     for model_id, count in sorted(
@@ -98,34 +185,29 @@ def stub_digest(stubs: Sequence[tuple[Any, ...]]) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(stubs)).hexdigest()
 
 
-def flush(database: Database) -> None:
-    """SQLite overwrites what is deleted, but its write-ahead log still has the old pages."""
-    if database.is_sqlite:
-        with database.engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+def flush(database: Database, seconds: float | None = None) -> None:
+    """SQLite overwrites what is deleted, but only a whole checkpoint takes that to its files."""
+    deadline = time.monotonic() + (FLUSH_SECONDS if seconds is None else seconds)
+    while database.is_sqlite and not _checkpoint(database):
+        if time.monotonic() >= deadline:
+            raise NotFlushed(
+                "The erasure is not complete. The values are gone from the tables, but they stay "
+                f"in {database.url.database} while another program is in the middle of reading "
+                "it. Erase again once that program has finished."
+            )
+        time.sleep(_ATTEMPT_MILLISECONDS / 1_000)
 
 
-def _token(text: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![\w-]){re.escape(text)}(?![\w-])")
-
-
-def _rejects_naming(connection: sa.Connection, event_id: str) -> list[Any]:
-    spellings = {event_id, *(json.dumps(event_id, ensure_ascii=a)[1:-1] for a in (False, True))}
-    spellings |= {own.replace("/", r"\/") for own in spellings}
-
-    def holds(text: str) -> sa.ColumnElement[bool]:
-        if connection.dialect.name == "sqlite":
-            return sa.func.instr(rejects.c.payload, text.encode()) > 0
-        return sa.func.pg_catalog.position(rejects.c.payload, text.encode()) > 0
-
-    candidates = sa.select(rejects).where(sa.or_(*map(holds, spellings)))
-    distinctive = len(event_id) >= _DISTINCTIVE_LENGTH and not event_id.isdigit()
-    return [
-        row
-        for row in connection.execute(candidates.execution_options(yield_per=200))
-        if event_id in ids_in(row.payload)
-        or (distinctive and _token(event_id).search(row.payload.decode(errors="replace")))
-    ]
+def _checkpoint(database: Database) -> bool:
+    """Returns whether the write-ahead log was copied into the file and emptied."""
+    with database.engine.connect() as connection:
+        usual_timeout = connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_ATTEMPT_MILLISECONDS}")
+        try:
+            was_blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual_timeout}")
+    return not was_blocked
 
 
 def _forget_examples(connection: sa.Connection, found: Sequence[Any]) -> None:

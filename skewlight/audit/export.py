@@ -133,11 +133,11 @@ def describe(stored: Stored, whole: bool = True) -> dict[str, Any]:
     totals = dict(zip(about["players"], unpack_rows([row.attributions], ()).tolist(), strict=True))
     inner = details.described(totals, details.unpack(row.detail)) if row.detail and whole else {}
     verdicts = [
-        {"verdict": own["verdict"], "reviewer": own["actor"]}
+        {"verdict": own.get("verdict"), "reviewer": own["actor"]}
         | {"time": own["time"], "note": own["note"]}
         for own in (entries.describe(e) for e in stored.entries if e.kind == "verdict")
     ]
-    labels = [entry.note for entry in stored.entries if entry.kind == "label"]
+    labels = [entry.note for entry in stored.entries if entry.kind == "label" and entry.note]
     has_prediction = not np.isnan(unpack_rows([row.prediction], ())).any()
     return {
         "model": model.name,

@@ -1,18 +1,26 @@
 """Legal holds, which block erasure and retention. They exist only as entries of the log."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
 from skewlight.audit import entries
-from skewlight.audit.database import Database, lock
-from skewlight.audit.tables import models, records
+from skewlight.audit.database import Database, among, lock
+from skewlight.audit.id_search import is_half_of, rejects_naming
+from skewlight.audit.sealing.keys import Keys
+from skewlight.audit.sealing.leaves import Entry
+from skewlight.audit.sealing.seal_check import SealCheck
+from skewlight.audit.tables import halves, labels, models, records
 from skewlight.audit.tombstones import Tombstones, ids_in
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.times import format_time, parse_time
 
-_ALL = 2**31 - 1
+#: Spaces, and the invisible characters that come along when text is copied from a page or a sheet.
+_PADDING = r"[\s\u200b-\u200f\u202a-\u202e\u2060\ufeff]+"
+_PADDED_ENDS = re.compile(f"^{_PADDING}|{_PADDING}$")
+_EVERYTHING = dict.fromkeys(["id_mark", "model", "since", "until"])
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,8 @@ class Scope:
     until: float | None = None
 
 
-def place(database: Database, scope: Scope, actor: str, note: str) -> int:
+def place(database: Database, scope: Scope, actor: str, note: str, in_advance: bool = False) -> int:
+    """A hold on an id must cover something that is stored, unless it is placed `in_advance`."""
     with database.write() as connection:
         lock(connection, "erasure")
         if scope.model and not connection.scalar(
@@ -38,44 +47,172 @@ def place(database: Database, scope: Scope, actor: str, note: str) -> int:
         for name, time in ("since", scope.since), ("until", scope.until):
             facts[name] = None if time is None else format_time(time)
         if scope.id is not None:
+            event_id = _as_stored(connection, scope.id, in_advance)
+            covered = _records_within(connection, event_id, scope)
+            if not (covered or in_advance) and _records_within(connection, event_id, Scope()):
+                raise SkewlightError(
+                    f"No record with the id {event_id!r} is of that model and period, so the hold "
+                    "would protect nothing. Leave the model and the period out."
+                )
+            marks = Tombstones.for_marking(connection)
             # The entry outlives the hold, so it names the id only by its keyed hash.
-            facts["id_mark"] = Tombstones.for_marking(connection).id_mark(scope.id).hex()
-            own = sa.select(records.c.id).filter_by(event_id=entries.storable(scope.id))
-            facts["records"] = connection.scalars(own.order_by(records.c.id)).all()
+            facts["id_mark"] = marks.id_mark(event_id).hex()
+            facts["tombstone_key"] = marks.fingerprint
+            facts["records"] = covered
         return entries.append(connection, "hold", actor, facts, note)
 
 
-def release(database: Database, hold: int, actor: str, note: str) -> None:
+def _as_stored(connection: sa.Connection, given_id: str, in_advance: bool) -> str:
+    """An id is taken without its padding, unless something is stored under it as it was given."""
+    given_id = entries.storable(given_id)
+    trimmed_id = _PADDED_ENDS.sub("", given_id)
+    for event_id in filter(None, dict.fromkeys([given_id, trimmed_id])):
+        if _is_stored(connection, event_id):
+            return event_id
+    if trimmed_id and in_advance:
+        return trimmed_id
+    raise SkewlightError(
+        f"Nothing stored has the id {trimmed_id!r}, so the hold would protect nothing. Check the "
+        "id. If its events are yet to come, place the hold in advance (--in-advance)."
+    )
+
+
+def _is_stored(connection: sa.Connection, event_id: str) -> bool:
+    conditions = records.c.event_id == event_id, labels.c.event_id == event_id, is_half_of(event_id)
+    for table, condition in zip((records, labels, halves), conditions, strict=True):
+        if connection.execute(sa.select(table).where(condition).limit(1)).first():
+            return True
+    return any(event_id in ids_in(row.payload) for row in rejects_naming(connection, event_id))
+
+
+def _records_within(connection: sa.Connection, event_id: str, scope: Scope) -> list[int]:
+    query = sa.select(records.c.id).filter_by(event_id=event_id).order_by(records.c.id)
+    if scope.model:
+        versions = sa.select(models.c.id).filter_by(name=scope.model)
+        query = query.where(records.c.model_id.in_(versions))
+    if scope.since is not None:
+        query = query.where(records.c.time >= scope.since)
+    if scope.until is not None:
+        query = query.where(records.c.time < scope.until)
+    return list(connection.scalars(query))
+
+
+def release(database: Database, hold: int, actor: str, note: str, keys: Keys | None = None) -> None:
     with database.write() as connection:
-        lock(connection, "erasure")
-        if hold not in {own["entry"] for own in in_force(connection)}:
+        _lock_the_log(connection)
+        if hold not in {
+            entry["entry"] for entry in in_force(connection, SealCheck(connection, keys))
+        }:
             raise SkewlightError(f"There is no hold {hold} in force.")
         entries.append(connection, "release", actor, {"hold": hold}, note)
 
 
-def in_force(connection: sa.Connection) -> list[dict[str, Any]]:
-    found = entries.read(connection, ["hold", "release"], _ALL)
-    released = {own["hold"] for own in found if own["kind"] == "release"}
-    return [own for own in found if own["kind"] == "hold" and own["entry"] not in released]
+def _lock_the_log(connection: sa.Connection) -> None:
+    """The seals must stand still while they are checked. Intake waits only for the second lock."""
+    lock(connection, "sealing")
+    lock(connection, "erasure")
+
+
+def in_force(connection: sa.Connection, check: SealCheck | None = None) -> list[dict[str, Any]]:
+    """The newest first, each with the state of its `seal`.
+
+    A hold that is damaged or missing may have covered anything. It therefore covers everything
+    until it is released, and its `fault` says why.
+    """
+    check = check or SealCheck(connection, None)
+    logged = {
+        entry["entry"]: entry
+        for entry in entries.read(connection, ["hold", "release"], entries.ALL)
+    }
+    states = check.of_entries(list(logged))
+    damaged = check.damaged_holds() | {n for n, state in states.items() if state == "broken"}
+    sound = [entry for number, entry in logged.items() if number not in damaged]
+    released = {entry.get("hold") for entry in sound if entry["kind"] == "release"}
+    marks = Tombstones.for_reading(connection)
+    holds = []
+    standing = [e for e in sound if e["kind"] == "hold" and e["entry"] not in released]
+    for hold in check.with_seals(standing):
+        if not has_its_key(connection, hold, marks):
+            hold |= _as_damaged("The tombstone key was changed, so its id cannot be recognised.")
+        holds.append(hold)
+    for number in damaged - released:
+        unknown = {"entry": number, "kind": "hold", "actor": None, "time": None, "note": None}
+        holds.append(unknown | _as_damaged("Its entry in the log is not as it was sealed."))
+    return sorted(holds, key=lambda hold: -hold["entry"])
+
+
+def _as_damaged(fault: str) -> dict[str, Any]:
+    return _EVERYTHING | {"seal": "broken", "sealed": False, "fault": fault}
+
+
+def has_its_key(connection: sa.Connection, hold: dict[str, Any], marks: Tombstones) -> bool:
+    """Whether the database still has the key under which the hold named its id."""
+    if not hold.get("id_mark"):
+        return True
+    if "tombstone_key" in hold:
+        return bool(hold["tombstone_key"] == marks.fingerprint)
+    # A hold of the first release has no fingerprint, but the records that it lists have its id.
+    listed = among(connection, records.c.id, hold.get("records", []))
+    event_ids = connection.scalars(sa.select(records.c.event_id).where(listed))
+    return bool(marks.secret) and all(
+        marks.id_mark(event_id).hex() == hold["id_mark"] for event_id in event_ids
+    )
+
+
+def holds_on_id(connection: sa.Connection, id_mark: bytes) -> list[int]:
+    """The entries that placed or released a hold on one id."""
+    logged = entries.read(connection, ["hold", "release"], entries.ALL)
+    placed = [entry["entry"] for entry in logged if entry.get("id_mark") == id_mark.hex()]
+    return placed + [entry["entry"] for entry in logged if entry.get("hold") in placed]
 
 
 class Holds:
-    """The holds in force. Each method returns the number of one that applies, or None."""
+    """The holds in force. Each `on_` method returns the number of one that applies, or None."""
 
-    def __init__(self, connection: sa.Connection, marks: Tombstones):
-        self._marks = marks
+    def __init__(self, connection: sa.Connection, check: SealCheck):
+        self._connection = connection
+        self._holds = {hold["entry"]: hold for hold in in_force(connection, check)}
+        self.marks = Tombstones.for_marking(connection)
         self._names: dict[int, str] = dict(
             connection.execute(sa.select(*models.c["id", "name"])).all()
         )
         self._by_mark: dict[str | None, list[tuple[int, str | None, float, float]]] = {}
-        for own in in_force(connection):
-            since = parse_time(own["since"]) if own["since"] else float("-inf")
-            until = parse_time(own["until"]) if own["until"] else float("inf")
-            scope = own["entry"], own["model"], since, until
-            self._by_mark.setdefault(own["id_mark"], []).append(scope)
+        for number, hold in self._holds.items():
+            since = parse_time(hold["since"]) if hold["since"] else float("-inf")
+            until = parse_time(hold["until"]) if hold["until"] else float("inf")
+            scope = number, hold["model"], since, until
+            self._by_mark.setdefault(hold["id_mark"], []).append(scope)
+
+    @classmethod
+    def locked(cls, connection: sa.Connection, keys: Keys | None) -> "Holds":
+        """For a transaction that erases. No hold is placed or released until it ends."""
+        _lock_the_log(connection)
+        check = SealCheck(connection, keys, may_read_all=True)
+        if check.end_is_wrong:
+            raise SkewlightError(
+                "The log does not go on from its outside checkpoint, so legal holds may be missing "
+                "and nothing is erased. Run `skewlight audit verify`; after restoring a backup, "
+                "`skewlight audit recover`."
+            )
+        return cls(connection, check)
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._holds
+
+    @property
+    def cover_more_than_ids(self) -> bool:
+        return None in self._by_mark
+
+    def explain(self, number: int) -> str:
+        if fault := self._holds[number].get("fault"):
+            return (
+                f"Legal hold {number} covers everything until it is released. {fault} Run "
+                "`skewlight audit verify`."
+            )
+        return f"Legal hold {number} covers what was to be erased."
 
     def on_record(self, record: Any) -> int | None:
-        return self._find({record.event_id}, self._names[record.model_id], record.time)
+        return self._find({record.event_id}, self._names.get(record.model_id), record.time)
 
     def on_reject(self, reject: Any) -> int | None:
         return self._find(ids_in(reject.payload), self._names.get(reject.model_id))
@@ -83,9 +220,19 @@ class Holds:
     def on_id(self, event_id: str, model: str | None = None) -> int | None:
         return self._find({event_id}, model)
 
+    def on_note(self, entry: Entry) -> int | None:
+        """A verdict's note is held with its record, and any other by a hold on everything."""
+        query = sa.select(records).filter_by(id=entry.record_id or 0)
+        if record := self._connection.execute(query).first():
+            return self.on_record(record)
+        for number, hold in self._holds.items():
+            if not any(hold[part] for part in _EVERYTHING):
+                return int(number)
+        return None
+
     def _find(self, ids: set[str], model: str | None, time: float | None = None) -> int | None:
         """What is not known of a thing may well be what a hold names."""
-        for mark in [None, *(self._marks.id_mark(id).hex() for id in ids)] if self._by_mark else ():
+        for mark in [None, *(self.marks.id_mark(id).hex() for id in ids)] if self._by_mark else ():
             for number, own_model, since, until in self._by_mark.get(mark, ()):
                 same_model = not (model and own_model) or model == own_model
                 if same_model and (time is None or since <= time < until):

@@ -11,6 +11,7 @@ from skewlight.audit.database import Database
 from skewlight.audit.queue import HOUR
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.proofs import notarise
+from skewlight.audit.sealing.verification import count_problems
 from skewlight.audit.tables import erased, gaps, hours, models, pending, records, rejects, streams
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.times import format_time, parse_time
@@ -28,7 +29,11 @@ class _Timed(msgspec.Struct):
 def signed_reconciliation(
     database: Database, keys: Keys, actor: str, since: float | None, until: float | None
 ) -> dict[str, Any]:
-    facts = {"reconciliation": reconcile(database, since, until)}
+    report = reconcile(database, since, until)
+    # Records and erasures are counted in their tables, so those must be as they were sealed.
+    report["log_problems"] = count_problems(database)
+    report["balanced"] = report["balanced"] and not report["log_problems"]
+    facts = {"reconciliation": report}
     _, proof = notarise(database, keys, "reconciliation", actor, facts)
     if proof is None:
         raise SkewlightError(

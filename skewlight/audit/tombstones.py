@@ -7,14 +7,14 @@ up elsewhere, but whoever can read the database can test a guess of an erased id
 import contextlib
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit.database import among, insert, lock, random_setting, setting
-from skewlight.audit.tables import tombstones
+from skewlight.audit.database import among, insert_tuples, lock, random_setting, setting, upsert
+from skewlight.audit.tables import settings, tombstones
 
 _SECRET = "tombstone key"
 _VALUE = rb'"\s*:\s*("(?:[^"\\]|\\.){1,1600}+"|-?\d+)'
@@ -31,9 +31,44 @@ def ids_in(message: bytes) -> set[str]:
     return found
 
 
+def digest_of(marks: Iterable[bytes]) -> str:
+    """Of marks in ascending order."""
+    digest = hashlib.sha256()
+    for mark in marks:
+        digest.update(msgspec.msgpack.encode(mark))
+    return digest.hexdigest()
+
+
+def made_by(connection: sa.Connection, erasure: int | None) -> Iterator[bytes]:
+    """In ascending order. None stands for all erasures of the first release."""
+    query = sa.select(tombstones.c.mark).filter_by(entry_id=erasure).order_by("mark")
+    return iter(connection.scalars(query.execution_options(yield_per=10_000)))
+
+
 class Tombstones:
     def __init__(self, connection: sa.Connection, secret: str | None):
-        self._connection, self._key = connection, bytes.fromhex(secret or "")
+        self._connection = connection
+        self.secret = secret or ""
+        try:
+            self._key = bytes.fromhex(self.secret)[: hashlib.blake2b.MAX_KEY_SIZE]
+        except (ValueError, TypeError):
+            # The key was damaged. Its fingerprint then differs, which `verify` reports.
+            self._key = b""
+
+    @classmethod
+    def for_reading(cls, connection: sa.Connection) -> "Tombstones":
+        return cls(connection, setting(connection, _SECRET))
+
+    @classmethod
+    def with_key(cls, connection: sa.Connection, secret: str) -> "Tombstones":
+        """Give the database this key in place of any that it has."""
+        upsert(connection, settings, [{"name": _SECRET, "value": secret}])
+        return cls(connection, secret)
+
+    @property
+    def fingerprint(self) -> str:
+        """Entries that depend on the key hold this, so that a change of the key shows."""
+        return hashlib.sha256(b"skewlight tombstone key" + self._key).hexdigest()[:32]
 
     @classmethod
     def guarding(cls, connection: sa.Connection) -> "Tombstones":
@@ -53,10 +88,14 @@ class Tombstones:
         """Stands for one event alone, since an id may be used again long after."""
         return self._mark((model_id, event))
 
-    def bury(self, marks: Iterable[bytes]) -> None:
-        if rows := [{"mark": mark} for mark in sorted(set(marks))]:
-            statement = insert(self._connection, tombstones).on_conflict_do_nothing()
-            self._connection.execute(statement, rows)
+    def not_buried(self, marks: Collection[bytes]) -> list[bytes]:
+        """In ascending order."""
+        return sorted(set(marks) - self._present(marks))
+
+    def bury(self, marks: Iterable[bytes], erasure: int) -> None:
+        """Under the erasure lock, and only marks that are not yet buried."""
+        rows = [(mark, erasure) for mark in marks]
+        insert_tuples(self._connection, tombstones, ["mark", "entry_id"], rows)
 
     def buried_ids(self, ids: Collection[str]) -> set[str]:
         marks = {self.id_mark(id): id for id in ids} if self._key else {}
@@ -81,5 +120,6 @@ class Tombstones:
         return hashlib.blake2b(msgspec.msgpack.encode(what), digest_size=16, key=self._key).digest()
 
     def _present(self, marks: Collection[bytes]) -> set[bytes]:
-        query = sa.select(tombstones).where(among(self._connection, tombstones.c.mark, list(marks)))
+        mark = tombstones.c.mark
+        query = sa.select(mark).where(among(self._connection, mark, list(marks)))
         return set(self._connection.scalars(query)) if marks else set()

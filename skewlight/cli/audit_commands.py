@@ -1,9 +1,9 @@
 """`audit`: exporting, proving and erasing."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
@@ -21,6 +21,8 @@ from skewlight.cli.options import (
 )
 
 if TYPE_CHECKING:
+    from skewlight.audit.database import Database
+    from skewlight.audit.sealing.keys import Keys
     from skewlight.audit.sealing.verification import Verification
 
 _period = options(option("--since", type=Time()), option("--until", type=Time()))
@@ -80,9 +82,20 @@ def export(
             views.show_record(record)
         return
     kind = "jsonl" if as_json else kind or format_of(out or Path())
-    with out.open("wb") if out else nullcontext(sys.stdout.buffer) as file:
+    with _open_output(out) as file:
         file.writelines(FORMATS[kind].write(iter(found)))
         file.flush()
+    if found.found_damage:
+        raise click.ClickException(
+            "The log is not as it was sealed, so this export will not verify. Run `skewlight audit "
+            "verify`."
+        )
+
+
+def _open_output(out: Path | None) -> AbstractContextManager[BinaryIO]:
+    from skewlight.schema.private_files import open_private
+
+    return open_private(out) if out else nullcontext(sys.stdout.buffer)
 
 
 @audit.command()
@@ -120,7 +133,11 @@ def verify(
     trusted = read_public_keys(public_key or own.public_file)
     with console.progress_bar() as progress:
         result = verification.verify(
-            database, trusted, outside, lambda done: progress(f"{done:,} records checked", None)
+            database,
+            trusted,
+            outside,
+            lambda done: progress(f"{done:,} records checked", None),
+            own.erasures_file,
         )
     _show(result, as_json)
 
@@ -184,7 +201,9 @@ def erase(id: str, note: str, as_json: bool, db: str, keys: Path | None) -> None
     from skewlight.audit.erasure import erase
     from skewlight.cli import console
 
-    counts = erase(open_log(db, keys)[0], id, actor(), note)
+    database, log_keys = open_log(db, keys)
+    counts = erase(database, id, actor(), note, log_keys)
+    _copy_erasure_outside(database, log_keys)
     if as_json:
         console.print_json([counts])
     else:
@@ -193,16 +212,45 @@ def erase(id: str, note: str, as_json: bool, db: str, keys: Path | None) -> None
 
 
 @audit.command()
+@click.argument("entry", type=click.IntRange(1, 2**62))
+@note_option
+@log_options
+def erase_note(entry: int, note: str, db: str, keys: Path | None) -> None:
+    """Erase the note of one entry, such as an alert action or a hold, for good."""
+    from skewlight.audit import erasure
+
+    database, log_keys = open_log(db, keys)
+    erasure.erase_note(database, entry, actor(), note, log_keys)
+    _copy_erasure_outside(database, log_keys)
+    click.echo(f"The note of entry {entry} is erased.")
+
+
+def _copy_erasure_outside(database: "Database", keys: "Keys") -> None:
+    """Sealing an erasure is what makes it outlast a restore."""
+    from skewlight.audit.sealing.sealer import Sealer
+
+    if keys.can_sign:
+        Sealer(database, keys).catch_up()
+    else:
+        click.echo(
+            "The log's key is not here. Until a monitor has sealed this erasure, restoring a "
+            "backup would undo it.",
+            err=True,
+        )
+
+
+@audit.command()
 @option("--id")
 @option("--model")
 @_period
 @option("--note", required=True, help="The matter that the hold is for.")
+@option("--in-advance", is_flag=True, help="Allow an --id under which nothing is stored yet.")
 @log_options
-def hold(note: str, db: str, keys: Path | None, **scope: Any) -> None:
+def hold(note: str, in_advance: bool, db: str, keys: Path | None, **scope: Any) -> None:
     """Block erasure and retention, for everything or for what the options name."""
     from skewlight.audit import holds
 
-    number = holds.place(open_log(db, keys)[0], holds.Scope(**scope), actor(), note)
+    number = holds.place(open_log(db, keys)[0], holds.Scope(**scope), actor(), note, in_advance)
     click.echo(f"Hold {number} is in force. `skewlight audit release {number}` ends it.")
 
 
@@ -214,36 +262,47 @@ def release(hold: int, note: str, db: str, keys: Path | None) -> None:
     """End a legal hold."""
     from skewlight.audit import holds
 
-    holds.release(open_log(db, keys)[0], hold, actor(), note)
+    database, log_keys = open_log(db, keys)
+    holds.release(database, hold, actor(), note, log_keys)
     click.echo(f"Hold {hold} is released.")
 
 
 @audit.command("log")
 @option("--holds", "only_holds", is_flag=True, help="Only the legal holds in force.")
 @option("--last", type=click.IntRange(1, 10**9), default=50, help="How many entries.")
-@db_option
 @json_option
-@config_option
-def show_log(only_holds: bool, last: int, db: str, as_json: bool) -> None:
+@log_options
+def show_log(only_holds: bool, last: int, as_json: bool, db: str, keys: Path | None) -> None:
     """List who exported, erased, held or changed what, the newest first."""
     from skewlight.audit import entries, holds
+    from skewlight.audit.sealing.keys import Keys
+    from skewlight.audit.sealing.seal_check import SealCheck
     from skewlight.cli import console
     from skewlight.drawing.formats import moment
 
-    with open_database(db).read() as connection:
-        found = (
-            holds.in_force(connection)
-            if only_holds
-            else entries.read(connection, entries.ADMINISTRATIVE, last)
-        )
+    database = open_database(db)
+    log_keys = Keys(database, keys)
+    with database.read() as connection:
+        check = SealCheck(connection, log_keys)
+        if only_holds:
+            listed = holds.in_force(connection, check)
+        else:
+            listed = check.with_seals(entries.read(connection, entries.ADMINISTRATIVE, last))
     if as_json:
-        console.print_json(found)
-    else:
-        rows = [
-            [e["entry"], moment(e["time"]), e["actor"], entries.in_words(e), e["note"]]
-            for e in found
+        console.print_json(listed)
+        return
+    rows = [
+        [
+            entry["entry"],
+            moment(entry["time"]) if entry["time"] else "",
+            entry["actor"] or "",
+            entries.in_words(entry),
+            entry.get("fault") or entry["note"] or "",
+            "unchecked" if entry["sealed"] and not check.signature_checked else entry["seal"],
         ]
-        console.show_table(["entry", "time", "who", "what", "note"], rows, [0])
+        for entry in listed
+    ]
+    console.show_table(["entry", "time", "who", "what", "note", "seal"], rows, [0])
 
 
 @audit.command()
@@ -259,8 +318,11 @@ def reconcile(
     from skewlight.audit.reconciliation import signed_reconciliation
 
     report = signed_reconciliation(*open_log(db, keys), actor(), since, until)
-    with click.open_file(out or "-", "w") as file:
-        click.echo(json.dumps(report, indent=2), file)
+    with _open_output(None if out == Path("-") else out) as file:
+        file.write(json.dumps(report, indent=2).encode() + b"\n")
+        file.flush()
+    if report["reconciliation"]["log_problems"]:
+        raise click.ClickException("The log is not as it was sealed. Run `skewlight audit verify`.")
     if not report["reconciliation"]["balanced"]:
         raise click.ClickException("Some flagged events are unaccounted for.")
 
@@ -283,11 +345,16 @@ def rotate_key(note: str, db: str, keys: Path | None) -> None:
 @log_options
 def recover(note: str, db: str, keys: Path | None) -> None:
     """Seal again after the key was lost, or the database was restored from a backup."""
+    from skewlight.audit import erasure, restores
     from skewlight.audit.sealing.sealer import Sealer
 
     database, own = open_log(db, keys)
+    if (erased_again := restores.erase_again(database, own)) is not None:
+        click.echo(f"What the backup brought back is erased again; records: {erased_again:,}.")
+    erasure.flush(database)
     Sealer(database, own).recover(actor(), note)
     click.echo(f"Sealing goes on with a new key. Give auditors the new {own.public_file}.")
+    click.echo("After a restore, place again any legal hold that is newer than the backup.")
 
 
 COMMANDS = (audit,)

@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Query, Request, Response
 
 from skewlight.audit import export, listings
+from skewlight.audit.sealing.seal_check import SealCheck
 from skewlight.audit.status import read_sealing
 from skewlight.review import media, waterfall
 from skewlight.review.access import Reviewer
@@ -92,10 +93,13 @@ def alert(site: TheSite, request: Request, id: shapes.Number) -> Response:
         for query in [*(scope | {"id": id} for id in found["details"].get("examples", ())), filters]
         for record in records.queue(site, shapes.QueuePage(**query, limit=_EXAMPLES))["records"]  # type: ignore[arg-type]
     ]
+    with site.database.read() as connection:
+        seals = SealCheck(connection, site.keys).of_entries([a["entry"] for a in found["actions"]])
     return site.page(
         request,
         "alert.html",
         alert=found,
+        seals=seals,
         moments=moments,
         is_tabular={f["kind"] for f in model.description["features"].values()}
         <= {"numeric", "categorical"},

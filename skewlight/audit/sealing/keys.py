@@ -33,6 +33,7 @@ class Keys:
         self.folder = (root or Path(click.get_app_dir("skewlight")) / "keys") / self.log
         self.private_file, self.public_file = self.folder / "key.pem", self.folder / "public.pem"
         self.checkpoint_file = self.folder / "checkpoint.json"
+        self.erasures_file = self.folder / "erasures.jsonl"
 
     @property
     def can_sign(self) -> bool:
@@ -49,6 +50,10 @@ class Keys:
                 "with --keys; if it is lost, run `skewlight audit recover`."
             )
         return key
+
+    def public(self) -> PublicKeys | None:
+        """None in a role that has not been given the public keys."""
+        return read_public_keys(self.public_file) if self.public_file.exists() else None
 
     def make_key(self) -> str:
         """Replace the signing key, and return the new one's name. Public keys are only added."""

@@ -7,19 +7,16 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import entries, images, listings, tables
+from skewlight.audit import entries, images, listings, notes, tables
 from skewlight.audit.database import Database, among, tuples, walk_indexes
 from skewlight.audit.sealing import leaves
+from skewlight.audit.sealing.chain import Sealed
 from skewlight.audit.sealing.leaves import Entry, Record
 from skewlight.audit.sealing.merkle import leaf_hash
 
 _LISTED = ("id", "model_id", "reason", "time", "decision", "event", "leading")
 _listed = itemgetter(*map(Record._fields.index, _LISTED))
 _IMAGES = Record._fields.index("images")
-
-
-#: A member, its leaf's hash, its index in the log, and its batch's number.
-Sealed = tuple[int, bytes, int, int]
 
 
 class MemberCheck:
@@ -58,10 +55,11 @@ class MemberCheck:
             wanted = among(connection, column, [own[0] for own in excused if own[0]])
             erased = set(connection.scalars(sa.select(column).where(wanted)))
             for record_id, member, fault, index, batch in excused:
-                if record_id not in erased:
-                    self._name(member, rows.get(member), fault, index, batch)
-                elif member > 0:
-                    self.erased += 1
+                row = rows.get(member)
+                if record_id in erased:
+                    self.erased += member > 0
+                elif not (row and notes.erasure_of(connection, Entry(*row))):
+                    self._name(member, row, fault, index, batch)
         if sound:
             self._check_dependents(connection, sound)
 

@@ -11,7 +11,7 @@ from skewlight.audit import entries, export
 from skewlight.audit.export_files import FORMATS, Format
 from skewlight.audit.sealing import leaves
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
-from skewlight.audit.sealing.proofs import Proof
+from skewlight.audit.sealing.prover import Proof
 from skewlight.audit.sealing.sealed_export import Seal
 from skewlight.audit.sealing.verification import Verification
 
@@ -81,17 +81,40 @@ class _FileCheck:
             raise _Unproved("has other records, or in another order, than were exported")
         if self._columns - {tuple(closing["columns"])}:
             raise _Unproved("has other columns than were exported")
+        for number in closing.get("incomplete_lines", ()):
+            self.result.report(
+                f"Record {number} of the file did not have the verdicts, labels or notes that were "
+                "sealed for it when it was exported."
+            )
+        self._refuse_damaged_log(closing.get("log_problems"), "records may be missing from it")
         selection = msgspec.json.encode(closing["selection"]).decode()
         self.result.remarks.append(
             f"{closing['actor']} exported it at {closing['time']}, with the filter {selection}."
         )
+        if "id" in closing["selection"]:
+            self.result.remarks.append(
+                "An export of one id does not prove that the id had no other records."
+            )
 
     def reconciliation(self, document: dict[str, Any]) -> None:
         entry = self._entry(msgspec.convert(document.pop("seal"), Proof))
         if entry.kind != "reconciliation" or msgspec.json.decode(entry.facts) != document:
             raise _Unproved("was changed after it was signed")
         made = entries.describe(entry)
+        self._refuse_damaged_log(
+            made["reconciliation"].get("log_problems"), "its counts may be wrong"
+        )
         self.result.remarks.append(f"{made['actor']} made this reconciliation at {made['time']}.")
+        self.result.remarks.append(
+            "Its counts of events, repeats, rejects and gaps come from tables that are not sealed."
+        )
+
+    def _refuse_damaged_log(self, problem_count: int | None, consequence: str) -> None:
+        if problem_count:
+            raise _Unproved(
+                f"was made from a log that was not intact, so {consequence}. Problems that the log "
+                f"had: {problem_count:,}"
+            )
 
     def _stored(self, seal: Seal) -> export.Stored:
         if seal.model:
@@ -107,9 +130,10 @@ class _FileCheck:
 
     def _entry(self, proof: Proof) -> Any:
         self._trust(proof.checkpoint)
-        salt, note = proof.opening or (b"", "")
+        # The closing entry's digest says which notes were already erased at the export.
+        salt, note = proof.opening or (None, None)
         entry = leaves.Entry._make([*self._open(proof)[1], salt, note, proof.batch])
-        if entries.commitment(salt, note) != entry.commitment:
+        if proof.opening and not entries.has_its_note(entry):
             raise _Unproved("has a note that was changed")
         self.result.entries += 1
         return entry

@@ -2,9 +2,12 @@
 
 Each line's `seal` proves that record. The last one also holds the sealed entry that closed the
 export, with the number of lines and a digest of their leaves, so none can be dropped or moved.
+That entry also says what the export found missing, which no line's own proof could show.
 """
 
+import bisect
 import hashlib
+from array import array
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -13,11 +16,15 @@ import msgspec
 import sqlalchemy as sa
 
 from skewlight.audit import entries, export
-from skewlight.audit.database import Database
+from skewlight.audit.database import Database, among
 from skewlight.audit.listings import Selection
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.leaves import ModelFacts
-from skewlight.audit.sealing.proofs import Proof, Prover, notarise
+from skewlight.audit.sealing.log_index import IndexDamaged
+from skewlight.audit.sealing.proofs import notarise, seal_if_able
+from skewlight.audit.sealing.prover import Proof, Prover
+from skewlight.audit.sealing.seal_check import SealCheck
+from skewlight.audit.sealing.verification import MOST_PROBLEMS, count_problems
 from skewlight.audit.tables import unsealed
 from skewlight.schema.times import format_time
 
@@ -35,6 +42,10 @@ class Seal(msgspec.Struct, omit_defaults=True):
     def add_to(self, digest: Any) -> None:
         for proof in self.record, *self.entries:
             digest.update(hashlib.sha256(proof.leaf).digest())
+        for place, proof in enumerate(self.entries):
+            if proof.opening is None:
+                # Otherwise any note could be taken out of the file and passed off as erased.
+                digest.update(f"The note of entry {place} is erased.".encode())
 
 
 class SealedExport:
@@ -52,6 +63,12 @@ class SealedExport:
         else:
             with database.write() as connection:
                 self._entry = entries.append(connection, "export", actor, self._asked)
+            # After a restore, this erases again what the export must not bring out.
+            seal_if_able(database, keys)
+        #: Once all lines are read: whether the log was found not to be as it was sealed.
+        self.found_damage = False
+        self._incomplete_lines: list[int] = []
+        self._record_ids = array("q")
         #: False if they were not asked for, or if nothing is sealing the log.
         self.has_proofs = proofs and sealed is not None
 
@@ -68,6 +85,8 @@ class SealedExport:
                 line["seal"].add_to(digest)
         facts = {"export": self._entry, "lines": count, "digest": digest.hexdigest()}
         facts |= self._asked | {"columns": sorted(last or ())}
+        facts |= self._damage()
+        self.found_damage |= prover.mismatches > 0
         _, closing = notarise(
             self._database, self._keys, "exported", self._actor, facts, _CLOSING_WAIT
         )
@@ -76,21 +95,58 @@ class SealedExport:
                 last["seal"].closing = closing
             yield last
 
+    def _damage(self) -> dict[str, Any]:
+        """A record that was removed, or changed to miss the filter, shows only in the whole log.
+
+        An export of one id must be as quick as a page, so it vouches for its own lines alone.
+        """
+        damage: dict[str, Any] = {}
+        if self._incomplete_lines:
+            damage["incomplete_lines"] = self._incomplete_lines[:MOST_PROBLEMS]
+        if self._selection.id is None and (count := count_problems(self._database, self._has)):
+            damage["log_problems"] = count
+        self.found_damage = bool(damage)
+        return damage
+
+    def _has(self, member: int) -> bool:
+        place = bisect.bisect_left(self._record_ids, member)
+        return place < len(self._record_ids) and self._record_ids[place] == member
+
     def _lines(self, prover: Prover) -> Iterator[dict[str, Any]]:
         """All that was there at the start is sealed. What waits came later, and is left out."""
-        shown, member = set(), unsealed.c.member
+        shown_models = set()
         for connection, page in export.pages(self._database, self._selection):
-            proofs, lines = prover.of_records(connection, [own.record for own in page]), []
+            check = SealCheck(connection, self._keys)
+            came_later = _came_later(connection, check, [stored.record.id for stored in page])
+            page = [stored for stored in page if stored.record.id not in came_later]
+            proofs = prover.of_records(connection, [stored.record for stored in page])
+            lines = []
             for stored, proof in zip(page, proofs, strict=True):
                 sealed = [entry for entry in stored.entries if entry.batch is not None]
                 seal = proof and Seal(prover.shorten(proof))
                 if seal:
-                    found = (prover.of_entry(connection, entry) for entry in sealed)
-                    seal.entries = [prover.shorten(own) for own in found if own]
-                    seal.model = None if stored.model.id in shown else stored.model.facts
-                    shown.add(stored.model.id)
-                elif connection.scalar(sa.select(member).filter_by(member=stored.record.id)):
-                    continue
+                    entry_proofs = (prover.of_entry(connection, entry) for entry in sealed)
+                    seal.entries = list(map(prover.shorten, filter(None, entry_proofs)))
+                    seal.model = None if stored.model.id in shown_models else stored.model.facts
+                    shown_models.add(stored.model.id)
+                self._record_ids.append(stored.record.id)
+                has_its_notes = all(
+                    entries.has_its_note(entry) or check.note_was_erased(entry) for entry in sealed
+                )
+                if not (seal and has_its_notes and check.has_all_its_entries(stored)):
+                    self._incomplete_lines.append(len(self._record_ids))
                 lines.append((stored._replace(entries=sealed), seal))
             connection.rollback()
             yield from (export.describe(stored) | {"seal": seal} for stored, seal in lines)
+
+
+def _came_later(connection: sa.Connection, check: SealCheck, record_ids: list[int]) -> set[int]:
+    """Records that wait for the sealer, and have never been sealed."""
+    member = unsealed.c.member
+    waiting = connection.scalars(
+        sa.select(member).where(among(connection, member, record_ids))
+    ).all()
+    try:
+        return {id for id in waiting if check.index and not check.index.is_sealed(id)}
+    except IndexDamaged:
+        return set()

@@ -6,14 +6,17 @@ Any number may run: a lock lets one in at a time, and a batch's number can be ta
 import hashlib
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit import entries, tables
+from skewlight.audit import entries, restores, tables
 from skewlight.audit.database import Database, among, lock
-from skewlight.audit.sealing import checkpoints, leaves, merkle
-from skewlight.audit.sealing.checkpoints import Checkpoint, key_name
+from skewlight.audit.sealing import checkpoints, erasure_journal, guards, leaves, merkle
+from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys, key_name
+from skewlight.audit.sealing.index_builder import IndexBuilder
 from skewlight.audit.sealing.keys import Keys
+from skewlight.audit.sealing.log_index import IndexDamaged, LogIndex
 from skewlight.audit.tables import batches, unsealed
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.times import format_time
@@ -25,23 +28,30 @@ _AT_ONCE = 4 * BATCH_SIZE
 class Sealer:
     def __init__(self, database: Database, keys: Keys):
         self._database, self._keys, self._hashes = database, keys, leaves.ModelHashes()
+        self._has_built_index = False
 
     def step(self) -> bool:
         """Returns whether more may be waiting."""
+        restores.erase_again(self._database, self._keys)
+        outside = self._keys.checkpoint()
         with self._database.read() as connection:
             waiting = connection.scalar(sa.select(unsealed).limit(1)) is not None
             latest = checkpoints.stored(connection)
-        if latest and not waiting and latest == self._keys.checkpoint():
+            has_index = self._stored_index(connection, latest) is not None
+        is_level = latest is not None and latest == outside
+        if is_level and has_index and not waiting:
             return False
+        builder = self._read_ahead() if is_level and not has_index else None
         with self._database.write() as connection:
             latest = self._vouched(connection)
             if latest is None:
                 made = self._keys.can_sign and key_name(self._keys.private().public_key())
                 facts = {"key": made or self._keys.make_key()}
                 entries.append(connection, "key", entries.SYSTEM, facts)
+            index = self._index(connection, latest, builder)
             most = leaves.page_size(connection, _AT_ONCE)
             members = _take(connection, most)
-            latest = self._seal(connection, members, latest)
+            latest = self._extend(connection, members, latest, index)
         self._keep(latest)
         return len(members) >= most
 
@@ -56,14 +66,16 @@ class Sealer:
             latest = self._vouched(connection)
             # Afterwards nothing that the old key signed is taken on trust, so it is kept first.
             self._keep(latest)
+            index = self._index(connection, latest)
             name = self._keys.make_key()
             entry = entries.append(connection, "key", actor, {"key": name}, note)
-            latest = self._seal(connection, _remove(connection, [-entry]), latest)
+            latest = self._extend(connection, _remove(connection, [-entry]), latest, index)
         self._keep(latest)
         return name
 
     def recover(self, actor: str, note: str) -> None:
         """Go on from the database as it is, after a restore or a lost key. The log says so."""
+        restores.erase_again(self._database, self._keys)
         with self._database.write() as connection:
             try:
                 self._vouched(connection)
@@ -76,9 +88,10 @@ class Sealer:
                 abandoned = self._keys.checkpoint()
             except SkewlightError:
                 abandoned = None
+            index = self._index(connection, latest)
             facts = {"key": self._keys.make_key(), "abandoned": abandoned}
             entry = entries.append(connection, "recovery", actor, facts, note)
-            latest = self._seal(connection, _remove(connection, [-entry]), latest)
+            latest = self._extend(connection, _remove(connection, [-entry]), latest, index)
         assert latest
         self._keys.keep(latest)
 
@@ -101,10 +114,83 @@ class Sealer:
             )
         return latest
 
-    def _seal(
-        self, connection: sa.Connection, members: Sequence[int], latest: Checkpoint | None
+    def _stored_index(
+        self, connection: sa.Connection, latest: Checkpoint | None
+    ) -> LogIndex | None:
+        index = LogIndex.open(connection, latest, self._keys.public() or self._own_public_key())
+        # What was lost may have been put back, so each sealer looks once more.
+        return None if index and index.loss and not self._has_built_index else index
+
+    def _own_public_key(self) -> PublicKeys:
+        keys = [self._keys.private().public_key()] if self._keys.can_sign else []
+        return {key_name(key): key for key in keys}
+
+    def _read_ahead(self) -> IndexBuilder:
+        """Most of the work of building the index is reading, which need not block any writer."""
+        builder = IndexBuilder()
+        has_more = True
+        while has_more:
+            with self._database.read() as connection:
+                has_more = builder.advance(connection)
+        return builder
+
+    def _index(
+        self,
+        connection: sa.Connection,
+        latest: Checkpoint | None,
+        builder: IndexBuilder | None = None,
+    ) -> LogIndex:
+        index = self._stored_index(connection, latest)
+        if index is None or latest is None:
+            guards.log_upgrade(connection)
+        return index or self._build_index(connection, latest, builder or IndexBuilder())
+
+    def _build_index(
+        self, connection: sa.Connection, latest: Checkpoint | None, builder: IndexBuilder
+    ) -> LogIndex:
+        self._has_built_index = True
+        return builder.finish(connection, latest)
+
+    def _extend(
+        self,
+        connection: sa.Connection,
+        members: Sequence[int],
+        latest: Checkpoint | None,
+        index: LogIndex,
     ) -> Checkpoint | None:
-        rows, key = leaves.read_members(connection, members, self._hashes), self._keys.private()
+        """Seal the members, and bring the index and the journal of erasures up to date."""
+        rows = leaves.read_members(connection, members, self._hashes)
+        new_entries = {member: leaves.Entry(*row) for member, row in rows.items() if member < 0}
+        try:
+            index.load([member for member in rows if member > 0], new_entries.values())
+        except IndexDamaged:
+            index = self._build_index(connection, latest, IndexBuilder())
+        # Sealing a record a second time would vouch for whatever was changed in it meanwhile.
+        fresh = [m for m in members if m in rows and (m < 0 or not index.is_sealed(m))]
+        first_batch = latest.number + 1 if latest else 0
+        for place, member in enumerate(fresh):
+            if member > 0:
+                index.add_record(member)
+            else:
+                index.add_entry(new_entries[member], first_batch + place // BATCH_SIZE)
+        latest = self._seal(connection, fresh, latest, rows)
+        if latest:
+            index.save(connection, latest, self._keys.private())
+        erasures = [entry for entry in new_entries.values() if entry.kind in ("erasure", "upgrade")]
+        if erasures:
+            erasures.sort(key=lambda entry: entry.id)
+            erasure_journal.append(self._keys.erasures_file, connection, erasures)
+        return latest
+
+    def _seal(
+        self,
+        connection: sa.Connection,
+        members: Sequence[int],
+        latest: Checkpoint | None,
+        rows: dict[int, tuple[Any, ...]] | None = None,
+    ) -> Checkpoint | None:
+        rows = rows or leaves.read_members(connection, members, self._hashes)
+        key = self._keys.private()
         present = [member for member in members if member in rows]
         for start in range(0, len(present), BATCH_SIZE):
             own = present[start : start + BATCH_SIZE]

@@ -11,6 +11,8 @@ from skewlight.audit.export_files import FORMATS
 from skewlight.audit.listings import Selection
 from skewlight.audit.reconciliation import signed_reconciliation
 from skewlight.audit.sealing import checkpoints
+from skewlight.audit.sealing.proofs import seal_if_able
+from skewlight.audit.sealing.seal_check import SealCheck
 from skewlight.audit.sealing.sealed_export import SealedExport
 from skewlight.audit.status import read_sealing
 from skewlight.review.access import Admin, Reviewer
@@ -31,11 +33,16 @@ def log(
 ) -> dict[str, Any]:
     """The latest checkpoint, the holds in force, and who exported, erased or changed what."""
     with site.database.read() as connection:
+        check = SealCheck(connection, site.keys)
         latest = checkpoints.stored(connection)
         return read_sealing(connection) | {
             "checkpoint": latest and msgspec.to_builtins(latest),
-            "holds": holds.in_force(connection),
-            "entries": entries.read(connection, entries.ADMINISTRATIVE, PAGE, before),
+            "end_is_wrong": check.end_is_wrong,
+            "signature_checked": check.signature_checked,
+            "holds": holds.in_force(connection, check),
+            "entries": check.with_seals(
+                entries.read(connection, entries.ADMINISTRATIVE, PAGE, before)
+            ),
         }
 
 
@@ -58,17 +65,20 @@ def reconcile(site: TheSite, user: Reviewer, asked: Annotated[shapes.Period, Que
 @router.post("/erasures")
 def erase(site: TheSite, user: Admin, given: shapes.Erasure) -> dict[str, int]:
     """Erase all that is stored under an id, for good. A legal hold answers 409."""
-    return erasure.erase(site.database, given.id, user.name, given.note)
+    counts = erasure.erase(site.database, given.id, user.name, given.note, site.keys)
+    # Sealing an erasure is what makes it outlast a restore.
+    seal_if_able(site.database, site.keys)
+    return counts
 
 
 @router.post("/holds", response_model=shapes.Entry, status_code=201)
 def hold(site: TheSite, user: Admin, given: shapes.Hold) -> dict[str, Any]:
     """Block erasure and retention, for everything or for an id, a model or a period."""
-    scope = holds.Scope(**given.model_dump(exclude={"note"}))
-    return {"entry": holds.place(site.database, scope, user.name, given.note)}
+    scope = holds.Scope(**given.model_dump(exclude={"note", "in_advance"}))
+    return {"entry": holds.place(site.database, scope, user.name, given.note, given.in_advance)}
 
 
 @router.post("/holds/{entry}/release", status_code=204)
 def release(site: TheSite, user: Admin, entry: shapes.Number, given: shapes.Noted) -> None:
     """End a legal hold."""
-    holds.release(site.database, entry, user.name, given.note)
+    holds.release(site.database, entry, user.name, given.note, site.keys)

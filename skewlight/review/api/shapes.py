@@ -104,6 +104,7 @@ class Hold(Period):
     note: Note
     id: Text | None = None
     model: Text | None = None
+    in_advance: bool = Field(False, description="Allow an id under which nothing is stored yet.")
 
 
 class WhatIf(Form):
@@ -139,6 +140,7 @@ class Explanation(Answer):
 
 class SealState(Answer):
     state: Literal["sealed", "waiting", "broken"]
+    signature_checked: bool = Field(description="False where the role has no public key.")
 
 
 class Record(Explanation):

@@ -1,0 +1,94 @@
+"""A copy of every erasure outside the database, so that a restored backup can be erased again.
+
+It is a file of JSON lines beside the outside checkpoint. It holds keyed hashes, and never an id.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+import sqlalchemy as sa
+
+from skewlight.audit import notes, tables, tombstones
+from skewlight.audit.database import among
+from skewlight.audit.sealing.leaves import Entry
+from skewlight.audit.tombstones import Tombstones
+from skewlight.schema.base import SkewlightError
+from skewlight.schema.private_files import PRIVATE_FILE_MODE
+
+#: Lines are kept short, so that the last one is always within the file's last `_TAIL_BYTES`.
+_ITEMS_PER_LINE = 200
+_TAIL_BYTES = 65_536
+
+
+class Line(msgspec.Struct):
+    """An erasure, or a part of one. Numbers are used again after a restore; commitments are not."""
+
+    entry: int
+    commitment: bytes
+    tombstone_key: str
+    marks: list[bytes]
+    #: The number and the commitment of each entry whose note was erased.
+    notes: list[tuple[int, bytes]]
+
+
+def append(path: Path, connection: sa.Connection, erasures: Iterable[Entry]) -> None:
+    """Under the sealing lock. An `upgrade` entry stands for the erasures of an earlier release."""
+    try:
+        with open(path, "a+b", opener=_open_private) as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            if file.read(1) not in (b"", b"\n"):
+                # A crash cut the last line short. Its erasure was not sealed, so it comes again.
+                file.write(b"\n")
+            for erasure in erasures:
+                file.writelines(
+                    msgspec.json.encode(line) + b"\n" for line in _lines(connection, erasure)
+                )
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise SkewlightError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, PRIVATE_FILE_MODE)
+
+
+def _lines(connection: sa.Connection, erasure: Entry) -> Iterator[Line]:
+    secret = Tombstones.for_reading(connection).secret
+    columns = tables.entries.c
+    listed = among(connection, columns.id, list(notes.listed_in(erasure)))
+    noted = connection.execute(sa.select(columns.id, columns.commitment).where(listed)).all()
+    remaining_notes = iter([(number, commitment) for number, commitment in noted])
+    remaining_marks = tombstones.made_by(
+        connection, None if erasure.kind == "upgrade" else erasure.id
+    )
+    while True:
+        marks = list(islice(remaining_marks, _ITEMS_PER_LINE))
+        erased_notes = list(islice(remaining_notes, _ITEMS_PER_LINE))
+        yield Line(erasure.id, erasure.commitment, secret, marks, erased_notes)
+        if max(len(marks), len(erased_notes)) < _ITEMS_PER_LINE:
+            return
+
+
+def read(path: Path) -> Iterator[Line]:
+    if path.exists():
+        with path.open("rb") as file:
+            yield from filter(None, map(_parse, file))
+
+
+def last_line(path: Path) -> Line | None:
+    if not path.exists():
+        return None
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+        return next(filter(None, map(_parse, reversed(file.readlines()))), None)
+
+
+def _parse(text: bytes) -> Line | None:
+    try:
+        return msgspec.json.decode(text, type=Line)
+    except msgspec.DecodeError:
+        return None

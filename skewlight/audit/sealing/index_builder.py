@@ -1,0 +1,49 @@
+"""Building the log's index from the batches, for a log whose index is missing or damaged."""
+
+import sqlalchemy as sa
+
+from skewlight.audit.sealing import leaves, merkle
+from skewlight.audit.sealing.chain import Chain, next_rows
+from skewlight.audit.sealing.checkpoints import Checkpoint
+from skewlight.audit.sealing.log_index import LogIndex, Loss
+from skewlight.audit.tables import records
+
+
+class IndexBuilder:
+    """Trusts only entries that match their leaves. The caller checks the latest checkpoint."""
+
+    def __init__(self) -> None:
+        self._index = LogIndex()
+        self._chain = Chain(None, lambda _: self._damaged_entries.append(0))
+        self._damaged_entries: list[int] = []
+        self._last_record = 0
+
+    def advance(self, connection: sa.Connection) -> bool:
+        """Read one page of batches. Returns whether there are more."""
+        sealed = list(self._chain.follow(next_rows(connection, self._chain.number)))
+        entry_members = [member for member, *_ in sealed if member < 0]
+        rows = leaves.read_members(connection, entry_members, leaves.ModelHashes())
+        for member, leaf_hash, log_position, batch in sealed:
+            row = rows.get(member)
+            if member > 0:
+                self._index.add_record(member)
+                self._last_record = max(self._last_record, member)
+            elif (
+                row
+                and merkle.leaf_hash(leaves.canonical(log_position, member, row, {})) == leaf_hash
+            ):
+                self._index.add_entry(leaves.Entry(*row), batch)
+            else:
+                self._damaged_entries.append(-member)
+        return self._chain.has_more(connection)
+
+    def finish(self, connection: sa.Connection, latest: Checkpoint | None) -> LogIndex:
+        while self.advance(connection):
+            pass
+        if self._chain.latest != latest:
+            self._damaged_entries.append(0)
+        if self._damaged_entries:
+            # A label can be sealed before its record is.
+            newest_record = connection.scalar(sa.select(sa.func.max(records.c.id))) or 0
+            self._index.loss = Loss(self._damaged_entries[0], max(self._last_record, newest_record))
+        return self._index

@@ -1,0 +1,197 @@
+"""The log's index: which records are sealed, and which sealed entries belong to each.
+
+An inclusion proof shows that an entry is in the log, but not that no other entry is missing. The
+index shows that, by reading four rows. It is a Merkle tree over record numbers, and the sealer
+signs its root together with the latest checkpoint. It says nothing that the log does not say, so
+it can always be built again.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from skewlight.audit.database import setting, upsert
+from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
+from skewlight.audit.sealing.leaves import Entry
+from skewlight.audit.tables import log_index, settings
+
+#: Holds and their releases are listed under this number, which no record has.
+HOLDS = -1
+_HEAD_SETTING = "log index head"
+_PAGE_SIZE = 256
+_FAN_OUT = 32
+#: Pages are level 0. The root has as many children as it needs.
+_ROOT_LEVEL = 3
+
+
+class IndexDamaged(Exception):
+    """A node of the index is missing, or is not what its parent says."""
+
+
+class Loss(msgspec.Struct, frozen=True):
+    """The first entry that was already damaged when the index was built.
+
+    Nothing says any longer what it was about, so it may belong to any record up to `last_record`,
+    or be a hold. `entry` is 0 if a whole batch was damaged.
+    """
+
+    entry: int
+    last_record: int
+
+
+class Head(msgspec.Struct, frozen=True):
+    #: The digest of the checkpoint up to which the index goes.
+    checkpoint: str
+    root: bytes
+    loss: Loss | None
+    signature: bytes = b""
+
+    def _statement(self) -> bytes:
+        signed_fields = msgspec.json.encode([self.checkpoint, self.root, self.loss])
+        return b"skewlight index 1\n" + signed_fields
+
+    def signed(self, key: Ed25519PrivateKey) -> "Head":
+        return msgspec.structs.replace(self, signature=key.sign(self._statement()))
+
+    def is_signed_with(self, checkpoint: Checkpoint, trusted: PublicKeys) -> bool:
+        try:
+            trusted[checkpoint.key].verify(self.signature, self._statement())
+        except (InvalidSignature, KeyError):
+            return False
+        return True
+
+
+class _Page(msgspec.Struct, array_like=True):
+    #: One bit for each record number of the page.
+    sealed: bytearray = msgspec.field(default_factory=lambda: bytearray(_PAGE_SIZE // 8))
+    #: By record number: the number and the batch of each of its entries.
+    entries: dict[int, list[tuple[int, int]]] = {}
+
+
+class LogIndex:
+    """Reads nodes as they are needed. Use an instance within one transaction."""
+
+    def __init__(self, connection: sa.Connection | None = None, head: Head | None = None):
+        """Without arguments, the index is empty and lies in memory."""
+        self.loss = head.loss if head else None
+        self._connection = connection
+        self._root = head.root if head else None
+        self._nodes: dict[tuple[int, int], Any] = {}
+        self._changed_pages: set[int] = set()
+
+    @classmethod
+    def open(
+        cls, connection: sa.Connection, latest: Checkpoint | None, trusted: PublicKeys | None
+    ) -> "LogIndex | None":
+        """None unless the stored index goes up to `latest`. Without keys, hashes alone count."""
+        if latest is None:
+            return cls()
+        try:
+            head = msgspec.json.decode(setting(connection, _HEAD_SETTING) or "", type=Head)
+        except msgspec.DecodeError:
+            return None
+        if head.checkpoint != latest.digest:
+            return None
+        if trusted is not None and not head.is_signed_with(latest, trusted):
+            return None
+        index = cls(connection, head)
+        try:
+            index.entries_of(HOLDS)
+        except IndexDamaged:
+            return None
+        return index
+
+    def is_sealed(self, record_id: int) -> bool:
+        position, offset = divmod(record_id, _PAGE_SIZE)
+        return bool(self._node(0, position).sealed[offset // 8] & 1 << offset % 8)
+
+    def entries_of(self, subject: int) -> list[tuple[int, int]]:
+        """The number and the batch of each sealed entry of a record, or of `HOLDS`."""
+        return sorted(self._node(0, subject // _PAGE_SIZE).entries.get(subject, ()))
+
+    def load(self, record_ids: Iterable[int], entries: Iterable[Entry]) -> None:
+        """Read the pages that adding these will need. Raises IndexDamaged."""
+        subjects = [*record_ids, *filter(None, map(_subject_of, entries))]
+        for position in {subject // _PAGE_SIZE for subject in subjects}:
+            self._node(0, position)
+
+    def add_record(self, record_id: int) -> None:
+        position, offset = divmod(record_id, _PAGE_SIZE)
+        self._node(0, position).sealed[offset // 8] |= 1 << offset % 8
+        self._changed_pages.add(position)
+
+    def add_entry(self, entry: Entry, batch: int) -> None:
+        if (subject := _subject_of(entry)) is not None:
+            position = subject // _PAGE_SIZE
+            self._node(0, position).entries.setdefault(subject, []).append((entry.id, batch))
+            self._changed_pages.add(position)
+
+    def save(self, connection: sa.Connection, latest: Checkpoint, key: Ed25519PrivateKey) -> None:
+        """Store what was added, and sign the new root."""
+        if self._root is None:
+            connection.execute(log_index.delete())
+        rows = []
+        positions = self._changed_pages
+        for level in range(_ROOT_LEVEL):
+            for position in positions:
+                content = msgspec.msgpack.encode(self._node(level, position))
+                rows.append({"level": level, "position": position, "content": content})
+                siblings = self._node(level + 1, _parent(level, position))
+                siblings[position] = hashlib.sha256(content).digest()
+            positions = {_parent(level, position) for position in positions}
+        content = msgspec.msgpack.encode(self._node(_ROOT_LEVEL, 0))
+        rows.append({"level": _ROOT_LEVEL, "position": 0, "content": content})
+        upsert(connection, log_index, rows)
+        head = Head(latest.digest, hashlib.sha256(content).digest(), self.loss).signed(key)
+        head_text = msgspec.json.encode(head).decode()
+        upsert(connection, settings, [{"name": _HEAD_SETTING, "value": head_text}])
+
+    def check_nodes(self) -> None:
+        """Read every node. Raises IndexDamaged."""
+        for position in self._pages_under(_ROOT_LEVEL, 0):
+            self._node(0, position)
+            del self._nodes[0, position]
+
+    def _pages_under(self, level: int, position: int) -> Iterator[int]:
+        if level == 0:
+            yield position
+            return
+        for child in self._node(level, position):
+            yield from self._pages_under(level - 1, child)
+
+    def _node(self, level: int, position: int) -> Any:
+        """A `_Page` at level 0, and above that the hashes of the children by their position."""
+        if (level, position) not in self._nodes:
+            self._nodes[level, position] = self._read(level, position)
+        return self._nodes[level, position]
+
+    def _read(self, level: int, position: int) -> Any:
+        if level == _ROOT_LEVEL:
+            expected_hash = self._root
+        else:
+            expected_hash = self._node(level + 1, _parent(level, position)).get(position)
+        if expected_hash is None or self._connection is None:
+            return {} if level else _Page()
+        query = sa.select(log_index.c.content).filter_by(level=level, position=position)
+        content = self._connection.scalar(query)
+        if not isinstance(content, bytes) or hashlib.sha256(content).digest() != expected_hash:
+            raise IndexDamaged
+        try:
+            return msgspec.msgpack.decode(content, type=dict[int, bytes] if level else _Page)
+        except msgspec.DecodeError:
+            raise IndexDamaged from None
+
+
+def _subject_of(entry: Entry) -> int | None:
+    if entry.kind in ("hold", "release"):
+        return HOLDS
+    return entry.record_id if isinstance(entry.record_id, int) and entry.record_id > 0 else None
+
+
+def _parent(level: int, position: int) -> int:
+    return 0 if level + 1 == _ROOT_LEVEL else position // _FAN_OUT
