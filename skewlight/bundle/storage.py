@@ -97,13 +97,14 @@ def verify_files(folder: Path, manifest: Manifest) -> None:
 
 
 def read_reference(folder: Path) -> Reference:
+    """An array that a bundle was made without takes its field's default."""
     with np.load(folder / _ARRAYS) as arrays:
-        return Reference(
-            *(
-                part.type(*(arrays[f"{part.name}.{array.name}"] for array in fields(part.type)))  # type: ignore[operator, arg-type]
-                for part in fields(Reference)
-            )
-        )
+        parts = {}
+        for part in fields(Reference):
+            keys = {array.name: f"{part.name}.{array.name}" for array in fields(part.type)}  # type: ignore[arg-type]
+            stored = {name: arrays[key] for name, key in keys.items() if key in arrays}
+            parts[part.name] = part.type(**stored)  # type: ignore[operator]
+        return Reference(**parts)
 
 
 def read_examples(folder: Path) -> Array:
