@@ -110,7 +110,9 @@ class Service:
         self._couriers = [Courier(database, target) for target in plan.targets]
         self._keys = Keys(database, plan.keys)
         self._sealer, self._labels = Sealer(database, self._keys), LabelMatcher(database)
-        self._retention = Retention(database, plan.retention) if plan.retention else None
+        self._retention = (
+            Retention(database, plan.retention, self._keys) if plan.retention else None
+        )
         self._started = False
 
     def run(self, progress: Callable[[str, float | None], None] | None = None) -> bool:
