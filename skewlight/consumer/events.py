@@ -76,8 +76,10 @@ def is_prediction(envelope: Envelope) -> bool:
 def event_time(envelope: Envelope, arrival: float) -> float:
     try:
         return arrival if envelope.time is None else parse_time(envelope.time)
+    except ValueError as error:
+        raise Refused(str(error)) from None
     except Exception as error:
-        raise Refused(f"The event's time cannot be read: {str(error).rstrip('.')}.") from None
+        raise as_refusal(error) from None
 
 
 def record_bytes(message: bytes) -> bytes:

@@ -1,110 +1,176 @@
-"""Request and response bodies: TF Serving and KServe V1, Open Inference (V2), Seldon, and CSV."""
+"""The features in a request: TF Serving, KServe, Open Inference, Seldon, SageMaker and MLflow."""
 
 import base64
-import csv
-import io
-from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from skewlight.consumer.events import Refused
-from skewlight.schema.base import quoted
-
-MAX_PREDICTIONS = 10_000
-#: Where a response has several outputs, the first of these is the prediction.
-_SCORE_NAMES = (
-    "probabilities",
-    "predict_proba",
-    "scores",
-    "probability",
-    "score",
-    "proba",
-    "predict",
+from skewlight.consumer.formats.payloads import LIBSVM
+from skewlight.consumer.formats.tensors import (
+    check_row_count,
+    is_seldon_data,
+    is_tensor_list,
+    rows_of_columns,
+    seldon_rows,
+    tensor_columns,
 )
+from skewlight.consumer.refusals import Refused
+from skewlight.schema.features import Schema
+
+#: Keys under which a body holds its rows, or another body.
+_WRAPPERS = ("jsonData", "dataframe_records", "dataframe_split", "input_data", "data")
 
 
-def instances(body: Any, names: Sequence[str], whole: Collection[str] = ()) -> list[dict[str, Any]]:
-    """Each prediction's features by name. Unnamed values are in the order of `names`.
+class RequestReader:
+    """Reads one model's requests. Values without names are in the order of its features."""
 
-    The inputs in `whole` are images and texts, which are passed on as they are.
-    """
-    if isinstance(body, dict) and isinstance(body.get("data"), dict):
-        names = body["data"].get("names") or names
-    rows = _rows(body, "instances", "inputs")
-    return [_named(row, names, whole) for row in rows]
+    def __init__(self, schema: Schema, first_index: int | None = None):
+        self._schema = schema
+        self._names = schema.names
+        self._name_set = frozenset(schema.names)
+        self._first_index = first_index
 
+    @cached_property
+    def _media_names(self) -> set[str]:
+        """The inputs that are images and texts, which are passed on as they are."""
+        media = [self._schema.features[column] for column in self._schema.media]
+        return {name for feature in media for name in (feature.name, feature.tensor)}
 
-def predictions(body: Any) -> list[Any]:
-    return [_score(row) for row in _rows(body, "predictions", "outputs")]
+    @cached_property
+    def _is_one_image_or_text(self) -> bool:
+        return len(self._names) == 1 and bool(self._media_names)
 
+    def instances(self, body: Any) -> list[dict[str, Any]]:
+        """Each prediction's features by name."""
+        rows = self._rows(body)
+        check_row_count(len(rows))
+        return [self._named(row) for row in rows]
 
-def from_csv(text: str) -> list[list[Any]]:
-    return [[cell.strip() or None for cell in row] for row in csv.reader(io.StringIO(text)) if row]
+    def _rows(self, body: Any) -> list[Any]:
+        if not isinstance(body, dict):
+            return self._listed_rows(body if isinstance(body, list) else [body])
+        if "instances" in body:
+            return self._rows(body["instances"])
+        if "inputs" in body:
+            return self._input_rows(body["inputs"])
+        if is_seldon_data(body.get("data")):
+            return self._table_rows(seldon_rows(body["data"]), body["data"].get("names"))
+        if not self._name_set.isdisjoint(body):
+            return self._frame_rows(body)
+        if "examples" in body:
+            return [(body.get("context") or {}) | example for example in body["examples"]]
+        if "columns" in body and "data" in body:
+            return self._table_rows(body["data"], body["columns"])
+        if LIBSVM in body:
+            return self._libsvm_rows(body[LIBSVM])
+        for key in _WRAPPERS:
+            if key in body and not self._is_one_image_or_text:
+                return self._rows(body[key])
+        if len(body) == 1 and not self._is_one_image_or_text:
+            (values,) = body.values()
+            if isinstance(values, list) and values and isinstance(values[0], list | dict):
+                return self._listed_rows(values)
+        return [body]
 
+    def _listed_rows(self, entries: list[Any]) -> list[Any]:
+        if self._is_one_image_or_text:
+            return entries
+        if len(self._names) > 1 and not any(isinstance(entry, list | dict) for entry in entries):
+            return [entries]
+        if len(entries) > 1 and self._is_header(entries[0]):
+            return self._table_rows(entries[1:], entries[0])
+        rows = []
+        for entry in entries:
+            if isinstance(entry, list) and len(entry) == 1 and isinstance(entry[0], dict):
+                (entry,) = entry
+            rows += self._frame_rows(entry) if isinstance(entry, dict) else [entry]
+        return rows
 
-def _rows(body: Any, by_row: str, by_column: str) -> list[Any]:
-    if not isinstance(body, dict):
-        rows = body if isinstance(body, list) else [body]
-    elif by_row in body:
-        rows = body[by_row]
-    elif by_column in body:
-        rows = _from_columns(body[by_column])
-    elif isinstance(data := body.get("data"), dict):
-        tensor = data.get("tensor")
-        rows = _shaped(tensor["values"], tensor["shape"]) if tensor else data["ndarray"]
-    elif "error" in body:
-        raise Refused("The server answered with an error.")
-    else:
-        rows = [body]
-    if not isinstance(rows, list) or not 0 < len(rows) <= MAX_PREDICTIONS:
-        raise Refused(f"A body must hold a list of 1 to {MAX_PREDICTIONS:,} {by_row}.")
-    return rows
+    def _is_header(self, row: Any) -> bool:
+        is_text = isinstance(row, list) and all(isinstance(cell, str) for cell in row)
+        return is_text and self._name_set.issubset(row)
 
+    def _input_rows(self, inputs: Any) -> list[Any]:
+        if is_tensor_list(inputs):
+            name = inputs[0]["name"]
+            columns = tensor_columns(inputs)
+            is_dense = len(inputs) == 1 and name not in self._name_set and not self._media_names
+            if is_dense and len(self._names) > 1 and len(inputs[0]["shape"]) == 1:
+                # A model that does not batch takes one row, without a batch dimension.
+                return [[value for (value,) in columns[name]]]
+            return rows_of_columns(columns)
+        if isinstance(inputs, dict) and all(isinstance(value, list) for value in inputs.values()):
+            return rows_of_columns(inputs)
+        return self._rows(inputs)
 
-def _from_columns(tensors: Any) -> Any:
-    if (
-        isinstance(tensors, list)
-        and tensors
-        and isinstance(tensors[0], dict)
-        and "shape" in tensors[0]
-    ):
-        tensors = {tensor["name"]: _shaped(tensor["data"], tensor["shape"]) for tensor in tensors}
-    if not isinstance(tensors, dict):
-        return tensors
-    return [dict(zip(tensors, row, strict=True)) for row in zip(*tensors.values(), strict=True)]
+    def _table_rows(self, rows: list[Any], names: list[str] | None) -> list[Any]:
+        if not names:
+            return self._listed_rows(rows)
+        rows = rows if isinstance(rows[0], list) or len(names) == 1 else [rows]
+        return [_with_names(row, names) for row in rows]
 
+    def _frame_rows(self, entry: dict[str, Any]) -> list[Any]:
+        """One row; or several, where each feature has a column as pandas' `to_dict` writes it."""
+        columns = {name: value for name, value in entry.items() if name in self._name_set}
+        if not columns or self._media_names:
+            return [entry]
+        if all(isinstance(column, list) for column in columns.values()):
+            is_several = any(len(column) > 1 for column in columns.values())
+            return rows_of_columns(columns) if is_several else [entry]
+        if all(isinstance(column, dict) and "b64" not in column for column in columns.values()):
+            index = dict.fromkeys(key for column in columns.values() for key in column)
+            check_row_count(len(index))
+            return [{name: column.get(key) for name, column in columns.items()} for key in index]
+        return [entry]
 
-def _shaped(data: list[Any], shape: list[int]) -> list[Any]:
-    """Flat or nested data as one entry for each prediction."""
-    if (
-        len(shape) == 2
-        and shape[0] == 1
-        and len(data) == shape[1]
-        and not isinstance(data[0], list)
-    ):
-        return [data]
-    return list(np.array(data, object).reshape(shape[0] if shape else 1, -1).tolist())
-
-
-def _named(row: Any, names: Sequence[str], whole: Collection[str]) -> dict[str, Any]:
-    if len(names) == 1 and names[0] in whole:
-        return row if isinstance(row, dict) and "b64" not in row else {names[0]: row}
-    if isinstance(row, dict) and len(row) == 1:
-        # One dense input, under its tensor's name.
-        ((name, values),) = row.items()
-        row = values if name not in names and isinstance(values, list) else row
-    if not isinstance(row, dict):
-        values = row if isinstance(row, list) else [row]
-        if len(values) != len(names):
+    def _libsvm_rows(self, lines: list[str]) -> list[Any]:
+        """An index that is left out is a missing value, as it is to XGBoost."""
+        rows = []
+        for line in lines:
+            pairs = (item.split(":") for item in line.split() if ":" in item)
+            rows.append({int(index): float(value) for index, value in pairs})
+        indexes = {index for row in rows for index in row}
+        first = self._first_index
+        if first is None and (0 in indexes) == (len(self._names) in indexes):
             raise Refused(
-                f"An instance has {len(values)} values, but the model takes {len(names)}."
+                "Cannot tell whether the LIBSVM indexes start at 0 or at 1. Pass --first-index 0 "
+                "or --first-index 1."
             )
-        row = dict(zip(names, values, strict=True))
-    return {
-        name: _single(value) if isinstance(value, list | dict) and name not in whole else value
-        for name, value in row.items()
-    }
+        if first is None:
+            first = 0 if 0 in indexes else 1
+        expected = range(first, first + len(self._names))
+        if not indexes.issubset(expected):
+            raise Refused(f"A LIBSVM index is outside {expected[0]} to {expected[-1]}.")
+        return [[row.get(index) for index in expected] for row in rows]
+
+    def _named(self, row: Any) -> dict[str, Any]:
+        if self._is_one_image_or_text:
+            return row if isinstance(row, dict) and "b64" not in row else {self._names[0]: row}
+        row = self._dense_values(row)
+        if not isinstance(row, dict):
+            row = _with_names(row, self._names)
+        return {
+            name: value if name in self._media_names else _single(value)
+            for name, value in row.items()
+        }
+
+    def _dense_values(self, row: Any) -> Any:
+        """The list inside {"x": [...]}, or inside SageMaker's {"data": {"features": ...}}."""
+        inner = row
+        while isinstance(inner, dict) and len(inner) == 1 and self._name_set.isdisjoint(inner):
+            (inner,) = inner.values()
+        if isinstance(inner, dict) and inner.keys() == {"keys", "shape", "values"}:
+            by_position = dict(zip(inner["keys"], inner["values"], strict=True))
+            if inner["shape"] == [len(self._names)]:
+                return [by_position.get(position, 0) for position in range(len(self._names))]
+        holds_features = isinstance(inner, dict) and not self._name_set.isdisjoint(inner)
+        return inner if isinstance(inner, list) or holds_features else row
+
+
+def _with_names(row: Any, names: Any) -> dict[str, Any]:
+    values = row if isinstance(row, list) else [row]
+    if len(values) != len(names):
+        raise Refused(f"An instance has {len(values)} values, but the model takes {len(names)}.")
+    return dict(zip(names, values, strict=True))
 
 
 def _single(value: Any) -> Any:
@@ -113,14 +179,3 @@ def _single(value: Any) -> Any:
     if isinstance(value, dict) and list(value) == ["b64"]:
         return base64.b64decode(value["b64"], validate=True).decode()
     return value
-
-
-def _score(row: Any) -> Any:
-    if isinstance(row, dict):
-        name = (
-            next(iter(row)) if len(row) == 1 else next((n for n in _SCORE_NAMES if n in row), None)
-        )
-        if name is None:
-            raise Refused(f"Cannot tell which of the outputs {quoted(row)} is the prediction.")
-        row = row[name]
-    return row[0] if isinstance(row, list) and len(row) == 1 else row

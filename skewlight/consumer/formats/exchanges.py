@@ -6,12 +6,14 @@ from typing import Any
 
 import msgspec
 
-from skewlight.consumer.events import Refused
-from skewlight.consumer.formats import bodies
-from skewlight.consumer.formats.protobuf import read_tensors
+from skewlight.consumer.formats.framing import without_protobuf_frame
+from skewlight.consumer.formats.payloads import EMPTY, read_payload
+from skewlight.consumer.refusals import Refused
 from skewlight.schema.json_text import parse_json
 
 _SIDES = {"request": "request", "response": "response", "inputs": "request", "outputs": "response"}
+#: Seldon Core 1 writes these Kafka headers without CloudEvents' prefix.
+_PLAIN_HEADERS = ("type", "requestid", "modelid", "inferenceservicename", "content-type")
 
 
 class Exchange(msgspec.Struct, omit_defaults=True):
@@ -26,6 +28,8 @@ class Exchange(msgspec.Struct, omit_defaults=True):
     time: str | float | None = None
     model: str | None = None
     version: str | int | None = None
+    #: The part of a Seldon graph or pipeline that logged it. All parts share the id.
+    node: str | None = None
 
     @property
     def complete(self) -> bool:
@@ -33,7 +37,9 @@ class Exchange(msgspec.Struct, omit_defaults=True):
 
     @property
     def key(self) -> str:
-        return f"{self.model or ''}/{self.id}".replace("\0", "")
+        """The same for both halves. Erasure finds a waiting half by the id at its end."""
+        node = "" if self.node in (None, self.model) else f":{self.node}"
+        return f"{self.model or ''}{node}/{self.id}".replace("\0", "")
 
     def joined(self, other: "Exchange") -> "Exchange":
         """The same whichever half came first."""
@@ -50,78 +56,100 @@ def from_headers(
     attributes = {
         name.lower().removeprefix("ce_").removeprefix("ce-"): value.decode()
         for name, value in headers.items()
-        if value
-        and (name.lower().startswith(("ce_", "ce-")) or name in ("type", "requestid", "modelid"))
+        if value and (name.lower().startswith(("ce_", "ce-")) or name.lower() in _PLAIN_HEADERS)
     }
     *_, model, side = ["", "", *topic.split(".")]
     if side in ("inputs", "outputs") and key and "type" not in attributes:
         attributes = {"type": side, "id": key.decode(), "modelid": model}
     if "type" in attributes:
-        return _half(attributes, message)
+        return _half(attributes, without_protobuf_frame(message))
     document = parse_json(message)
-    if isinstance(document, dict) and "specversion" in document:
+    if not isinstance(document, dict):
+        raise Refused("The message is not an object.")
+    if "specversion" in document:
         encoded = document.get("data_base64")
         return _half(document, base64.b64decode(encoded) if encoded else document.get("data"))
-    return _whole(document)
+    if "reqType" in document or "ReqType" in document:
+        return _stored_by_kserve({name.lower(): value for name, value in document.items()})
+    if "captureData" in document:
+        return _captured_by_sagemaker(document["captureData"], document["eventMetadata"])
+    if "groundTruthData" in document:
+        label = document["groundTruthData"]["data"]
+        label = label.strip() if isinstance(label, str) else label
+        return {"id": document["eventMetadata"]["eventId"], "label": label}
+    if "request" in document or "response" in document:
+        return _checked(document)
+    return document
+
+
+def _checked(fields: dict[str, Any]) -> Exchange:
+    exchange = msgspec.convert(fields, Exchange)
+    if exchange.request is None and exchange.response is None:
+        raise Refused("The message has neither a request nor a response.")
+    return exchange
 
 
 def _half(attributes: Mapping[str, Any], body: Any) -> Exchange | None:
     side = _SIDES.get(attributes["type"].rpartition(".")[2])
     # A transformer logs the same id, with bodies that the model never saw.
-    if side is None or attributes.get("component", "predictor") != "predictor":
+    if side is None or (attributes.get("component") or "predictor") != "predictor":
         return None
-    if isinstance(body, bytes) and body.lstrip(b" \t\r\n")[:2].rstrip() not in (
-        b"{",
-        b'{"',
-        b"[",
-        b"[[",
-        b"[{",
-    ):
-        body = read_tensors(body, "inputs" if side == "request" else "outputs")
-    elif isinstance(body, bytes | str):
-        body = parse_json(body)
-    if body is None or not (identity := attributes.get("requestid") or attributes.get("id")):
-        raise Refused("The logged message has no id or no body.")
-    model = attributes.get("modelid") or attributes.get("inferenceservicename")
-    return Exchange(identity, time=attributes.get("time"), model=model, **{side: body})
+    if isinstance(body, bytes | str):
+        content_type = attributes.get("datacontenttype") or attributes.get("content-type") or ""
+        body = read_payload(body, side, content_type)
+    if isinstance(body, dict) and isinstance(body.get("strData"), str):
+        body = read_payload(body["strData"], side)
+    if not (identity := attributes.get("requestid") or attributes.get("id")):
+        raise Refused("The logged message has no id.")
+    node = attributes.get("modelid") or None
+    return _checked(
+        {
+            "id": identity,
+            "time": attributes.get("time"),
+            "model": attributes.get("inferenceservicename") or node,
+            "node": node,
+            side: EMPTY if body is None else body,
+        }
+    )
 
 
-def _whole(document: Any) -> Exchange | dict[str, Any]:
-    if not isinstance(document, dict):
-        raise Refused("The message is not an object.")
-    if "captureData" in document:
-        capture, about = document["captureData"], document["eventMetadata"]
-        request, response = (
-            _captured(capture[side]) for side in ("endpointInput", "endpointOutput")
-        )
-        if (
-            isinstance(request, list)
-            and isinstance(response, list)
-            and len(response) == 1 < len(request)
-        ):
+def _stored_by_kserve(record: dict[str, Any]) -> Exchange | None:
+    """What KServe's logger writes to blob storage, with its names in lower case."""
+    attributes = {
+        "type": record["reqtype"],
+        "id": record.get("id"),
+        "time": record.get("occurrencetime"),
+        "component": record.get("component"),
+        "inferenceservicename": record.get("inferenceservice"),
+        "datacontenttype": record.get("contenttype"),
+    }
+    return _half(attributes, base64.b64decode(record.get("bytes") or ""))
+
+
+def _captured_by_sagemaker(capture: dict[str, Any], metadata: dict[str, Any]) -> Exchange:
+    request = _captured_body(capture["endpointInput"], "request")
+    response = _captured_body(capture["endpointOutput"], "response")
+    is_batch = isinstance(request, list) and len(request) > 1 and isinstance(request[0], list)
+    if "csv" in _content_type(capture["endpointOutput"]) and isinstance(response, list):
+        is_libsvm = "libsvm" in _content_type(capture["endpointInput"])
+        if len(response) == 1 and (is_batch or is_libsvm):
             # Some containers answer a batch on one line.
-            response = response[0]
-        return Exchange(
-            about.get("inferenceId") or about["eventId"],
-            request,
-            response,
-            about.get("inferenceTime"),
-        )
-    if "request" in document or "response" in document:
-        return msgspec.convert(document, Exchange)
-    return document
+            (response,) = response
+    return _checked(
+        {
+            "id": metadata.get("inferenceId") or metadata["eventId"],
+            "time": metadata.get("inferenceTime"),
+            "request": request,
+            "response": response,
+        }
+    )
 
 
-def _captured(side: dict[str, Any]) -> Any:
-    """One side of a SageMaker data capture."""
-    text = (
-        base64.b64decode(side["data"]).decode()
-        if side.get("encoding") == "BASE64"
-        else side["data"]
-    )
-    is_csv = "csv" in side.get("observedContentType", "") or side.get("encoding") == "CSV"
-    return (
-        bodies.from_csv(text)
-        if is_csv and text.lstrip()[:1] not in ("{", "[")
-        else parse_json(text)
-    )
+def _content_type(captured: dict[str, Any]) -> str:
+    return f"{captured.get('observedContentType')} {captured.get('encoding')}".lower()
+
+
+def _captured_body(captured: dict[str, Any], side: str) -> Any:
+    is_encoded = captured.get("encoding") == "BASE64"
+    payload = base64.b64decode(captured["data"]) if is_encoded else captured["data"]
+    return read_payload(payload, side, _content_type(captured))

@@ -5,7 +5,7 @@ from typing import Any
 
 import jmespath
 
-from skewlight.consumer.events import Refused
+from skewlight.consumer.refusals import Refused
 from skewlight.schema.base import SkewlightError, quoted
 
 _FIELDS = (

@@ -12,6 +12,7 @@ from skewlight.audit import queue
 from skewlight.audit.database import among, insert
 from skewlight.audit.tables import halves, streams
 from skewlight.consumer.formats.exchanges import Exchange
+from skewlight.consumer.refusals import Refused, as_refusal
 
 _decode = msgspec.json.Decoder(Exchange).decode
 _EXPIRED_AT_ONCE = 5_000
@@ -20,14 +21,16 @@ _EXPIRED_AT_ONCE = 5_000
 @dataclass(frozen=True)
 class Half:
     exchange: Exchange
+    #: The exchange as JSON.
+    encoded: bytes
     stream: int
     position: int
     arrival: float
 
 
-def pair(connection: sa.Connection, arrived: Sequence[Half]) -> dict[int, Exchange]:
+def pair(connection: sa.Connection, arrived: Sequence[Half]) -> dict[int, Exchange | Refused]:
     """The exchanges that these halves complete, by the index of the half that did."""
-    complete: dict[int, Exchange] = {}
+    complete: dict[int, Exchange | Refused] = {}
     waiting: dict[str, int] = {}
     for index, half in enumerate(arrived):
         key, own = half.exchange.key, half.exchange
@@ -55,13 +58,16 @@ def pair(connection: sa.Connection, arrived: Sequence[Half]) -> dict[int, Exchan
     for key, *sides in connection.execute(
         whole.returning(*halves.c["pair", "request", "response"])
     ):
-        complete[waiting[key]] = _decode(sides[0]).joined(_decode(sides[1]))
+        try:
+            complete[waiting[key]] = _decode(sides[0]).joined(_decode(sides[1]))
+        except (msgspec.DecodeError, RecursionError) as error:
+            complete[waiting[key]] = as_refusal(error)
     return complete
 
 
 def _row(key: str, half: Half) -> dict[str, Any]:
     side = "response" if half.exchange.request is None else "request"
-    row = {"pair": key, "request": None, "response": None, side: msgspec.json.encode(half.exchange)}
+    row = {"pair": key, "request": None, "response": None, side: half.encoded}
     return row | {"stream_id": half.stream, "position": half.position, "received_at": half.arrival}
 
 

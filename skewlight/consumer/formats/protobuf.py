@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.consumer.events import Refused
+from skewlight.consumer.refusals import Refused
 
 _DTYPES = {"BOOL": "?", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8"}
 _DTYPES |= {
@@ -53,23 +53,26 @@ def read_tensors(body: bytes, side: str) -> dict[str, Any]:
         message = _classes()[side].FromString(body)
     except DecodeError:
         raise Refused("The body is neither JSON nor Open Inference protobuf.") from None
+    if not message.tensors:
+        raise Refused("The body is neither JSON nor Open Inference protobuf.")
     tensors = []
     for index, tensor in enumerate(message.tensors):
         if message.raw:
-            data = _unpack(message.raw[index], tensor.datatype)
+            data = unpack_tensor(message.raw[index], tensor.datatype)
         else:
             data = [value for _, values in tensor.contents.ListFields() for value in values]
-        data = [value.decode() if isinstance(value, bytes) else value for value in data]
+            data = [value.decode() if isinstance(value, bytes) else value for value in data]
         tensors.append({"name": tensor.name, "shape": list(tensor.shape), "data": data})
     return {side: tensors}
 
 
-def _unpack(raw: bytes, datatype: str) -> list[Any]:
+def unpack_tensor(raw: bytes, datatype: str) -> list[Any]:
+    """A tensor's raw little-endian bytes as a flat list."""
     if datatype != "BYTES":
         return list(np.frombuffer(raw, _DTYPES[datatype]).tolist())
     values, at = [], 0
     while at < len(raw):
         (size,) = struct.unpack_from("<I", raw, at)
-        values.append(raw[at + 4 : at + 4 + size])
+        values.append(raw[at + 4 : at + 4 + size].decode())
         at += 4 + size
     return values

@@ -1,7 +1,9 @@
-"""From any known log format to prediction events."""
+"""From any known log format to prediction events.
 
-import csv
-import struct
+Whatever goes wrong in reading one message sets that message aside, and no other. Only an outage,
+of the schema registry or the database, is raised, so that the whole batch is read again later.
+"""
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -11,22 +13,29 @@ import msgspec
 import sqlalchemy as sa
 
 from skewlight.audit import queue
-from skewlight.consumer.events import Refused
-from skewlight.consumer.formats import bodies, exchanges, pairing
-from skewlight.consumer.formats.avro import SCHEMA_HEADER, AvroReader
+from skewlight.audit.catalog import Unavailable
+from skewlight.bundle.bundle import Bundle
+from skewlight.consumer.formats import exchanges, pairing
+from skewlight.consumer.formats.answers import AnswerReader
+from skewlight.consumer.formats.avro import SCHEMA_HEADER, AvroReader, ProtobufSchema
+from skewlight.consumer.formats.bodies import RequestReader
 from skewlight.consumer.formats.exchanges import Exchange
+from skewlight.consumer.formats.graphs import GraphGuard, with_node_advice
 from skewlight.consumer.formats.mapping import FieldMap
+from skewlight.consumer.formats.payloads import EMPTY
+from skewlight.consumer.formats.response_fields import ResponseFields
+from skewlight.consumer.formats.responses import holds_answers
 from skewlight.consumer.intake import Intake
+from skewlight.consumer.refusals import Refused, as_refusal
 from skewlight.consumer.routing import OtherModel
 from skewlight.consumer.source import MAX_MESSAGE_BYTES, Batch
-from skewlight.schema.features import Schema
+from skewlight.schema.base import SkewlightError
 from skewlight.schema.json_text import parse_json
 
-#: What a message of another shape than its format's can raise while it is taken apart.
-_MALFORMED = (
-    *(Refused, msgspec.MsgspecError, csv.Error, struct.error, RecursionError),
-    *(LookupError, TypeError, ValueError, AttributeError, OverflowError),
-)
+_LONGEST_PAIRING_KEY = 600
+
+#: What one message turned out to be. Bytes are an event, and None is a message to ignore.
+Reading = Exchange | pairing.Half | bytes | Refused | None
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,20 @@ class LogFormat:
     #: The model that every message is for, whatever the server calls it.
     model: str | None = None
     pair_timeout: float = 3_600
+    #: What each part of a response is; see `ResponseFields`.
+    response_fields: str | None = None
+    #: The nodes of a Seldon graph that are models. If there are any, the others are skipped.
+    nodes: Sequence[str] = ()
+    #: The index of the first feature in LIBSVM requests.
+    first_index: int | None = None
+
+    def __post_init__(self) -> None:
+        has_options = self.response_fields or self.nodes or self.first_index is not None
+        if has_options and not self.exchanges:
+            raise SkewlightError(
+                "--response-fields, --node and --first-index describe a server's log. Give its "
+                "--input-format too."
+            )
 
     @property
     def is_plain(self) -> bool:
@@ -50,95 +73,108 @@ def _plain(value: Any) -> Any:
 
 class Translator:
     def __init__(self, format: LogFormat, intake: Intake):
-        self.format, self._intake = format, intake
+        self.format = format
+        self._intake = intake
         self._map = FieldMap(format.mapping) if format.mapping else None
         self._avro = AvroReader(format.schema_registry) if format.schema_registry else None
+        self._fields = ResponseFields(format.response_fields) if format.response_fields else None
         self._encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
+        self._graph_guard = GraphGuard()
+        self._request_readers: dict[str, RequestReader] = {}
 
-    def read(self, batch: Batch) -> list[Any]:
-        """For each message an exchange, an event, a refusal, or None. Needs no database."""
-        found: list[Any] = []
-        for place, message in enumerate(batch.messages):
+    def read(self, batch: Batch) -> list[Reading]:
+        """What each message is. Needs no database."""
+        readings: list[Reading] = []
+        for place in range(len(batch.messages)):
             try:
-                headers = dict(batch.headers[place]) if batch.headers else {}
-                own = self._read(
-                    message, headers, batch.keys[place] if batch.keys else None, batch.topic
-                )
-                if isinstance(own, Exchange):
-                    own.model, own.time = (
-                        self.format.model or own.model,
-                        own.time or batch.arrivals[place],
-                    )
-                    if len(own.key) > 600:
-                        raise Refused("The id is too long.")
-                found.append(own)
-            except _MALFORMED as error:
-                found.append(_refusal(error))
-        return found
+                readings.append(self._read(batch, place))
+            except Unavailable:
+                raise
+            except Exception as error:
+                readings.append(as_refusal(error))
+        return readings
 
-    def _read(
-        self, message: bytes, headers: dict[str, bytes], key: bytes | None, topic: str
-    ) -> Any:
+    def _read(self, batch: Batch, place: int) -> Reading:
+        document = self._decode(batch, place)
+        if self.format.exchanges and document is None:
+            return None
+        if not isinstance(document, Exchange):
+            event = self._map.apply(document) if self._map else document
+            return self._encode(
+                event | {"model": self.format.model} if self.format.model else event
+            )
+        exchange = document
+        if self.format.nodes and exchange.node and exchange.node not in self.format.nodes:
+            return None
+        exchange.model = self.format.model or exchange.model
+        exchange.time = exchange.time or batch.arrivals[place]
+        if len(exchange.key) > _LONGEST_PAIRING_KEY:
+            raise Refused("The id is too long.")
+        if exchange.complete:
+            return exchange
+        encoded = self._encode(exchange)
+        position = batch.positions[place]
+        return pairing.Half(exchange, encoded, batch.stream, position, batch.arrivals[place])
+
+    def _decode(self, batch: Batch, place: int) -> Any:
+        message = batch.messages[place]
         if len(message) > MAX_MESSAGE_BYTES:
             raise Refused(f"The message is over the limit of {MAX_MESSAGE_BYTES:,} bytes.")
+        headers = dict(batch.headers[place]) if batch.headers else {}
         if self._avro and (SCHEMA_HEADER in headers or message[:1] in (b"\0", b"\1")):
-            document = self._avro.read(message, headers)
-        elif self.format.exchanges:
-            document = exchanges.from_headers(message, headers, key, topic)
-            if not isinstance(document, dict):
-                return document
-        else:
-            document = parse_json(message)
-        event = self._map.apply(document) if self._map else document
-        return self._encode(event | {"model": self.format.model} if self.format.model else event)
+            try:
+                return self._avro.read(message, headers)
+            except ProtobufSchema:
+                if not self.format.exchanges:
+                    raise
+        if not self.format.exchanges:
+            return parse_json(message)
+        key = batch.keys[place] if batch.keys else None
+        return exchanges.from_headers(message, headers, key, batch.topic)
 
     def translate(
-        self, connection: sa.Connection, batches: list[Batch], found: list[list[Any]]
+        self, connection: sa.Connection, batches: list[Batch], readings: list[list[Reading]]
     ) -> tuple[list[Batch], list[dict[str, Any]]]:
         """The batches as events, and the rejects among them. Pairing needs the transaction."""
-        places, halves = [], []
-        for own, batch in zip(found, batches, strict=True):
-            for place, item in enumerate(own):
-                if isinstance(item, Exchange) and not item.complete:
-                    places.append((own, place))
-                    halves.append(
-                        pairing.Half(
-                            item, batch.stream, batch.positions[place], batch.arrivals[place]
-                        )
-                    )
-                    own[place] = None
+        places = []
+        halves = []
+        for of_batch in readings:
+            for place, reading in enumerate(of_batch):
+                if isinstance(reading, pairing.Half):
+                    places.append((of_batch, place))
+                    halves.append(reading)
+                    of_batch[place] = None
         for index, exchange in pairing.pair(connection, halves).items():
-            own, place = places[index]
-            own[place] = exchange
+            of_batch, place = places[index]
+            of_batch[place] = exchange
         rejects: list[dict[str, Any]] = []
-        return [self._events(*both, rejects) for both in zip(batches, found, strict=True)], rejects
+        translated = [
+            self._translate_batch(batch, of_batch, rejects)
+            for batch, of_batch in zip(batches, readings, strict=True)
+        ]
+        return translated, rejects
 
-    def _events(self, batch: Batch, found: list[Any], rejects: list[dict[str, Any]]) -> Batch:
-        messages, positions, arrivals, names = [], [], [], {}
-        for item, message, position, arrival in zip(
-            found, batch.messages, batch.positions, batch.arrivals, strict=True
+    def _translate_batch(
+        self, batch: Batch, readings: list[Reading], rejects: list[dict[str, Any]]
+    ) -> Batch:
+        messages: list[bytes] = []
+        positions: list[int] = []
+        arrivals: list[float] = []
+        for reading, message, position, arrival in zip(
+            readings, batch.messages, batch.positions, batch.arrivals, strict=True
         ):
             try:
-                if isinstance(item, Refused):
-                    raise item
-                events = [item] if isinstance(item, bytes) else []
-                if isinstance(item, Exchange):
-                    address = item.model, item.version
-                    if address not in names:
-                        names[address] = _names(self._intake.find(*address).bundle.schema)
-                    events = self._split(item, *names[address])
-            except _MALFORMED as error:
-                if not (self._intake.ignores_other_models and isinstance(error, OtherModel)):
-                    payload = self._encode(item) if isinstance(item, Exchange) else message
-                    rejects.append(
-                        queue.reject(
-                            self._intake.only_model(),
-                            batch.stream,
-                            position,
-                            payload,
-                            str(_refusal(error)),
-                        )
-                    )
+                if isinstance(reading, Refused):
+                    raise reading
+                events = [reading] if isinstance(reading, bytes) else []
+                if isinstance(reading, Exchange):
+                    events = self._events_of(reading)
+            except Refused as refusal:
+                if not (self._intake.ignores_other_models and isinstance(refusal, OtherModel)):
+                    payload = self._payload(reading, message)
+                    model_id = self._intake.only_model()
+                    reason = str(refusal)
+                    rejects.append(queue.reject(model_id, batch.stream, position, payload, reason))
                 continue
             messages += events
             positions += [position] * len(events)
@@ -147,36 +183,55 @@ class Translator:
             batch, messages=messages, positions=positions, arrivals=arrivals, keys=(), headers=()
         )
 
-    def _split(self, exchange: Exchange, names: Sequence[str], whole: set[str]) -> list[bytes]:
-        features, answers = (
-            bodies.instances(exchange.request, names, whole),
-            bodies.predictions(exchange.response),
-        )
-        if len(features) == 1 < len(answers) and not isinstance(answers[0], list):
-            answers = [answers]
-        if len(features) != len(answers):
-            raise Refused(
-                f"The request has {len(features)} instances and the response {len(answers)}."
-            )
+    def _payload(self, reading: Reading, message: bytes) -> bytes:
+        """An exchange is set aside whole, so that it can be fed again."""
+        try:
+            return self._encode(reading) if isinstance(reading, Exchange) else message
+        except (RecursionError, ValueError):
+            return message
+
+    def _events_of(self, exchange: Exchange) -> list[bytes]:
+        """A paired exchange's events. Raises Refused, or what `Intake.find` raises in an outage."""
+        if exchange.request == EMPTY and not holds_answers(exchange.response):
+            # KServe logs health checks too.
+            return []
+        name = self._model_name(exchange)
+        bundle = self._intake.find(name, exchange.version).bundle
+        try:
+            return self._split(exchange, name, bundle)
+        except Exception as error:
+            if exchange.node and self._may_be_another_node(exchange, bundle):
+                raise with_node_advice(as_refusal(error), exchange.node) from None
+            raise as_refusal(error) from None
+
+    def _model_name(self, exchange: Exchange) -> str | None:
+        """A bundle may have the name of a graph's node, or else that of the whole service."""
+        if not exchange.node or self.format.model:
+            return exchange.model
+        names = {model.bundle.name for model in self._intake.catalog.deployed()}
+        return exchange.node if exchange.node in names else exchange.model
+
+    def _may_be_another_node(self, exchange: Exchange, bundle: Bundle) -> bool:
+        return exchange.node not in (None, bundle.name) and not self.format.nodes
+
+    def _split(self, exchange: Exchange, name: str | None, bundle: Bundle) -> list[bytes]:
+        if exchange.request == EMPTY:
+            raise Refused("The request is empty.")
+        if bundle.digest not in self._request_readers:
+            reader = RequestReader(bundle.schema, self.format.first_index)
+            self._request_readers[bundle.digest] = reader
+        instances = self._request_readers[bundle.digest].instances(exchange.request)
+        answer_reader = AnswerReader(bundle.output, self._fields)
+        answers = answer_reader.answers(exchange.response, len(instances))
+        if self._may_be_another_node(exchange, bundle):
+            self._graph_guard.check(exchange, answers, bundle.output)
         shared = {
             "id": exchange.id,
             "time": exchange.time,
-            "model": exchange.model,
+            "model": name,
             "version": exchange.version,
         }
         return [
-            self._encode(shared | {"index": index, "features": own, "prediction": answer})
-            for index, (own, answer) in enumerate(zip(features, answers, strict=True))
+            self._encode(shared | {"index": index, "features": features} | answer)
+            for index, (features, answer) in enumerate(zip(instances, answers, strict=True))
         ]
-
-
-def _names(schema: Schema) -> tuple[Sequence[str], set[str]]:
-    media = [schema.features[j] for j in schema.media]
-    return schema.names, {name for feature in media for name in (feature.name, feature.tensor)}
-
-
-def _refusal(error: BaseException) -> Refused:
-    if isinstance(error, Refused):
-        return error
-    cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-    return Refused(f"The message is not in the expected format: {cause}.")

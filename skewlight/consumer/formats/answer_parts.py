@@ -1,0 +1,225 @@
+"""Finding the label, the scores and the order of the classes in one answer of a classifier."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from skewlight.consumer.class_labels import as_number, is_class
+from skewlight.consumer.refusals import Refused
+from skewlight.schema.base import quoted
+from skewlight.schema.outputs import Output
+
+#: Where an answer has several names of one kind, the first one listed here is used.
+SCORE_NAMES = (
+    *("probabilities", "predict_proba", "output_probability", "scores", "confidences", "probs"),
+    *("probability", "score", "proba", "prob", "logistic", "confidence"),
+)
+LABEL_NAMES = (
+    *("decision", "predicted_label", "predicted_class", "output_label", "label", "class"),
+    *("class_name", "classes", "labels", "class_id", "class_ids"),
+)
+CLASS_LIST_NAMES = ("all_classes", "classes", "labels", "class_names", "displayNames")
+#: These may hold anything: a label, a probability, a value, or further outputs by name.
+GENERAL_NAMES = ("predictions", "prediction", "predict", "outputs", "output", "results", "result")
+
+_KNOWN_NAMES = frozenset((*SCORE_NAMES, *LABEL_NAMES, *CLASS_LIST_NAMES, *GENERAL_NAMES))
+_RAW_SCORE_NAME = re.compile(r"logit|raw_score|decision_function|margin|log_proba")
+_NUMBERED_LABEL = re.compile(r"LABEL_(\d+)")
+_PROBABILITY_OF_CLASS = re.compile(r"(?:probability|proba|prob|p|class)_?(.+)")
+#: Probabilities that were rounded to two decimals still sum to 1 within this much.
+SUM_TOLERANCE = 0.02
+
+
+@dataclass
+class AnswerParts:
+    label: Any = None
+    #: One number, or a list of them.
+    scores: Any = None
+    #: The class of each of the scores, if the answer says so.
+    classes: list[Any] | None = None
+    #: Whose probability a single score is, if that is known.
+    score_of: Literal["positive", "negative", "second class", "label"] | None = None
+    #: A lone value, which may be a label or a probability.
+    lone_value: Any = None
+    #: Whether the answer says that the label is what was acted on.
+    is_decision: bool = False
+
+
+def is_known_name(name: str) -> bool:
+    return name.lower() in _KNOWN_NAMES
+
+
+def unwrapped(value: Any) -> Any:
+    """A list of one value is that value, and a CSV cell such as "[0.8, 0.2]" is a list."""
+    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+        value = [item.strip("'\" ") for item in value[1:-1].split(",")]
+    while isinstance(value, list) and len(value) == 1:
+        (value,) = value
+    return value
+
+
+def find_class(label: Any, output: Output) -> int | None:
+    """A class by its name, or by its position, which may be written "1" or "LABEL_1"."""
+    if not isinstance(label, str | int | float):
+        return None
+    numbered = _NUMBERED_LABEL.fullmatch(str(label))
+    for spelling in (label, as_number(numbered[1] if numbered else label)):
+        if is_class(output, spelling):
+            return output.class_index(spelling)
+    return None
+
+
+def lists_all_classes(values: Any, output: Output) -> bool:
+    if not isinstance(values, list) or not 0 < len(values) == len(output.classes):
+        return False
+    return len({find_class(value, output) for value in values} - {None}) == len(values)
+
+
+def find_parts(answer: Any, output: Output) -> AnswerParts:
+    answer = unwrapped(answer)
+    if isinstance(answer, dict):
+        return _named_parts(answer, output)
+    if not isinstance(answer, list):
+        return AnswerParts(lone_value=answer)
+    if all(isinstance(entry, dict) for entry in answer):
+        ranked = [_named_parts(entry, output) for entry in answer]
+        return _scores_by_class([(entry.label, entry.scores) for entry in ranked])
+    if all(isinstance(pair, list) and len(pair) == 2 and type(pair[0]) is str for pair in answer):
+        return _scores_by_class(answer)
+    return _unnamed_parts([unwrapped(cell) for cell in answer], output)
+
+
+def _scores_by_class(pairs: list[Any]) -> AnswerParts:
+    classes = [name for name, _ in pairs]
+    # TF Serving's classify API leaves the names empty if the model has none.
+    has_names = any(name != "" for name in classes)
+    return AnswerParts(scores=[score for _, score in pairs], classes=classes if has_names else None)
+
+
+def _named_parts(answer: dict[str, Any], output: Output) -> AnswerParts:
+    named = {name.lower(): unwrapped(value) for name, value in answer.items() if value is not None}
+    general = next((named[name] for name in GENERAL_NAMES if name in named), None)
+    score_name = next((name for name in SCORE_NAMES if name in named), None)
+    if isinstance(general, dict) or (score_name is None and isinstance(general, list)):
+        return find_parts(general, output)
+    if score_name is None and (by_class := _probabilities_named_by_class(answer, output)):
+        return _scores_by_class(by_class)
+    labels = [named[name] for name in LABEL_NAMES if name in named]
+    label = next((value for value in labels if not isinstance(value, list | dict)), None)
+    parts = AnswerParts(label, is_decision="decision" in named)
+    if is_fraction(general) and score_name in (None, "confidence"):
+        parts.scores = general
+    elif score_name is not None:
+        parts.label = general if label is None and not isinstance(general, list) else label
+        _add_scores(parts, score_name, named, output)
+    elif label is None:
+        return _only_output(answer, general, output)
+    return parts
+
+
+def _add_scores(parts: AnswerParts, score_name: str, named: dict[str, Any], output: Output) -> None:
+    scores = named[score_name]
+    if isinstance(scores, dict) or (
+        isinstance(scores, list) and isinstance(scores[0], list | dict)
+    ):
+        by_class = find_parts(scores, output)
+        parts.scores = by_class.scores
+        parts.classes = by_class.classes
+        return
+    parts.scores = scores
+    if isinstance(scores, list):
+        class_lists = [named.get(name.lower()) for name in CLASS_LIST_NAMES]
+        parts.classes = next((names for names in class_lists if isinstance(names, list)), None)
+    elif "displaynames" in named:
+        parts.label = named["displaynames"]
+        parts.score_of = "label"
+    elif score_name == "confidence":
+        parts.score_of = "label"
+    elif score_name == "score" and "predicted_label" in named:
+        # SageMaker's Linear Learner, whose label follows a threshold of its own.
+        parts.score_of = "second class"
+    elif named.keys() == {"label", "score"} and isinstance(as_number(parts.label), str):
+        # Hugging Face's pipelines give the top class with its probability.
+        parts.score_of = "label" if float(scores) >= 0.5 else None
+
+
+def _probabilities_named_by_class(answer: dict[str, Any], output: Output) -> list[tuple[Any, Any]]:
+    """From {"no": 0.8, "yes": 0.2}, or from names such as `probability_yes` and `p1`."""
+    pairs = []
+    for name, value in answer.items():
+        prefixed = _PROBABILITY_OF_CLASS.fullmatch(name)
+        for spelling in [name, prefixed[1]] if prefixed else [name]:
+            if find_class(spelling, output) is not None:
+                pairs.append((spelling, unwrapped(value)))
+                break
+    return pairs if len(pairs) in (len(answer), len(output.classes)) else []
+
+
+def _only_output(answer: dict[str, Any], general: Any, output: Output) -> AnswerParts:
+    if general is not None:
+        return AnswerParts(lone_value=general)
+    if len(answer) != 1:
+        raise Refused(
+            f"Cannot tell which of the outputs {quoted(answer)} is the prediction. Pass "
+            "--response-fields probability=NAME or label=NAME."
+        )
+    ((name, value),) = answer.items()
+    if _RAW_SCORE_NAME.search(name.lower()):
+        raise Refused(f"The output {name!r} holds raw scores. Serve probabilities or classes.")
+    return find_parts(value, output)
+
+
+def _unnamed_parts(cells: list[Any], output: Output) -> AnswerParts:
+    """A row of probabilities; or a label and scores, in any order, as in SageMaker's CSV."""
+    lists = [cell for cell in cells if isinstance(cell, list)]
+    if lists:
+        class_lists = [cell for cell in lists if _is_class_list(cell, output)]
+        vectors = [cell for cell in lists if cell not in class_lists[:1]]
+        labels = [cell for cell in cells if _is_label(cell, output)]
+        if len(vectors) == 1:
+            classes = class_lists[0] if class_lists else None
+            return AnswerParts(labels[0] if labels else None, vectors[0], classes)
+    elif _is_vector(cells, output):
+        return AnswerParts(scores=cells)
+    elif len(cells) in (2, len(output.classes) + 1):
+        # If both ends could be a class, a word or an integer is more likely one than 1.0 is.
+        ends = sorted((0, -1), key=lambda end: type(as_number(cells[end])) is float)
+        for end in ends:
+            if _is_label(cells[end], output):
+                return AnswerParts(cells[end], unwrapped(cells[1:] if end == 0 else cells[:-1]))
+    raise Refused(
+        f"The answer's {len(cells)} values are not the probabilities of the model's "
+        f"{len(output.classes)} classes. Say what each is, as in --response-fields "
+        "label,probability,skip."
+    )
+
+
+def _is_vector(cells: list[Any], output: Output) -> bool:
+    numbers = [as_number(cell) for cell in cells]
+    if len(cells) != len(output.classes) or any(type(n) not in (int, float) for n in numbers):
+        return False
+    if output.task == "multiclass" or output.one_vs_rest:
+        return True
+    lower, higher = sorted(numbers)
+    if type(lower) is int and type(higher) is float:
+        # "0,0.99" is the label 0 and its probability, though the two nearly sum to 1.
+        return False
+    tolerance = SUM_TOLERANCE if lower > 0 and higher < 1 else 1e-4
+    return bool(abs(lower + higher - 1) <= tolerance)
+
+
+def _is_class_list(cells: list[Any], output: Output) -> bool:
+    has_floats = any(type(as_number(cell)) is float for cell in cells)
+    return not has_floats and (
+        lists_all_classes(cells, output) or all(isinstance(as_number(c), str) for c in cells)
+    )
+
+
+def _is_label(cell: Any, output: Output) -> bool:
+    """A word is a label even if the model has no such class, so that the reason can name it."""
+    return isinstance(as_number(cell), str) or find_class(cell, output) is not None
+
+
+def is_fraction(value: Any) -> bool:
+    number = as_number(value)
+    return type(number) is float and 0 < number < 1

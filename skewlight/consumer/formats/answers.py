@@ -1,0 +1,167 @@
+"""What a server answered, as an event's `prediction` and `decision`.
+
+An answer that can be read in two ways is refused, with the option that settles it.
+"""
+
+from typing import Any
+
+from skewlight.consumer.class_labels import ROUNDING, as_number, class_index
+from skewlight.consumer.formats.answer_parts import (
+    GENERAL_NAMES,
+    AnswerParts,
+    find_class,
+    find_parts,
+    is_fraction,
+    unwrapped,
+)
+from skewlight.consumer.formats.response_fields import ResponseFields
+from skewlight.consumer.formats.responses import split_response
+from skewlight.consumer.refusals import Refused
+from skewlight.schema.base import quoted
+from skewlight.schema.outputs import Output
+
+#: The names under which servers give a regression's answer.
+_VALUE_NAMES = (*GENERAL_NAMES, "value", "scores", "score", "predicted_score", "predicted_label")
+
+Answer = dict[str, Any]
+
+
+class AnswerReader:
+    """Reads one model's responses."""
+
+    def __init__(self, output: Output, fields: ResponseFields | None = None):
+        self._output = output
+        self._fields = fields
+
+    def answers(self, body: Any, count: int) -> list[Answer]:
+        """The event fields for each of the request's `count` instances."""
+        rows = split_response(body, count, self._output)
+        if self._output.task == "regression":
+            values = [self._fields.parts(row).scores if self._fields else row for row in rows]
+            return [{"prediction": _regression_value(value)} for value in values]
+        if self._fields:
+            return [self._answer(self._fields.parts(row)) for row in rows]
+        every_part = [find_parts(row, self._output) for row in rows]
+        has_fractions = any(is_fraction(parts.lone_value or parts.scores) for parts in every_part)
+        return [
+            self._answer(parts)
+            if parts.lone_value is None
+            else self._lone_answer(parts.lone_value, has_fractions)
+            for parts in every_part
+        ]
+
+    def _lone_answer(self, value: Any, beside_fractions: bool) -> Answer:
+        number = as_number(value)
+        is_number = type(number) in (int, float)
+        if is_number and (beside_fractions or find_class(value, self._output) is None):
+            return self._answer(AnswerParts(scores=number))
+        if type(number) is float and self._output.task == "binary":
+            # Only the rest of the stream can show whether 1.0 is a class or a certainty.
+            return {"decision" if self._output.positive_first else "prediction": number}
+        return self._answer(AnswerParts(label=value))
+
+    def _answer(self, parts: AnswerParts) -> Answer:
+        output = self._output
+        if parts.scores is None and parts.label is None:
+            raise Refused("The response holds no prediction.")
+        if parts.scores is None:
+            return self._decision(self._class(parts.label))
+        if isinstance(parts.scores, list):
+            return self._from_scores([float(score) for score in parts.scores], parts)
+        if output.task == "binary":
+            probability = self._positive_probability(float(parts.scores), parts)
+            return self._with_decision(probability, [1 - probability, probability], parts)
+        if parts.label is None:
+            raise Refused(f"The answer is one number, but the model has {output.width} classes.")
+        return self._decision(self._class(parts.label))
+
+    def _from_scores(self, scores: list[float], parts: AnswerParts) -> Answer:
+        output = self._output
+        names = output.model_classes if parts.classes is None else parts.classes
+        if len(names) != len(scores):
+            raise Refused(f"The answer has {len(scores)} scores for {len(names)} classes.")
+        by_class = dict(zip(map(self._class, names), scores, strict=True))
+        if len(by_class) != len(scores):
+            raise Refused("The answer lists a class twice.")
+        if output.task == "binary" and len(by_class) == 1:
+            ((index, score),) = by_class.items()
+            by_class[1 - index] = 1 - score
+        if len(by_class) < len(output.classes):
+            # The server gives only its top few classes.
+            top_class = max(by_class, key=by_class.__getitem__)
+            return self._decision(top_class if parts.label is None else self._class(parts.label))
+        ordered = [by_class[index] for index in range(len(output.classes))]
+        prediction = ordered[::-1] if output.positive_first else ordered
+        return self._with_decision(prediction, ordered, parts)
+
+    def _positive_probability(self, score: float, parts: AnswerParts) -> float:
+        output = self._output
+        negative, positive = output.classes
+        if parts.score_of == "positive":
+            return score
+        if parts.score_of == "negative":
+            return _complement(score)
+        if parts.score_of == "label" and parts.label is None:
+            raise Refused("The answer has a confidence, but no class that it belongs to.")
+        if parts.score_of == "label":
+            return score if self._class(parts.label) == 1 else _complement(score)
+        if parts.score_of == "second class":
+            return _complement(score) if output.positive_first else score
+        if output.positive_first:
+            raise Refused(
+                f"The model lists the positive class {positive!r} first, so one probability could "
+                f"be of either class. Pass --response-fields probability if it is of {positive!r}, "
+                f"or complement if it is of {negative!r}."
+            )
+        label = find_class(parts.label, output)
+        if label == 0 and score > max(output.threshold, 0.5) + ROUNDING and not parts.is_decision:
+            raise Refused(
+                f"The answer is class {negative!r} with the probability {score:.4g}. Pass "
+                "--response-fields label,confidence if that is the probability of the label, or "
+                f"label,probability if it is of class {positive!r}. List the fields in the "
+                "response's order, or name them: label=NAME,confidence=NAME."
+            )
+        return score
+
+    def _with_decision(self, prediction: Any, ordered: list[float], parts: AnswerParts) -> Answer:
+        """The registered threshold decides, unless the server has a rule of its own.
+
+        Most servers' label is merely the likeliest class, whatever threshold is applied later.
+        """
+        label = find_class(parts.label, self._output)
+        if label is not None and (parts.is_decision or ordered[label] < max(ordered)):
+            return {"prediction": prediction} | self._decision(label)
+        if prediction in (0, 1):
+            # Beside a decision, this is not taken for a class.
+            return {"prediction": prediction} | self._decision(int(prediction))
+        return {"prediction": prediction}
+
+    def _decision(self, index: int) -> Answer:
+        return {"decision": self._output.class_value(index)}
+
+    def _class(self, label: Any) -> int:
+        index = find_class(label, self._output)
+        return class_index(self._output, label) if index is None else index
+
+
+def _complement(probability: float) -> float:
+    """Rounded, so that the complement of 0.8 is 0.2 and not 0.19999999999999996."""
+    return round(1 - probability, 15)
+
+
+def _regression_value(answer: Any) -> Any:
+    answer = unwrapped(answer)
+    while isinstance(answer, dict):
+        names = list(answer) if len(answer) == 1 else [n for n in _VALUE_NAMES if n in answer]
+        if not names:
+            raise Refused(
+                f"Cannot tell which of the outputs {quoted(answer)} is the prediction. Pass "
+                "--response-fields value=NAME."
+            )
+        answer = unwrapped(answer[names[0]])
+    if isinstance(answer, list):
+        raise Refused(
+            f"The answer has {len(answer)} values; the model gives 1. Say what each is, as in "
+            "--response-fields value,skip."
+        )
+    return as_number(answer)

@@ -1,0 +1,38 @@
+"""Keeping the other nodes of a Seldon graph from being taken for the model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cachetools
+
+from skewlight.consumer.formats.answer_parts import SUM_TOLERANCE
+from skewlight.consumer.formats.exchanges import Exchange
+from skewlight.consumer.refusals import Refused
+from skewlight.schema.outputs import Output
+
+_REMEMBERED_REQUESTS = 20_000
+
+
+class GraphGuard:
+    """All nodes log under one request id, and only one of them can be the model."""
+
+    def __init__(self) -> None:
+        self._answered_by: cachetools.LRUCache[Any, str | None]
+        self._answered_by = cachetools.LRUCache(_REMEMBERED_REQUESTS)
+
+    def check(self, exchange: Exchange, answers: Sequence[dict[str, Any]], output: Output) -> None:
+        for answer in answers:
+            scores = answer.get("prediction")
+            must_sum_to_one = isinstance(scores, list) and not output.one_vs_rest
+            if must_sum_to_one and abs(sum(answer["prediction"]) - 1) > SUM_TOLERANCE:
+                raise Refused("The answer's values do not sum to 1, as probabilities do.")
+        node = self._answered_by.setdefault((exchange.model, exchange.id), exchange.node)
+        if node != exchange.node:
+            raise Refused(f"The node {node!r} has answered the same request.")
+
+
+def with_node_advice(refusal: Refused, node: str) -> Refused:
+    return Refused(
+        f"If the graph's node {node!r} is not the model, pass --node with the one that is. "
+        f"{refusal}"
+    )

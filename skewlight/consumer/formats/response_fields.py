@@ -1,0 +1,86 @@
+"""The option --response-fields, by which a user says what each part of an answer is."""
+
+from typing import Any, Literal
+
+from skewlight.consumer.formats.answer_parts import GENERAL_NAMES, AnswerParts, unwrapped
+from skewlight.consumer.refusals import Refused
+from skewlight.schema.base import SkewlightError, quoted
+
+_SCORE_OF: dict[str, Literal["positive", "negative", "label"]] = {
+    "probability": "positive",
+    "value": "positive",
+    "complement": "negative",
+    "confidence": "label",
+}
+_ROLES = ("label", *_SCORE_OF, "classes", "skip")
+
+
+class ResponseFields:
+    """Roles by position, as in "label,probability", or by name, as in "probability=dense_2"."""
+
+    def __init__(self, text: str):
+        items = [item.partition("=") for item in text.split(",")]
+        self._roles = [role.strip() for role, _, _ in items]
+        self._names = [name.strip() for _, _, name in items]
+        if problem := self._problem():
+            raise SkewlightError(f"--response-fields {text}: {problem}.")
+
+    def _problem(self) -> str | None:
+        if not set(self._roles) <= set(_ROLES):
+            return f"each field must be one of {quoted(_ROLES)}"
+        if any(self._names) and not all(self._names):
+            return "give a name to every field or to none"
+        score_count = sum(role in _SCORE_OF for role in self._roles)
+        if score_count > 1 or self._roles.count("label") > 1:
+            return "give at most one label and one score"
+        if "label" not in self._roles and (not score_count or "confidence" in self._roles):
+            return "give a label, a probability or a value"
+        return None
+
+    def parts(self, answer: Any) -> AnswerParts:
+        values = self._by_name(answer) if self._names[0] else self._by_position(answer)
+        parts = AnswerParts(is_decision=True)
+        for role, value in zip(self._roles, map(unwrapped, values), strict=True):
+            if role == "label":
+                parts.label = value
+            elif role == "classes":
+                parts.classes = value
+            elif role in _SCORE_OF and isinstance(value, dict):
+                parts.classes = list(value)
+                parts.scores = list(value.values())
+            elif role in _SCORE_OF:
+                parts.scores = value
+                parts.score_of = _SCORE_OF[role]
+        return parts
+
+    def _by_name(self, answer: Any) -> list[Any]:
+        answer = unwrapped(answer)
+        while isinstance(answer, dict):
+            if all(name in answer for name in self._names):
+                return [answer[name] for name in self._names]
+            answer = _inner_answer(answer)
+        raise Refused(f"The response lacks {quoted(self._names)}, which --response-fields names.")
+
+    def _by_position(self, answer: Any) -> list[Any]:
+        answer = unwrapped(answer)
+        while isinstance(answer, dict) and (inner := _inner_answer(answer)) is not None:
+            answer = inner
+        if isinstance(answer, dict) and len(self._roles) == 1:
+            raise Refused(
+                f"The response has the outputs {quoted(answer)}. Name one, as in "
+                f"--response-fields {self._roles[0]}=NAME."
+            )
+        if len(self._roles) == 1:
+            return [answer]
+        cells = list(answer.values()) if isinstance(answer, dict) else answer
+        count = len(cells) if isinstance(cells, list) else 1
+        if count != len(self._roles):
+            raise Refused(
+                f"The answer has {count} values, but --response-fields lists {len(self._roles)}."
+            )
+        return list(cells)
+
+
+def _inner_answer(answer: dict[str, Any]) -> Any:
+    names = list(answer) if len(answer) == 1 else [name for name in GENERAL_NAMES if name in answer]
+    return unwrapped(answer[names[0]]) if names else None
