@@ -88,6 +88,17 @@ _log_option = option(
     metavar="FIELD=PATH",
     help="Where an event's field is in other JSON.",
 )
+@option(
+    "--response-fields",
+    metavar="ROLE,...",
+    help="What each part of a response is, such as label,probability or probability=NAME.",
+)
+@option(
+    "--node", "nodes", multiple=True, metavar="NAME", help="The model's node in a Seldon graph."
+)
+@option(
+    "--first-index", type=click.IntRange(0, 1), help="The first feature's index in LIBSVM requests."
+)
 @option("--schema-registry", metavar="URL", help="Read Avro, with the schemas from here.")
 @option("--as-model", metavar="NAME", help="The model that all messages are for.")
 @option(
@@ -201,6 +212,9 @@ def _plan(given: dict[str, Any]) -> "Plan":
             take("schema_registry"),
             take("as_model"),
             take("pair_timeout"),
+            take("response_fields"),
+            take("nodes"),
+            take("first_index"),
         ),
         targets=[kind(url) for kind in (Alertmanager, Webhook, Apprise) for url in take(kind.kind)],
         **given,
