@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from skewlight.bundle.options import Options
-from skewlight.models.base import LINKS, Emits, Signature
+from skewlight.models.base import LINKS, ONE_VS_REST, Emits, Signature
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.features import category_key
 from skewlight.schema.outputs import Calibrator, Output, Rarity, Task
@@ -17,6 +17,10 @@ from skewlight.schema.tables import read_text
 
 MAX_CLASSES = 1_000
 _RARE_SHARE, _OUTER_SHARE = 0.05, 0.01
+#: How far from 1 the sum of a softmax may be in 16-bit floats.
+_SUM_ERROR = 0.01
+#: Class names are in the wrong order if another order gets this share more of the labels right.
+_CLEARLY_BETTER = 0.5
 
 
 def label_names(labels: Rows | None) -> tuple[str, ...]:
@@ -30,22 +34,31 @@ def label_names(labels: Rows | None) -> tuple[str, ...]:
     return tuple(category_key(value) for value in distinct.tolist()) if whole else ()
 
 
+def in_unit_range(numbers: Array) -> bool:
+    return bool(numbers.min() >= 0 and numbers.max() <= 1 + 1e-6)
+
+
+def is_one_vs_rest(numbers: Array) -> bool:
+    """Whether these are several probabilities to a row that do not sum to 1."""
+    sums_to_one = np.allclose(numbers.sum(axis=1), 1, atol=_SUM_ERROR)
+    return numbers.shape[1] > 1 and in_unit_range(numbers) and not sums_to_one
+
+
 def guess_emits(raw: Array, labels: Rows | None, options: Options) -> Emits:
     """For a model that does not say what its numbers are, from some of them and the labels."""
-    in_unit_range = bool(raw.min() >= 0 and raw.max() <= 1 + 1e-6)
+    bounded = in_unit_range(raw)
     if raw.shape[1] > 1:
         if options.task == "regression":
-            raise SkewlightError(f"The model gives {raw.shape[1]} numbers; regression takes one.")
-        return (
-            "probability"
-            if in_unit_range and np.allclose(raw.sum(axis=1), 1, atol=1e-3)
-            else "logit"
-        )
+            raise SkewlightError(f"The model has {raw.shape[1]} outputs; regression takes one.")
+        if is_one_vs_rest(raw):
+            return "class-probability"
+        return "probability" if bounded else "logit"
     classifies = options.task == "binary"
     if options.task is None:
-        hinted = options.rare or options.classes or options.threshold != Options.threshold
-        classifies = bool(hinted) or (len(label_names(labels)) == 2 if labels else in_unit_range)
-    return "value" if not classifies else "probability" if in_unit_range else "logit"
+        hinted = options.rare or options.classes or options.positive is not None
+        hinted = hinted or options.threshold not in (None, Output.threshold)
+        classifies = bool(hinted) or (len(label_names(labels)) == 2 if labels else bounded)
+    return "value" if not classifies else "probability" if bounded else "logit"
 
 
 def describe_output(
@@ -56,10 +69,10 @@ def describe_output(
         "regression" if emits in ("value", "log") else "binary" if width == 1 else "multiclass"
     )
     if task == "regression" and width > 1:
-        raise SkewlightError(f"The model gives {width} numbers; regression takes one.")
+        raise SkewlightError(f"The model has {width} outputs; regression takes one.")
     if options.task not in (None, task):
         raise SkewlightError(f"--task is {options.task}, but this is a {task} model.")
-    if not 0 < options.threshold < 1:
+    if options.threshold is not None and not 0 < options.threshold < 1:
         raise SkewlightError(f"--threshold must lie between 0 and 1, not {options.threshold}.")
     count = 0 if task == "regression" else max(width, 2)
     if count > MAX_CLASSES:
@@ -70,7 +83,25 @@ def describe_output(
     calibrator = _read_calibrator(options.calibrator)
     if calibrator and calibrator.x and task == "multiclass":
         raise SkewlightError("A table calibrates one number. For several classes give a slope.")
-    return Output(task, LINKS[emits], classes, options.threshold, calibrator)
+    one_vs_rest = emits in ONE_VS_REST and task == "multiclass"
+    output = Output(task, LINKS[emits], classes, calibrator=calibrator, one_vs_rest=one_vs_rest)
+    if options.classes and labels and set(label_names(labels)) == set(classes):
+        _require_order(output, scores, labels)
+    return output
+
+
+def _require_order(output: Output, scores: Array, labels: Rows) -> None:
+    """Refuse class names that the labels show to be in another order than the outputs."""
+    centered = scores - 0.5 if output.link == "identity" else scores
+    inferred = _classes(centered, labels, len(output.classes))
+    truth = label_values(labels, output)
+    decisions = output.decisions(output.predictions(scores))
+    reordered = np.array([output.classes.index(name) for name in inferred])[decisions]
+    if np.mean(reordered == truth) - np.mean(decisions == truth) > _CLEARLY_BETTER:
+        raise SkewlightError(
+            f"--classes lists {quoted(output.classes)}, but the labels show that the model's own "
+            f"order is {quoted(inferred)}. Keep that order; --positive chooses the positive class."
+        )
 
 
 def _classes(scores: Array, labels: Rows | None, count: int) -> tuple[str, ...]:

@@ -24,9 +24,12 @@ _CELLS_PER_CALL = 1 << 21
 
 
 def bind(
-    adapter: Adapter, training: Training, options: Options
+    adapter: Adapter, training: Training, options: Options, emits: Emits | None
 ) -> tuple[Explainer, Training, Emits, Rows]:
-    """The explainer, the rows with their final features, what the model emits, and examples."""
+    """The explainer, the rows with their final features, what the model emits, and examples.
+
+    Without `emits`, the model's outputs and the labels decide it.
+    """
 
     def scorer(rows: Rows) -> Any:
         return adapter.bind(rows, adapter.signature.emits or "value").scores
@@ -34,12 +37,12 @@ def bind(
     if training.schema.media:
         # Missing plain values must not stand in the way of trying the images.
         rows, typical = training.rows, default_baseline(training.rows, training.weights).values
-        with _as_misfit(rows):
+        with as_misfit(rows):
             filled = rows.with_values(np.where(np.isnan(rows.values), typical, rows.values))
             rows = media_inputs.find_ranges(filled, training.labels, scorer)
         training = training.with_features(rows.features)
     baseline = default_baseline(training.rows, training.weights)
-    model, emits, examples = _bind(adapter, training, baseline, options)
+    model, emits, examples = _bind(adapter, training, baseline, options, emits)
     features = baselines.with_encoded_baselines(examples.features, model, training.entries)
     training, own = training.with_features(features), replace(baseline, features=features)
     explainer = make_explainer(model, training.schema, Output("regression", "identity"), own)
@@ -55,7 +58,7 @@ def bind(
 
 
 @contextmanager
-def _as_misfit(rows: Rows) -> Iterator[None]:
+def as_misfit(rows: Rows) -> Iterator[None]:
     try:
         yield
     except SkewlightError:
@@ -65,7 +68,7 @@ def _as_misfit(rows: Rows) -> Iterator[None]:
 
 
 def _bind(
-    adapter: Adapter, training: Training, baseline: Rows, options: Options
+    adapter: Adapter, training: Training, baseline: Rows, options: Options, emits: Emits | None
 ) -> tuple[Model, Emits, Rows]:
     """The bound model, what it emits, and example rows whose features say what it can take."""
     random, rows = np.random.default_rng(0), training.rows
@@ -73,8 +76,7 @@ def _bind(
     count = _MEDIA_EXAMPLES if rows.media else _EXAMPLES
     values = np.column_stack([random.choice(column, count) for column in rows.values.T])
     examples = rows.with_values(np.where(np.isnan(values), baseline.values, values))
-    with _as_misfit(examples):
-        emits = adapter.signature.emits
+    with as_misfit(examples):
         if emits is None:
             raw = adapter.bind(examples, "value").scores(examples)
             emits = answers.guess_emits(raw, training.labels, options)
@@ -113,7 +115,7 @@ def score_all(explainer: Explainer, rows: Rows, progress: Progress) -> Array:
     size, parts = max(256, _CELLS_PER_CALL // len(explainer.model.owner)), []
     for start in range(0, len(rows), size):
         part = rows[start : start + size]
-        with _as_misfit(part):
+        with as_misfit(part):
             parts.append(explainer.scores(part))
         if not np.isfinite(parts[-1]).all():
             raise SkewlightError(

@@ -1,5 +1,6 @@
 """A loaded bundle. Its schema and reference need no framework; its model loads on first use."""
 
+import logging
 import threading
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,14 +11,18 @@ from typing import Any
 from skewlight.bundle import storage
 from skewlight.bundle.baselines import named_baselines, stand_ins
 from skewlight.bundle.manifest import Manifest
+from skewlight.bundle.old_bundles import find_problem
 from skewlight.bundle.reference import Binner, Reference
 from skewlight.explainers.explainer import Explainer, Question
 from skewlight.explainers.explanations import Explanations
 from skewlight.explainers.media import make_explainer
 from skewlight.models.function import import_modules
+from skewlight.models.other_class import for_other_class
 from skewlight.schema.base import Array, SkewlightError, Value
 from skewlight.schema.columns import to_rows
 from skewlight.schema.rows import Rows
+
+log = logging.getLogger(__name__)
 
 
 class Bundle:
@@ -60,6 +65,8 @@ class Bundle:
                 storage.verify_files(self.folder, manifest)
                 import_modules(manifest.imports)
                 model = manifest.model.open(self.folder).bind(self.examples, manifest.emits)
+                if self.output.positive_first:
+                    model = for_other_class(model, self.output.link)
                 baselines = to_rows(
                     list(manifest.baselines), features, storage.read_images(self.folder, manifest)
                 )
@@ -70,6 +77,27 @@ class Bundle:
     def question(self) -> Question:
         """The method, bound and budget that registration pinned."""
         return Question(self.manifest.method, self.manifest.max_error, self.manifest.budget)
+
+    def registration_problem(self) -> str | None:
+        """Why this bundle must be registered again, in whole sentences; None if it need not be.
+
+        A bundle of today's format was checked at registration, so the answer costs nothing. One of
+        format 1 is checked on the first call, which loads its model.
+        """
+        return None if self.manifest.format > 1 else self._old_format_problem
+
+    @cached_property
+    def _old_format_problem(self) -> str | None:
+        try:
+            problem = find_problem(self.manifest, self.folder, self.explainer, self.examples)
+        except Exception as error:
+            # Each framework refuses in its own way, and so does one that is not installed.
+            log.warning("Cannot compare %s with its model: %s", self.folder, error)
+            return None
+        return problem and (
+            f"The bundle of {self.name} version {self.version} must be registered again: "
+            f"{problem}. Run `skewlight register` with a new --version and --out."
+        )
 
     def adopt(self, explainer: Explainer) -> None:
         """Use the model that registration has already loaded and compiled."""

@@ -5,10 +5,12 @@ from typing import Any
 
 from skewlight.models.base import Emits
 from skewlight.models.files import ModelFile
+from skewlight.models.untouched.base import EarlyStopping
 from skewlight.schema.features import Schema
 from skewlight.schema.outputs import Output, Rarity
 
-FORMAT_VERSION = 1
+#: A bundle of format 2 was checked against its untouched model, and keeps its columns' types.
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Manifest:
     #: The training table's column of labels, and the features that cannot be acted on.
     label: str | None = None
     fixed: tuple[str, ...] = ()
+    #: Set where the model file holds trees past its best round, and so has two readings.
+    early_stopping: EarlyStopping | None = None
+    #: What registration found that the model's owner should know.
+    notes: tuple[str, ...] = ()
     #: SHA-256 of every other file, so that the manifest's own digest covers the bundle.
     files: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT_VERSION

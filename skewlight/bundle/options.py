@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from skewlight.explainers.explainer import DEFAULT_BUDGET, DEFAULT_MAX_ERROR
+from skewlight.models.untouched.base import Trees
 from skewlight.schema.base import Value
 from skewlight.schema.media import Resize
 from skewlight.schema.outputs import Task
@@ -25,7 +26,12 @@ class Options:
     slice: Sequence[str] = ()
     task: Task | None = None
     classes: Sequence[str] = ()
-    threshold: float = 0.5
+    #: Of two classes, the one that the threshold and the explanations are about.
+    positive: Value = None
+    #: By default the model's own, or else 0.5.
+    threshold: float | None = None
+    #: For an early-stopped XGBoost model: the trees up to the best round, or all of them.
+    trees: Trees | None = None
     rare: Sequence[Value] = ()
     #: A JSON file, a `Calibrator`, or a fitted scikit-learn IsotonicRegression.
     calibrator: Any = None

@@ -11,17 +11,27 @@ import numpy as np
 from skewlight.bundle import answers, storage
 from skewlight.bundle.binding import bind, score_all
 from skewlight.bundle.bundle import Bundle, load
+from skewlight.bundle.faithful_reading import Reading, ReadingChooser
 from skewlight.bundle.manifest import Manifest
 from skewlight.bundle.measuring import Measurer, Progress
 from skewlight.bundle.media_sample import with_key_tokens
 from skewlight.bundle.metadata import read_metadata
 from skewlight.bundle.options import Options
-from skewlight.bundle.training import Training, read_slices, read_training
+from skewlight.bundle.settled_output import settle_output
+from skewlight.bundle.training import Training, read_slices
+from skewlight.bundle.typed_training import read_typed_training
 from skewlight.explainers.choosing import choose_method
 from skewlight.explainers.explainer import SENSITIVITIES, Explainer, Question
+from skewlight.explainers.media import make_explainer
+from skewlight.models.base import Adapter, Signature
+from skewlight.models.black_box import BlackBoxAdapter
 from skewlight.models.files import ModelFile, identify, save_object
 from skewlight.models.function import import_modules
+from skewlight.models.other_class import for_other_class
+from skewlight.models.untouched.base import UntouchedModel
 from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.columns import Wants
+from skewlight.schema.features import MAX_MAGNITUDE
 from skewlight.schema.media_columns import Sheet, read_sheet
 from skewlight.schema.outputs import Output, Rarity
 from skewlight.schema.rows import Rows
@@ -63,18 +73,28 @@ def _build(
     progress("Loading the model", 0)
     metadata = read_metadata(options.metadata)
     options = replace(options, classes=options.classes or metadata.classes)
-    file = replace(file, inputs=metadata.tensors, output=metadata.output)
-    adapter = file.open()
-    training = read_training(sheet, adapter.signature, options, metadata)
-    _check_options(file, training, options)
-    explainer, training, emits, examples = bind(adapter, training, options)
+    file = replace(file, inputs=metadata.tensors, output=metadata.output, trees=options.trees)
+    file, adapter, untouched = _open(file)
+    typed = read_typed_training(sheet, adapter.signature, untouched, options, metadata)
+    _check_options(file, typed.training, options)
+    if untouched:
+        reading = ReadingChooser(adapter, untouched, typed, options).choose()
+    else:
+        reading = Reading(*bind(adapter, typed.training, options, adapter.signature.emits))
+    explainer, training = reading.explainer, reading.training
     progress("Loading the model", 1)
 
     scores = score_all(explainer, training.rows, progress)
-    output = answers.describe_output(scores, emits, adapter.signature, training.labels, options)
+    output, output_notes = settle_output(scores, reading, adapter.signature, untouched, options)
     explainer.output = output
+    if output.positive_first:
+        model = for_other_class(explainer.model, output.link)
+        explainer = make_explainer(model, explainer.schema, output, explainer.baselines)
+        scores = float(output.link == "identity") - scores
     predictions = output.predictions(scores)
     rarity = answers.choose_rarity(output, predictions, training.weights, options)
+    if untouched and untouched.detects_outliers:
+        rarity = Rarity(low=0, high=MAX_MAGNITUDE, anomalies=True)
     labels = _label_values(training, output)
     method = "shapley" if options.method == "auto" else options.method
     question = Question(method, options.max_error, options.budget)
@@ -94,8 +114,8 @@ def _build(
     manifest = Manifest(
         name=options.name or file.stem,
         version=str(options.version),
-        model=file,
-        emits=emits,
+        model=replace(file, black_box=reading.black_box),
+        emits=reading.emits,
         imports=tuple(options.imports),
         schema=training.schema,
         output=output,
@@ -110,10 +130,50 @@ def _build(
         influence=dict(zip(training.schema.players, influence.tolist(), strict=True)),
         label=options.label,
         fixed=tuple(options.fixed),
+        early_stopping=untouched.early_stopping if untouched else None,
+        notes=(*_reading_notes(reading, untouched), *output_notes, *typed.notes),
     )
     kept = _rows_to_keep(training.rows, labels) if options.keep_rows else {}
-    storage.write(folder, manifest, reference, examples.values, kept, _images(explainer.baselines))
+    storage.write(
+        folder, manifest, reference, reading.examples.values, kept, _images(explainer.baselines)
+    )
     return explainer
+
+
+def _open(file: ModelFile) -> tuple[ModelFile, Adapter, UntouchedModel | None]:
+    """The file with its reading of early stopping settled, its adapter, and the untouched model."""
+    if file.trees not in (None, "best", "all"):
+        raise SkewlightError(f"--trees is best or all, not {file.trees!r}.")
+    if file.format == "blend":
+        members = (_open(replace(member, trees=file.trees))[0] for member in file.members)
+        file = replace(file, members=tuple(members))
+    if file.format not in ("pickle", "xgboost"):
+        return file, file.open(), file.open_untouched()
+    untouched = file.open_untouched()
+    assert untouched
+    if untouched.early_stopping:
+        file = replace(file, trees=untouched.early_stopping.trees)
+    try:
+        return file, file.open(), untouched
+    except SkewlightError:
+        # The library loads it, so it is a kind of model that no adapter can take apart.
+        inputs: dict[str, Wants] = dict.fromkeys(untouched.columns, "any")
+        signature = Signature(inputs or None, classes=untouched.classes)
+        return file, BlackBoxAdapter(untouched, signature), untouched
+
+
+def _reading_notes(reading: Reading, untouched: UntouchedModel | None) -> list[str]:
+    if untouched is None:
+        return [
+            "The model is read between tensors that the metadata names, so its answers could not "
+            "be compared with a serving signature's."
+        ]
+    if reading.black_box and not untouched.detects_outliers:
+        return [
+            "The model is explained as a black box: only its own library gives its answers. "
+            "That is slower, and attributions are estimated to within --max-error."
+        ]
+    return []
 
 
 def _check_options(file: ModelFile, training: Training, options: Options) -> None:

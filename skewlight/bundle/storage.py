@@ -77,7 +77,7 @@ def read_manifest(folder: Path, pinned: str | None) -> tuple[Manifest, str]:
     if digest != (folder / _DIGEST).read_text().strip():
         raise SkewlightError(f"{folder / _MANIFEST} was changed after registration.")
     version = msgspec.json.decode(text).get("format")
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise SkewlightError(f"{folder} has bundle format {version}. Upgrade Skewlight to read it.")
     manifest = msgspec.json.decode(text, type=Manifest)
     verify_files(folder, manifest)

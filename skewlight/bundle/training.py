@@ -41,6 +41,9 @@ class Training:
     rows_per_second: float
     #: What the metadata says of each feature.
     entries: Entries
+    #: The table that the features were read from, and each row's position in it.
+    table: pa.Table
+    positions: Array
     #: Whether the labels are only the names of subfolders, which need not be classes.
     labels_guessed: bool = False
 
@@ -54,7 +57,10 @@ class Training:
     def thinned(self, most: int) -> "Training":
         kept = _in_runs(np.arange(len(self.rows)), most)
         labels = self.labels and self.labels[kept]
-        return replace(self, rows=self.rows[kept], weights=self.weights[kept], labels=labels)
+        rows, weights = self.rows[kept], self.weights[kept]
+        return replace(
+            self, rows=rows, weights=weights, labels=labels, positions=self.positions[kept]
+        )
 
 
 def _in_runs(order: Array, most: int) -> Array:
@@ -78,7 +84,7 @@ def read_training(
         "--weight": options.weight,
     }
     found = {role: find_column(table, name, role) for role, name in roles.items() if name}
-    aside = {*found.values(), *(find_column(table, name, "--ignore") for name in options.ignore)}
+    aside = {*found.values(), *columns_set_aside(table, options)}
     wiring = Wiring(sheet, signature, options, aside)
     features = wiring.connect(metadata)
     labels = None
@@ -94,7 +100,24 @@ def read_training(
     rows = to_rows(wiring.sheet, features)[order]
     schema = Schema(features, _groups(rows, options.group, wiring.entries))
     labels = labels and labels[order]
-    return Training(schema, rows, weights[order], labels, rows_per_second, wiring.entries, guessed)
+    return Training(
+        schema,
+        rows,
+        weights[order],
+        labels,
+        rows_per_second,
+        wiring.entries,
+        wiring.sheet.table,
+        order,
+        guessed,
+    )
+
+
+def columns_set_aside(table: pa.Table, options: Options) -> set[str]:
+    """The columns that the options name as something other than a feature."""
+    roles = [("--label", options.label), ("--time", options.time), ("--weight", options.weight)]
+    roles += [("--ignore", name) for name in options.ignore]
+    return {find_column(table, name, role) for role, name in roles if name}
 
 
 def _weights(table: pa.Table, column: str) -> Array:
@@ -197,7 +220,7 @@ def default_baseline(rows: Rows, weights: Array) -> Rows:
             values[j] = np.nan if feature.categorical else 0
         elif feature.categorical:
             values[j] = np.bincount(column.astype(int), mass).argmax()
-        elif np.ptp(mass) == 0:
+        elif np.ptp(mass) == 0 and not (feature.column_type and feature.column_type.strict):
             values[j] = np.median(column)
         else:
             values[j] = np.quantile(column, 0.5, weights=mass, method="inverted_cdf")

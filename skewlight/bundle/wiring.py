@@ -160,11 +160,11 @@ class Wiring:
         column = find_column(table, name, "an input of the model")
         coded = column in self._asked("categorical") or entry.modality == "categorical"
         try:
-            feature = infer_feature(table, column, name, wants)
+            feature = infer_feature(table, column, name, wants, keep_empty=True)
         except NotNumeric:
             if not coded or wants != "any":
                 raise
-            feature = infer_feature(table, column, name, "text")
+            feature = infer_feature(table, column, name, "text", keep_empty=True)
         if (
             coded or (entry.encoded_tensor_name and feature.storage != "float")
         ) and not feature.categorical:

@@ -25,7 +25,22 @@ _ROWS_PER_STEP, _MEDIA_ROWS_PER_STEP = 8_192, 64
 @option("--ignore", multiple=True, metavar="COL", help="A column that the model does not take.")
 @option("--categorical", multiple=True, metavar="COL", help="Numbers that are categories.")
 @option("--weight", metavar="COL", help="Restores the true mix of a downsampled table.")
-@option("--threshold", default=0.5, metavar="P", help="The probability that is acted on.")
+@option(
+    "--positive",
+    metavar="CLASS",
+    help="Of two classes, the one that the threshold and the explanations are about.",
+)
+@option(
+    "--threshold",
+    type=float,
+    metavar="P",
+    help="The probability that is acted on; by default the model's own, or 0.5.",
+)
+@option(
+    "--trees",
+    type=click.Choice(["best", "all"]),
+    help="After early stopping: the trees up to the best round, or all in the file.",
+)
 @option("--rare", multiple=True, metavar="CLASS", help="A class that is always audited.")
 @option(
     "--task",
@@ -158,6 +173,8 @@ def explain(
     from skewlight.schema.columns import to_rows
 
     loaded = skewlight.load(bundle, digest)
+    if problem := loaded.registration_problem():
+        click.echo(f"Warning: {problem}", err=True)
     given = to_rows(rows, loaded.schema.features)
     foils = None if baseline is None else named_baselines(baseline, loaded.explainer.baselines)
     if not len(given):

@@ -1,5 +1,6 @@
 """Results as people read them."""
 
+import shlex
 from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
@@ -34,6 +35,31 @@ def _bar(share: float, style: str) -> Text:
     return Text("\u2588" * round(_BAR_WIDTH * share), style)
 
 
+def _how_it_is_read(bundle: "Bundle") -> list[str]:
+    output, stopping = bundle.output, bundle.manifest.early_stopping
+    lines = []
+    if output.task == "binary":
+        negative, positive = output.classes
+        side = "at or above" if output.threshold_inclusive else "above"
+        lines.append(
+            f"The positive class is {positive}: explanations say what makes {positive} more "
+            f"likely, and a probability {side} {output.threshold:.4g} decides for it. "
+            f"For the other class, give --positive {shlex.quote(negative)}."
+        )
+    if output.positive_first:
+        lines.append(
+            f"In events, send the probability of {positive}, or both probabilities in the model's "
+            f"order: {', '.join(output.model_classes)}."
+        )
+    if stopping:
+        lines.append(
+            f"The model was early-stopped, and is read with {stopping.describe(stopping.trees)}. "
+            f"If your server uses {stopping.describe(stopping.other_trees)}, give "
+            f"--trees {stopping.other_trees}."
+        )
+    return [*lines, *bundle.manifest.notes]
+
+
 def show_bundle(bundle: "Bundle") -> None:
     from skewlight.explainers.explanations import with_encoded
 
@@ -61,9 +87,11 @@ def show_bundle(bundle: "Bundle") -> None:
             _bar(influence / (ranked[0][1] or 1), "blue"),
         ]
 
-    classes = f" of the classes {', '.join(output.classes[:12])}" if output.classes else ""
+    classes = f" of the classes {', '.join(output.model_classes[:12])}" if output.classes else ""
     say(f"Registered {bundle.name} version {bundle.version} in {bundle.folder}", "bold")
     say(f"A {output.task} model{classes}; {manifest.training_rows:,} training rows.")
+    for line in _how_it_is_read(bundle):
+        say(line)
     say(f"Explained by {manifest.method} on the {output.scale} scale.\n")
     show_table(
         ["feature", "type", "baseline", "influence", ""],

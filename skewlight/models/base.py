@@ -23,13 +23,17 @@ if TYPE_CHECKING:
     from skewlight.schema.columns import Wants
 
 #: What a model's raw numbers are. A vote is a probability that is additive, as a forest's is.
-Emits = Literal["value", "log", "logit", "probability", "vote"]
+#: The last two are for classes that each have a sigmoid of their own.
+Emits = Literal["value", "log", "logit", "probability", "vote", "class-logit", "class-probability"]
+ONE_VS_REST = ("class-logit", "class-probability")
 LINKS: dict[Emits, Link] = {
     "value": "identity",
     "log": "log",
     "logit": "logit",
     "probability": "logit",
     "vote": "identity",
+    "class-logit": "logit",
+    "class-probability": "logit",
 }
 
 
@@ -119,13 +123,17 @@ class Adapter(ABC):
 
 def to_scores(raw: Any, emits: Emits, xp: Any = np) -> Any:
     """Scores from a model's raw numbers, shape (rows, outputs), in numpy or `keras.ops`."""
+    if emits == "class-probability":
+        raw = xp.log(xp.clip(raw, PROBABILITY_CLIP, 1)) - xp.log(
+            xp.clip(1 - raw, PROBABILITY_CLIP, 1)
+        )
     if emits == "probability":
         if raw.shape[1] == 1:
             raw = xp.concatenate([1 - raw, raw], axis=1)
         raw = xp.log(xp.clip(raw, PROBABILITY_CLIP, 1))
     if raw.shape[1] != 2 or emits in ("value", "log"):
         return raw
-    return raw[:, 1:] if emits == "vote" else raw[:, 1:] - raw[:, :1]
+    return raw[:, 1:] if emits in ("vote", *ONE_VS_REST) else raw[:, 1:] - raw[:, :1]
 
 
 def black_box(predict: Callable[[Rows], Any], features: tuple[Feature, ...], emits: Emits) -> Model:

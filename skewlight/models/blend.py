@@ -44,7 +44,10 @@ class BlendAdapter(Adapter):
 
     def bind(self, examples: Rows, emits: Emits) -> Model:
         names = [feature.name for feature in examples.features]
-        columns = [[names.index(n) for n in m.signature.inputs or names] for m in self._members]
+        # LightGBM stores a name with underscores in place of its spaces.
+        position = {name.replace(" ", "_"): column for column, name in enumerate(names)}
+        position |= {name: column for column, name in enumerate(names)}
+        columns = [[position[n] for n in m.signature.inputs or names] for m in self._members]
         kinds = [member.signature.emits or emits for member in self._members]
         models = [
             member.bind(_select(examples, own), kind)

@@ -3,6 +3,7 @@
 import json
 import re
 from abc import abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,14 @@ class BoosterAdapter(Adapter):
     def margins(self, matrix: Array) -> Array: ...
 
     def bind(self, examples: Rows, emits: Emits) -> Model:
+        as_fitted = {
+            column: feature.column_type.categories
+            for column, feature in enumerate(examples.features)
+            if feature.column_type and feature.column_type.closed
+        }
         positions = {
             column: _positions(examples.features[column], categories)
-            for column, categories in self.native_categories.items()
+            for column, categories in (as_fitted | self._own_categories(as_fitted)).items()
             if categories and examples.features[column].categorical
         }
 
@@ -68,8 +74,21 @@ class BoosterAdapter(Adapter):
         owner = np.arange(len(examples.features))
         return forest_model(self.trees(), encode, owner, self.margins, examples, emits)
 
+    def _own_categories(self, as_fitted: dict[int, Any]) -> dict[int, Any]:
+        """The booster's own lists, which in a blend may differ from the bundle's."""
+        return {
+            column: categories
+            for column, categories in self.native_categories.items()
+            if column not in as_fitted or (categories and all(map(_is_ascii, categories)))
+        }
 
-def _positions(feature: Feature, categories: list[Any]) -> Array:
+
+def _is_ascii(category: Any) -> bool:
+    """XGBoost gives other names back cut at the wrong bytes."""
+    return str(category).isascii()
+
+
+def _positions(feature: Feature, categories: Sequence[Any]) -> Array:
     """The model's code for each training category, and last NaN for any other, as pandas gives."""
     positions = np.full(len(feature.categories) + 1, np.nan)
     for position, category in enumerate(categories):
@@ -82,10 +101,10 @@ def _positions(feature: Feature, categories: list[Any]) -> Array:
 class XGBoostAdapter(BoosterAdapter):
     precision = np.float32
 
-    def __init__(self, source: Any):
+    def __init__(self, source: Any, all_trees: bool = False):
         xgboost = require("xgboost", "xgboost")
         booster = xgboost.Booster(model_file=source) if isinstance(source, Path) else source
-        if (best := booster.attr("best_iteration")) is not None:
+        if (best := booster.attr("best_iteration")) is not None and not all_trees:
             # What XGBClassifier.predict uses after early stopping.
             booster = booster[: int(best) + 1]
         self._booster, self._xgboost = booster, xgboost
@@ -96,7 +115,7 @@ class XGBoostAdapter(BoosterAdapter):
             stored = booster.get_categories(export_to_arrow=True)
             for column, (_, categories) in enumerate([] if stored.empty() else stored.to_arrow()):
                 if categories is not None:
-                    self.native_categories[column] = categories.to_pylist()
+                    self.native_categories[column] = _xgboost_categories(categories)
         self.signature = _signature(
             names,
             booster.num_features(),
@@ -120,6 +139,12 @@ class XGBoostAdapter(BoosterAdapter):
             booster.get("weight_drop") or model.get("weight_drop") or [1] * len(model["trees"])
         )
         return list(map(_xgboost_tree, model["trees"], model["tree_info"], weights))
+
+
+def _xgboost_categories(stored: Any) -> list[Any]:
+    if stored.type != "string":
+        return list(stored.to_pylist())
+    return [name.decode(errors="replace") for name in stored.view("binary").to_pylist()]
 
 
 def _xgboost_tree(tree: dict[str, Any], output: int, weight: float) -> Tree:

@@ -2,15 +2,20 @@
 
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
-from skewlight.models.base import Adapter, require
+from skewlight.models.base import Adapter, Signature, require
+from skewlight.models.black_box import BlackBoxAdapter
 from skewlight.models.blend import Average, BlendAdapter
 from skewlight.models.function import FunctionAdapter, import_named
+from skewlight.models.untouched.base import Trees, UntouchedModel
+from skewlight.models.untouched.loading import load_untouched
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.tables import read_text
 
@@ -52,6 +57,10 @@ class ModelFile:
     #: The tensors that the metadata names, where a file has a choice of them.
     inputs: tuple[str, ...] = ()
     output: str = ""
+    #: Which trees of an early-stopped XGBoost model are read. Bundles of format 1 read the best.
+    trees: Trees | None = None
+    #: Whether the untouched model is explained as a black box, because its adapter differs from it.
+    black_box: bool = False
 
     @property
     def stem(self) -> str:
@@ -60,16 +69,38 @@ class ModelFile:
         )
 
     def open(self, folder: Path = Path()) -> Adapter:
+        if self.black_box and (untouched := self.open_untouched(folder)):
+            declares_tensors = self.format in _DECLARE_TENSORS
+            adapter = self._open_adapter(folder) if declares_tensors else None
+            return BlackBoxAdapter(untouched, adapter.signature if adapter else Signature())
+        return self._open_adapter(folder)
+
+    def _open_adapter(self, folder: Path) -> Adapter:
         if self.format == "blend":
             members = [member.open(folder) for member in self.members]
             return BlendAdapter(members, [member.weight for member in self.members], self.average)
-        try:
+        with self._loading():
             if self.format == "function":
                 return FunctionAdapter(self.location)
-            tensors = (self.inputs, self.output) if self.format in _DECLARE_TENSORS else ()
+            settings: tuple[Any, ...] = ()
+            if self.format in _DECLARE_TENSORS:
+                settings = self.inputs, self.output
+            elif self.format in ("pickle", "xgboost"):
+                settings = (self.trees == "all",)
             adapter: Adapter = import_named(f"skewlight.models.{_ADAPTERS[self.format]}")(
-                folder / self.location, *tensors
+                folder / self.location, *settings
             )
+        return adapter
+
+    def open_untouched(self, folder: Path = Path()) -> UntouchedModel | None:
+        """The model as its own library calls it, or None where the library has no such call."""
+        with self._loading():
+            return load_untouched(self, folder)
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            yield
         except SkewlightError:
             raise
         except Exception as error:
@@ -78,7 +109,6 @@ class ModelFile:
             raise SkewlightError(
                 f"Cannot load {self.location} as {self.format}: {type(error).__name__}: {cause}"
             ) from error
-        return adapter
 
     def copy_into(self, folder: Path, name: str = "model") -> "ModelFile":
         if self.format == "blend":

@@ -4,12 +4,13 @@ import os
 import pkgutil
 import sys
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from skewlight.models.base import Adapter, Emits, Model, Signature, black_box
 from skewlight.models.tensors import plain_batch
 from skewlight.schema.base import SkewlightError
-from skewlight.schema.rows import Rows
+from skewlight.schema.rows import Rows, call_by_types
 
 
 def import_named(path: str) -> Any:
@@ -44,4 +45,8 @@ class FunctionAdapter(Adapter):
             self._function(examples.numbers())
         except Exception:
             convert = Rows.to_pandas
-        return black_box(lambda rows: self._function(convert(rows)), examples.features, emits)
+
+        def predict(rows: Rows) -> Any:
+            return self._function(convert(rows))
+
+        return black_box(partial(call_by_types, predict), examples.features, emits)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +15,20 @@ from skewlight.models.forest import forest_model
 from skewlight.models.sklearn_trees import Reading, booster_adapter, read_estimator
 from skewlight.models.tensors import plain_batch
 from skewlight.schema.base import Array, SkewlightError
-from skewlight.schema.features import category_key
-from skewlight.schema.rows import Rows
+from skewlight.schema.features import class_name
+from skewlight.schema.rows import Rows, call_by_types
 
 #: Beyond this, dense rows cost more than running a sparse pipeline on every mix.
 _WIDEST_DENSE = 4096
 
 
-def load_pickle(path: Path) -> Adapter:
+def load_pickle(path: Path, all_trees: bool = False) -> Adapter:
     """Unpickling runs code: see `skewlight.bundle.storage` for which files may get here."""
     estimator = require("joblib", "sklearn").load(path)
     estimator = getattr(estimator, "best_estimator_", estimator)
     library = type(estimator).__module__.partition(".")[0]
     if library in ("xgboost", "lightgbm"):
-        adapter = booster_adapter(estimator)
+        adapter = booster_adapter(estimator, all_trees)
         adapter.signature = replace(adapter.signature, classes=_classes(estimator))
         return adapter
     if not hasattr(estimator, "predict"):
@@ -37,7 +38,7 @@ def load_pickle(path: Path) -> Adapter:
 
 def _classes(estimator: Any) -> tuple[str, ...]:
     classes = np.asarray(getattr(estimator, "classes_", [])).tolist()
-    return tuple(name if isinstance(name, str) else category_key(name) for name in classes)
+    return tuple(map(class_name, classes))
 
 
 class SklearnAdapter(Adapter):
@@ -72,9 +73,15 @@ class SklearnAdapter(Adapter):
     def bind(self, examples: Rows, emits: Emits) -> Model:
         reading = self._reading
 
+        def transformed(rows: Rows) -> Array:
+            return reading.matrix(self._transform(rows))
+
+        def predict(rows: Rows) -> Array:
+            return reading.whole(self._transform(rows))
+
         def encode(rows: Rows) -> Array:
             if self._transformers or any(feature.categorical for feature in rows.features):
-                return reading.matrix(self._transform(rows))
+                return np.asarray(call_by_types(transformed, rows))
             return reading.matrix(rows.values)
 
         owner = None
@@ -82,9 +89,7 @@ class SklearnAdapter(Adapter):
         with suppress(ValueError, TypeError):
             owner = None if examples.media else _find_owners(encode, examples)
         if owner is None:
-            return black_box(
-                lambda rows: reading.whole(self._transform(rows)), examples.features, emits
-            )
+            return black_box(partial(call_by_types, predict), examples.features, emits)
         return forest_model(reading.trees, encode, owner, reading.on_matrix, examples, emits)
 
 

@@ -27,10 +27,10 @@ class Reading:
     trees: list[Tree] | None = None
 
 
-def booster_adapter(estimator: Any) -> BoosterAdapter:
+def booster_adapter(estimator: Any, all_trees: bool = False) -> BoosterAdapter:
     if type(estimator).__module__.startswith("xgboost"):
         wrapped = hasattr(estimator, "get_booster")
-        return XGBoostAdapter(estimator.get_booster() if wrapped else estimator)
+        return XGBoostAdapter(estimator.get_booster() if wrapped else estimator, all_trees)
     return LightGBMAdapter(getattr(estimator, "booster_", estimator))
 
 

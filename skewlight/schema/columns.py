@@ -1,6 +1,7 @@
 """From a table's columns to features and rows."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.column_types import ColumnType
 from skewlight.schema.csv_tables import SEPARATOR
 from skewlight.schema.features import (
     MAX_CATEGORIES,
@@ -27,7 +29,8 @@ from skewlight.schema.media_columns import (
     to_items,
 )
 from skewlight.schema.rows import Rows
-from skewlight.schema.tables import find_column, read_table
+from skewlight.schema.tables import find_column, read_table, with_padding
+from skewlight.schema.times import parse_time
 
 #: What a model takes in a column. A code is a category that it takes as a number.
 Wants = Literal["number", "code", "text", "any"]
@@ -37,6 +40,7 @@ _GROUPED_BY_COMMAS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 _DECIMAL_COMMA = r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e[-+]?\d+)?$"
 #: With many values like these, a column is numbers with a flaw, not categories.
 _NUMBER_LIKE, _FEW = r"^[-+(\p{Sc}]*[\d.,]+[-)%\p{Sc}]*$", 20
+_INTEGER = r"^[-+]?\d+$"
 _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 
 
@@ -90,6 +94,8 @@ def _table_to_rows(table: pa.Table, features: tuple[Feature, ...]) -> Rows:
     ):
         find_column(table, features[0].name, "a feature of the model")
     values, unseen = np.empty((table.num_rows, len(features))), {}
+    padded = {f.name for f in features if any(name != name.strip() for name in f.categories)}
+    written = with_padding(table) if padded else table
     for j, feature in enumerate(features):
         if feature.is_media:
             values[:, j] = np.arange(len(values))
@@ -99,9 +105,13 @@ def _table_to_rows(table: pa.Table, features: tuple[Feature, ...]) -> Rows:
             continue
         name = find_column(table, feature.name, "a feature of the model")
         if feature.categorical:
-            values[:, j], new = _to_codes(table, name, feature)
+            values[:, j], new = _to_codes(
+                written if feature.name in padded else table, name, feature
+            )
             if new:
                 unseen[j] = new
+        elif feature.is_time:
+            values[:, j] = _to_seconds(table, name)
         else:
             values[:, j] = to_numbers(table, name)
         if feature.sparse:
@@ -109,8 +119,15 @@ def _table_to_rows(table: pa.Table, features: tuple[Feature, ...]) -> Rows:
     return Rows(features, values, unseen)
 
 
-def infer_feature(table: pa.Table, column: str, name: str, wants: Wants) -> Feature:
-    """The feature that a training column makes, given what the model takes there."""
+def infer_feature(
+    table: pa.Table, column: str, name: str, wants: Wants, keep_empty: bool = False
+) -> Feature:
+    """The feature that a training column makes, given what the model takes there.
+
+    The empty string is a category only with `keep_empty`, and otherwise a missing value.
+    """
+    if wants == "any" and _is_time(table[column].type):
+        return Feature(name, column_type=ColumnType(_time_dtype(table[column].type)))
     storage = "text" if wants == "text" else _storage(table, column, must_be_number=wants != "any")
     if storage != "text" and wants != "code" and not pa.types.is_dictionary(table[column].type):
         return Feature(name, "numeric", storage)
@@ -124,9 +141,53 @@ def infer_feature(table: pa.Table, column: str, name: str, wants: Wants) -> Feat
     if storage == "text":
         names = sorted({v if isinstance(v, str) else category_key(v) for v in distinct if v == v})
     else:
-        numbers = np.unique(to_numbers(table, column))
-        names = [category_key(number) for number in numbers[~np.isnan(numbers)].tolist()]
-    return Feature(name, "categorical", storage, tuple(name for name in names if name))
+        numbers = pc.unique(to_exact_numbers(table, column)).drop_null().to_pylist()
+        names = [category_key(number) for number in sorted(numbers)]
+    return Feature(
+        name, "categorical", storage, tuple(name for name in names if name or keep_empty)
+    )
+
+
+def is_untyped(table: pa.Table, name: str) -> bool:
+    """Whether a column is a CSV's text, which may yet turn out to be numbers."""
+    return SEPARATOR in (table.schema.metadata or {}) and _is_text(table[name])
+
+
+def to_exact_numbers(table: pa.Table, name: str) -> pa.Array:
+    """A column as integers if it holds or spells them, since floats round 64-bit ids."""
+    cells = _plain(table, name)
+    if pa.types.is_integer(cells.type):
+        return cells
+    numbers = to_numbers(table, name)
+    if _is_text(cells):
+        digits = pc.if_else(np.isnan(numbers), None, pc.utf8_trim(cells, " +"))
+        for integer_type in (pa.int64(), pa.uint64()) if _all_match(digits, _INTEGER) else ():
+            with suppress(pa.ArrowInvalid):
+                return digits.cast(integer_type)
+    return pa.array(numbers, from_pandas=True)
+
+
+def _is_time(arrow_type: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(arrow_type) or pa.types.is_date(arrow_type))
+
+
+def _time_dtype(arrow_type: pa.DataType) -> str:
+    if pa.types.is_date(arrow_type):
+        return "date"
+    return f"datetime64[{arrow_type.unit}{f', {arrow_type.tz}' if arrow_type.tz else ''}]"
+
+
+def _to_seconds(table: pa.Table, name: str) -> Array:
+    cells = _plain(table, name)
+    if _is_time(cells.type):
+        moments = cells.to_numpy(zero_copy_only=False).astype("datetime64[us]")
+        return np.asarray((moments - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
+    values = cells.to_pylist()
+    try:
+        seconds = {value: parse_time(value) for value in set(values) - {None, ""}}
+    except ValueError as error:
+        raise SkewlightError(f"Column {name!r} must hold times: {error}") from error
+    return np.array([seconds.get(value, np.nan) for value in values], float)
 
 
 def to_numbers(table: pa.Table, name: str) -> Array:
@@ -198,7 +259,7 @@ def _storage(table: pa.Table, name: str, must_be_number: bool) -> Storage:
     if pa.types.is_boolean(cells.type):
         return "boolean"
     if _is_text(cells) and not must_be_number:
-        typed_file = SEPARATOR not in (table.schema.metadata or {})
+        typed_file = not is_untyped(table, name)
         if typed_file or pc.any(pc.match_substring_regex(cells, r"^0\d")).as_py():
             return "text"
     try:
@@ -220,15 +281,21 @@ def _storage(table: pa.Table, name: str, must_be_number: bool) -> Storage:
 
 
 def _to_codes(table: pa.Table, name: str, feature: Feature) -> tuple[Array, tuple[str, ...]]:
-    cells = _plain(table, name) if feature.storage == "text" else pa.array(to_numbers(table, name))
+    cells = _plain(table, name) if feature.storage == "text" else to_exact_numbers(table, name)
     if pa.types.is_null(cells.type):
         return np.full(len(cells), np.nan), ()
     encoded = cells.dictionary_encode(null_encoding="encode")
     distinct = encoded.dictionary.to_pylist()
-    if SEPARATOR in (table.schema.metadata or {}):
-        distinct = [
-            None if str(v).lower() in _NULL_WORDS and feature.code(v) is None else v
-            for v in distinct
-        ]
+    if feature.storage == "text" and is_untyped(table, name):
+        padded = {category.strip(): category for category in feature.categories}
+        distinct = [_csv_category(feature, cell or "", padded) for cell in distinct]
     codes, unseen = encode_categories(feature, distinct)
     return codes[encoded.indices.to_numpy()], unseen
+
+
+def _csv_category(feature: Feature, cell: str, padded: Mapping[str, str]) -> str | None:
+    """What a CSV's cell stands for. `padded` has the categories by their trimmed names."""
+    if feature.code(cell) is not None:
+        return cell
+    trimmed = cell.strip()
+    return padded.get(trimmed, None if trimmed.lower() in _NULL_WORDS else trimmed)

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from skewlight.schema.base import Array, Value
+from skewlight.schema.column_types import ColumnType
 from skewlight.schema.media import ImageInput, TextInput
 
 MAX_FEATURES = 2_000
@@ -27,6 +28,11 @@ def category_key(value: Value) -> str:
     text = str(value)
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else _TRUTH.get(text.lower(), text)
+
+
+def class_name(value: Value) -> str:
+    """A model's class or category as text: a string as it is, anything else by its key."""
+    return value if isinstance(value, str) else category_key(value)
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,13 @@ class Feature:
     #: The tensor or layer that its path runs through, and baselines given there.
     encoded: str = ""
     encoded_baselines: tuple[tuple[float, ...], ...] = ()
+    #: Its type in the training table. Bundles of format 1 did not keep it.
+    column_type: ColumnType | None = None
+
+    @property
+    def is_time(self) -> bool:
+        """Whether the model takes dates or times here, which rows hold as seconds since 1970."""
+        return self.column_type is not None and self.column_type.is_time
 
     @property
     def is_media(self) -> bool:

@@ -168,6 +168,8 @@ class Rarity:
     classes: tuple[int, ...] = ()
     low: float = 0.0
     high: float = 0.0
+    #: Whether those below `low` are what an outlier detector calls anomalies.
+    anomalies: bool = False
 
     def flags(self, predictions: Array, decisions: Array) -> Array:
         if self.classes:
@@ -176,6 +178,8 @@ class Rarity:
         return (top < self.low) | (top > self.high)
 
     def describe(self, output: Output) -> str:
+        if self.anomalies:
+            return "the rows that the model calls anomalies (a prediction below 0)"
         if not self.classes:
             what = "a top probability" if output.task == "multiclass" else "a prediction"
             return f"{what} below {self.low:.4g} or above {self.high:.4g}"

@@ -1,6 +1,6 @@
 """A batch of feature values, as one matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -69,6 +69,14 @@ class Rows:
         columns = {}
         for j, feature in enumerate(self.features):
             values = self.column(j)
+            if column_type := feature.column_type:
+                categories = [feature.typed(name) for name in column_type.categories]
+                columns[feature.name] = (
+                    column_type.categorical(values, categories)
+                    if categories
+                    else column_type.series(values)
+                )
+                continue
             if feature.categorical:
                 missing = np.isnan(self.values[:, j])
                 values[missing] = np.nan
@@ -85,6 +93,25 @@ class Rows:
         for j in coded:
             values[:, j] = self.column(j).astype(float)
         return values
+
+
+def call_by_types(function: Callable[[Rows], Any], rows: Rows) -> Any:
+    """Call a function of rows so that no row changes the column types of another.
+
+    One missing value makes a whole pandas column of integers into floats. Where the model minds
+    that, rows go in groups by the columns that they do not fit, and the results are put in order.
+    """
+    fits = [
+        feature.column_type.fits(rows.column(column).astype(float))
+        for column, feature in enumerate(rows.features)
+        if feature.column_type and feature.column_type.strict
+    ]
+    if np.all(fits):
+        return function(rows)
+    _, group_of_row = np.unique(np.transpose(fits), axis=0, return_inverse=True)
+    groups = range(group_of_row.max() + 1)
+    results = np.concatenate([function(rows[group_of_row == group]) for group in groups])
+    return results[np.argsort(np.argsort(group_of_row, kind="stable"))]
 
 
 def concatenate(parts: Sequence[Rows]) -> Rows:

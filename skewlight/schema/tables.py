@@ -2,9 +2,11 @@
 
 import csv
 import io
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,10 +14,18 @@ from typing import Any
 import charset_normalizer
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.schema.csv_tables import read_csv
 from skewlight.schema.json_text import parse_json
+
+#: Table metadata that holds the path of a CSV in which some cells have spaces around them.
+_PADDED_FILE = b"skewlight.padded_file"
+_PADDING = re.compile(r'[ \u00a0](?:[,;|\t\r\n"]|\Z)|[,;|\t\n"][ \u00a0]')
+#: Field metadata for a frame's column of objects: it mixes text and numbers, or holds None.
+MIXED_TYPES = b"skewlight.mixed_types"
+MISSING_IS_NONE = b"skewlight.missing_is_none"
 
 
 def read_text(path: Path) -> str:
@@ -35,12 +45,30 @@ def read_table(source: Any) -> pa.Table:
     elif isinstance(source, list):
         table = _from_records(source)
     elif hasattr(source, "iloc"):
-        table = pa.Table.from_pandas(source, preserve_index=False)
+        table = _from_frame(source)
     else:
         table = pa.table(source)
     repeated = [name for name, count in Counter(table.column_names).items() if count > 1]
     if repeated:
         raise SkewlightError(f"The table has more than one column named {quoted(repeated)}.")
+    return table
+
+
+def with_padding(table: pa.Table) -> pa.Table:
+    """A CSV's cells with the spaces that the file has around them. Other tables are unchanged."""
+    path = (table.schema.metadata or {}).get(_PADDED_FILE)
+    if path is None:
+        return table
+    written = read_csv(read_text(Path(os.fsdecode(path))), trim=False)
+    blank = [
+        pc.equal(pc.utf8_trim_whitespace(cells.fill_null("")), "") for cells in written.columns
+    ]
+    written = written.filter(pc.invert(reduce(pc.and_, blank)))
+    for name in set(written.column_names) & set(table.column_names):
+        trimmed = pc.utf8_trim_whitespace(written[name].fill_null(""))
+        # The table may have been filtered or retyped since it was read.
+        if table[name].type == trimmed.type and trimmed.equals(table[name].fill_null("")):
+            table = table.set_column(table.column_names.index(name), name, written[name])
     return table
 
 
@@ -71,11 +99,42 @@ def _read_file(path: Path) -> pa.Table:
             raise SkewlightError(f"{path} is a workbook or archive. Save it as CSV or Parquet.")
         text = read_text(path)
         is_json = "json" in path.suffix.lower() or re.match(r"\s*(\[\s*)?\{", text)
-        return _read_json(text) if is_json else read_csv(text)
+        return _read_json(text) if is_json else _read_csv_file(text, path)
     except OSError as error:
         raise SkewlightError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (pa.ArrowException, csv.Error, ValueError) as error:
         raise SkewlightError(f"Cannot read {path} as a table: {error}") from error
+
+
+def _read_csv_file(text: str, path: Path) -> pa.Table:
+    table = read_csv(text)
+    if not _PADDING.search(text):
+        return table
+    return table.replace_schema_metadata(table.schema.metadata | {_PADDED_FILE: bytes(path)})
+
+
+def _from_frame(frame: Any) -> pa.Table:
+    """A column that mixes text and numbers becomes text, and is marked as mixed."""
+    from pandas.api.types import infer_dtype
+
+    if repeated := list(frame.columns[frame.columns.duplicated()]):
+        raise SkewlightError(f"The table has more than one column named {quoted(repeated)}.")
+    marks = {}
+    for name in [name for name, dtype in frame.dtypes.items() if dtype == "O"]:
+        cells = frame[name]
+        if any(cell is None for cell in cells[cells.isna()].iloc[:1]):
+            marks[str(name)] = {MISSING_IS_NONE: b""}
+        if infer_dtype(cells) in ("mixed", "mixed-integer") and str in set(map(type, cells)):
+            frame = frame.copy(deep=False)
+            frame[name] = cells.map(str, na_action="ignore")
+            marks[str(name)] = {MIXED_TYPES: b""}
+    try:
+        table = pa.Table.from_pandas(frame, preserve_index=False)
+    except (pa.ArrowException, OverflowError) as error:
+        causes = ". ".join(map(str, error.args))
+        raise SkewlightError(f"Cannot read the data frame: {causes}") from error
+    fields = [field.with_metadata(marks.get(field.name, {})) for field in table.schema]
+    return pa.Table.from_arrays(table.columns, schema=pa.schema(fields, table.schema.metadata))
 
 
 def _read_parquet(path: Path) -> pa.Table:

@@ -1,0 +1,42 @@
+"""Explaining the untouched model from outside, where no adapter gives its answers."""
+
+from functools import partial
+from typing import Any
+
+from skewlight.models.base import Adapter, Emits, Model, Signature, black_box
+from skewlight.models.tensors import feed, plain_batch
+from skewlight.models.untouched.base import UntouchedModel
+from skewlight.models.untouched.callables import Function
+from skewlight.schema.base import Array
+from skewlight.schema.rows import Rows, call_by_types
+
+
+class BlackBoxAdapter(Adapter):
+    def __init__(self, untouched: UntouchedModel, signature: Signature):
+        self._untouched = untouched
+        self.signature = signature
+
+    def bind(self, examples: Rows, emits: Emits) -> Model:
+        # The first call settles whether a function takes a matrix or a frame.
+        self._predict(examples[:2])
+        return black_box(partial(call_by_types, self._predict), examples.features, emits)
+
+    def _predict(self, rows: Rows) -> Array:
+        return self._untouched.predict(model_input(self._untouched, self.signature, rows))
+
+
+def is_tabular(rows: Rows) -> bool:
+    """Whether a frame with a column for each feature is all that the model needs."""
+    return not any(feature.is_media or feature.tensor for feature in rows.features)
+
+
+def model_input(untouched: UntouchedModel, signature: Signature, rows: Rows) -> Any:
+    """Rows as the untouched model takes them: a frame, tensors by name, images or texts."""
+    if signature.tensors and not is_tabular(rows):
+        return feed(signature.tensors, rows)
+    if isinstance(untouched, Function) and rows.media:
+        return plain_batch(rows)
+    if rows.media and len(rows.features) == 1 and not untouched.columns:
+        batch = plain_batch(rows)
+        return batch.reshape(len(rows), -1) if rows.features[0].image else batch
+    return rows.to_pandas()

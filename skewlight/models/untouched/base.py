@@ -1,0 +1,74 @@
+"""What every untouched model provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from skewlight.schema.base import Array
+
+#: What a model's documented prediction is. A margin is a classifier's score before any link.
+AnswerKind = Literal["probability", "margin", "value", "unknown"]
+#: After early stopping: the trees up to the best round, or all that the file holds.
+Trees = Literal["best", "all"]
+#: The distinct values that the user's table holds in a column, given the column's name.
+DistinctValues = Callable[[str], list[Any]]
+
+
+@dataclass(frozen=True)
+class FittedColumn:
+    """What a model remembers of a categorical column that it was fitted on."""
+
+    #: In the model's order, without the missing value.
+    categories: tuple[Any, ...]
+    #: Whether the model needs the column as a pandas category.
+    native: bool = False
+    missing_is_none: bool = False
+
+
+@dataclass(frozen=True)
+class EarlyStopping:
+    best_rounds: int
+    all_rounds: int
+    #: The reading that is used.
+    trees: Trees
+
+    @property
+    def other_trees(self) -> Trees:
+        return "best" if self.trees == "all" else "all"
+
+    def describe(self, trees: Trees) -> str:
+        if trees == "best":
+            return f"the best {self.best_rounds} rounds, as XGBClassifier and XGBRegressor do"
+        return f"all {self.all_rounds} rounds, as Booster.predict does"
+
+
+class UntouchedModel(ABC):
+    kind: AnswerKind = "unknown"
+    #: The columns that it takes by name, if it names them.
+    columns: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    #: The thresholds that its own settings suggest, for the class `positive` or else the second.
+    thresholds: tuple[float, ...] = ()
+    positive: str | None = None
+    #: Whether its prediction is a score that is below zero for an anomaly.
+    detects_outliers: bool = False
+    #: Whether it stores column names with underscores in place of spaces, as LightGBM does.
+    respells_columns: bool = False
+    early_stopping: EarlyStopping | None = None
+    #: The relative rounding error of arithmetic in fewer than 32 bits.
+    rounding: float = 0.0
+
+    @abstractmethod
+    def predict(self, data: Any) -> Array:
+        """The library's own prediction for a frame of the features, shape (rows, outputs)."""
+
+    def decide(self, data: Any) -> Array | None:
+        """The class that the model itself chooses for each row, if it chooses one."""
+        return None
+
+    def fitted_columns(
+        self, names: Sequence[str], distinct: DistinctValues
+    ) -> dict[str, FittedColumn]:
+        """The categorical ones among the columns `names`, which are all that it takes, in order."""
+        return {}

@@ -1,0 +1,83 @@
+"""A Python function, and a weighted blend of untouched models."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from skewlight.models.untouched.base import DistinctValues, FittedColumn, UntouchedModel
+from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.outputs import PROBABILITY_CLIP, logit, unlink
+
+
+class Function(UntouchedModel):
+    """It gets a numpy matrix if it takes one, and otherwise the frame."""
+
+    def __init__(self, function: Callable[[Any], Any]):
+        self._function = function
+        self._takes_matrix: bool | None = None
+
+    def predict(self, data: Any) -> Array:
+        is_frame = hasattr(data, "iloc")
+        if is_frame and self._takes_matrix is None:
+            try:
+                answer = self._function(data.to_numpy(float, copy=True))
+                self._takes_matrix = True
+            except Exception:
+                answer = self._function(data.copy())
+                self._takes_matrix = False
+        elif is_frame:
+            given = data.to_numpy(float, copy=True) if self._takes_matrix else data.copy()
+            answer = self._function(given)
+        else:
+            answer = self._function(data)
+        return np.asarray(answer, float).reshape(len(data), -1)
+
+
+class Blend(UntouchedModel):
+    def __init__(self, members: Sequence[UntouchedModel], weights: Sequence[float], average: str):
+        self._members = members
+        self._weights = np.array(weights) / sum(weights)
+        self._averages_scores = average == "score"
+        kinds = {member.kind for member in members}
+        if kinds & {"probability", "margin"}:
+            self.kind = "probability"
+        elif "value" in kinds:
+            self.kind = "value"
+        self.rounding = max(member.rounding for member in members)
+        self.respells_columns = any(member.respells_columns for member in members)
+        named = list(dict.fromkeys(member.classes for member in members if member.classes))
+        if len({frozenset(classes) for classes in named}) < len(named):
+            raise SkewlightError(
+                f"The blend's models list their classes in different orders: {quoted(named)}."
+            )
+        self.classes = named[0] if named else ()
+
+    def predict(self, data: Any) -> Array:
+        answers = [self._answer(member, data) for member in self._members]
+        if not (self._averages_scores and self.kind == "probability"):
+            return np.tensordot(self._weights, answers, 1)
+        scores = [
+            logit(answer) if answer.shape[1] == 1 else np.log(answer.clip(PROBABILITY_CLIP))
+            for answer in answers
+        ]
+        return unlink(np.tensordot(self._weights, scores, 1), "logit")
+
+    def _answer(self, member: UntouchedModel, data: Any) -> Array:
+        answer = member.predict(data[_taken_by(member, list(data.columns))])
+        if member.kind == "margin":
+            answer = unlink(answer, "logit")
+        return answer[:, 1:] if answer.shape[1] == 2 else answer
+
+    def fitted_columns(
+        self, names: Sequence[str], distinct: DistinctValues
+    ) -> dict[str, FittedColumn]:
+        columns: dict[str, FittedColumn] = {}
+        for member in self._members:
+            columns |= member.fitted_columns(_taken_by(member, names), distinct)
+        return columns
+
+
+def _taken_by(member: UntouchedModel, names: Sequence[str]) -> list[str]:
+    respelled = {name.replace(" ", "_"): name for name in names}
+    return [name if name in names else respelled[name] for name in member.columns or names]
