@@ -38,7 +38,7 @@ def with_own_threshold(
 ) -> Output:
     """The threshold that gives the model's own decisions, for its second class."""
     declared = [threshold for threshold in untouched.thresholds if 0 < threshold < 1]
-    if untouched.positive == untouched.classes[0] if untouched.classes else False:
+    if untouched.positive in untouched.classes[:1]:
         rules = [(1 - threshold, False) for threshold in declared]
     else:
         rules = [(threshold, True) for threshold in declared]

@@ -15,7 +15,6 @@ from skewlight.models.untouched.base import FittedColumn
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.schema.columns import is_untyped, to_exact_numbers
 from skewlight.schema.features import category_key
-from skewlight.schema.tables import with_padding
 
 #: What `pandas.read_csv` reads as missing.
 NA_WORDS = frozenset(
@@ -34,9 +33,11 @@ def distinct_values(table: pa.Table, column: str) -> list[Any]:
     return sorted(value for value in pc.unique(cells).drop_null().to_pylist() if value == value)
 
 
-def respelled(table: pa.Table, fitted: Mapping[str, FittedColumn]) -> pa.Table:
-    """The table with these columns as dictionaries of values in the model's own spelling."""
-    written = with_padding(table) if fitted else table
+def respelled(table: pa.Table, written: pa.Table, fitted: Mapping[str, FittedColumn]) -> pa.Table:
+    """The table with these columns as dictionaries of values in the model's own spelling.
+
+    `written` is the same table with the spaces that its file has around cells.
+    """
     for column, known in fitted.items():
         cells = _respelled_column(written, column, known)
         position = table.column_names.index(column)

@@ -53,10 +53,10 @@ def read_typed_training(
             for name, wants in signature.inputs.items()
         }
         signature = replace(signature, inputs=inputs)
-    fitted = _fitted_columns(table, signature, untouched, options)
+    written = with_padding(table)
+    fitted = _fitted_columns(written, signature, untouched, options)
     notes = []
-    if fitted:
-        table = respelled(table, fitted)
+    table = respelled(table, written, fitted)
     for column, known in fitted.items():
         if unknown := unknown_categories(table, column, known):
             notes.append(
@@ -64,8 +64,8 @@ def read_typed_training(
                 f"{quoted(unknown, 5)}."
             )
     typed = _read(sheet, table, fitted, signature, options, metadata)
-    if spellings := _csv_spellings(typed, table, untouched):
-        table = respelled(table, spellings)
+    if spellings := _csv_spellings(typed, table, written, untouched):
+        table = respelled(table, written, spellings)
         typed = _read(sheet, table, fitted | spellings, signature, options, metadata)
     return replace(_with_strict_columns(typed, untouched), notes=tuple(notes))
 
@@ -82,8 +82,7 @@ def _fitted_columns(
         return {}
     if signature.tensors or signature.width not in (None, len(names)):
         return {}
-    written = with_padding(table)
-    fitted = untouched.fitted_columns(names, lambda name: distinct_values(written, column_of[name]))
+    fitted = untouched.fitted_columns(names, lambda name: distinct_values(table, column_of[name]))
     return {column_of[name]: known for name, known in fitted.items() if name in column_of}
 
 
@@ -124,7 +123,7 @@ def _probe_frame(typed: TypedTraining) -> Any:
 
 
 def _csv_spellings(
-    typed: TypedTraining, table: pa.Table, untouched: UntouchedModel
+    typed: TypedTraining, table: pa.Table, written: pa.Table, untouched: UntouchedModel
 ) -> dict[str, FittedColumn]:
     names = [
         f.name for f in typed.training.schema.features if f.categorical and f.storage == "text"
@@ -137,7 +136,6 @@ def _csv_spellings(
     }
     if not (typed.columns and column_of):
         return {}
-    written = with_padding(table)
     frame = _probe_frame(typed)
     spellings = {
         column: find_spellings(untouched, frame, name, distinct_values(written, column))

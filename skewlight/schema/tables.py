@@ -6,7 +6,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import reduce
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -60,10 +59,6 @@ def with_padding(table: pa.Table) -> pa.Table:
     if path is None:
         return table
     written = read_csv(read_text(Path(os.fsdecode(path))), trim=False)
-    blank = [
-        pc.equal(pc.utf8_trim_whitespace(cells.fill_null("")), "") for cells in written.columns
-    ]
-    written = written.filter(pc.invert(reduce(pc.and_, blank)))
     for name in set(written.column_names) & set(table.column_names):
         trimmed = pc.utf8_trim_whitespace(written[name].fill_null(""))
         # The table may have been filtered or retyped since it was read.
