@@ -230,3 +230,22 @@ def test_what_cannot_be_honoured_is_named(saved, tmp_path, name, change, field):
     metadata = SDK | {"inputs": SDK["inputs"] | {name: SDK["inputs"][name] | change}}
     with pytest.raises(SkewlightError, match=rf"inputs\.{name}\.{field} "):
         skewlight.register(saved, TABLE, tmp_path / "b", metadata=metadata)
+
+
+@pytest.mark.parametrize(
+    ("visualization", "expected"),
+    [
+        ({"type": "Pixels", "overlay_type": "mask"}, {"type": "pixels", "overlay": "mask_black"}),
+        ({"overlayType": "MASK_BLACK"}, {"overlay": "mask_black"}),
+        (
+            {"type_": 1, "color_map": 6, "overlay_type": 4, "clip_percent_upperbound": 0.0},
+            {"type": "pixels", "colors": "red_green", "overlay": "mask_black", "clip_above": 99.9},
+        ),
+        ({"clip_below_percentile": 0, "blur_sigma": 0, "translate": [0, 0]}, {"clip_below": 0}),
+        ({"type": "outlines", "shade_within_outlines": False}, {"opacity": 0}),
+        ({"shade_within_outlines": True, "overlay_multiplier": 0.25}, {"opacity": 0.75}),
+    ],
+)
+def test_visualizations_as_each_client_writes_them(visualization, expected):
+    (entry,) = read_metadata({"inputs": {"photo": {"visualization": visualization}}}).inputs
+    assert {name: getattr(entry.visualization.view, name) for name in expected} == expected

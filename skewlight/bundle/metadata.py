@@ -31,6 +31,7 @@ _SYNONYMS = {
     "max_value": "max",
     "index_display_name_mapping": "index_name_mapping",
     "display_name_mapping_key": "index_name_mapping_key",
+    "type_": "type",
     "clip_percent_upperbound": "clip_above_percentile",
     "clip_percent_lowerbound": "clip_below_percentile",
 }
@@ -43,10 +44,14 @@ _ENUMS = {
     "overlay_type": ("none", "original", "grayscale", "mask_black"),
     "modality": ("numeric", "image", "text", "categorical", "structured"),
 }
+#: Further names for values. The SDK's builder writes "mask", and its reader knows "mask_black".
+_VALUE_SYNONYMS = {("overlay_type", "mask"): "mask_black"}
+#: These values mean that the field is not set. The API's client writes 0 for a bound that is not.
+_UNSET = {"clip_above_percentile": 0, "blur_sigma": 0, "translate": [0, 0]}
 #: These describe the file or repeat the model, and ask for nothing.
 _IDLE = re.compile(
     r".*_dtypes?|input_tensor_type|gradient_tensor_names|framework|tags|preparer_version|name"
-    r"|feature_attributions_schema_uri|output_format|shade_within_outlines"
+    r"|feature_attributions_schema_uri|output_format"
 )
 _SPARSE = "Skewlight feeds dense tensors only. Export a signature that takes this input dense"
 _REASONS = {
@@ -83,6 +88,7 @@ class Visualization:
     clip_below_percentile: float = 62
     overlay_type: Any = "grayscale"
     overlay_multiplier: float = 0
+    shade_within_outlines: bool = True
 
     def __post_init__(self) -> None:
         if not 0 <= self.clip_below_percentile < self.clip_above_percentile <= 100:
@@ -93,7 +99,8 @@ class Visualization:
     @property
     def view(self) -> View:
         clips = self.clip_below_percentile, self.clip_above_percentile
-        opacity = 1 - self.overlay_multiplier
+        is_shaded = self.shade_within_outlines or self.type == "pixels"
+        opacity = 1 - self.overlay_multiplier if is_shaded else 0
         return View(self.type, self.polarity, *clips, self.color_map, self.overlay_type, opacity)
 
 
@@ -193,7 +200,9 @@ def _fields(given: Any, where: str, known: Any) -> dict[str, Any]:
         key, path = _SYNONYMS.get(key, key), f"{where}.{spelled}".removeprefix("the file.")
         if key in _ENUMS:
             value = _enum(key, value, path)
-        if value is None or value is False or value in ("", [], {}) or _IDLE.fullmatch(key):
+        is_off = value is False and key != "shade_within_outlines"
+        is_unset = value in (None, "", [], {}, _UNSET.get(key))
+        if is_off or is_unset or _IDLE.fullmatch(key):
             continue
         if key not in known:
             raise _refusal(path, _REASONS.get(key, "there is no such field"))
@@ -207,9 +216,10 @@ def _enum(key: str, value: Any, path: str) -> str | None:
         return None
     if type(value) is int and 0 < value <= len(names):
         return names[value - 1]
-    if str(value).lower() not in names:
+    name = _VALUE_SYNONYMS.get((key, str(value).lower()), str(value).lower())
+    if name not in names:
         raise _refusal(path, f"{value!r} is not one of {quoted(names)}")
-    return str(value).lower()
+    return name
 
 
 def _typed(fields: dict[str, Any], kind: Any, where: str) -> Any:
