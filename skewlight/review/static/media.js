@@ -68,6 +68,8 @@ class AttributionMap extends HTMLElement {
     const clip = Number(this.setting("clip"));
     const limit = sizes[Math.max(Math.ceil((sizes.length * clip) / 100) - 1, 0)] || sizes.at(-1) || 1;
     const chosen = this.chosen();
+    // Outlines may go without shading, but pixels without it would show nothing.
+    this.opacity = Number(this.dataset.opacity) || Number(this.setting("type") === "pixels");
     this.paint(chosen, limit);
     this.paintKey();
 
@@ -95,7 +97,7 @@ class AttributionMap extends HTMLElement {
     const gray = 130 + 0.45 * (0.299 * own[0] + 0.587 * own[1] + 0.114 * own[2]);
     const ground = { grayscale: [gray, gray, gray], original: own, none: [255, 255, 255] }[overlay];
     const ink = COLORS[this.dataset.colors][Number(share > 0)];
-    const strength = Math.abs(share) * this.dataset.opacity;
+    const strength = Math.abs(share) * this.opacity;
     return ground.map((channel, at) => channel + (ink[at] - channel) * strength);
   }
 
