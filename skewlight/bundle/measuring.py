@@ -6,6 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skewlight.bundle import media_sample, probing
+from skewlight.bundle.category_reference import (
+    FEWEST_CATEGORIES,
+    expected_counts,
+    scores_as_served,
+)
 from skewlight.bundle.manifest import Slice
 from skewlight.bundle.reference import (
     RARE,
@@ -71,7 +76,7 @@ class Measurer:
         bins = binner.bins(rows, predictions)
         return Reference(
             binner.tracks,
-            self._distributions(binner, bins, scopes, predictions),
+            self._distributions(binner, bins, scopes),
             Backgrounds(
                 bins[chosen, : len(rows.features)], self.scores[chosen], weights, responses
             ),
@@ -197,9 +202,16 @@ class Measurer:
             ),
         )
 
-    def _distributions(
-        self, binner: Binner, bins: Array, scopes: Array, predictions: Array
-    ) -> Distributions:
+    def _distributions(self, binner: Binner, bins: Array, trained_scopes: Array) -> Distributions:
+        """What unchanged traffic will look like, with the unseen categories that it will have."""
+        output = self.explainer.output
+        predictions = output.predictions(
+            scores_as_served(self.explainer, self.training.rows, self.scores)
+        )
+        rare = self.rarity.flags(predictions, output.decisions(predictions))
+        scopes = binner.scopes(self.training.rows, rare)
+        bins = bins.copy()
+        bins[:, -1] = binning.bin_numbers(prediction_value(predictions), binner.tracks.edges[-1])
         features, weights, tracks = (
             self.training.schema.features,
             self.training.weights,
@@ -214,6 +226,7 @@ class Measurer:
         masses = scopes * weights
         squares = [np.bincount(block, mass**2) for mass in masses]
         counts = np.zeros((len(scopes), tracks, BINS))
+        doubts = np.zeros_like(counts)
         allowed = np.zeros((len(scopes), tracks, len(WINDOWS), len(FAMILIES)))
         steps = np.empty((tracks, len(WINDOWS)))
         for track in range(tracks):
@@ -225,7 +238,14 @@ class Measurer:
                 )
                 if scope == 0:
                     steps[track] = step_limits(own, binner.gaps[track])
-            if track < len(features) and features[track].categorical:
+            if track < len(features) and len(features[track].categories) >= FEWEST_CATEGORIES:
+                counts[:, track], doubts[:, track] = expected_counts(
+                    self.training.rows.values[:, track],
+                    binner.category_tables[track],
+                    masses,
+                    trained_scopes * weights,
+                )
+            elif track < len(features) and features[track].categorical:
                 # New categories arrive about as often as those seen only once (Good and Turing).
                 codes = np.nan_to_num(self.training.rows.values[:, track], nan=-1).astype(int) + 1
                 once = np.count_nonzero(np.bincount(codes)[1:] == 1) / len(codes)
@@ -242,6 +262,7 @@ class Measurer:
             _spread(self.scores @ self._contrast, weights),
             _spread(predictions, weights).max(),
             np.array(self.training.rows_per_second),
+            doubts,
         )
 
     def _explain_sample(self, bins: Array, rare: Array, random: np.random.Generator) -> Sample:

@@ -5,7 +5,7 @@ feature, each group of features, the further aspects of each image and text, and
 prediction).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -51,6 +51,9 @@ class Distributions:
     prediction_spread: Array
     #: NaN where the table has no times.
     rows_per_second: Array
+    #: Among many categories, unchanged traffic may show anything from `counts` less these to
+    #: `counts` plus these. They have a sign, so that they add up over a set of bins.
+    doubts: Array = field(default_factory=lambda: np.zeros(binning.BINS))
 
 
 @dataclass(frozen=True)

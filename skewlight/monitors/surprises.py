@@ -68,6 +68,14 @@ class Surprises:
     def _relief(self) -> Array:
         return np.where(self._context.binner.categorical[:, None], 1, range_relief())
 
+    @cached_property
+    def _doubts(self) -> Array:
+        """How far each set's normal count may be off, shape (scopes, tracks, SETS)."""
+        context = self._context
+        # Counts that an operator accepted were observed, and are no forecast.
+        forecast = (context.normal.counts == context.distributions.counts).all(axis=2)
+        return np.abs(set_counts(context.distributions.doubts * forecast[:, :, None])[0])
+
     def ratios(self, start: int) -> Array:
         """Surprise over its tolerance for each set since `start`, shape (scopes, tracks, SETS)."""
         context = self._context
@@ -95,7 +103,10 @@ class Surprises:
         # Chance alone seldom gives several values a whole range beyond all of training.
         chance = np.where(self._relief[track, chosen] < 0.1, context.chance / 2, context.chance)
         tolerance = (chance + among[at] * allowed) * self._scales[track, family]
-        ratios[at] = deviance(inside[at], among[at], base_inside[at], base_among[at]) / tolerance
+        # Where the reference is in doubt, traffic is compared with the nearest that it allows.
+        excess = inside[at] / among[at] * base_among[at] - base_inside[at]
+        nearest = base_inside[at] + np.clip(excess, -self._doubts[at], self._doubts[at])
+        ratios[at] = deviance(inside[at], among[at], nearest, base_among[at]) / tolerance
         return ratios
 
     def find(self) -> list[Surprise]:

@@ -23,6 +23,8 @@ _QUANTILES = np.r_[0.001, 0.004, 0.015, np.arange(1, 24) / 24, 0.985, 0.996, 0.9
 #: Even steps across the range keep gaps and long tails apart. They avoid round numbers.
 _EVEN_STEPS = (np.arange(12) + 0.4871) / 12
 _OWN_BIN_CATEGORIES = 64
+#: Among many categories, one with fewer rows may be among the most frequent only by chance.
+_OWN_BIN_MASS = 30
 
 
 def numeric_bins(values: Array, weights: Array) -> tuple[Array, Array]:
@@ -72,20 +74,23 @@ def numeric_bins(values: Array, weights: Array) -> tuple[Array, Array]:
 def category_bins(mass: Array, effect: Array) -> tuple[Array, Array]:
     """Each category's bin, and the most frequent category of each of the BINS.
 
-    Frequent categories get a bin each. The others are pooled with those of like effect.
+    Frequent categories get a bin each. The others are pooled with those of like effect. Equal
+    effects are ordered at random: in the order of their mass, the categories that were lucky in
+    training would share bins, and those bins would lose traffic that never changed.
     """
     by_mass = np.argsort(-mass, kind="stable")
-    own = by_mass[: len(mass) if len(mass) <= VALUE_BINS else _OWN_BIN_CATEGORIES]
-    pooled = by_mass[len(own) :]
+    frequent = max(int(np.count_nonzero(mass >= _OWN_BIN_MASS)), 1)
+    single = by_mass[: len(mass) if len(mass) <= VALUE_BINS else min(frequent, _OWN_BIN_CATEGORIES)]
+    pooled = by_mass[len(single) :]
+    tie_break = np.random.default_rng(0).random(len(mass))
     group = np.empty(len(mass), int)
-    group[own] = np.arange(len(own))
-    by_effect = pooled[np.argsort(effect[pooled], kind="stable")]
-    group[by_effect] = len(own) + np.arange(len(pooled)) * (VALUE_BINS - len(own)) // max(
-        len(pooled), 1
-    )
+    group[single] = np.arange(len(single))
+    by_effect = pooled[np.lexsort((tie_break[pooled], effect[pooled]))]
+    pools = VALUE_BINS - len(single)
+    group[by_effect] = len(single) + np.arange(len(pooled)) * pools // max(len(pooled), 1)
     _, firsts = np.unique(group[by_mass], return_index=True)
     leaders = by_mass[firsts]
-    order = np.argsort(effect[leaders], kind="stable")
+    order = np.lexsort((tie_break[leaders], effect[leaders]))
     typical = np.full(BINS, np.nan)
     typical[FIRST_VALUE : FIRST_VALUE + len(order)] = leaders[order]
     return (FIRST_VALUE + np.argsort(order)[group]).astype(np.uint8), typical
