@@ -8,17 +8,20 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, KafkaTimeoutError
+from msgspec.structs import replace
 
 from skewlight.audit import streams
 from skewlight.audit.database import Database, Overtaken
+from skewlight.consumer.kafka_logs import Anchor, LogProbe, PartitionLog
+from skewlight.consumer.kafka_positions import Cursor, Start, open_cursor
 from skewlight.consumer.kafka_settings import parse_address, parse_settings
 from skewlight.consumer.source import Batch
 from skewlight.metrics import definitions as metrics
@@ -40,15 +43,34 @@ _DEFAULTS = {
 }
 _QUEUED_POLLS = 3
 _COMMIT_SECONDS, _UNREACHABLE_SECONDS = 2.0, 15.0
+#: Messages a second that one partition can hardly exceed.
+_FASTEST_GROWTH = 100_000
+#: After this long without a message, a partition's log is checked.
+_QUIET_SECONDS = 5.0
 _FIELDS = attrgetter("value", "offset", "timestamp", "key", "headers")
 
 
 @dataclass
 class _Partition:
-    stream: int
-    #: Where the next batch starts.
-    position: int
+    cursor: Cursor
+    #: How many partitions the topic has.
     count: int
+    #: When the log was last known to be the one that the cursor is in.
+    confirmed_at: float
+
+    def may_have_been_replaced(self) -> bool:
+        """Whether a new log can have grown past the position unseen. A shorter one shows itself.
+
+        A check costs three requests, which are spared while a backlog comes in without a pause.
+        """
+        position = self.cursor.position
+        silence = time.monotonic() - self.confirmed_at
+        is_catching_up = position < self.cursor.fingerprint.high_watermark and silence < 2
+        return not is_catching_up and 0 < position < silence * _FASTEST_GROWTH
+
+
+class _LogReplaced(Exception):
+    """A partition's log is no longer the one that was being read."""
 
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -82,6 +104,10 @@ class KafkaSource:
         self._polled: queue.Queue[tuple[int, list[Batch]]] = queue.Queue()
         self._partitions: dict[Any, _Partition] = {}
         self._stored: dict[int, int] = {}
+        self._unopened: list[Any] = []
+        self._probing_resumes_at = 0.0
+        self._lag: dict[str, int] = {}
+        self._probe: LogProbe | None = None
         #: Rewinding starts a new epoch, and whatever was polled in an older one is dropped.
         self._epoch = 0
         self._unsettled, self._closing = threading.Event(), threading.Event()
@@ -145,8 +171,16 @@ class KafkaSource:
                     self._unsettled.clear()
                     epoch = self._epoch
                     self._settle()
+                self._open_partitions()
                 self._poll_once(epoch)
                 failures = 0
+            except _LogReplaced:
+                # What was polled from the old log cannot be polled again.
+                self._wait_until_stored(epoch)
+                self._unsettled.set()
+            except Overtaken:
+                self._unsettled.set()
+                self._closing.wait(0.1)
             except Exception as error:
                 self._unsettled.set()
                 failures += 1
@@ -158,45 +192,76 @@ class KafkaSource:
         with suppress(KafkaError):
             self._consumer.commit(self._offsets(), timeout_ms=2_000)
         self._consumer.close(timeout_ms=2_000)
+        self._close_probe()
+        self._report_lag({})
+
+    def _wait_until_stored(self, epoch: int) -> None:
+        cursors = [state.cursor for state in self._partitions.values()]
+        while epoch == self._epoch and not self._closing.wait(0.05):
+            if all(self._stored[cursor.stream] == cursor.position for cursor in cursors):
+                return
+
+    def _close_probe(self) -> None:
+        if self._probe:
+            self._probe.close()
+            self._probe = None
+
+    def _look_at(self, partition: Any) -> PartitionLog:
+        self._probe = self._probe or LogProbe(self._settings)
+        return self._probe.look_at(partition)
 
     def _settle(self) -> None:
-        """Seek every assigned partition to its stored position."""
-        consumer, self._partitions = self._consumer, {}
+        """Forget what was polled. Each assigned partition is paused until it is opened again."""
+        consumer = self._consumer
+        self._partitions = {}
         # What waits in the queue would only be polled a second time.
         with suppress(queue.Empty):
             while True:
                 self._polled.get_nowait()
-        for partition in sorted(consumer.assignment()):
-            stream = streams.open_stream(
-                self._database, f"kafka:{partition.topic}", partition.partition
-            )
-            position = stream.position
-            if position == streams.NOWHERE and self._start != "earliest":
-                position = self._first_position(partition)
-                # Stored at once: after a restart, "latest" would mean something later.
-                with suppress(Overtaken), self._database.write() as connection:
-                    streams.advance(connection, stream.id, streams.NOWHERE, position)
-            if position == streams.NOWHERE:
-                consumer.seek_to_beginning(partition)
-            else:
-                consumer.seek(partition, position)
-                self._stored[stream.id] = position
-            count = len(consumer.partitions_for_topic(partition.topic)) or 1
-            self._partitions[partition] = _Partition(stream.id, position, count)
+        # A new probe has the current ids of the cluster and its topics.
+        self._close_probe()
+        self._unopened = sorted(consumer.assignment())
+        self._probing_resumes_at = 0.0
+        consumer.pause(*self._unopened)
 
-    def _first_position(self, partition: Any) -> int:
-        if self._start != "latest":
-            found = self._consumer.offsets_for_times({partition: int(float(self._start) * 1000)})
-            if found[partition] is not None:
-                return int(found[partition].offset)
-        return int(self._consumer.end_offsets([partition])[partition])
+    def _can_probe(self, partition: Any) -> bool:
+        """A partition that is offline or deleted must not hold up the others."""
+        leader = self._consumer._cluster.leader_for_partition(partition)
+        return leader not in (None, -1) and time.monotonic() >= self._probing_resumes_at
+
+    @contextmanager
+    def _probing(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaTimeoutError:
+            self._close_probe()
+            self._probing_resumes_at = time.monotonic() + _QUIET_SECONDS
+
+    def _open_partitions(self) -> None:
+        """Seek partitions to the positions that are stored for their logs."""
+        consumer = self._consumer
+        for partition in filter(self._can_probe, list(self._unopened)):
+            # If it does not answer, the others get their turn first.
+            self._unopened.remove(partition)
+            self._unopened.append(partition)
+            with self._probing():
+                looked_at = time.monotonic()
+                cursor = open_cursor(self._database, self._look_at(partition), self._start)
+                if cursor.position == streams.NOWHERE:
+                    consumer.seek_to_beginning(partition)
+                else:
+                    consumer.seek(partition, cursor.position)
+                self._stored[cursor.stream] = cursor.position
+                count = len(consumer.partitions_for_topic(partition.topic)) or 1
+                self._partitions[partition] = _Partition(cursor, count, looked_at)
+                self._unopened.remove(partition)
 
     def _poll_once(self, epoch: int) -> None:
         consumer = self._consumer
         full = self._polled.qsize() >= _QUEUED_POLLS
         if full:
             consumer.pause(*consumer.assignment())
-        elif paused := consumer.paused():
+        elif paused := consumer.paused() & self._partitions.keys():
             consumer.resume(*paused)
         if self._listener.rebalancing:
             # kafka-python 3.0 abandons a rejoin for new partitions if a poll times out in it.
@@ -204,50 +269,98 @@ class KafkaSource:
         polled = consumer.poll(
             timeout_ms=500 if self._listener.rebalancing else 10 if full else 200
         )
-        if polled and not self._unsettled.is_set():
-            self._polled.put((epoch, [self._batch(*item) for item in polled.items()]))
-        if time.monotonic() > self._committed_at + _COMMIT_SECONDS:
+        is_report_due = time.monotonic() > self._committed_at + _COMMIT_SECONDS
+        if not (self._unsettled.is_set() or (self._listener.rebalancing and not polled)):
+            # A partition may also move on without messages, past the markers of transactions.
+            moved = [*polled, *(self._partitions.keys() - polled.keys() if is_report_due else ())]
+            self._queue_batches(
+                epoch, {partition: polled.get(partition, []) for partition in moved}
+            )
+        if is_report_due:
             self._committed_at = time.monotonic()
             self._report()
 
-    def _batch(self, partition: Any, records: list[Any]) -> Batch:
-        own, first = self._partitions[partition], records[0].offset
-        start, own.position = own.position, records[-1].offset + 1
-        # Compaction and transactions skip offsets too; only retention moves the log's beginning.
-        lost = (
-            start != streams.NOWHERE
-            and first != start
-            and (
-                first < start
-                or self._consumer.beginning_offsets([partition], 10_000)[partition] > start
-            )
+    def _queue_batches(self, epoch: int, polled: dict[Any, list[Any]]) -> None:
+        batches = []
+        try:
+            for partition, records in polled.items():
+                if batch := self._batch(partition, records):
+                    batches.append(batch)
+        finally:
+            if batches:
+                self._polled.put((epoch, batches))
+
+    def _confirm_log(self, partition: Any) -> None:
+        """Raises _LogReplaced if the topic was recreated, or the address leads elsewhere now."""
+        state = self._partitions[partition]
+        looked_at = time.monotonic()
+        if not self._look_at(partition).continues(state.cursor.fingerprint, state.cursor.position):
+            raise _LogReplaced
+        state.confirmed_at = looked_at
+
+    def _batch(self, partition: Any, records: list[Any]) -> Batch | None:
+        """The records as a batch, which also covers any markers that follow them."""
+        state = self._partitions[partition]
+        cursor = state.cursor
+        start = cursor.position
+        fetched_to = self._consumer.position(partition, timeout_ms=0) or 0
+        if not records and (start == streams.NOWHERE or fetched_to <= start):
+            return None
+        end = max(fetched_to, records[-1].offset + 1) if records else fetched_to
+        first = records[0].offset if records else end
+        if first < start:
+            raise _LogReplaced
+        if state.may_have_been_replaced():
+            self._confirm_log(partition)
+        state.confirmed_at = time.monotonic()
+        after_gap = self._find_gap(partition, start, first)
+        cursor.position = end
+        cursor.fingerprint = replace(
+            cursor.fingerprint,
+            anchor=Anchor.of(records[-1]) if records else cursor.fingerprint.anchor,
+            high_watermark=self._consumer.highwater(partition) or 0,
         )
-        if lost:
-            log.error(
-                "Offset %d of %s is gone from Kafka; going on from %d.", start, partition, first
-            )
         # A null value is a tombstone, not an event.
         kept = [_FIELDS(record) for record in records if record.value is not None]
         values, offsets, stamps, keys, headers = zip(*kept, strict=True) if kept else ((),) * 5
         now = time.time()
         arrivals = [stamp / 1000 if stamp and stamp > 0 else now for stamp in stamps]
         return Batch(
-            own.stream,
+            cursor.stream,
             start,
-            own.position,
+            end,
             values,
             offsets,
             arrivals,
             keys,
             headers,
             partition.topic,
-            own.count,
-            after_gap=first if lost else None,
+            state.count,
+            cursor.fingerprint.encode(),
+            after_gap,
         )
 
+    def _find_gap(self, partition: Any, start: int, first: int) -> int | None:
+        """Where the log goes on, if retention has removed the offset `start`.
+
+        Compaction and transactions skip offsets too, but they do not move the log's beginning.
+        """
+        if start in (streams.NOWHERE, first):
+            return None
+        beginning = min(self._consumer.beginning_offsets([partition], 10_000)[partition], first)
+        if beginning <= start:
+            return None
+        log.error(
+            "Offset %d of %s is gone from Kafka; going on from %d.", start, partition, beginning
+        )
+        return int(beginning)
+
     def _offsets(self) -> dict[Any, Any]:
-        known = {key: self._stored.get(own.stream) for key, own in self._partitions.items()}
-        return {key: OffsetAndMetadata(at, "", -1) for key, at in known.items() if at is not None}
+        return {
+            partition: OffsetAndMetadata(position, "", -1)
+            for partition, state in self._partitions.items()
+            if (position := self._stored[state.cursor.stream]) != streams.NOWHERE
+        }
 
     def _on_commit(self, _: Any, outcome: Any) -> None:
         if not isinstance(outcome, Exception):
@@ -259,18 +372,35 @@ class KafkaSource:
             return
         if offsets := self._offsets():
             self._consumer.commit_async(offsets, self._on_commit)
-        else:
+        elif self._partitions or not self._unopened:
             self._answered_at = time.monotonic()
         lag = dict.fromkeys(self._topics, 0)
-        for partition, own in self._partitions.items():
-            lag[partition.topic] += max(
-                (self._consumer.highwater(partition) or 0) - max(own.position, 0), 0
-            )
-        for topic, messages in lag.items():
-            metrics.LAG.labels(topic).set(messages)
+        for partition, state in self._partitions.items():
+            high_watermark = self._consumer.highwater(partition) or 0
+            lag[partition.topic] += max(high_watermark - max(state.cursor.position, 0), 0)
+        self._report_lag(lag)
+        self._confirm_quietest_log()
+
+    def _report_lag(self, lag: dict[str, int]) -> None:
+        """The gauge is shared with the sources that read a topic of this name on other clusters."""
+        for topic in self._topics:
+            metrics.LAG.labels(topic).inc(lag.get(topic, 0) - self._lag.get(topic, 0))
+        self._lag = lag
+
+    def _confirm_quietest_log(self) -> None:
+        """A new log that ends exactly at the position gives no message and no error."""
+        quiet_since = time.monotonic() - _QUIET_SECONDS
+        quiet = [
+            (state.confirmed_at, partition)
+            for partition, state in self._partitions.items()
+            if state.confirmed_at < quiet_since and self._can_probe(partition)
+        ]
+        if quiet:
+            with self._probing():
+                self._confirm_log(min(quiet)[1])
 
 
-def _parse_start(start: str) -> str | float:
+def _parse_start(start: str) -> Start:
     try:
         return start if start in ("earliest", "latest") else parse_time(start)
     except ValueError:

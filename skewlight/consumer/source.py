@@ -40,7 +40,7 @@ class Batch:
         joined: dict[str, Any] = {
             name: [*getattr(self, name), *getattr(later, name)] for name in names
         }
-        return replace(self, end=later.end, **joined)
+        return replace(self, end=later.end, fingerprint=later.fingerprint, **joined)
 
 
 class Source(Protocol):

@@ -14,6 +14,8 @@ from importlib import metadata
 from kafka import KafkaAdminClient, KafkaProducer
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
+_UNKNOWN_TOPIC = 3
+
 
 class SlowAssignor(RangePartitionAssignor):
     """The mock refuses a follower's SyncGroup that comes after the leader's."""
@@ -64,6 +66,17 @@ class Broker:
             admin.close()
         return name
 
+    def hide_topic(self, name):
+        """The topic stays unknown. One that is deleted comes back when a client asks for it."""
+        self.tell(f"hide {name}")
+
+    def delete_topic(self, name):
+        self.tell(f"delete {name}")
+
+    def delete_records(self, topic, before):
+        """As retention does, for partition 0."""
+        self.tell(f"trim {topic} {before}")
+
     def url(self, *topics):
         return f"kafka://{self.address}/{','.join(topics)}"
 
@@ -113,6 +126,14 @@ def serve():
                 library.rd_kafka_mock_topic_create(cluster, words[0].encode(), int(words[1]), 1),
                 flush=True,
             )
+        elif verb == "delete":
+            print(library.rd_kafka_mock_topic_delete(cluster, words[0].encode()), flush=True)
+        elif verb == "hide":
+            library.rd_kafka_mock_topic_set_error(cluster, words[0].encode(), _UNKNOWN_TOPIC)
+            print(0, flush=True)
+        elif verb == "trim":
+            arguments = words[0].encode(), 0, ctypes.c_int64(int(words[1]))
+            print(library.rd_kafka_mock_partition_delete_records(cluster, *arguments), flush=True)
         else:
             print(getattr(library, f"rd_kafka_mock_broker_set_{verb}")(cluster, 1), flush=True)
 
