@@ -29,7 +29,9 @@ MAXIMA = f"{FRAME.amount.max()},{FRAME.age.max()}"
 
 
 @pytest.fixture
-def read(tmp_path):
+def read(tmp_path, caplog):
+    caplog.set_level("WARNING", "skewlight")
+
     def read_text(text):
         (tmp_path / "table.csv").write_text(text, "utf-8")
         return read_table(tmp_path / "table.csv").to_pydict()

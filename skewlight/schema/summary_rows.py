@@ -96,6 +96,11 @@ def leave_out(table: pa.Table, extras: Iterable[ExtraRow], place: Callable[[int]
     return table.filter(kept) if extras else table
 
 
+def without_summary_rows(table: pa.Table) -> pa.Table:
+    """For a file that has rows rather than lines, such as Parquet."""
+    return leave_out(table, find_summary_rows(table), lambda row: f"row {row + 1}")
+
+
 def find_summary_rows(table: pa.Table) -> list[ExtraRow]:
     """Totals, averages and notes under the data, and the first subtotal among them."""
     table = table.select([j for j, column in enumerate(table.columns) if _is_plain(column)])
