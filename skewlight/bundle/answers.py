@@ -161,7 +161,13 @@ def choose_rarity(output: Output, predictions: Array, weights: Array, options: O
     top = predictions.max(axis=1).astype(np.float32).astype(float)
     tails = [_OUTER_SHARE / 2, 1 - _OUTER_SHARE / 2]
     low, high = np.quantile(top, tails, weights=weights, method="inverted_cdf")
-    return Rarity(low=float(low - abs(low) * 1e-7), high=float(high + abs(high) * 1e-7))
+    spread = float(top.std())
+    return Rarity(low=float(low - _slack(low, spread)), high=float(high + _slack(high, spread)))
+
+
+def _slack(limit: float, spread: float) -> float:
+    """A server adds its trees in 32 bits, so many rows at a limit may come out a little past it."""
+    return max(abs(limit) * 1e-7, min(abs(limit) * 1e-5, spread * 1e-3))
 
 
 def label_values(labels: Rows, output: Output) -> Array:

@@ -29,10 +29,12 @@ def settle_output(
     )
     notes = []
     if untouched and untouched.detects_outliers:
-        output = replace(output, calibrator=output.calibrator or _SIGN)
+        if options.task != "regression":
+            output = replace(output, calibrator=output.calibrator or _SIGN)
         notes.append(
             "The model is an outlier detector. Explanations are about its decision_function, "
-            "which is below 0 for an anomaly."
+            "which is below 0 for an anomaly. Events hold its predict, -1 or 1; with --task "
+            "regression they hold its decision_function."
         )
     own_answers = reading.own_answers
     follows_model = options.threshold is None and not output.calibrator and output.classes
