@@ -7,6 +7,7 @@ read its result and go on.
 import logging
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -25,6 +26,7 @@ from skewlight.monitors.feed import Feed
 from skewlight.monitors.findings import Policy
 from skewlight.monitors.history import lifetime
 from skewlight.monitors.look import Looker
+from skewlight.monitors.mismatch_causes import read_events
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +100,12 @@ class _Watch:
             )
         self._revision, memory = row.revision, msgspec.convert(row.state, Memory, str_keys=True)
         self._context = Context(
-            model.bundle, policy, history, memory, row.normal and Normal.unpack(row.normal)
+            model.bundle,
+            policy,
+            history,
+            memory,
+            row.normal and Normal.unpack(row.normal),
+            partial(read_events, database, model.id),
         )
         self._looker = Looker(self._context)
         self._labels_due, self._labels_seen = 0.0, (0.0, 0)

@@ -10,6 +10,7 @@ from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.reference import ALL, RARE, Sample
 from skewlight.monitors.findings import Policy
 from skewlight.monitors.history import History
+from skewlight.monitors.mismatch_causes import EventReader
 from skewlight.schema.base import Array
 from skewlight.stats import skew
 from skewlight.stats.bins import shares
@@ -70,7 +71,9 @@ class Context:
         history: History,
         memory: Memory,
         normal: Normal | None,
+        events_of: EventReader = lambda ids: [],
     ):
+        self.events_of = events_of
         self.bundle, self.policy, self.history, self.memory = bundle, policy, history, memory
         self.reference, self.binner = bundle.reference, bundle.binner
         self.distributions = self.reference.distributions

@@ -5,6 +5,7 @@ import numpy as np
 from skewlight.monitors import wording
 from skewlight.monitors.context import Context
 from skewlight.monitors.findings import Finding, Rank
+from skewlight.monitors.mismatch_causes import name_cause
 from skewlight.schema.times import format_time
 
 #: A probability may be served with two decimals; a value, rounded to this share of its spread.
@@ -22,7 +23,8 @@ def check_mismatch(context: Context) -> list[Finding]:
         sample = history.sample(max(history.now - window, context.memory.cleared.get(-1, 0)))
         sample = sample[sample.faithful & ~np.isnan(sample.served[:, 0])]
         gaps = np.abs(output.predictions(sample.scores.astype(float)) - sample.served).max(axis=1)
-        differs = gaps > (_ROUNDED_PROBABILITY if output.classes else _ROUNDED_VALUE * spread)
+        tolerance = _ROUNDED_PROBABILITY if output.classes else _ROUNDED_VALUE * spread
+        differs = gaps > tolerance
         if differs.sum() < _FEWEST_ROWS:
             continue
         first, last = np.flatnonzero(differs)[[0, -1]]
@@ -32,6 +34,7 @@ def check_mismatch(context: Context) -> list[Finding]:
         share, gap = float(weights @ differs[first:]), float(weights @ (gaps * differs)[first:])
         needed, onset = context.policy.tolerance("floor"), int(sample.blocks[first]) - 1
         since = history.time(onset)
+        cause = name_cause(context.bundle, sample[differs], tolerance, context.events_of)
         return [
             Finding(
                 kind="mismatch",
@@ -42,8 +45,7 @@ def check_mismatch(context: Context) -> list[Finding]:
                     "predictions "
                     "are not what the bundle's model gives for the logged features; they differ "
                     "by "
-                    f"{gap / share:.2g} on average. Another model, calibration or preprocessing is "
-                    "live."
+                    f"{gap / share:.2g} on average. {cause}"
                 ),
                 effect=gap / spread,
                 holds=gap / spread >= needed / 2,
