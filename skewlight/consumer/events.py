@@ -158,7 +158,7 @@ class EventDecoder:
             self._typed = None
         self._blank = (None,) * len(features)
         self.unpacker = Unpacker(features) if needs_unpacking(features) else None
-        if self.unpacker:
+        if self.unpacker or any(feature.is_time for feature in features):
             self._typed = None
 
     def decode(
@@ -378,8 +378,10 @@ def _scalar(feature: Feature, value: Any) -> Any:
     if feature.categorical or value is None:
         return value
     try:
-        return None if value == "" else float(value)
-    except (ValueError, OverflowError):
+        return None if value == "" else parse_time(value) if feature.is_time else float(value)
+    except (ValueError, OverflowError) as error:
+        if feature.is_time:
+            raise Refused(f"Feature {feature.name!r} must be a time: {error}") from None
         raise Refused(_not_a_number(feature, value)) from None
 
 
