@@ -142,6 +142,13 @@ def test_halves_with_odd_attributes_are_set_aside(database, bundle, attributes):
         assert reasons_between_neighbours(run, EXCHANGES, cloud_event(side, body, **attributes))
 
 
+def test_a_label_for_a_model_with_an_endless_name_is_set_aside(database, bundle):
+    name = np.random.default_rng(0).bytes(5_000).hex()
+    message = json.dumps({"id": "a", "label": 1, "model": name}).encode()
+    (reason,) = reasons_between_neighbours(Pipeline(database, bundle), LogFormat(), message)
+    assert "$.model" in reason
+
+
 def test_nesting_at_any_depth_near_the_limit(run):
     for side in "request", "response":
         messages = [

@@ -35,7 +35,8 @@ class Envelope(msgspec.Struct, gc=False):
     time: str | float | None = None
     features: msgspec.Raw = _ABSENT
     prediction: _Scalar | list[_Scalar] | None = None
-    model: str | None = None
+    #: A label is stored under this name, and PostgreSQL cannot index a very long one.
+    model: Annotated[str, msgspec.Meta(max_length=MAX_ID_LENGTH)] | None = None
     version: str | int | float | None = None
     decision: str | bool | int | float | None = None
     label: str | bool | int | float | None = None
@@ -284,6 +285,8 @@ class EventDecoder:
     def _numbers(self, values: list[Any], is_new: bool) -> Any:
         """A pair of probabilities gives the second; anything else must have the model's width."""
         output = self._output
+        if not output.classes and any(type(value) is bool for value in values):
+            raise Refused("The prediction must be a number, not true or false.")
         try:
             numbers = [float(value) for value in values]
         except (ValueError, OverflowError):

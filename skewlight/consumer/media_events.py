@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from skewlight.consumer.refusals import as_refusal
 from skewlight.schema.aspects import gauges
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.features import Feature
@@ -75,6 +76,12 @@ class Unpacker:
 
     def to_record(self, message: bytes, row: Rows) -> tuple[bytes, list[bytes]]:
         """The event with each value under its feature and digests for images; and those images."""
+        try:
+            return self._to_record(message, row)
+        except Exception as error:
+            raise as_refusal(error) from None
+
+    def _to_record(self, message: bytes, row: Rows) -> tuple[bytes, list[bytes]]:
         try:
             event = _decode_fields(message)
         except msgspec.DecodeError:

@@ -8,6 +8,7 @@ from typing import Any
 from skewlight.consumer.class_labels import ROUNDING, as_number, class_index
 from skewlight.consumer.formats.answer_parts import (
     GENERAL_NAMES,
+    SUM_TOLERANCE,
     AnswerParts,
     find_class,
     find_parts,
@@ -15,7 +16,7 @@ from skewlight.consumer.formats.answer_parts import (
     unwrapped,
 )
 from skewlight.consumer.formats.response_fields import ResponseFields
-from skewlight.consumer.formats.responses import split_response
+from skewlight.consumer.formats.responses import only_output_rows, split_response
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.base import quoted
 from skewlight.schema.outputs import Output
@@ -35,6 +36,8 @@ class AnswerReader:
 
     def answers(self, body: Any, count: int) -> list[Answer]:
         """The event fields for each of the request's `count` instances."""
+        if not self._fields and (probabilities := self._plain_probabilities(body, count)):
+            return [{"prediction": prediction} for prediction in probabilities]
         rows = split_response(body, count, self._output)
         if self._output.task == "regression":
             values = [self._fields.parts(row).scores if self._fields else row for row in rows]
@@ -49,6 +52,25 @@ class AnswerReader:
             else self._lone_answer(parts.lone_value, has_fractions)
             for parts in every_part
         ]
+
+    def _plain_probabilities(self, body: Any, count: int) -> list[Any] | None:
+        """A quick way for the most common responses, which leave nothing in doubt."""
+        rows = only_output_rows(body)
+        if self._output.task != "binary" or not isinstance(rows, list) or len(rows) != count:
+            return None
+        predictions = []
+        for row in rows:
+            values = row if type(row) is list else [row]
+            for value in values:
+                if type(value) is not float or not 0 < value < 1:
+                    return None
+            if len(values) == 1 and not self._output.positive_first:
+                predictions.append(values[0])
+            elif len(values) == 2 and abs(sum(values) - 1) <= SUM_TOLERANCE:
+                predictions.append(values)
+            else:
+                return None
+        return predictions
 
     def _lone_answer(self, value: Any, beside_fractions: bool) -> Answer:
         number = as_number(value)

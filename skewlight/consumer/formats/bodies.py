@@ -18,6 +18,7 @@ from skewlight.schema.features import Schema
 
 #: Keys under which a body holds its rows, or another body.
 _WRAPPERS = ("jsonData", "dataframe_records", "dataframe_split", "input_data", "data")
+_NESTED = frozenset((list, dict))
 
 
 class RequestReader:
@@ -145,11 +146,15 @@ class RequestReader:
     def _named(self, row: Any) -> dict[str, Any]:
         if self._is_one_image_or_text:
             return row if isinstance(row, dict) and "b64" not in row else {self._names[0]: row}
-        row = self._dense_values(row)
+        if isinstance(row, dict):
+            row = self._dense_values(row)
         if not isinstance(row, dict):
             row = _with_names(row, self._names)
+        if _NESTED.isdisjoint(map(type, row.values())):
+            return row
+        media_names = self._media_names
         return {
-            name: value if name in self._media_names else _single(value)
+            name: _single(value) if type(value) in _NESTED and name not in media_names else value
             for name, value in row.items()
         }
 

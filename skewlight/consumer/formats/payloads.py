@@ -52,7 +52,12 @@ def read_payload(payload: bytes | str, side: str, content_type: str = "") -> Any
     if "libsvm" in content_type or (not content_type and _LIBSVM_LINE.fullmatch(text.strip())):
         return {LIBSVM: text.strip().splitlines()}
     rows = csv.reader(io.StringIO(text, newline=""))
-    return [[cell.strip() or None for cell in row] for row in rows if row]
+    return [[cell.strip() or None for cell in row] for row in rows if not _is_blank(row)]
+
+
+def _is_blank(row: list[str]) -> bool:
+    """A row of empty cells, in contrast, is an instance whose values are all missing."""
+    return not row or (len(row) == 1 and row[0].isspace())
 
 
 def _from_npy(content: bytes) -> Any:

@@ -1,5 +1,6 @@
 """A response, split into one answer for each instance of its request."""
 
+import re
 from typing import Any
 
 from skewlight.consumer.class_labels import as_number
@@ -10,9 +11,12 @@ from skewlight.consumer.formats.tensors import (
     is_tensor_list,
     seldon_rows,
     tensor_columns,
+    tensor_rows,
 )
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.outputs import Output
+
+_PLAIN_NAME = re.compile(r"output[-_]*\d*|predict(_proba)?")
 
 
 def split_response(body: Any, count: int, output: Output) -> list[Any]:
@@ -29,6 +33,18 @@ def split_response(body: Any, count: int, output: Output) -> list[Any]:
     if len(rows) != count:
         raise _count_differs(count, len(rows))
     return rows
+
+
+def only_output_rows(body: Any) -> Any:
+    """The rows of a response that has one output, if its name says nothing about them."""
+    if not isinstance(body, dict):
+        return None
+    if len(body) == 1 and "predictions" in body:
+        return body["predictions"]
+    tensors: Any = body.get("outputs")
+    if is_tensor_list(tensors) and len(tensors) == 1 and _PLAIN_NAME.fullmatch(tensors[0]["name"]):
+        return tensor_rows(tensors[0]["data"], tensors[0]["shape"])
+    return None
 
 
 def holds_answers(body: Any) -> bool:

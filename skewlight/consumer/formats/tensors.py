@@ -28,6 +28,13 @@ def tensor_columns(tensors: list[dict[str, Any]]) -> dict[str, list[Any]]:
 
 def tensor_rows(data: list[Any], shape: list[int]) -> list[Any]:
     """Flat or nested data as one list of values for each row."""
+    if (
+        len(shape) == 2
+        and shape[0] == 1
+        and 0 < len(data) == shape[1]
+        and type(data[0]) is not list
+    ):
+        return [data]
     values = np.array(data, object)
     if not values.size or (min(shape, default=0) >= 0 and values.size != math.prod(shape)):
         raise Refused(f"A tensor of shape {str(shape)[:40]} holds {values.size:,} values.")
