@@ -1,7 +1,6 @@
 import hashlib
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import msgspec
 import pytest
@@ -18,6 +17,7 @@ from skewlight.audit.sealing.sealer import Sealer
 from skewlight.audit.sealing.verification import verify
 from tests.support.logs import Log
 from tests.support.running import event
+from tests.support.tampering import tampering
 
 
 def tree_hash(contents):
@@ -59,18 +59,6 @@ def full(log):
     result = log.verify()
     assert (result.problems, result.records, result.entries, result.erased) == ([], 7, 4, 1)
     return log
-
-
-@contextmanager
-def tampering(log):
-    """Puts back whatever is changed within."""
-    saved = {table: log.execute(sa.select(table)) for table in tables.metadata.sorted_tables}
-    yield
-    for table, rows in saved.items():
-        if log.execute(sa.select(table)) != rows:
-            log.execute(table.delete())
-            if rows:
-                log.execute(table.insert(), rows)
 
 
 def altered(column, value):

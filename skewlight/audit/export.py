@@ -22,10 +22,15 @@ from skewlight.audit.sealing.leaves import (
 )
 from skewlight.audit.tables import explanations, records
 from skewlight.explainers import details
+from skewlight.schema.base import SkewlightError
 from skewlight.schema.seeds import identity_seed
 from skewlight.schema.times import format_time
 
 _PAGE = 1_000
+
+
+class Unreadable(SkewlightError):
+    """A record's values no longer have the form in which they were stored."""
 
 
 class KnownModel(NamedTuple):
@@ -128,6 +133,16 @@ def describe(stored: Stored, whole: bool = True) -> dict[str, Any]:
 
     Unless it is `whole`, an image or a text has only the sum of its attributions.
     """
+    try:
+        return _describe(stored, whole)
+    except (msgspec.DecodeError, ValueError, TypeError, LookupError) as error:
+        raise Unreadable(
+            f"Record {stored.record.id} cannot be read: it or its model is not as it was stored. "
+            "Run `skewlight audit verify`."
+        ) from error
+
+
+def _describe(stored: Stored, whole: bool) -> dict[str, Any]:
     row, model, about = stored.record, stored.model, stored.model.description
     event, classes = msgspec.json.decode(row.event), about["classes"] or [None]
     totals = dict(zip(about["players"], unpack_rows([row.attributions], ()).tolist(), strict=True))

@@ -24,15 +24,14 @@ class IndexBuilder:
         entry_members = [member for member, *_ in sealed if member < 0]
         rows = leaves.read_members(connection, entry_members, leaves.ModelHashes())
         for member, leaf_hash, log_position, batch in sealed:
-            row = rows.get(member)
+            self._index.add_member(member)
+            self._last_record = max(self._last_record, member)
             if member > 0:
-                self._index.add_record(member)
-                self._last_record = max(self._last_record, member)
-            elif (
-                row
-                and merkle.leaf_hash(leaves.canonical(log_position, member, row, {})) == leaf_hash
-            ):
-                self._index.add_entry(leaves.Entry(*row), batch)
+                continue
+            row = rows.get(member)
+            leaf = row and leaves.canonical(log_position, member, row, {})
+            if row and leaf and merkle.leaf_hash(leaf) == leaf_hash:
+                self._index.list_entry(leaves.Entry(*row), batch)
             else:
                 self._damaged_entries.append(-member)
         return self._chain.has_more(connection)

@@ -7,6 +7,7 @@ includes its salt; an entry's holds a salted hash in place of its note.
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -101,12 +102,22 @@ class ModelHashes(dict[int, bytes]):
             self.update(dict.fromkeys(ids, b"") | found)
 
 
+class _Feature(msgspec.Struct):
+    kind: str
+
+
+class _Described(msgspec.Struct):
+    features: dict[str, _Feature]
+
+
 def page_size(connection: sa.Connection, most: int) -> int:
     """How many records to hold at once. One with an image's map is a hundred times the usual."""
     sizes = [1]
-    for description in connection.scalars(sa.select(models.c.description)):
-        kinds = [own["kind"] for own in description["features"].values()]
-        sizes.append(sum(_BYTES_OF.get(kind, _BYTES_OF["other"]) for kind in kinds))
+    for facts in model_facts(connection).values():
+        # A description that was damaged must not stop the check that reports it.
+        with suppress(msgspec.DecodeError):
+            features = msgspec.json.decode(facts.description, type=_Described).features.values()
+            sizes.append(sum(_BYTES_OF.get(f.kind, _BYTES_OF["other"]) for f in features))
     return min(most, max(_PAGE_BYTES // max(sizes), 16))
 
 

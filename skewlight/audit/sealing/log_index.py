@@ -1,7 +1,7 @@
-"""The log's index: which records are sealed, and which sealed entries belong to each.
+"""The log's index: which members are sealed, and which sealed entries belong to each record.
 
 An inclusion proof shows that an entry is in the log, but not that no other entry is missing. The
-index shows that, by reading four rows. It is a Merkle tree over record numbers, and the sealer
+index shows that, by reading four rows. It is a Merkle tree over members' numbers, and the sealer
 signs its root together with the latest checkpoint. It says nothing that the log does not say, so
 it can always be built again.
 """
@@ -49,10 +49,12 @@ class Head(msgspec.Struct, frozen=True):
     checkpoint: str
     root: bytes
     loss: Loss | None
+    #: By model, the hash of its facts as they were when its first record was sealed.
+    model_hashes: dict[int, bytes]
     signature: bytes = b""
 
     def _statement(self) -> bytes:
-        signed_fields = msgspec.json.encode([self.checkpoint, self.root, self.loss])
+        signed_fields = msgspec.json.encode(msgspec.structs.astuple(self)[:-1])
         return b"skewlight index 1\n" + signed_fields
 
     def signed(self, key: Ed25519PrivateKey) -> "Head":
@@ -67,7 +69,7 @@ class Head(msgspec.Struct, frozen=True):
 
 
 class _Page(msgspec.Struct, array_like=True):
-    #: One bit for each record number of the page.
+    #: One bit for each member of the page.
     sealed: bytearray = msgspec.field(default_factory=lambda: bytearray(_PAGE_SIZE // 8))
     #: By record number: the number and the batch of each of its entries.
     entries: dict[int, list[tuple[int, int]]] = {}
@@ -79,6 +81,7 @@ class LogIndex:
     def __init__(self, connection: sa.Connection | None = None, head: Head | None = None):
         """Without arguments, the index is empty and lies in memory."""
         self.loss = head.loss if head else None
+        self.model_hashes = dict(head.model_hashes) if head else {}
         self._connection = connection
         self._root = head.root if head else None
         self._nodes: dict[tuple[int, int], Any] = {}
@@ -106,26 +109,28 @@ class LogIndex:
             return None
         return index
 
-    def is_sealed(self, record_id: int) -> bool:
-        position, offset = divmod(record_id, _PAGE_SIZE)
+    def is_sealed(self, member: int) -> bool:
+        """A member is a record's number, or minus an entry's."""
+        position, offset = divmod(member, _PAGE_SIZE)
         return bool(self._node(0, position).sealed[offset // 8] & 1 << offset % 8)
 
     def entries_of(self, subject: int) -> list[tuple[int, int]]:
         """The number and the batch of each sealed entry of a record, or of `HOLDS`."""
         return sorted(self._node(0, subject // _PAGE_SIZE).entries.get(subject, ()))
 
-    def load(self, record_ids: Iterable[int], entries: Iterable[Entry]) -> None:
+    def load(self, members: Iterable[int], entries: Iterable[Entry]) -> None:
         """Read the pages that adding these will need. Raises IndexDamaged."""
-        subjects = [*record_ids, *filter(None, map(_subject_of, entries))]
+        subjects = [*members, *filter(None, map(_subject_of, entries))]
         for position in {subject // _PAGE_SIZE for subject in subjects}:
             self._node(0, position)
 
-    def add_record(self, record_id: int) -> None:
-        position, offset = divmod(record_id, _PAGE_SIZE)
+    def add_member(self, member: int) -> None:
+        position, offset = divmod(member, _PAGE_SIZE)
         self._node(0, position).sealed[offset // 8] |= 1 << offset % 8
         self._changed_pages.add(position)
 
-    def add_entry(self, entry: Entry, batch: int) -> None:
+    def list_entry(self, entry: Entry, batch: int) -> None:
+        """List it with its record, or among the holds."""
         if (subject := _subject_of(entry)) is not None:
             position = subject // _PAGE_SIZE
             self._node(0, position).entries.setdefault(subject, []).append((entry.id, batch))
@@ -147,7 +152,8 @@ class LogIndex:
         content = msgspec.msgpack.encode(self._node(_ROOT_LEVEL, 0))
         rows.append({"level": _ROOT_LEVEL, "position": 0, "content": content})
         upsert(connection, log_index, rows)
-        head = Head(latest.digest, hashlib.sha256(content).digest(), self.loss).signed(key)
+        root = hashlib.sha256(content).digest()
+        head = Head(latest.digest, root, self.loss, self.model_hashes).signed(key)
         head_text = msgspec.json.encode(head).decode()
         upsert(connection, settings, [{"name": _HEAD_SETTING, "value": head_text}])
 

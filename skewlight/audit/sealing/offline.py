@@ -15,7 +15,15 @@ from skewlight.audit.sealing.prover import Proof
 from skewlight.audit.sealing.sealed_export import Seal
 from skewlight.audit.sealing.verification import Verification
 
-_MALFORMED = (msgspec.MsgspecError, csv.Error, ValueError, TypeError, LookupError, RecursionError)
+_MALFORMED = (
+    msgspec.MsgspecError,
+    csv.Error,
+    export.Unreadable,
+    ValueError,
+    TypeError,
+    LookupError,
+    RecursionError,
+)
 
 
 class _Unproved(Exception):

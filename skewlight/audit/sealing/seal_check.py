@@ -81,9 +81,10 @@ class SealCheck:
             return {"state": "broken"} | about
         _, log_position, model_hash, _ = msgspec.msgpack.decode(proof.leaf)
         # A page draws the record with a description that it may have read earlier.
-        if not (self._is_valid(proof) and model_hash == stored.model.facts.hash()) or (
-            record.images and not images.are_intact(self._connection, record.id, record.images)
-        ):
+        is_valid = self._is_valid(proof) and model_hash == stored.model.facts.hash()
+        if is_valid and record.images:
+            is_valid = images.are_intact(self._connection, record.id, record.images)
+        if not is_valid:
             states.add("broken")
         return about | {
             "state": _worst(states),
@@ -156,6 +157,12 @@ class SealCheck:
         return not (self._trusted and proof.checkpoint.fault(self._trusted))
 
     def _is_waiting(self, member: int) -> bool:
+        """Whether it is queued for the sealer, and has never been sealed."""
+        try:
+            if self.index and self.index.is_sealed(member):
+                return False
+        except IndexDamaged:
+            return False
         query = sa.select(tables.unsealed).filter_by(member=member)
         return self._connection.scalar(query) is not None
 

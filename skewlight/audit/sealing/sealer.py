@@ -23,6 +23,7 @@ from skewlight.schema.times import format_time
 
 BATCH_SIZE = 1_024
 _AT_ONCE = 4 * BATCH_SIZE
+_MODEL_ID = leaves.Record._fields.index("model_id")
 
 
 class Sealer:
@@ -162,17 +163,19 @@ class Sealer:
         rows = leaves.read_members(connection, members, self._hashes)
         new_entries = {member: leaves.Entry(*row) for member, row in rows.items() if member < 0}
         try:
-            index.load([member for member in rows if member > 0], new_entries.values())
+            index.load(rows, new_entries.values())
         except IndexDamaged:
             index = self._build_index(connection, latest, IndexBuilder())
-        # Sealing a record a second time would vouch for whatever was changed in it meanwhile.
-        fresh = [m for m in members if m in rows and (m < 0 or not index.is_sealed(m))]
+        # Sealing a member a second time would vouch for whatever was changed in it meanwhile.
+        fresh = [member for member in members if member in rows and not index.is_sealed(member)]
+        # Nor may new records vouch for a model's facts that were changed.
+        for model_id in {row[_MODEL_ID] for member, row in rows.items() if member > 0}:
+            self._hashes[model_id] = index.model_hashes.setdefault(model_id, self._hashes[model_id])
         first_batch = latest.number + 1 if latest else 0
         for place, member in enumerate(fresh):
-            if member > 0:
-                index.add_record(member)
-            else:
-                index.add_entry(new_entries[member], first_batch + place // BATCH_SIZE)
+            index.add_member(member)
+            if member < 0:
+                index.list_entry(new_entries[member], first_batch + place // BATCH_SIZE)
         latest = self._seal(connection, fresh, latest, rows)
         if latest:
             index.save(connection, latest, self._keys.private())
