@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 from skewlight import SkewlightError
+from skewlight.schema.columns import to_rows
+from skewlight.schema.features import Feature
 from skewlight.schema.tables import read_table
 
 
@@ -169,3 +171,19 @@ def test_a_header_of_numbers_is_a_header(read, names, decimals, with_label):
     columns = read(frame.to_csv(index=False))
     assert list(columns) == list(map(str, frame.columns))
     assert len(columns[str(frame.columns[0])]) == len(frame)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_totals_are_left_out_of_typed_files_too(tmp_path, suffix):
+    totals = FRAME[["amount", "age"]].sum().to_frame("Total").T.assign(city="Total")
+    frame = pd.concat([FRAME, totals]).astype({"city": "category", "age": "category"})
+    frame.index = frame.index.astype(str)
+    frame.to_parquet(tmp_path / "table.parquet")
+    frame.to_json(tmp_path / "table.jsonl", orient="records", lines=True)
+    assert read_table(tmp_path / f"table.{suffix}").to_pydict() == FRAME.to_dict("list")
+
+
+def test_a_category_is_found_however_an_editor_stored_it(tmp_path):
+    (tmp_path / "table.csv").write_text("city\nMalmo\u0308\nNew\u00a0York\n", "utf-8")
+    city = Feature("city", "categorical", "text", ("Malmö", "New York"))
+    assert to_rows(tmp_path / "table.csv", (city,)).values[:, 0].tolist() == [0, 1]

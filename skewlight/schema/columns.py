@@ -1,5 +1,6 @@
 """From a table's columns to features and rows."""
 
+import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -287,15 +288,20 @@ def _to_codes(table: pa.Table, name: str, feature: Feature) -> tuple[Array, tupl
     encoded = cells.dictionary_encode(null_encoding="encode")
     distinct = encoded.dictionary.to_pylist()
     if feature.storage == "text" and is_untyped(table, name):
-        padded = {category.strip(): category for category in feature.categories}
+        padded = {_as_typed(category): category for category in feature.categories}
         distinct = [_csv_category(feature, cell or "", padded) for cell in distinct]
     codes, unseen = encode_categories(feature, distinct)
     return codes[encoded.indices.to_numpy()], unseen
 
 
 def _csv_category(feature: Feature, cell: str, padded: Mapping[str, str]) -> str | None:
-    """What a CSV's cell stands for. `padded` has the categories by their trimmed names."""
+    """What a CSV's cell stands for. `padded` has the categories by `_as_typed`."""
     if feature.code(cell) is not None:
         return cell
     trimmed = cell.strip()
-    return padded.get(trimmed, None if trimmed.lower() in _NULL_WORDS else trimmed)
+    return padded.get(_as_typed(cell), None if trimmed.lower() in _NULL_WORDS else trimmed)
+
+
+def _as_typed(text: str) -> str:
+    """Without what editors change unseen: padding, no-break spaces and how accents are stored."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.schema.csv_tables import read_csv
 from skewlight.schema.json_text import parse_json
+from skewlight.schema.summary_rows import without_summary_rows
 
 #: Table metadata that holds the path of a CSV in which some cells have spaces around them.
 _PADDED_FILE = b"skewlight.padded_file"
@@ -94,7 +95,7 @@ def _read_file(path: Path) -> pa.Table:
             raise SkewlightError(f"{path} is a workbook or archive. Save it as CSV or Parquet.")
         text = read_text(path)
         is_json = "json" in path.suffix.lower() or re.match(r"\s*(\[\s*)?\{", text)
-        return _read_json(text) if is_json else _read_csv_file(text, path)
+        return without_summary_rows(_read_json(text)) if is_json else _read_csv_file(text, path)
     except OSError as error:
         raise SkewlightError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (pa.ArrowException, csv.Error, ValueError) as error:
@@ -135,7 +136,7 @@ def _from_frame(frame: Any) -> pa.Table:
 def _read_parquet(path: Path) -> pa.Table:
     import pyarrow.parquet
 
-    table = pyarrow.parquet.read_table(path)
+    table = without_summary_rows(pyarrow.parquet.read_table(path))
     return table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
 
 
