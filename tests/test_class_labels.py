@@ -178,3 +178,13 @@ def test_a_decision_alone_is_sealed_exported_shown_and_judged(database, bundle, 
     (cohort,) = summarise(bundle, labelled)["cohorts"]
     (probability,) = bundle.predict(pd.DataFrame([FEATURES]))
     assert cohort["loss"]["value"] == pytest.approx(-math.log(1 - probability), rel=1e-4)
+
+
+def test_a_pair_is_shown_by_its_positive_class(database, tmp_path):
+    fitted(tmp_path, "words")
+    model_file = tmp_path / "model.joblib"
+    bundle = skewlight.register(model_file, table(2_000, 2), tmp_path / "of-no", positive="no")
+    Log(database, bundle, tmp_path, rate=1).feed_bytes(lines(table(1, 3), [[0.875, 0.125]]))
+    with serving(database, self_reliant=False) as web:
+        page = web.get("/queue").text
+    assert "88%" in page or "87.5%" in page

@@ -53,6 +53,7 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
         "task": output.task,
         "link": output.link,
         "threshold": output.threshold,
+        "positive_first": output.positive_first,
         "rare": manifest.rarity.describe(output),
         "groups": dict(bundle.schema.groups),
         "features": {

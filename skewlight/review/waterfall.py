@@ -73,8 +73,10 @@ def served(explanation: dict[str, Any], about: dict[str, Any]) -> str:
     numbers = [float(own) for own in (given if isinstance(given, list) else [given])]
     if about["task"] == "regression":
         return number(numbers[0], 4)
-    several = about["task"] == "multiclass"
-    return percent(numbers[about["classes"].index(explanation["class"]) if several else -1])
+    if about["task"] == "multiclass":
+        return percent(numbers[about["classes"].index(explanation["class"])])
+    # A pair is in the model's own order. The first release had no other order to describe.
+    return percent(numbers[0 if about.get("positive_first") else -1])
 
 
 def reasons(
