@@ -151,6 +151,23 @@ def test_a_topic_that_is_recreated_while_it_is_read(run, new_cluster, monkeypatc
     assert outcome(run) == (44, 44, 0)
 
 
+def test_a_topic_that_was_recreated_before_its_end_was_read_is_a_gap(run, new_cluster):
+    cluster = new_cluster()
+    cluster.send(TOPIC, events("read", 10))
+    cluster.send(TOPIC, events("unread", 3))
+    source = KafkaSource(
+        run.database, cluster.url(TOPIC), [*cluster.options, "max_poll_records=1"], "earliest"
+    )
+    consumer = Consumer(run.database, source, Intake(run.catalog), run.sampling, LogFormat())
+    with closing(consumer):
+        wait_for(lambda: consumer.step() and outcome(run)[0])
+    [counted] = positions(run)
+    recreate(cluster, events("new", 20))
+    consume(run, cluster, [counted, 20])
+    assert outcome(run) == (counted + 20, counted + 20, 13 - counted)
+    assert counted < 13
+
+
 def test_a_deleted_topic_does_not_hold_up_another(run, new_cluster, monkeypatch):
     monkeypatch.setattr("skewlight.consumer.kafka_logs._TIMEOUT_SECONDS", 1)
     cluster = new_cluster()

@@ -31,6 +31,7 @@ _FLOOD_RATIO = 100
 #: How much of a flood is kept whole, for each stream and day.
 _FLOOD_ALLOWANCE_BYTES = 4 << 20
 _DAY_SECONDS = 86_400
+_REMARK = " The message was cut, and cannot be fed again."
 
 
 def store_within_bounds(connection: sa.Connection, rows: list[Reject]) -> None:
@@ -43,6 +44,11 @@ def store_within_bounds(connection: sa.Connection, rows: list[Reject]) -> None:
         if _is_flood(stream_rows):
             stream_rows = _fit(stream_rows, _allowance_left(connection, stream_id))
         insert_all(connection, rejects, stream_rows)
+
+
+def original_reason(reason: str) -> str:
+    """Why a message was set aside, without the remark that it was cut."""
+    return reason.partition(_REMARK)[0]
 
 
 def _is_hopeless(row: Reject) -> bool:
@@ -68,12 +74,12 @@ def _cut(row: Reject, messages: int = 1) -> Reject:
         start = b""
         ids = ""
     note = f" [cut from {len(payload):,} bytes{ids}]"
-    remark = "The message was cut, and cannot be fed again."
+    remark = _REMARK
     if messages > 1:
-        remark = f"This stands for {messages:,} repetitive messages, which cannot be fed again."
+        remark += f" It stands for {messages:,} repetitive messages."
     return row | {
         "payload": start + note.encode(),
-        "reason": f"{row['reason']} {remark}",
+        "reason": original_reason(row["reason"]) + remark,
         "cut": True,
         "messages": messages,
     }

@@ -1,10 +1,12 @@
 """Telling whether a run got anything out of its files."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import sqlalchemy as sa
 
 from skewlight.audit.database import Database
+from skewlight.audit.rejects import original_reason
 from skewlight.audit.tables import cells, halves, labels, models, rejects
 from skewlight.consumer.files import LineSource
 
@@ -22,24 +24,23 @@ def _describe(connection: sa.Connection, file: LineSource) -> str | None:
     )
     if connection.scalar(sa.select(counted)):
         return None
-    messages = sa.func.sum(rejects.c.messages)
-    reasons = connection.execute(
-        sa.select(rejects.c.reason, messages)
+    by_reason = (
+        sa.select(rejects.c.reason, sa.func.sum(rejects.c.messages))
         .where(rejects.c.stream_id == file.stream_id, rejects.c.rejected_at >= file.opened_at)
         .group_by(rejects.c.reason)
-        .order_by(messages.desc(), rejects.c.reason)
-    ).all()
-    set_aside = sum(count for _, count in reasons)
-    if set_aside < file.new_messages and _took_anything_since(connection, file.opened_at):
+        .order_by(rejects.c.reason)
+    )
+    reasons = Counter[str]()
+    for reason, messages in connection.execute(by_reason):
+        reasons[original_reason(reason)] += messages
+    if reasons.total() < file.new_messages and _took_anything_since(connection, file.opened_at):
         return None
     lines = "its new line" if file.new_messages == 1 else f"{file.new_messages:,} new lines"
     summary = f"{file.name} gave no event or label from {lines}."
     if not reasons:
         return f"{summary} Check the model's name, --input-format and --ignore-other-models."
-    return (
-        f"{summary} The commonest reason: {reasons[0].reason} `skewlight rejects` lists what was "
-        "set aside, and `--source rejects` tries it again."
-    )
+    [(reason, _)] = reasons.most_common(1)
+    return f"{summary} The commonest reason: {reason} `skewlight rejects` lists them all."
 
 
 def _took_anything_since(connection: sa.Connection, since: float) -> bool:
