@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
+from skewlight.alerts.health_alerts import HealthAlerts
 from skewlight.alerts.store import read_alerts
 from skewlight.alerts.watch import Monitor
 from skewlight.audit.catalog import Catalog
@@ -30,6 +31,7 @@ class Pipeline:
         self.catalog, self.sampling = Catalog(database, [bundle]), Sampling(rate)
         self.worker = Worker(database, self.catalog, lease=30)
         self.monitor = Monitor(database, self.catalog, policy or Policy(silent_after=0), targets)
+        self.health_alerts = HealthAlerts(database, targets, is_monitor=True)
 
     def feed(self, features, times=None, served=None, prefix=None):
         """Serve these rows and pass them through. Their ids are the prefix and the row's number."""
@@ -58,6 +60,8 @@ class Pipeline:
     def settle(self):
         while self.monitor.step(final=True):
             pass
+        assert not self.monitor.heartbeat.failures()
+        self.health_alerts.step(final=True)
         return self
 
     def alerts(self):

@@ -210,7 +210,9 @@ def test_positions_that_start_again_queue_only_the_new_records(database, bundle)
     run, stream = Pipeline(database, bundle), open_stream(database, "topic", 0)
     intake = Intake(run.catalog)
     for id, position in ("before", 50), ("after", 0):
-        prepared = intake.prepare(Batch(stream.id, 0, 0, [event(id)], [position], [0.0]), 1)
+        prepared = intake.prepare(
+            Batch(stream.id, 0, 0, [event(id)], [position], [0.0]), lambda _: 1
+        )
         tally = Tally(Counter)
         with database.write() as connection:
             intake.store(connection, prepared, tally)
@@ -325,7 +327,6 @@ def test_a_retired_version_leaves_the_memory_and_wakes_for_an_event(run, monkeyp
     assert run.catalog.deployed(max_age=0)[0].dormant
     run.worker.step(), run.monitor.step(), gc.collect()
     assert loaded() is None
-    run.worker._next_load.clear()
     run.feed_bytes(event("late")).catalog.deployed(max_age=0)
     run.worker.step()
     assert ("late", 0) in audit_log(run.database)

@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from skewlight.alerts import store
 from skewlight.alerts.lifecycle import Alert
 from skewlight.alerts.targets import Target, Undelivered
 from skewlight.audit.database import Database, insert_all
@@ -32,6 +33,41 @@ def enqueue(connection: sa.Connection, targets: Sequence[Target], message: dict[
     connection.execute(deliveries.delete().filter_by(alert_id=message["id"], attempts=_DELIVERED))
     row = {"alert_id": message["id"], "message": message, "attempts": 0, "due_at": 0}
     insert_all(connection, deliveries, [row | {"target": target.key} for target in targets])
+
+
+def save_and_announce(
+    connection: sa.Connection,
+    targets: Sequence[Target],
+    alert: Alert,
+    model_id: int,
+    name: str,
+    version: str,
+) -> list[dict[str, Any]]:
+    """Store an alert, and queue and return the messages that targets have yet to hear of it."""
+    event = announcement(alert)
+    was_notice = alert.announced == "notice" != alert.severity
+    events = [event] if event else []
+    if alert.state == "resolved" and (alert.id is None or was_notice):
+        # It came and went within one round, as in a replay.
+        events = ["firing", "resolved"]
+    alert.announced = alert.severity if alert.state in ("open", "acknowledged") else None
+    store.save(connection, model_id, alert)
+    described = alert.describe(name, version) | {"was_notice": was_notice}
+    messages = [described | {"event": event} for event in events]
+    for message in messages:
+        enqueue(connection, targets, message)
+    return messages
+
+
+def log_messages(messages: Sequence[dict[str, Any]]) -> None:
+    """Without their summaries, which quote feature values."""
+    for message in messages:
+        about = " of ".join(filter(None, (message["kind"], message["feature"])))
+        if message["model"]:
+            about += f", in {message['model']} {message['version']}"
+        log.warning(
+            "Alert %s (%s) is %s: %s.", message["id"], message["severity"], message["event"], about
+        )
 
 
 class Courier:

@@ -1,7 +1,7 @@
 """Alerts in the database, and what people do to them."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -14,9 +14,11 @@ from skewlight.audit.tables import alerts, models, monitors, silences
 from skewlight.schema.base import SkewlightError
 
 Action = Literal["acknowledge", "silence", "accept"]
-_NAMED = sa.select(alerts, models.c.name, models.c.version).join_from(
-    alerts, models, models.c.id == alerts.c.model_id
-)
+#: An alert that belongs to no model has an empty name and version.
+_NAMED = sa.select(
+    alerts,
+    *(sa.func.coalesce(column, "").label(column.name) for column in models.c["name", "version"]),
+).outerjoin_from(alerts, models, models.c.id == alerts.c.model_id)
 
 
 def _alert(row: Any) -> Alert:
@@ -45,11 +47,15 @@ def subject(alert: Alert) -> str:
     return f"feature:{alert.head.feature}" if alert.head.feature else f"kind:{alert.head.kind}"
 
 
-def silenced_subjects(connection: sa.Connection, model: str) -> set[str]:
-    current = (
-        sa.select(silences.c.subject).filter_by(model=model).where(silences.c.until > time.time())
-    )
-    return set(connection.scalars(current))
+def apply_silences(connection: sa.Connection, model: str, active: Sequence[Alert]) -> None:
+    """Mark the alerts that a current silence covers, and reopen those whose silence has ended."""
+    current = sa.select(silences.c.subject).filter_by(model=model)
+    subjects = set(connection.scalars(current.where(silences.c.until > time.time())))
+    for alert in active:
+        if subject(alert) in subjects:
+            alert.state = "silenced"
+        elif alert.state == "silenced":
+            alert.state = "open"
 
 
 def read_alerts(
@@ -113,7 +119,7 @@ def act(
                 )
             alert.accepted = True
         if action == "silence":
-            name = connection.scalar(sa.select(models.c.name).filter_by(id=model_id))
+            name = connection.scalar(sa.select(models.c.name).filter_by(id=model_id)) or ""
             upsert(
                 connection,
                 silences,

@@ -98,7 +98,8 @@ class Apprise(Target):
         firing = message["event"] == "firing"
         what = message["severity"] if firing else message["event"]
         about = message["feature"] or message["kind"]
-        title = f"[{what}] {message['model']} {message['version']}: {about}"
+        owner = f"{message['model']} {message['version']}" if message["model"] else "Skewlight"
+        title = f"[{what}] {owner}: {about}"
         kind = ("failure" if message["severity"] == "page" else "warning") if firing else "success"
         # Categories come from outside. As escaped HTML, Apprise keeps them text for every service.
         body = html.escape(message["summary"])

@@ -4,7 +4,6 @@ Any number of monitors may run. Each round ends in a compare-and-set, so one win
 read its result and go on.
 """
 
-import logging
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -13,12 +12,15 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.alerts import delivery, store
+from skewlight.alerts import delivery, health_alerts, store
 from skewlight.alerts.evidence import gather_evidence
 from skewlight.alerts.lifecycle import Alert, Board, Moment
 from skewlight.alerts.targets import Target
 from skewlight.audit.catalog import Catalog, Deployed
 from skewlight.audit.database import Database, Overtaken, insert_all
+from skewlight.audit.failures import STALE, Failure
+from skewlight.audit.heartbeats import Heartbeat
+from skewlight.audit.model_tasks import ModelTasks
 from skewlight.audit.tables import models, monitors, snapshots
 from skewlight.monitors import labelled, meaning, operations, performance
 from skewlight.monitors.context import Context, Memory, Normal
@@ -28,8 +30,7 @@ from skewlight.monitors.history import lifetime
 from skewlight.monitors.look import Looker
 from skewlight.monitors.mismatch_causes import read_events
 
-log = logging.getLogger(__name__)
-
+_CLOSING_SECONDS = 10
 #: Judging labels may take this share of the monitor's time.
 _LABEL_DUTY = 0.05
 _SNAPSHOT_DENSITY = 256
@@ -48,30 +49,49 @@ class Monitor:
         self._watches: dict[int, _Watch] = {}
         self._at_rest: set[int] = set()
         self._started_at = time.time()
+        self._tasks = ModelTasks("monitor")
+        self.heartbeat = Heartbeat(database, "monitor")
 
     def step(self, final: bool = False) -> bool:
-        """A round for each model; whether any had new blocks. `final` hurries the labels."""
+        """A round for each model; whether any had new blocks. With `final`, input has ended."""
         progressed = False
         for model in self._catalog.deployed():
             if not model.dormant:
                 self._at_rest.discard(model.id)
             elif model.id in self._at_rest:
                 continue
-            # Whatever fails, the next round starts from the database.
-            watch = self._watches.pop(model.id, None)
-            try:
-                watch = watch or _Watch(
-                    self._database, model, self._policy, self._targets, self._started_at
-                )
-                busy = watch.round(model, final)
-                progressed |= busy
-                if model.dormant and not busy:
-                    self._at_rest.add(model.id)
-                else:
-                    self._watches[model.id] = watch
-            except Overtaken:
-                progressed |= final
+            progressed |= self._tasks.run(model.id, model.title, partial(self._round, model, final))
+            if task := self._tasks.failures.get(model.id):
+                cause = f"The monitor fails on this model. The cause: {task.cause}"
+                self.heartbeat.report(model.id, Failure(STALE, cause))
+            self.heartbeat.beat()
+        for missing in self._catalog.missing():
+            self.heartbeat.report(missing.id, missing.failure)
+        if final and not progressed:
+            self.heartbeat.beat("finished", at_once=True)
+        else:
+            self.heartbeat.beat()
         return progressed
+
+    def close(self) -> None:
+        """Let the rounds that are under way be stored."""
+        self._tasks.finish(_CLOSING_SECONDS)
+
+    def _round(self, model: Deployed, final: bool) -> bool:
+        # Whatever fails, the next round starts from the database.
+        watch = self._watches.pop(model.id, None) or _Watch(
+            self._database, model, self._policy, self._targets, self._started_at
+        )
+        try:
+            busy = watch.round(model, final)
+        except Overtaken:
+            return final
+        self.heartbeat.report(model.id)
+        if model.dormant and not busy:
+            self._at_rest.add(model.id)
+        else:
+            self._watches[model.id] = watch
+        return busy
 
 
 class _Watch:
@@ -94,10 +114,9 @@ class _Watch:
         self._id, self._bundle, self._feed = model.id, model.bundle, Feed(model.id, model.bundle)
         with database.read() as connection:
             row = connection.execute(sa.select(monitors).filter_by(model_id=model.id)).one()
-            history, self._board = (
-                self._feed.load(connection),
-                Board(store.load_active(connection, model.id)),
-            )
+            history = self._feed.load(connection)
+            active = store.load_active(connection, model.id)
+        self._board = Board(alert for alert in active if alert.head.kind not in health_alerts.KINDS)
         self._revision, memory = row.revision, msgspec.convert(row.state, Memory, str_keys=True)
         self._context = Context(
             model.bundle,
@@ -123,16 +142,17 @@ class _Watch:
                 raise Overtaken
             row = connection.execute(
                 sa.select(
-                    *models.c["id", "events", "rejected", "sampled", "explained", "heard_at"]
+                    *models.c[
+                        "id", "events", "rejected", "sampled", "explained", "heard_at", "deferred"
+                    ]
                 ).filter_by(id=self._id)
             ).one()
             blocks, block_of = self._feed.next_blocks(connection, since)
-            silenced = store.silenced_subjects(connection, self._bundle.name)
             open_kinds = {
                 member.finding.kind for alert in board.active for member in alert.members.values()
             }
             standing = operations.check_operations(
-                connection, row, self._policy, context.memory, self._started_at, open_kinds
+                row, self._policy, context.memory, self._started_at, open_kinds
             )
         figures = []
         for block in blocks:
@@ -148,11 +168,9 @@ class _Watch:
                 board.resolve(alert, wall)
         elif (final and not blocks) or time.monotonic() > self._labels_due:
             changes |= self._judge_labels(row.explained, "meaning" in open_kinds)
-        for alert in board.active:
-            quiet = store.subject(alert) in silenced
-            alert.state = (
-                "silenced" if quiet else "open" if alert.state == "silenced" else alert.state
-            )
+        if board.active:
+            with self._database.read() as connection:
+                store.apply_silences(connection, self._bundle.name, board.active)
         unsaid = any(delivery.announcement(alert) for alert in board.alerts)
         if blocks or changes or unsaid or self._fingerprint() != before:
             self._save(changes, since, block_of, figures)
@@ -245,34 +263,17 @@ class _Watch:
                 old = snapshots.delete().filter_by(model_id=self._id)
                 connection.execute(old.where(snapshots.c.expires < context.history.now))
             for alert in self._board.alerts:
-                said += self._save_alert(connection, alert)
+                said += delivery.save_and_announce(
+                    connection,
+                    self._targets,
+                    alert,
+                    self._id,
+                    self._bundle.name,
+                    self._bundle.version,
+                )
         self._revision += 1
         self._board.alerts = self._board.active
-        for message in said:
-            # Not the summary, which quotes feature values.
-            about = " of ".join(filter(None, (message["kind"], message["feature"])))
-            text = "Alert %(id)s (%(severity)s) is %(event)s: %(about)s, in %(model)s %(version)s."
-            log.warning(text, message | {"about": about})
-
-    def _save_alert(self, connection: sa.Connection, alert: Alert) -> list[dict[str, Any]]:
-        """Store an alert and queue what targets have yet to hear of it."""
-        event, was_notice = (
-            delivery.announcement(alert),
-            alert.announced == "notice" != alert.severity,
-        )
-        events = [event] if event else []
-        if alert.state == "resolved" and (alert.id is None or was_notice):
-            # It came and went within one round, as in a replay.
-            events = ["firing", "resolved"]
-        alert.announced = alert.severity if alert.state in ("open", "acknowledged") else None
-        store.save(connection, self._id, alert)
-        described = alert.describe(self._bundle.name, self._bundle.version) | {
-            "was_notice": was_notice
-        }
-        messages = [described | {"event": own} for own in events]
-        for message in messages:
-            delivery.enqueue(connection, self._targets, message)
-        return messages
+        delivery.log_messages(said)
 
 
 def _tracks(alert: Alert) -> set[int]:

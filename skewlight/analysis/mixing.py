@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from skewlight.bundle.bundle import Bundle
-from skewlight.explainers.explainer import ModelRefusal
 from skewlight.models import backend
-from skewlight.schema.base import Array
+from skewlight.schema.base import Array, ModelRefusal
 from skewlight.schema.rows import Rows, concatenate
 
 _CELLS_PER_CALL = 1 << 20

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import entries, images, notes, queue, tables, tombstones
+from skewlight.audit import deferred, entries, images, notes, queue, tables, tombstones
 from skewlight.audit.database import Database, among, insert_tuples
 from skewlight.audit.holds import Holds, holds_on_id
 from skewlight.audit.id_search import is_half_of, rejects_naming
@@ -125,14 +125,16 @@ def _notes_about(
 def remove_unsealed_copies(
     connection: sa.Connection, event_id: str, its_rejects: Sequence[Any]
 ) -> dict[str, int]:
-    """Remove an id's rejects, labels and waiting halves, and count them."""
+    """Remove an id's rejects, labels, waiting halves and deferred events, and count them."""
     reject_ids = [reject.id for reject in its_rejects]
     removals = {
         "rejects": rejects.delete().where(among(connection, rejects.c.id, reject_ids)),
         "labels": labels.delete().filter_by(event_id=event_id),
         "halves": halves.delete().where(is_half_of(event_id)),
     }
-    return {name: connection.execute(removal).rowcount for name, removal in removals.items()}
+    counts = {name: connection.execute(removal).rowcount for name, removal in removals.items()}
+    deferred_count = deferred.erase(connection, event_id)
+    return counts | ({"deferred": deferred_count} if deferred_count else {})
 
 
 def remove_records(

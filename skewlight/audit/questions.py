@@ -13,7 +13,8 @@ from skewlight.audit.tables import questions
 from skewlight.schema.base import SkewlightError
 
 #: Seconds for a worker to take a question up, and to answer it. It may have a model to load.
-_UPTAKE, _PATIENCE = 5, 120
+_UPTAKE = 5
+ANSWER_SECONDS = 120
 
 
 def ask(database: Database, model_id: int, kind: str, body: dict[str, Any]) -> Any:
@@ -25,7 +26,7 @@ def ask(database: Database, model_id: int, kind: str, body: dict[str, Any]) -> A
         id = connection.scalar(add.returning(questions.c.id))
     state = sa.select(*questions.c["taken", "answer", "refusal"]).filter_by(id=id)
     try:
-        while (waited := time.monotonic() - began) < _PATIENCE:
+        while (waited := time.monotonic() - began) < ANSWER_SECONDS:
             time.sleep(min(0.005 + waited / 20, 0.25))
             with database.read() as connection:
                 found = connection.execute(state).first()
@@ -40,7 +41,7 @@ def ask(database: Database, model_id: int, kind: str, body: dict[str, Any]) -> A
                     "No worker that has this model's bundle is free. Start one with "
                     "`skewlight run --role worker`."
                 )
-        raise Unavailable(f"The worker did not answer within {_PATIENCE} seconds.")
+        raise Unavailable(f"The worker did not answer within {ANSWER_SECONDS} seconds.")
     finally:
         with database.write() as connection:
             connection.execute(questions.delete().filter_by(id=id))
@@ -52,7 +53,7 @@ def take(database: Database, model_ids: Sequence[int]) -> Any:
         rows = connection.execute(sa.select(*questions.c["id", "model_id", "asked_at", "taken"]))
         found = sorted(rows)
     # Whoever asked these has died.
-    stale = [row.id for row in found if row.asked_at < time.time() - 2 * _PATIENCE]
+    stale = [row.id for row in found if row.asked_at < time.time() - 2 * ANSWER_SECONDS]
     ours = [row.id for row in found if row.model_id in model_ids and not row.taken]
     if not (stale or ours):
         return None

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
@@ -30,6 +31,9 @@ def count(connection: sa.Connection, model_id: int, **changes: int) -> None:
     values: dict[str, Any] = {name: models.c[name] + change for name, change in changes.items()}
     if changes.get("events", 0) > 0:
         values["heard_at"] = time.time()
+    # An event that was deferred came then, and not when it is counted at last.
+    if changes.get("events", 0) + changes.get("deferred", 0) > 0:
+        values["last_event_at"] = time.time()
     connection.execute(models.update().filter_by(id=model_id).values(values))
 
 
@@ -59,9 +63,18 @@ def unclaimed_rejects(connection: sa.Connection) -> int:
     return int(connection.scalar(sa.select(unclaimed.c.rejected)) or 0)
 
 
-def backlog(connection: sa.Connection, model_ids: Sequence[int]) -> int:
-    waiting = sa.func.sum(models.c.sampled - models.c.explained)
-    return int(connection.scalar(sa.select(waiting).where(models.c.id.in_(model_ids))) or 0)
+@dataclass(frozen=True)
+class Backlog:
+    #: Records that wait for a worker.
+    pending: int
+    #: Events that wait to be counted.
+    deferred: int
+
+
+def backlogs(connection: sa.Connection) -> dict[int, Backlog]:
+    """By model."""
+    query = sa.select(models.c.id, models.c.sampled - models.c.explained, models.c.deferred)
+    return {id: Backlog(pending, deferred) for id, pending, deferred in connection.execute(query)}
 
 
 def add(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
@@ -111,6 +124,12 @@ def release(connection: sa.Connection, ids: Sequence[int]) -> None:
     """Give back records whose failure was no fault of theirs."""
     change = pending.update().where(among(connection, pending.c.record_id, ids))
     connection.execute(change.values(leased_until=0, attempts=pending.c.attempts - 1))
+
+
+def release_as_suspects(connection: sa.Connection, ids: Sequence[int]) -> None:
+    """Give back the records of a batch that hung. Each is tried alone next."""
+    change = pending.update().where(among(connection, pending.c.record_id, ids))
+    connection.execute(change.values(leased_until=0, attempts=SUSPECT_AFTER))
 
 
 def complete(

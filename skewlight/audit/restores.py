@@ -148,6 +148,7 @@ def _stored_ids(connection: sa.Connection) -> Iterator[str]:
 
     yield from values(records.c.event_id)
     yield from values(labels.c.event_id)
+    yield from values(tables.deferred_events.c.event_id)
     for payload in values(rejects.c.payload):
         yield from ids_in(payload)
     for pair in values(halves.c.pair):

@@ -1,6 +1,5 @@
 """Each model's counters and health, read without its bundle."""
 
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,18 +7,17 @@ import msgspec
 import sqlalchemy as sa
 
 from skewlight.audit.database import Database, among, tuples
+from skewlight.audit.failures import STALE
+from skewlight.audit.health import ALERT_DELAYS, ModelHealth, read_health
 from skewlight.audit.queue import unclaimed_rejects
 from skewlight.audit.tables import (
     alerts,
-    entries,
-    explanations,
     gaps,
     models,
     monitors,
     rejects,
     snapshots,
     streams,
-    unsealed,
 )
 from skewlight.schema.times import format_time
 
@@ -38,29 +36,45 @@ def read_status(database: Database) -> list[dict[str, Any]]:
             "rejected_without_model": unclaimed_rejects(connection),
             "lost_offsets": int(connection.scalar(lost) or 0),
         }
-        return [_status(connection, row) | shared for row in rows]
+        health = read_health(connection, rows)
+        return [_status(connection, row, health[row.id]) | shared for row in rows]
 
 
-def _status(connection: sa.Connection, model: Any) -> dict[str, Any]:
-    unresolved = (
-        sa.select(alerts.c.severity)
-        .filter_by(model_id=model.id)
-        .where(alerts.c.state != "resolved")
-    )
-    severities = connection.scalars(unresolved).all()
+def _verdict(unresolved: Sequence[Any], health: ModelHealth, has_window: bool) -> str:
+    """One word for a model. The alerts about its problems do not hide what those are."""
+    problem_kinds = {problem.kind for problem in health.problems}
+    severities = {
+        alert.severity for alert in unresolved if alert.body["head"]["kind"] not in ALERT_DELAYS
+    }
+    if "page" in severities:
+        return "page"
+    if problem_kinds:
+        return "stale" if STALE in problem_kinds else "degraded"
+    if severities:
+        return "notice"
+    return "healthy" if has_window else "too-little-data"
+
+
+def _status(connection: sa.Connection, model: Any, health: ModelHealth) -> dict[str, Any]:
+    query = sa.select(*alerts.c["severity", "body"]).filter_by(model_id=model.id)
+    unresolved = connection.execute(query.where(alerts.c.state != "resolved")).all()
+    severities = [alert.severity for alert in unresolved]
     latest = sa.select(snapshots.c.figures).filter_by(model_id=model.id)
     figures = connection.scalar(latest.order_by(snapshots.c.block.desc()).limit(1))
-    quiet = "healthy" if figures else "too-little-data"
     return {
         "model": model.name,
         "version": model.version,
         "stage": model.stage,
-        "health": "page" if "page" in severities else "notice" if severities else quiet,
+        "health": _verdict(unresolved, health, figures is not None),
+        "problems": [{"kind": problem.kind, "cause": problem.cause} for problem in health.problems],
+        "last_event": model.last_event_at and format_time(model.last_event_at),
+        "last_judged": health.judged_at and format_time(health.judged_at),
         "events": model.events,
         "rejected": model.rejected,
         "sampled": model.sampled,
         "explained": model.explained,
         "pending": model.sampled - model.explained,
+        "deferred": model.deferred,
         "pages": severities.count("page"),
         "notices": severities.count("notice"),
         "window": figures,
@@ -107,22 +121,6 @@ def read_history(
         "rare_rate": [own.rare_rate for own in found],
         "output_shift": [own.output_shift for own in found],
     }
-
-
-def read_sealing(connection: sa.Connection) -> dict[str, float]:
-    """How much waits to be sealed, and for how many seconds the oldest has."""
-    member, count = unsealed.c.member, sa.select(sa.func.count()).select_from(unsealed)
-    first = sa.select(sa.func.min(member)).where(member > 0).scalar_subquery()
-    last = sa.select(-sa.func.max(member)).where(member < 0).scalar_subquery()
-    now, times = (
-        time.time(),
-        [
-            connection.scalar(sa.select(explanations.c.explained_at).filter_by(record_id=first)),
-            connection.scalar(sa.select(entries.c.made_at).filter_by(id=last)),
-        ],
-    )
-    age = now - min(own or now for own in times)
-    return {"unsealed": connection.scalar(count) or 0, "unsealed_seconds": max(age, 0)}
 
 
 def read_rejects(

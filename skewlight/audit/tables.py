@@ -56,7 +56,30 @@ models = Table(
     *_required(stage=Text, announced=Boolean),
     *_required(events=BigInteger, rejected=BigInteger, sampled=BigInteger, explained=BigInteger),
     *_required(heard_at=Double),
+    *_optional(last_event_at=Double),
+    Column("deferred", BigInteger, nullable=False, server_default="0"),
     UniqueConstraint("name", "version", name="models_identity"),
+)
+
+#: A row for each model that a process's role attends to. Model 0 stands for the whole database.
+heartbeats = Table(
+    "heartbeats",
+    metadata,
+    *_key(model_id=BigInteger, role=Text, process=Text),
+    *_required(state=Text, beat_at=Double),
+    *_optional(succeeded_at=Double, failure_kind=Text, failure_cause=Text, failing_since=Double),
+)
+
+#: Events of a stalled model that are not counted yet. `models.deferred` is their number.
+#: A payload is an event, or a server's request with its response if the bundle was missing.
+deferred_events = Table(
+    "deferred_events",
+    metadata,
+    _id(),
+    *_required(model_id=BigInteger, event_id=Text, payload=LargeBinary, is_exchange=Boolean),
+    *_required(stream_id=BigInteger, position=BigInteger, partitions=Integer, arrival=Double),
+    Index("deferred_events_in_order", "model_id", "id"),
+    sqlite_autoincrement=True,
 )
 
 #: A file, or a partition of a topic. `position` moves only by compare-and-set, in the transaction

@@ -169,7 +169,7 @@ def explain(
     import skewlight
     from skewlight.bundle.baselines import named_baselines
     from skewlight.cli import console, views
-    from skewlight.explainers.explainer import ModelRefusal
+    from skewlight.schema.base import ModelRefusal
     from skewlight.schema.columns import to_rows
 
     loaded = skewlight.load(bundle, digest)

@@ -3,12 +3,11 @@
 import logging
 import threading
 import time
-import traceback
 from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from skewlight.audit.catalog import Unavailable
+from skewlight.audit.failures import safe_cause
 from skewlight.metrics import definitions as metrics
 from skewlight.schema.base import SkewlightError
 
@@ -17,16 +16,6 @@ log = logging.getLogger(__name__)
 _LONGEST_BACKOFF, _STARTING_SECONDS, _STUCK_SECONDS = 15, 60, 900
 #: A run that should end gives up after this many failures in a row. A service never does.
 _FINITE_FAILURES = 5
-
-
-def safe_cause(error: BaseException) -> str:
-    """What may be logged of an error. Most messages can quote a row, so they are left out."""
-    if isinstance(error, sa.exc.OperationalError):
-        return f"database error: {str(error.orig).splitlines()[0]}"
-    if isinstance(error, Unavailable | SkewlightError):
-        return str(error)
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} in {place.name} ({place.filename}:{place.lineno})"
 
 
 def while_database_starts(start: Callable[[], object]) -> None:

@@ -126,6 +126,12 @@ _log_option = option(
 @option(
     "--lease", type=Duration(0.1), default="30s", help="How long a dead worker holds its records."
 )
+@option(
+    "--model-timeout",
+    type=Duration(0.1),
+    default="30s",
+    help="How long one call of a model may take before it counts as hung.",
+)
 @bundles_option
 @option(
     "--digest",

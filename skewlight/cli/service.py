@@ -12,11 +12,14 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from skewlight.alerts.delivery import Courier
+from skewlight.alerts.health_alerts import HealthAlerts
 from skewlight.alerts.targets import Target
 from skewlight.alerts.watch import Monitor
 from skewlight.audit import queue
 from skewlight.audit.catalog import Catalog
 from skewlight.audit.database import Database
+from skewlight.audit.failures import BUNDLE_OUTDATED, UNSEALED, Failure, safe_cause
+from skewlight.audit.heartbeats import NO_MODEL, Heartbeat
 from skewlight.audit.labels import LabelMatcher
 from skewlight.audit.retention import Retention
 from skewlight.audit.sealing.keys import Keys
@@ -25,7 +28,7 @@ from skewlight.audit.sealing.sealer import Sealer
 from skewlight.audit.tables import models
 from skewlight.bundle.bundle import Bundle
 from skewlight.cli.answers import ANSWERS
-from skewlight.cli.loops import Loop, safe_cause
+from skewlight.cli.loops import Loop
 from skewlight.cli.options import DEFAULT_ADDRESS, ROLES
 from skewlight.consumer.files import LineSource
 from skewlight.consumer.formats.translator import LogFormat
@@ -39,11 +42,12 @@ from skewlight.metrics import definitions as metrics
 from skewlight.monitors.findings import Policy
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.workers.answers import Answerer
-from skewlight.workers.worker import Worker
+from skewlight.workers.worker import MODEL_TIMEOUT, Worker
 
 log = logging.getLogger(__name__)
 
 _OBJECTS_PER_COLLECTION = 200_000
+_HEALTH_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class Plan:
     listen: str | None = None
     ingest_tokens: Sequence[str] = ()
     lease: float = 30
+    model_timeout: float = MODEL_TIMEOUT
     retention: float | None = None
     keys: Path | None = None
     trusted_proxies: Sequence[str] = ()
@@ -107,6 +112,9 @@ class Service:
             PostSource(database) if "http" in plan.sources and "consumer" in plan.roles else None
         )
         self._monitor = Monitor(database, self.catalog, plan.policy, plan.targets)
+        self._worker = Worker(database, self.catalog, plan.lease, plan.model_timeout)
+        self._health_alerts = HealthAlerts(database, plan.targets, "monitor" in plan.roles)
+        self._sealer_heartbeat = Heartbeat(database, "sealer")
         self._couriers = [Courier(database, target) for target in plan.targets]
         self._keys = Keys(database, plan.keys)
         self._sealer, self._labels = Sealer(database, self._keys), LabelMatcher(database)
@@ -130,22 +138,58 @@ class Service:
                             "on."
                         )
             finished = not self.stop.is_set()
-        if finished and "monitor" in self._plan.roles:
-            steps: list[Callable[[], bool]] = [
-                lambda: self._monitor.step(final=True),
-                self._labels.step,
-                *([self._retention.step] if self._retention else []),
-                self._sealer.step,
-                *(courier.step for courier in self._couriers),
-            ]
-            for step in steps:
-                while step():
-                    pass
+        if finished:
+            self._finish()
         elif "monitor" in self._plan.roles or self._plan.self_reliant:
             # What the other loops stored on their way out.
             with suppress(sa.exc.DBAPIError):
                 seal_if_able(self._database, self._keys)
         return finished
+
+    def _finish(self) -> None:
+        """Complete a run whose input has ended. Raises if a model's work could not be done."""
+        self._worker.heartbeat.beat("finished")
+        if "monitor" in self._plan.roles:
+            steps: list[Callable[[], bool]] = [
+                lambda: self._monitor.step(final=True),
+                self._labels.step,
+                *([self._retention.step] if self._retention else []),
+                self._seal,
+                lambda: self._health_alerts.step(final=True),
+                *(courier.step for courier in self._couriers),
+            ]
+            for step in steps:
+                while step():
+                    pass
+            self._sealer_heartbeat.beat("finished")
+        failures = self._monitor.heartbeat.failures() | self._worker.heartbeat.failures()
+        failures |= {model.id: model.failure for model in self.catalog.missing()}
+        with self._database.read() as connection:
+            backlogs = queue.backlogs(connection)
+        causes = [
+            f"{model.name} version {model.version}: {failures[model.id].cause}"
+            for model in self.catalog.versions()
+            if model.id in failures
+            and failures[model.id].kind != BUNDLE_OUTDATED
+            and (model.stage == "live" or backlogs[model.id] != queue.Backlog(0, 0))
+        ]
+        if causes:
+            raise SkewlightError("\n".join([*causes, "Nothing is lost: run again to go on."]))
+
+    def _seal(self) -> bool:
+        """A lost key is a failure at once, and not only when there is something to sign."""
+        try:
+            has_more = self._sealer.step()
+            self._keys.private()
+        except SkewlightError as error:
+            self._sealer_heartbeat.report(
+                NO_MODEL, Failure(UNSEALED, f"Nothing is sealed. {error}")
+            )
+            self._sealer_heartbeat.beat()
+            raise
+        self._sealer_heartbeat.report(NO_MODEL)
+        self._sealer_heartbeat.beat()
+        return has_more
 
     def _describe_progress(self) -> str:
         with self._database.read() as connection:
@@ -157,6 +201,7 @@ class Service:
     def _start(self, cleanup: ExitStack) -> None:
         plan = self._plan
         cleanup.callback(self._close_consumers)
+        cleanup.callback(self._sign_off)
         cleanup.callback(self._stop_loops)
         if plan.listen or not plan.finite:
             cleanup.callback(self._serve())
@@ -170,14 +215,18 @@ class Service:
                 self._consumers.append(consumer)
                 self._add("consumer", consumer.step, pace=0, rest=0.1)
         if "worker" in plan.roles:
-            self._add_workers()
+            self._add("worker", self._worker.step, pace=0.1, rest=0.1)
+            self._add("worker", self._worker.gpu_step, pace=0.1, rest=0.1)
+        # Any role may be the one that is left to say that the monitor is gone.
+        if not (plan.finite or plan.self_reliant):
+            self._add("health", self._health_alerts.step, pace=0, rest=_HEALTH_SECONDS)
+        for courier in self._couriers:
+            self._add("courier", courier.step, pace=0, rest=0.5)
         if "monitor" in plan.roles:
             self._add("monitor", self._monitor.step, pace=0.25, rest=0.25)
-            for courier in self._couriers:
-                self._add("courier", courier.step, pace=0, rest=0.5)
             for kind, count in Counter(target.kind for target in plan.targets).items():
                 metrics.TARGETS.labels(kind).set(count)
-            self._add("sealer", self._sealer.step, pace=0, rest=1)
+            self._add("sealer", self._seal, pace=0, rest=1)
             self._add("labels", self._labels.step, pace=0, rest=10)
             if self._retention:
                 self._add("retention", self._retention.step, pace=0.2, rest=60)
@@ -206,16 +255,6 @@ class Service:
 
     def _add(self, role: str, step: Callable[[], bool], pace: float, rest: float) -> None:
         self._loops.append(Loop(role, step, self.stop, self._plan.finite, pace, rest))
-
-    def _add_workers(self) -> None:
-        """A GPU gets two, so that one reads and stores while the other computes."""
-        worker = Worker(self._database, self.catalog, self._plan.lease)
-        served = [model for model in self.catalog.deployed() if model.stage != "retired"]
-        for model in served:
-            worker.warm_up(model)
-        on_gpu = any(not model.bundle.explainer.device.startswith("CPU") for model in served)
-        for _ in range(2 if on_gpu else 1):
-            self._add("worker", worker.step, pace=0.1, rest=0.1)
 
     def _open(self, source: str) -> Source:
         ours = [model.id for model in self.catalog.deployed()]
@@ -262,25 +301,47 @@ class Service:
         for consumer in self._consumers:
             if consumer.problem:
                 problems["source"] = consumer.problem
-        try:
-            with self._database.read() as connection:
-                queue.backlog(connection, [])
-        except Exception:
-            problems["database"] = "unreachable"
         return problems if self._started else problems | {"process": "starting"}
 
     def _drained(self) -> bool:
-        if not all(consumer.finished for consumer in self._consumers):
+        """Whether a run that should end has done all that it can."""
+        # Read first: a consumer that has finished by now has stored all that the backlogs show.
+        all_read = all(consumer.finished for consumer in self._consumers)
+        all_waiting = all(consumer.finished or consumer.is_paused for consumer in self._consumers)
+        if not all_waiting:
             return False
-        ours = [model.id for model in self.catalog.deployed()]
+        deployed = self.catalog.deployed()
         with self._database.read() as connection:
-            return "worker" not in self._plan.roles or not queue.backlog(connection, ours)
+            backlogs = queue.backlogs(connection)
+        has_worker = "worker" in self._plan.roles
+        hopeless = {model.id for model in deployed if self._worker.gave_up_on(model.id)}
+        for model in deployed:
+            backlog = backlogs[model.id]
+            is_explaining = has_worker and (backlog.pending or self._worker.is_busy_with(model.id))
+            if model.id not in hopeless and (backlog.deferred or is_explaining):
+                return False
+        in_use = {model.id for model in deployed if model.stage != "retired"}
+        is_stuck = in_use <= hopeless and bool(hopeless or self.catalog.missing())
+        return all_read or is_stuck
 
     def _stop_loops(self) -> None:
         self.stop.set()
         for loop in self._loops:
             if loop.is_alive():
                 loop.join(20)
+        self._worker.close()
+        self._monitor.close()
+
+    def _sign_off(self) -> None:
+        heartbeats = [
+            *(consumer.heartbeat for consumer in self._consumers),
+            self._worker.heartbeat,
+            self._monitor.heartbeat,
+            self._sealer_heartbeat,
+        ]
+        with suppress(sa.exc.DBAPIError):
+            for heartbeat in heartbeats:
+                heartbeat.sign_off()
 
     def _close_consumers(self) -> None:
         for consumer in self._consumers:

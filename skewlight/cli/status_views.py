@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from skewlight.cli.console import say, show_table
+from skewlight.drawing.formats import ago
 
 _MOST_FEATURES = 15
 
@@ -24,6 +25,8 @@ def show_status(statuses: Sequence[dict[str, Any]], with_features: bool = True) 
         [f"{own[n]:,}" if isinstance(own[n], int) else own[n] for n in names] for own in statuses
     ]
     show_table(names, rows, range(4, 9))
+    for status in statuses:
+        _show_freshness(status)
     if any(own["rejected"] or own["rejected_without_model"] for own in statuses):
         say("`skewlight rejects` lists the messages that were set aside, with the reasons.")
     if statuses and statuses[0]["lost_offsets"]:
@@ -33,6 +36,18 @@ def show_status(statuses: Sequence[dict[str, Any]], with_features: bool = True) 
             _show_window(own)
         if own["performance"] and own["performance"]["cohorts"]:
             _show_performance(own)
+
+
+def _show_freshness(status: dict[str, Any]) -> None:
+    title = f"{status['model']} {status['version']}"
+    if status["stage"] != "retired":
+        last_event = status["last_event"] and f"last event {ago(status['last_event'])}"
+        last_judged = status["last_judged"] and f"last judged {ago(status['last_judged'])}"
+        say(f"{title}: {last_event or 'no event yet'}, {last_judged or 'never judged'}.")
+    for problem in status["problems"]:
+        say(f"{title}: {problem['cause']}", "bold red")
+    if status["deferred"]:
+        say(f"{title}: {status['deferred']:,} events wait in the database to be counted.")
 
 
 def _show_window(status: dict[str, Any]) -> None:
@@ -91,9 +106,10 @@ def show_alerts(alerts: Sequence[dict[str, Any]]) -> None:
     for alert in alerts:
         about = f" of {alert['feature']}" if alert["feature"] else ""
         skew = "" if alert["skew"] is None else f", skew {alert['skew']:.2g}"
+        place = f"{alert['model']} {alert['version']}, at event {alert['events_seen']:,}{skew}"
         say(
             f"Alert {alert['id']}: {alert['severity']}, {alert['state']}: {alert['kind']}{about} "
-            f"({alert['model']} {alert['version']}, at event {alert['events_seen']:,}{skew})",
+            f"({place if alert['model'] else 'no single model'})",
             "bold red" if alert["severity"] == "page" else "bold",
         )
         say(alert["summary"])

@@ -5,6 +5,8 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,15 +16,16 @@ import sqlalchemy as sa
 
 from skewlight.audit import images, labels, queue, tables
 from skewlight.audit.blobs import pack_rows
-from skewlight.audit.catalog import Catalog, Deployed
+from skewlight.audit.catalog import Catalog, Deployed, MissingBundle, ModelVersion
 from skewlight.audit.database import among
+from skewlight.audit.failures import Unavailable
 from skewlight.audit.tombstones import Tombstones
 from skewlight.consumer import events, sampler
 from skewlight.consumer.cells import add_to_cells
 from skewlight.consumer.events import Envelope, EventDecoder, Refused
 from skewlight.consumer.routing import OtherModel, route
 from skewlight.consumer.source import Batch
-from skewlight.consumer.tally import Tally, store_rejects, tally_hours
+from skewlight.consumer.tally import Tally, store_deferred, store_rejects, tally_hours
 from skewlight.metrics import definitions as metrics
 from skewlight.schema.base import Array
 from skewlight.schema.seeds import identity_seeds
@@ -54,6 +57,39 @@ class Prepared:
     labels: dict[tuple[str, int, str], dict[str, Any]] = field(default_factory=dict)
     #: The message's place in the batch, its model if that is known, and the reason.
     refused: list[tuple[int, int | None, str]] = field(default_factory=list)
+    #: Rows for the table of deferred events.
+    deferred: list[dict[str, Any]] = field(default_factory=list)
+
+
+class BundleUnavailable(Unavailable):
+    def __init__(self, model: MissingBundle):
+        super().__init__(model.failure.cause)
+        self.model = model
+
+
+class _Address(msgspec.Struct):
+    """What may still be readable of an event that is otherwise malformed."""
+
+    model: str | None = None
+    version: str | int | float | None = None
+
+
+_decode_address = msgspec.json.Decoder(_Address).decode
+#: Gives the sample rate of common predictions for a model's id.
+Rate = Callable[[int], float]
+
+
+def deferred_row(model_id: int, batch: Batch, place: int, event_id: str) -> dict[str, Any]:
+    return {
+        "model_id": model_id,
+        "event_id": event_id,
+        "payload": batch.messages[place],
+        "is_exchange": False,
+        "stream_id": batch.stream,
+        "position": batch.positions[place],
+        "partitions": batch.partitions,
+        "arrival": batch.arrivals[place],
+    }
 
 
 class Intake:
@@ -64,24 +100,54 @@ class Intake:
     def only_model(self) -> int | None:
         """Who is charged with a message that names no model."""
         try:
-            return route(self.catalog.deployed(), None, None).id
+            return self._route(None, None).id
         except Refused:
             return None
 
+    def blame(self, name: str | None, version: str | float | None = None) -> int | None:
+        """Who is charged with a reject: the version that it names, or else the live one."""
+        for address in (name, version), (name, None):
+            with suppress(Refused):
+                return self._route(*address).id
+        return self.only_model()
+
     def find(self, name: str | None, version: str | float | None) -> Deployed:
+        """Raises BundleUnavailable where the message must wait for its model's bundle."""
+        model = self._find_version(name, version)
+        if isinstance(model, MissingBundle):
+            raise BundleUnavailable(model)
+        return model
+
+    def _find_version(self, name: str | None, version: str | float | None) -> ModelVersion:
         try:
-            return route(self.catalog.deployed(), name, version)
+            return self._route(name, version)
         except Refused:
             # The version may have been added a moment ago.
-            deployed = self.catalog.deployed(max_age=0.1)
-            self.catalog.require_available(name, version)
-            return route(deployed, name, version)
+            self.catalog.deployed(max_age=0.1)
+            return self._route(name, version)
 
-    def prepare(self, batch: Batch, rate: float) -> Prepared:
-        prepared, only = Prepared(batch), self.only_model()
+    def _route(self, name: str | None, version: str | float | None) -> ModelVersion:
+        return route(self.catalog.versions(), name, version)
+
+    def _blame_unreadable(self, message: bytes) -> int | None:
+        try:
+            address = _decode_address(message)
+        except (msgspec.MsgspecError, RecursionError, UnicodeDecodeError):
+            return self.only_model()
+        return self.blame(address.model, address.version)
+
+    def prepare(self, batch: Batch, rate: Rate, stalled: Collection[int] = ()) -> Prepared:
+        """The events of a `stalled` model, or of one whose bundle is missing, are deferred."""
+        prepared = Prepared(batch)
+        only = self.only_model()
         addressed: dict[tuple[Any, Any], list[int]] = defaultdict(list)
         envelopes: list[Any] = [None] * len(batch.messages)
-        limit = events.event_limit(own.bundle.schema for own in self.catalog.deployed())
+        # A bundle that is missing may be of a model of images.
+        limit = (
+            events.MAX_MEDIA_EVENT_BYTES
+            if self.catalog.missing()
+            else events.event_limit(model.bundle.schema for model in self.catalog.deployed())
+        )
         for place, message in enumerate(batch.messages):
             try:
                 envelope = envelopes[place] = events.open_envelope(message, limit)
@@ -90,18 +156,40 @@ class Intake:
                 if events.is_prediction(envelope):
                     addressed[envelope.model, envelope.version].append(place)
             except Refused as refusal:
-                prepared.refused.append((place, only, str(refusal)))
-        by_model: dict[int, tuple[Deployed, list[int]]] = {}
+                owner = only or self._blame_unreadable(message)
+                prepared.refused.append((place, owner, str(refusal)))
+        by_model: dict[int, tuple[ModelVersion, list[int]]] = {}
         for address, places in addressed.items():
             try:
-                model = self.find(*address)
+                model = self._find_version(*address)
                 by_model.setdefault(model.id, (model, []))[1].extend(places)
             except Refused as refusal:
                 if not (self.ignores_other_models and isinstance(refusal, OtherModel)):
-                    prepared.refused += [(place, only, str(refusal)) for place in places]
+                    owner = self.blame(*address)
+                    prepared.refused += [(place, owner, str(refusal)) for place in places]
         for _, (model, places) in sorted(by_model.items()):
             places.sort()
-            self._count(prepared, model, np.array(places), [envelopes[p] for p in places], rate)
+            if isinstance(model, MissingBundle) or model.id in stalled:
+                prepared.deferred += [
+                    deferred_row(model.id, batch, place, envelopes[place].id) for place in places
+                ]
+            else:
+                ours = [envelopes[place] for place in places]
+                self._count(prepared, model, np.array(places), ours, rate(model.id))
+        return prepared
+
+    def prepare_deferred(self, model: Deployed, batch: Batch, rate: Rate) -> Prepared:
+        """Deferred events go to the version that was chosen when they came."""
+        prepared = Prepared(batch)
+        envelopes = {}
+        for place, message in enumerate(batch.messages):
+            try:
+                envelopes[place] = events.open_envelope(message, events.MAX_MEDIA_EVENT_BYTES)
+            except Refused as refusal:
+                prepared.refused.append((place, model.id, str(refusal)))
+        if envelopes:
+            places = np.array(list(envelopes))
+            self._count(prepared, model, places, list(envelopes.values()), rate(model.id))
         return prepared
 
     def _count(
@@ -215,6 +303,7 @@ class Intake:
             for place, model_id, reason in sorted(refused, key=lambda refusal: refusal[0])
         ]
         store_rejects(connection, rejects, tally)
+        store_deferred(connection, prepared.deferred, tally)
         gone = tombstones.buried_ids({event_id for event_id, _, _ in prepared.labels})
         labels.store(
             connection, [r for key, r in sorted(prepared.labels.items()) if key[0] not in gone]

@@ -3,24 +3,32 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit import queue, streams
+from skewlight.audit import deferred, queue, streams
+from skewlight.audit.catalog import Deployed, ModelVersion
 from skewlight.audit.database import Database, Overtaken, among, lock
+from skewlight.audit.heartbeats import Heartbeat
 from skewlight.audit.tables import gaps, rejects
 from skewlight.consumer.formats import pairing
 from skewlight.consumer.formats.translator import LogFormat, Translator
 from skewlight.consumer.intake import Intake
 from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.source import Batch, Source
-from skewlight.consumer.tally import Tally, store_rejects, store_tally
+from skewlight.consumer.tally import Tally, store_deferred, store_rejects, store_tally
 from skewlight.metrics import definitions as metrics
 
 log = logging.getLogger(__name__)
 
 #: Halves expire only after intake has run undisturbed for this long, in seconds.
 _EXPIRY_INTERVAL = 60
+_RESUMED_AT_ONCE = 5_000
 
 
 class Consumer:
@@ -39,7 +47,15 @@ class Consumer:
             sampling,
         )
         self._translator = None if format.is_plain else Translator(format, intake)
-        self._format, self._paused, self._steady_since = format, False, time.monotonic()
+        self._format = format
+        self._steady_since = time.monotonic()
+        #: By model, what waited at the start of this step.
+        self._backlogs: dict[int, queue.Backlog] = {}
+        self._stalled: set[int] = set()
+        self._last_polled = 0
+        #: Whether the source is left unread, because every model is stalled.
+        self.is_paused = False
+        self.heartbeat = Heartbeat(database, "consumer")
 
     @property
     def finished(self) -> bool:
@@ -64,47 +80,104 @@ class Consumer:
             raise
 
     def _step(self) -> bool:
-        ours = [own.id for own in self._intake.catalog.deployed()]
-        if not ours:
-            # Every event would be set aside. Kafka holds them until a model is added.
-            return False
+        deployed = self._intake.catalog.deployed()
+        missing = self._intake.catalog.missing()
         with self._database.read() as connection:
-            backlog = queue.backlog(connection, ours)
-        paused = backlog >= self._sampling.max_backlog
-        if paused and not self._paused:
-            log.warning("%d records wait for workers; intake pauses until they catch up.", backlog)
-        self._paused = paused
-        metrics.PAUSED.set(paused)
-        if paused:
+            self._backlogs = queue.backlogs(connection)
+        self._note_stalled(deployed)
+        for model in deployed:
+            self.heartbeat.report(model.id)
+        for unopened in missing:
+            self.heartbeat.report(unopened.id, unopened.failure)
+        ready = [model for model in deployed if model.id not in self._stalled]
+        resumed = sum(self._resume(model) for model in ready if self._backlogs[model.id].deferred)
+        # While no model can take an event, the source is the best place for them all.
+        versions: list[ModelVersion] = [*deployed, *missing]
+        in_use = [model for model in versions if model.stage != "retired"] or versions
+        self.is_paused = {model.id for model in ready}.isdisjoint(model.id for model in in_use)
+        metrics.PAUSED.set(self.is_paused and bool(in_use))
+        if self.is_paused:
             self._steady_since = time.monotonic()
-            return False
-        if batches := sorted(self._source.poll(), key=lambda batch: batch.stream):
-            self._store(batches, self._sampling.common_rate(backlog))
+        else:
+            self._poll()
+        self.heartbeat.beat("finished" if self.finished else "running")
+        return resumed > 0 or not (self.is_paused or self.finished)
+
+    def _note_stalled(self, deployed: list[Deployed]) -> None:
+        limit = self._sampling.max_backlog
+        stalled = {model.id for model in deployed if self._backlogs[model.id].pending >= limit}
+        for model in deployed:
+            if model.id in stalled - self._stalled:
+                log.warning("The events of %s wait until its workers catch up.", model.title)
+        self._stalled = stalled
+
+    def _rate(self, model_id: int) -> float:
+        backlog = self._backlogs.get(model_id)
+        return self._sampling.common_rate(backlog.pending if backlog else 0)
+
+    def _poll(self) -> None:
+        batches = sorted(self._source.poll(), key=lambda batch: batch.stream)
+        self._last_polled = sum(len(batch.messages) for batch in batches)
+        if batches:
+            self._store(batches)
             self._source.stored(batches)
         steady = time.monotonic() - self._steady_since
         if self._format.exchanges and steady > min(_EXPIRY_INTERVAL, self._format.pair_timeout):
             self._expire_halves()
-        return not self.finished
 
-    def _store(self, batches: list[Batch], rate: float) -> None:
+    def _store(self, batches: list[Batch]) -> None:
         """Raises Overtaken, and stores nothing, if a batch's stream has moved on."""
-        intake, translator, tally = self._intake, self._translator, Tally(Counter)
+        intake = self._intake
+        translator = self._translator
+        tally = Tally(Counter)
+        # A model's new events stay behind those that it has deferred.
+        waiting = self._stalled | {id for id, backlog in self._backlogs.items() if backlog.deferred}
+        prepare = partial(intake.prepare, rate=self._rate, stalled=waiting)
         # Decoding stays outside the transaction where it can: SQLite has only one writer.
-        found = [translator.read(batch) for batch in batches] if translator else []
-        prepared = [] if translator else [intake.prepare(batch, rate) for batch in batches]
+        decoded = [translator.read(batch) for batch in batches] if translator else []
+        prepared = [] if translator else list(map(prepare, batches))
         with self._database.write() as connection:
             # Before any row lock, or an erasure and this would wait for each other.
             lock(connection, "erasure", shared=True)
             for batch in batches:
                 _advance(connection, batch, tally)
             if translator:
-                translated, refused = translator.translate(connection, batches, found)
-                store_rejects(connection, refused, tally)
-                prepared = [intake.prepare(batch, rate) for batch in translated]
-            for own in prepared:
-                intake.store(connection, own, tally)
+                translation = translator.translate(connection, batches, decoded)
+                store_rejects(connection, translation.rejects, tally)
+                store_deferred(connection, translation.deferred, tally)
+                prepared = list(map(prepare, translation.batches))
+            for prepared_batch in prepared:
+                intake.store(connection, prepared_batch, tally)
             store_tally(connection, tally)
         intake.report(tally)
+
+    def _resume(self, model: Deployed) -> int:
+        """Count a model's oldest deferred events, and return how many those were."""
+        with self._database.read() as connection:
+            # More than a poll can add, or a busy model would never catch up.
+            rows = deferred.oldest(connection, model.id, _RESUMED_AT_ONCE + self._last_polled)
+        translator = self._translator or Translator(LogFormat(exchanges=True), self._intake)
+        translations = [translator.translate_deferred(*group) for group in _by_stream(rows)]
+        prepared = [
+            self._intake.prepare_deferred(model, translation.batches[0], self._rate)
+            for translation in translations
+        ]
+        tally = Tally(Counter)
+        tally[model.id]["deferred"] -= len(rows)
+        try:
+            with self._database.write() as connection:
+                lock(connection, "erasure", shared=True)
+                deferred.remove(connection, rows)
+                for translation in translations:
+                    store_rejects(connection, translation.rejects, tally)
+                    store_deferred(connection, translation.deferred, tally)
+                for prepared_batch in prepared:
+                    self._intake.store(connection, prepared_batch, tally)
+                store_tally(connection, tally)
+        except Overtaken:
+            return 0
+        self._intake.report(tally)
+        return len(rows)
 
     def _expire_halves(self) -> None:
         tally, model = Tally(Counter), self._intake.only_model()
@@ -119,6 +192,23 @@ class Consumer:
 
     def close(self) -> None:
         self._source.close()
+
+
+def _by_stream(rows: list[Any]) -> Iterator[tuple[Batch, list[bool]]]:
+    """Deferred events as a batch for each stream, and which of them are exchanges."""
+    by_stream = attrgetter("stream_id")
+    for stream_id, group in groupby(sorted(rows, key=by_stream), by_stream):
+        events = list(group)
+        batch = Batch(
+            stream_id,
+            start=0,
+            end=0,
+            messages=[event.payload for event in events],
+            positions=[event.position for event in events],
+            arrivals=[event.arrival for event in events],
+            partitions=events[-1].partitions,
+        )
+        yield batch, [event.is_exchange for event in events]
 
 
 def _advance(connection: sa.Connection, batch: Batch, tally: Tally) -> None:

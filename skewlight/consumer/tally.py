@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from skewlight.audit import queue
+from skewlight.audit import deferred, queue
 from skewlight.audit.rejects import store_within_bounds
 from skewlight.audit.tombstones import Tombstones
 from skewlight.schema.base import Array
@@ -30,9 +30,15 @@ def store_rejects(connection: sa.Connection, rejects: list[dict[str, Any]], tall
         tally[row["model_id"]]["rejected"] += 1
 
 
+def store_deferred(connection: sa.Connection, rows: list[dict[str, Any]], tally: Tally) -> None:
+    for row in deferred.defer(connection, rows) if rows else ():
+        tally[row["model_id"]]["deferred"] += 1
+
+
 def store_tally(connection: sa.Connection, tally: Tally) -> None:
     for model_id in sorted(key for key in tally if key is not None):
-        changes = {name: tally[model_id][name] for name in ("events", "sampled", "rejected")}
+        names = "events", "sampled", "rejected", "deferred"
+        changes = {name: tally[model_id][name] for name in names}
         changes["rejected"] -= tally[model_id]["withdrawn"]
         queue.count(connection, model_id, **changes)
         by_hour: dict[int, dict[str, int]] = defaultdict(dict)

@@ -18,7 +18,14 @@ from skewlight.dashboards.parts import (
 from skewlight.metrics.definitions import Stored
 
 _VERSION, _FEATURE = "version {{version}}", "{{feature}} ({{version}})"
-_HEALTH = [("Healthy", "blue"), ("Too little data", "text"), ("Notice", "yellow"), ("Page", "red")]
+_HEALTH = [
+    ("Healthy", "blue"),
+    ("Too little data", "text"),
+    ("Notice", "yellow"),
+    ("Page", "red"),
+    ("Degraded", "orange"),
+    ("Stale", "orange"),
+]
 _TO_FEATURE = (
     "/d/skewlight-feature?${__url_time_range}&${datasource:queryparam}&${model:queryparam}"
     "&${version:queryparam}&var-feature=${__field.labels.feature}"
@@ -29,7 +36,7 @@ def build(review: str) -> Dashboard:
     words = {str(n): ValueMappingResult(text, color) for n, (text, color) in enumerate(_HEALTH)}
     health = figure(
         "Health",
-        "The gravest unresolved alert. Too little data is never shown as healthy.",
+        "Healthy means judged just now, with enough data and no unresolved alert.",
         "none",
         (stored(Stored.HEALTH), _VERSION),
     )

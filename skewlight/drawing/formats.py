@@ -1,9 +1,10 @@
 """Numbers, values and times as people read them."""
 
 import math
+import time
 from typing import Any
 
-from skewlight.schema.times import format_time
+from skewlight.schema.times import format_time, parse_time
 
 _MINUS = "\u2212"
 
@@ -39,6 +40,15 @@ def shown(value: Any) -> str:
     return str(value)
 
 
-def moment(time: float | str) -> str:
+def moment(when: float | str) -> str:
     """To the minute, in UTC; from seconds, or from what `format_time` gave."""
-    return (time if isinstance(time, str) else format_time(time))[:16].replace("T", " ")
+    return (when if isinstance(when, str) else format_time(when))[:16].replace("T", " ")
+
+
+def ago(when: str) -> str:
+    """How long before now a time that `format_time` gave was, such as "3 minutes ago"."""
+    seconds = max(time.time() - parse_time(when), 0)
+    for unit, length in ("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1):
+        if seconds >= 2 * length:
+            return f"{seconds // length:,.0f} {unit}s ago"
+    return "just now"

@@ -17,7 +17,7 @@ from skewlight.explainers.sampled_shapley import PERMUTATIONS
 from skewlight.explainers.spreading import Batch, spread
 from skewlight.models import backend
 from skewlight.models.base import Encoded, Model, Network
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.base import Array, ModelRefusal, SkewlightError, quoted
 from skewlight.schema.features import Schema
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows, concatenate
@@ -34,10 +34,6 @@ DEFAULT_MAX_ERROR = 0.05
 DEFAULT_BUDGET = 65_536
 MAX_BASELINES = 1_000
 _DESIGNS = {"exact-shapley": EXACT, "sampled-shapley": PERMUTATIONS}
-
-
-class ModelRefusal(SkewlightError):
-    """The model raised, or gave no finite output, for some of the rows."""
 
 
 @dataclass(frozen=True)

@@ -73,11 +73,6 @@ class Batch:
 
 
 @cache
-def _threads(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, "explain")
-
-
-@cache
 def _blas() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
@@ -111,7 +106,9 @@ def spread(batch: Batch, model: Model, method: Method, effort: Effort) -> tuple[
         if len(parts) == 1:
             *estimate, baseline_output = work(parts[0])
         else:
-            run = _threads(slicing.threads).map if slicing.threads > 1 else map
-            columns = zip(*run(work, parts), strict=True)
+            # The threads are this call's alone, so that a model that hangs holds up no other.
+            with ThreadPoolExecutor(slicing.threads, "explain") as pool:
+                run = pool.map if slicing.threads > 1 else map
+                columns = zip(*run(work, parts), strict=True)
             *estimate, baseline_output = (np.concatenate(column) for column in columns)
     return Estimate(*estimate), baseline_output

@@ -47,6 +47,8 @@ def _own(kind: Any, role: str, name: str, text: str, labels: tuple[str, ...], **
 # fmt: off
 ROLE = _own(Gauge, "all", "role_info", "1 for each role that this process has.", ("role",))
 READY = _own(Gauge, "all", "ready", "1 while /readyz succeeds.", ())
+DATABASE_UP = _own(Gauge, "all", "database_up",
+    "1 if the database answered during this scrape.", ())
 FAILURES = _own(Counter, "all", "failures_total",
     "Steps that failed and will be tried again.", ("step",))
 EVENTS = _own(Counter, "consumer", "events_total", "Predictions accepted.", _MODEL)
@@ -54,7 +56,8 @@ REJECTED = _own(Counter, "consumer, worker", "rejected_total",
     "Messages set aside. The model is empty if unknown.", _MODEL)
 SAMPLED = _own(Counter, "consumer", "sampled_total",
     "Predictions kept for the audit log.", (*_MODEL, "reason"))
-PAUSED = _own(Gauge, "consumer", "intake_paused", "1 while the backlog holds intake back.", ())
+PAUSED = _own(Gauge, "consumer", "intake_paused",
+    "1 while intake waits, because every model is stalled.", ())
 LAG = _own(Gauge, "consumer", "lag_messages",
     "Messages in this consumer's partitions that it has not stored.", ("topic",))
 EXPLAINED = _own(Counter, "worker", "explained_total", "Explanations stored.", _MODEL)
@@ -76,12 +79,22 @@ def _stored(key: str, name: str, text: str, labels: tuple[str, ...] = _MODEL) ->
 
 
 class Stored(Enum):
-    HEALTH = _stored("level", "health_level", "0 healthy, 1 too little data, 2 notice, 3 page.")
-    ALERTS = _stored("alerts", "alerts", "Unresolved alerts.",
+    HEALTH = _stored("level", "health_level",
+        "0 healthy, 1 too little data, 2 notice, 3 page, 4 degraded, 5 stale.")
+    PROBLEMS = _stored("problem_kinds", "problems",
+        "1 for each problem that makes a model degraded or stale.", (*_MODEL, "kind"))
+    LAST_EVENT = _stored("last_event_seconds", "last_event_timestamp_seconds",
+        "When the model's last event came.")
+    LAST_JUDGED = _stored("last_judged_seconds", "last_judged_timestamp_seconds",
+        "When a monitor last judged the model.")
+    ALERTS = _stored("alerts", "alerts",
+        "Unresolved alerts. The model is empty for one that belongs to no single model.",
         (*_MODEL, "kind", "feature", "severity", "state"))
     PAGES = _stored("pages", "open_pages", "Unresolved alerts that page.")
     NOTICES = _stored("notices", "open_notices", "Unresolved notices.")
     PENDING = _stored("pending", "pending_records", "Records that wait for an explanation.")
+    DEFERRED = _stored("deferred", "deferred_events",
+        "Events that wait in the database while their model is stalled.")
     UNMONITORED = _stored("unmonitored", "unmonitored_events",
         "Events that are counted and that the monitor has yet to judge.")
     WINDOW = _stored("events_in_window", "window_events", "Events in the latest window.")

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import Any
 from skewlight.models.base import require
 
 _ASSUMED_GPU_MEMORY = 8 << 30
+_LOADING_KERAS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ def load_keras() -> Any:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if importlib.util.find_spec("tensorflow") is None:
         os.environ.setdefault("KERAS_BACKEND", "jax")
-    with _silenced_stderr():
+    # Models load side by side, and two threads must not redirect standard error at once.
+    with _LOADING_KERAS, _silenced_stderr():
         keras = require("keras", "jax")
         if keras.backend.backend() == "tensorflow":
             tf = importlib.import_module("tensorflow")

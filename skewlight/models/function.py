@@ -9,7 +9,7 @@ from typing import Any
 
 from skewlight.models.base import Adapter, Emits, Model, Signature, black_box
 from skewlight.models.tensors import plain_batch
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.base import ModelRefusal, SkewlightError
 from skewlight.schema.rows import Rows, call_by_types
 
 
@@ -43,8 +43,16 @@ class FunctionAdapter(Adapter):
         convert = Rows.numbers
         try:
             self._function(examples.numbers())
-        except Exception:
+        except Exception as matrix_error:
             convert = Rows.to_pandas
+            try:
+                call_by_types(lambda rows: self._function(rows.to_pandas()), examples)
+            except Exception as frame_error:
+                # It may only be failing for now, so the choice is left to a later attempt.
+                raise ModelRefusal(
+                    f"The model takes neither a matrix ({matrix_error}) nor a data frame "
+                    f"({frame_error})."
+                ) from matrix_error
 
         def predict(rows: Rows) -> Any:
             return self._function(convert(rows))

@@ -108,12 +108,13 @@ class Gate:
             return self._token_file.read()
         return None
 
+    def is_open_probe(self, request: Request) -> bool:
+        """Whether this is a health check or a scrape, which is admitted without the database."""
+        return request.scope["path"] in PROBES and (not self._admits_owner or _is_local(request))
+
     def admit(self, request: Request) -> User | None:
         """Raises HTTPException. None is for the paths that anyone may ask for."""
         path = request.scope["path"]
-        # These must answer while the database is away.
-        if path in PROBES and (not self._admits_owner or _is_local(request)):
-            return None
         _refuse_other_sites(request)
         user = self._identify(request)
         if path in (*PROBES, SIGN_IN) or is_link_with_token(request):

@@ -75,7 +75,10 @@ class Guard:
             await send(message)
 
         try:
-            request.state.user = await run_in_threadpool(self._site.gate.admit, request)
+            gate = self._site.gate
+            # A probe takes no thread, since pages that wait for the database may hold them all.
+            is_probe = gate.is_open_probe(request)
+            request.state.user = None if is_probe else await run_in_threadpool(gate.admit, request)
             if is_link_with_token(request):
                 response = await run_in_threadpool(follow_link, self._site, request)
                 await response(scope, receive, with_policies)

@@ -5,9 +5,9 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
 
+from skewlight.alerts import health_alerts
 from skewlight.audit import export, listings
 from skewlight.audit.sealing.seal_check import SealCheck
-from skewlight.audit.status import read_sealing
 from skewlight.review import media, waterfall
 from skewlight.review.access import Reviewer
 from skewlight.review.api import log, monitoring, records, shapes
@@ -17,7 +17,7 @@ from skewlight.schema.times import format_time, parse_time
 router = APIRouter(include_in_schema=False)
 
 _SPANS = {"day": 86_400, "week": 7 * 86_400, "month": 30 * 86_400, "all": None}
-_URGENCY = ["page", "notice", "healthy", "too-little-data"]
+_URGENCY = ["page", "stale", "degraded", "notice", "healthy", "too-little-data"]
 _MOST_CHOICES, _EXAMPLES, _CONTEXT_COLUMNS = 300, 8, 2
 
 
@@ -41,7 +41,7 @@ def overview(
     seconds, window = _SPANS[span], own["window"]
     since = parse_time(window["time"]) - seconds if window and seconds else None
     with site.database.read() as connection:
-        sealing, waiting = read_sealing(connection), listings.awaiting(connection, chosen.id)
+        waiting = listings.awaiting(connection, chosen.id)
     return site.page(
         request,
         "overview.html",
@@ -50,7 +50,6 @@ def overview(
         about=chosen.description,
         history=_history(site, own, since, None),
         alerts=monitoring.alerts(site, resolved=False),
-        sealing=sealing,
         waiting=waiting,
         most_counted=listings.MOST_COUNTED,
         span=span,
@@ -73,6 +72,8 @@ def alerts(site: TheSite, request: Request) -> Response:
 @router.get("/alerts/{id}")
 def alert(site: TheSite, request: Request, id: shapes.Number) -> Response:
     found = monitoring.alert(site, id)
+    if not found["model"] or found["kind"] in health_alerts.KINDS:
+        return site.page(request, "alert.html", alert=found, history=None)
     model = site.model(found["model"], found["version"])
     moments = {
         name: found[name] and parse_time(found[name]) for name in ("since", "raised", "resolved")

@@ -1,6 +1,6 @@
 """The gauges that are read from the database at each scrape."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,11 +10,13 @@ from prometheus_client.registry import Collector
 
 from skewlight.alerts.store import read_alerts
 from skewlight.audit.database import Database
-from skewlight.audit.status import read_sealing, read_status
+from skewlight.audit.health import read_sealing
+from skewlight.audit.status import read_status
 from skewlight.audit.tables import cells, deliveries, models
 from skewlight.metrics.definitions import Stored
+from skewlight.schema.times import parse_time
 
-_LEVELS = ["healthy", "too-little-data", "notice", "page"]
+_LEVELS = ["healthy", "too-little-data", "notice", "page", "degraded", "stale"]
 
 
 class StoredMetrics(Collector):
@@ -44,21 +46,26 @@ class StoredMetrics(Collector):
             waiting = waiting.where(cells.c.block.is_(None), cells.c.closed)
             query = sa.select(models.c.digest, waiting.scalar_subquery())
             unmonitored: dict[str, int] = dict(connection.execute(query).all())
-        alerts = list(read_alerts(self._database, resolved=False))
+        alerts: dict[tuple[str, str], Counter[tuple[str, ...]]] = defaultdict(Counter)
+        for alert in read_alerts(self._database, resolved=False):
+            labels = alert["kind"], alert["feature"] or "", alert["severity"], alert["state"]
+            alerts[alert["model"], alert["version"]][labels] += 1
+        figures["", ""] = {"alerts": alerts["", ""]}
         for status in read_status(self._database):
             key = status["model"], status["version"]
             if status["stage"] == "retired":
+                # Its last records may still wait, and a problem with those still alerts.
                 figures[key] = {"pending": status["pending"] or None}
+                figures[key]["alerts"] = alerts[key] if status["problems"] else None
                 continue
             figures[key] = status | (status["window"] or {})
             figures[key] |= {
                 "level": _LEVELS.index(status["health"]),
+                "problem_kinds": {problem["kind"]: 1 for problem in status["problems"]},
+                "last_event_seconds": status["last_event"] and parse_time(status["last_event"]),
+                "last_judged_seconds": status["last_judged"] and parse_time(status["last_judged"]),
                 "unmonitored": unmonitored.get(status["bundle_digest"]) or 0,
-                "alerts": Counter(
-                    (own["kind"], own["feature"] or "", own["severity"], own["state"])
-                    for own in alerts
-                    if (own["model"], own["version"]) == key
-                ),
+                "alerts": alerts[key],
             }
         return figures
 

@@ -19,3 +19,7 @@ def quoted(names: Any, most: int = 8) -> str:
     names = list(names)
     shown = ", ".join(repr(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+class ModelRefusal(SkewlightError):
+    """The model raised, or gave no finite output, for some of the rows."""

@@ -2,8 +2,10 @@
 
 import logging
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,11 +14,13 @@ import sqlalchemy as sa
 from skewlight.audit import entries, images, questions
 from skewlight.audit.catalog import Catalog, Deployed
 from skewlight.audit.database import Database
+from skewlight.audit.failures import Unavailable
 from skewlight.audit.tables import records
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.media_events import picture_of
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.features import Feature
+from skewlight.workers.timeouts import TimedCalls
 
 log = logging.getLogger(__name__)
 
@@ -63,25 +67,33 @@ Answer = Callable[[Asked], Any]
 class Answerer:
     def __init__(self, database: Database, catalog: Catalog, answers: Mapping[str, Answer]):
         self._database, self._catalog, self._answers = database, catalog, answers
-        self._running: list[threading.Thread] = []
+        self._running: dict[int, list[threading.Thread]] = defaultdict(list)
+        self._calls: dict[int, TimedCalls] = defaultdict(TimedCalls)
 
     def step(self) -> bool:
-        self._running = [thread for thread in self._running if thread.is_alive()]
-        served = {model.id: model for model in self._catalog.deployed()}
-        free = len(self._running) < _AT_ONCE
-        question = questions.take(self._database, list(served)) if free else None
+        """Each model has places of its own, so that one that hangs keeps no other waiting."""
+        for threads in self._running.values():
+            threads[:] = [thread for thread in threads if thread.is_alive()]
+        free = {
+            model.id: model
+            for model in self._catalog.deployed()
+            if len(self._running[model.id]) < _AT_ONCE
+        }
+        question = questions.take(self._database, list(free))
         if question:
-            arguments = question, served[question.model_id]
+            arguments = question, free[question.model_id]
             thread = threading.Thread(None, self._answer, "answerer", arguments, daemon=True)
-            self._running.append(thread)
+            self._running[question.model_id].append(thread)
             thread.start()
         return bool(question)
 
     def _answer(self, question: Any, model: Deployed) -> None:
         try:
             asked = Asked(self._database, model, msgspec.json.decode(question.body))
-            questions.settle(self._database, question.id, self._answers[question.kind](asked))
-        except SkewlightError as error:
+            compute = partial(self._answers[question.kind], asked)
+            answer = self._calls[model.id].call(compute, questions.ANSWER_SECONDS)
+            questions.settle(self._database, question.id, answer)
+        except (SkewlightError, Unavailable) as error:
             questions.settle(self._database, question.id, refusal=entries.storable(str(error)))
         except Exception as error:
             # Its message may quote a row.

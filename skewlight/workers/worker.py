@@ -1,10 +1,13 @@
 """The worker: claim pending records, explain them as one batch, store the result."""
 
 import logging
+import math
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -16,6 +19,9 @@ from skewlight.audit import images, queue
 from skewlight.audit.blobs import pack_rows
 from skewlight.audit.catalog import Catalog, Deployed
 from skewlight.audit.database import Database
+from skewlight.audit.failures import BUNDLE_OUTDATED, MODEL_FAILING, Failure, safe_cause
+from skewlight.audit.heartbeats import Heartbeat
+from skewlight.audit.model_tasks import ModelTasks
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.events import MAX_MEDIA_EVENT_BYTES, EventDecoder, open_envelope
 from skewlight.consumer.media_events import with_images
@@ -23,6 +29,7 @@ from skewlight.explainers.explanations import Explanations
 from skewlight.metrics import definitions as metrics
 from skewlight.models.backend import is_out_of_memory
 from skewlight.schema.seeds import identity_seeds
+from skewlight.workers.timeouts import ModelTimeout, TimedCalls
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +37,14 @@ log = logging.getLogger(__name__)
 MOST_ATTEMPTS = 6
 #: Batches are sized to take about this long, so that a rare record never waits long behind one.
 _BATCH_SECONDS = 0.5
-_RELOAD_SECONDS = 30
+#: Seconds after which a call of a model counts as hung, unless the model is known to be slower.
+MODEL_TIMEOUT = 30.0
+#: Loading is reported as a failure after one timeout, but is given up only after this many.
+_LOADING_PATIENCE = 10
+#: A model that fails on this many records in a row is broken, whatever it does on other rows.
+_FAILURES_IN_A_ROW = 5
+_FAILURES_BEFORE_GIVING_UP = 3
+_CLOSING_SECONDS = 10
 _FIRST_BATCH, _LARGEST_BATCH = 16, 4_096
 #: An image may take this many times the work of a first pass.
 _MOST_REFINEMENT = 100
@@ -65,42 +79,128 @@ class _Loaded:
     decoder: EventDecoder
     batch_size: int
     lease: float
+    #: Seconds after which one call of the model is given up.
+    timeout: float
     #: The labels of its device's metric.
     device: tuple[str, str, str]
+    #: Why the bundle must be registered again, if it must.
+    outdated: str | None = None
+    #: How many records the model has failed on since it last explained one, and the last cause.
+    failed_in_a_row: int = 0
+    last_cause: str = ""
+
+    @property
+    def on_gpu(self) -> bool:
+        return not self.device[2].startswith("CPU")
 
 
 class Worker:
-    def __init__(self, database: Database, catalog: Catalog, lease: float):
-        self._database, self._catalog, self._lease = database, catalog, lease
+    def __init__(
+        self,
+        database: Database,
+        catalog: Catalog,
+        lease: float,
+        model_timeout: float = MODEL_TIMEOUT,
+    ):
+        self._database = database
+        self._catalog = catalog
+        self._lease = lease
+        self._model_timeout = model_timeout
         self._loaded: dict[int, _Loaded] = {}
-        self._next_load: dict[int, float] = {}
+        self._loading_since: dict[int, float] = {}
+        self._calls: dict[int, TimedCalls] = defaultdict(TimedCalls)
         self._unstored: SimpleQueue[Any] = SimpleQueue()
+        self._tasks = ModelTasks("worker")
+        self._gpu_tasks = ModelTasks("worker")
+        self.heartbeat = Heartbeat(database, "worker")
 
     def step(self) -> bool:
-        """One batch for each model. Returns whether there was any."""
+        """One batch for each model. Returns whether there was any work."""
         with suppress(Empty):
             self._store(*self._unstored.get_nowait())
-        return sum(self._work(model) for model in self._catalog.deployed()) > 0
+        deployed = self._catalog.deployed()
+        with self._database.read() as connection:
+            backlogs = queue.backlogs(connection)
+        worked = False
+        for model in deployed:
+            if self._needs_attention(model, backlogs[model.id].pending):
+                worked |= self._tasks.run(model.id, model.title, partial(self._work, model))
+            self.heartbeat.report(model.id, self._failure(model))
+            self.heartbeat.beat()
+        for missing in self._catalog.missing():
+            self.heartbeat.report(missing.id, missing.failure)
+        self.heartbeat.beat()
+        return worked
 
-    def _work(self, model: Deployed) -> bool:
-        loaded, retired = self._loaded.get(model.id), model.stage == "retired"
-        if loaded and retired:
+    def gpu_step(self) -> bool:
+        """A second batch for each model on a GPU, which computes while the first is stored."""
+        worked = False
+        for model in self._catalog.deployed():
+            loaded = self._loaded.get(model.id)
+            if loaded and loaded.on_gpu and model.id not in self._tasks.failures:
+                worked |= self._gpu_tasks.run(model.id, model.title, partial(self._work, model))
+        return worked
+
+    def gave_up_on(self, model_id: int) -> bool:
+        """Whether a run that should end must stop waiting for this model."""
+        failure = self._tasks.failures.get(model_id)
+        if failure:
+            return failure.count >= _FAILURES_BEFORE_GIVING_UP
+        return self._loading_for(model_id) > _FAILURES_BEFORE_GIVING_UP * self._model_timeout
+
+    def is_busy_with(self, model_id: int) -> bool:
+        return self._tasks.is_running(model_id)
+
+    def close(self) -> None:
+        """Let the batches that are under way be stored."""
+        self._tasks.finish(_CLOSING_SECONDS)
+        self._gpu_tasks.finish(_CLOSING_SECONDS)
+
+    def _needs_attention(self, model: Deployed, pending: int) -> bool:
+        """Also lets go of a dormant model, and keeps the metric of its device current."""
+        loaded = self._loaded.get(model.id)
+        is_retired = model.stage == "retired"
+        if loaded and is_retired:
             metrics.DEVICE.remove(*loaded.device)
         elif loaded:
             metrics.DEVICE.labels(*loaded.device).set(1)
+        if self._tasks.is_running(model.id):
+            return True
         if model.dormant:
             self._loaded.pop(model.id, None)
+            self._tasks.failures.pop(model.id, None)
             return False
-        with self._database.read() as connection:
-            waiting = queue.backlog(connection, [model.id])
-        if not loaded and (waiting or not retired):
-            if time.monotonic() < self._next_load.get(model.id, 0):
-                return False
-            # A version that fails to load must not hold up the others.
-            self._next_load[model.id] = time.monotonic() + _RELOAD_SECONDS
+        return pending > 0 or model.id in self._tasks.failures or not (loaded or is_retired)
+
+    def _loading_for(self, model_id: int) -> float:
+        """For how many seconds the model has been loading; negative if it is not."""
+        return time.monotonic() - self._loading_since.get(model_id, math.inf)
+
+    def _failure(self, model: Deployed) -> Failure | None:
+        """What keeps this model's records from being explained rightly."""
+        loaded = self._loaded.get(model.id)
+        if task := self._tasks.failures.get(model.id):
+            cause = f"The model fails, so its records wait. The cause: {task.cause}"
+        elif self._loading_for(model.id) > self._model_timeout:
+            cause = f"The model has not loaded within {self._model_timeout:.0f} seconds."
+        elif loaded and loaded.failed_in_a_row >= _FAILURES_IN_A_ROW:
+            cause = (
+                "The model fails on every record, and each is set aside. Once that is mended, "
+                f"`skewlight run --source rejects` takes them in. The cause: {loaded.last_cause}"
+            )
+        elif loaded and loaded.outdated:
+            return Failure(BUNDLE_OUTDATED, loaded.outdated)
+        else:
+            return None
+        return Failure(MODEL_FAILING, cause)
+
+    def _work(self, model: Deployed) -> bool:
+        loaded = self._loaded.get(model.id)
+        if loaded is None:
             loaded = self.warm_up(model)
-        if not (loaded and waiting):
-            return False
+        elif model.id in self._tasks.failures:
+            # Each claim counts against a record, so none is made until the model works again.
+            self._calls[model.id].call(partial(_try_model, model.bundle), loaded.timeout)
         with self._database.write() as connection:
             records = queue.claim(connection, model.id, loaded.batch_size, loaded.lease)
         if records and records[0].attempts > MOST_ATTEMPTS:
@@ -111,39 +211,57 @@ class Worker:
 
     def warm_up(self, model: Deployed) -> _Loaded:
         """Load and compile before the first lease starts to run."""
-        bundle = model.bundle
-        _try_model(bundle)
-        decoder = EventDecoder(bundle.schema.features, bundle.output)
-        device = bundle.name, bundle.version, bundle.explainer.device
-        loaded = _Loaded(decoder, _FIRST_BATCH, self._lease, device)
-        if bundle.schema.media:
-            # One record may outlast a usual lease.
-            started = time.perf_counter()
-            _try_model(bundle)
-            longest = (time.perf_counter() - started) * _MOST_REFINEMENT
-            loaded.batch_size, loaded.lease = 1, max(self._lease, longest)
-        log.info("Explaining %s version %s on %s.", *device)
+        self._loading_since[model.id] = time.monotonic()
+        try:
+            load = partial(self._load, model.bundle)
+            loaded = self._calls[model.id].call(load, _LOADING_PATIENCE * self._model_timeout)
+        finally:
+            del self._loading_since[model.id]
+        log.info("Explaining %s version %s on %s.", *loaded.device)
+        if loaded.outdated:
+            log.error("%s", loaded.outdated)
         self._loaded[model.id] = loaded
         return loaded
 
+    def _load(self, bundle: Bundle) -> _Loaded:
+        _try_model(bundle)
+        # The first call compiles, so the second tells how slow the model is.
+        started = time.perf_counter()
+        _try_model(bundle)
+        longest_batch = (time.perf_counter() - started) * _MOST_REFINEMENT
+        return _Loaded(
+            EventDecoder(bundle.schema.features, bundle.output),
+            batch_size=1 if bundle.schema.media else _FIRST_BATCH,
+            # One image or text may outlast a usual lease.
+            lease=max(self._lease, longest_batch) if bundle.schema.media else self._lease,
+            timeout=max(self._model_timeout, longest_batch),
+            device=(bundle.name, bundle.version, bundle.explainer.device),
+            outdated=bundle.registration_problem(),
+        )
+
     def _explain(self, model: Deployed, loaded: _Loaded, records: Sequence[Any]) -> None:
-        bundle, started = model.bundle, time.perf_counter()
-        stored_images = self._images(records)
+        bundle = model.bundle
+        started = time.perf_counter()
+        explain = partial(explain_records, bundle, loaded.decoder, records, self._images(records))
         try:
-            explained = explain_records(bundle, loaded.decoder, records, stored_images)
+            explained = self._calls[model.id].call(explain, loaded.timeout)
+        except ModelTimeout as timeout:
+            self._give_up_batch(model, records, timeout)
+            raise
         except Exception as error:
             self._isolate(model, loaded, records, error)
             return
-        seconds, labels = time.perf_counter() - started, (bundle.name, bundle.version)
+        loaded.failed_in_a_row = 0
+        seconds = time.perf_counter() - started
         size = min(4 * loaded.batch_size, len(records) * _BATCH_SECONDS / seconds)
         if len(records) == loaded.batch_size or seconds > _BATCH_SECONDS:
             loaded.batch_size = int(np.clip(size, 1, _LARGEST_BATCH))
         rows = _explanation_rows(records, explained)
         if bundle.schema.media:
             details = explained.packed_details(bundle.schema)
-            rows = [row | {"detail": own} for row, own in zip(rows, details, strict=True)]
-        metrics.EXPLAIN_SECONDS.labels(*labels).observe(seconds)
-        metrics.EXPLAIN_ERROR.labels(*labels).observe(explained.error.max())
+            rows = [row | {"detail": detail} for row, detail in zip(rows, details, strict=True)]
+        metrics.EXPLAIN_SECONDS.labels(model.name, model.version).observe(seconds)
+        metrics.EXPLAIN_ERROR.labels(model.name, model.version).observe(explained.error.max())
         self._store(model, records, rows)
 
     def _store(self, model: Deployed, records: Sequence[Any], rows: list[dict[str, Any]]) -> None:
@@ -167,7 +285,7 @@ class Worker:
     ) -> None:
         """Halve a failed batch until the record to blame is alone, unless the model is to blame."""
         try:
-            _try_model(model.bundle)
+            self._calls[model.id].call(partial(_try_model, model.bundle), loaded.timeout)
         except Exception:
             # The device or the model is broken. Setting records aside would empty the audit log.
             with self._database.write() as connection:
@@ -177,7 +295,20 @@ class Worker:
             self._explain(model, loaded, records[: len(records) // 2])
             self._explain(model, loaded, records[len(records) // 2 :])
         elif not is_out_of_memory(error):
+            loaded.failed_in_a_row += 1
+            loaded.last_cause = safe_cause(error)
             self._set_aside(model, records[0], str(error).replace("for row 1", "for this event"))
+
+    def _give_up_batch(self, model: Deployed, records: Sequence[Any], timeout: Exception) -> None:
+        """Halving would wait out a timeout at each step, so the records are tried one by one.
+
+        A record is set aside if it hangs alone, on a model that has answered since it last hung.
+        """
+        if len(records) == 1 and records[0].attempts > queue.SUSPECT_AFTER:
+            self._set_aside(model, records[0], str(timeout))
+        else:
+            with self._database.write() as connection:
+                queue.release_as_suspects(connection, [record.id for record in records])
 
     def _set_aside(self, model: Deployed, record: Any, reason: str) -> None:
         payload = with_images(record.event, self._images([record])) if record.images else None

@@ -5,15 +5,15 @@ of the schema registry or the database, is raised, so that the whole batch is re
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import queue
-from skewlight.audit.catalog import Unavailable
+from skewlight.audit import entries, queue
+from skewlight.audit.catalog import MissingBundle, Unavailable
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.formats import exchanges, pairing
 from skewlight.consumer.formats.answers import AnswerReader
@@ -25,7 +25,7 @@ from skewlight.consumer.formats.mapping import FieldMap
 from skewlight.consumer.formats.payloads import EMPTY
 from skewlight.consumer.formats.response_fields import ResponseFields
 from skewlight.consumer.formats.responses import holds_answers
-from skewlight.consumer.intake import Intake
+from skewlight.consumer.intake import BundleUnavailable, Intake, deferred_row
 from skewlight.consumer.refusals import Refused, as_refusal
 from skewlight.consumer.routing import OtherModel
 from skewlight.consumer.source import MAX_MESSAGE_BYTES, Batch
@@ -65,6 +65,15 @@ class LogFormat:
     @property
     def is_plain(self) -> bool:
         return not (self.exchanges or self.mapping or self.schema_registry or self.model)
+
+
+@dataclass
+class Translation:
+    batches: list[Batch] = field(default_factory=list)
+    #: Rows for the table of rejects.
+    rejects: list[dict[str, Any]] = field(default_factory=list)
+    #: Rows for the table of deferred events: exchanges that cannot be read without their bundle.
+    deferred: list[dict[str, Any]] = field(default_factory=list)
 
 
 def _plain(value: Any) -> Any:
@@ -134,8 +143,8 @@ class Translator:
 
     def translate(
         self, connection: sa.Connection, batches: list[Batch], readings: list[list[Reading]]
-    ) -> tuple[list[Batch], list[dict[str, Any]]]:
-        """The batches as events, and the rejects among them. Pairing needs the transaction."""
+    ) -> Translation:
+        """The batches as events, and the messages that gave none. Pairing needs the transaction."""
         places = []
         halves = []
         for of_batch in readings:
@@ -147,41 +156,70 @@ class Translator:
         for index, exchange in pairing.pair(connection, halves).items():
             of_batch, place = places[index]
             of_batch[place] = exchange
-        rejects: list[dict[str, Any]] = []
-        translated = [
-            self._translate_batch(batch, of_batch, rejects)
-            for batch, of_batch in zip(batches, readings, strict=True)
+        translation = Translation()
+        for batch, of_batch in zip(batches, readings, strict=True):
+            translation.batches.append(self._translate_batch(batch, of_batch, translation))
+        return translation
+
+    def translate_deferred(self, batch: Batch, are_exchanges: Sequence[bool]) -> Translation:
+        """Deferred messages are events, or exchanges that are already paired."""
+        readings: list[Reading] = [
+            msgspec.json.decode(message, type=Exchange) if is_exchange else message
+            for message, is_exchange in zip(batch.messages, are_exchanges, strict=True)
         ]
-        return translated, rejects
+        translation = Translation()
+        translation.batches.append(self._translate_batch(batch, readings, translation))
+        return translation
 
     def _translate_batch(
-        self, batch: Batch, readings: list[Reading], rejects: list[dict[str, Any]]
+        self, batch: Batch, readings: list[Reading], translation: Translation
     ) -> Batch:
         messages: list[bytes] = []
         positions: list[int] = []
         arrivals: list[float] = []
-        for reading, message, position, arrival in zip(
-            readings, batch.messages, batch.positions, batch.arrivals, strict=True
-        ):
+        for place, reading in enumerate(readings):
+            events = []
             try:
                 if isinstance(reading, Refused):
                     raise reading
-                events = [reading] if isinstance(reading, bytes) else []
                 if isinstance(reading, Exchange):
                     events = self._events_of(reading)
+                elif isinstance(reading, bytes):
+                    events = [reading]
+            except BundleUnavailable as unavailable:
+                assert isinstance(reading, Exchange)
+                translation.deferred.append(
+                    self._deferred(reading, unavailable.model, batch, place)
+                )
             except Refused as refusal:
                 if not (self._intake.ignores_other_models and isinstance(refusal, OtherModel)):
-                    payload = self._payload(reading, message)
-                    model_id = self._intake.only_model()
-                    reason = str(refusal)
-                    rejects.append(queue.reject(model_id, batch.stream, position, payload, reason))
-                continue
+                    translation.rejects.append(self._reject(reading, refusal, batch, place))
             messages += events
-            positions += [position] * len(events)
-            arrivals += [arrival] * len(events)
+            positions += [batch.positions[place]] * len(events)
+            arrivals += [batch.arrivals[place]] * len(events)
         return replace(
             batch, messages=messages, positions=positions, arrivals=arrivals, keys=(), headers=()
         )
+
+    def _deferred(
+        self, exchange: Exchange, model: MissingBundle, batch: Batch, place: int
+    ) -> dict[str, Any]:
+        # It stays with this version, even if another is live by the time it is read.
+        exchange.version = model.version
+        message = batch.messages[place]
+        payload = self._payload(exchange, message)
+        row = deferred_row(model.id, batch, place, entries.storable(str(exchange.id)))
+        return row | {"payload": payload, "is_exchange": payload is not message}
+
+    def _reject(
+        self, reading: Reading, refusal: Refused, batch: Batch, place: int
+    ) -> dict[str, Any]:
+        if isinstance(reading, Exchange):
+            model_id = self._intake.blame(self._model_name(reading), reading.version)
+        else:
+            model_id = self._intake.only_model()
+        payload = self._payload(reading, batch.messages[place])
+        return queue.reject(model_id, batch.stream, batch.positions[place], payload, str(refusal))
 
     def _payload(self, reading: Reading, message: bytes) -> bytes:
         """An exchange is set aside whole, so that it can be fed again."""
@@ -191,7 +229,7 @@ class Translator:
             return message
 
     def _events_of(self, exchange: Exchange) -> list[bytes]:
-        """A paired exchange's events. Raises Refused, or what `Intake.find` raises in an outage."""
+        """A paired exchange's events. Raises Refused, BundleUnavailable, or an outage's error."""
         if exchange.request == EMPTY and not holds_answers(exchange.response):
             # KServe logs health checks too.
             return []
@@ -208,7 +246,7 @@ class Translator:
         """A bundle may have the name of a graph's node, or else that of the whole service."""
         if not exchange.node or self.format.model:
             return exchange.model
-        names = {model.bundle.name for model in self._intake.catalog.deployed()}
+        names = {model.name for model in self._intake.catalog.versions()}
         return exchange.node if exchange.node in names else exchange.model
 
     def _may_be_another_node(self, exchange: Exchange, bundle: Bundle) -> bool:

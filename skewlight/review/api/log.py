@@ -8,13 +8,13 @@ from fastapi.responses import JSONResponse, StreamingResponse
 
 from skewlight.audit import entries, erasure, holds
 from skewlight.audit.export_files import FORMATS
+from skewlight.audit.health import read_sealing
 from skewlight.audit.listings import Selection
 from skewlight.audit.reconciliation import signed_reconciliation
 from skewlight.audit.sealing import checkpoints
 from skewlight.audit.sealing.proofs import seal_if_able
 from skewlight.audit.sealing.seal_check import SealCheck
 from skewlight.audit.sealing.sealed_export import SealedExport
-from skewlight.audit.status import read_sealing
 from skewlight.review.access import Admin, Reviewer
 from skewlight.review.api import shapes
 from skewlight.review.site import TheSite

@@ -186,7 +186,10 @@ class Alert(Answer):
 class Status(Answer):
     model: str
     version: str
-    health: Literal["healthy", "notice", "page", "too-little-data"]
+    health: Literal["healthy", "notice", "page", "too-little-data", "degraded", "stale"]
+    problems: list[dict[str, str]] = Field(description="The kind and cause of each.")
+    last_event: str | None
+    last_judged: str | None
     events: int
     rejected: int
     sampled: int
