@@ -7,6 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
@@ -188,3 +189,17 @@ def test_a_pair_is_shown_by_its_positive_class(database, tmp_path):
     with serving(database, self_reliant=False) as web:
         page = web.get("/queue").text
     assert "88%" in page or "87.5%" in page
+
+
+def test_labels_of_an_early_stopped_model_point_to_its_other_reading(tmp_path):
+    rows = table(600, 0)
+    target = rows["x"] + np.random.default_rng(1).normal(0, 1.5, len(rows)) > 0
+    model = xgboost.XGBClassifier(n_estimators=60, early_stopping_rounds=40, n_jobs=1)
+    model.fit(rows[:400], target[:400], eval_set=[(rows[400:], target[400:])], verbose=False)
+    joblib.dump(model, tmp_path / "model.joblib")
+    bundle = skewlight.register(tmp_path / "model.joblib", table(3_000, 2), tmp_path / "bundle")
+    live = table(2_500, 3)
+    of_all_trees = model.get_booster().predict(xgboost.DMatrix(live)) > 0.5
+    with pipeline(bundle, rate=0.1) as run:
+        (page,) = run.feed_bytes(lines(live, of_all_trees.astype(int).tolist())).pages()
+    assert "--trees all" in page["summary"]

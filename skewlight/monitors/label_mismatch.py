@@ -70,6 +70,12 @@ def _finding(context: Context, sample: Explained, gaps: Array, window: int) -> F
     causes = "Another model or preprocessing is live"
     if output.task == "binary":
         causes += f", or the server's threshold is not the registered {output.threshold:.4g}"
+    if stopping := context.bundle.manifest.early_stopping:
+        causes += (
+            f". The model was early-stopped: if the server uses "
+            f"{stopping.describe(stopping.other_trees)}, register it with "
+            f"--trees {stopping.other_trees}"
+        )
     return Finding(
         kind="mismatch",
         severity="page" if urgency >= 1 else "notice",
