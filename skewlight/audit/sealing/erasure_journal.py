@@ -80,11 +80,14 @@ def read(path: Path) -> Iterator[Line]:
 
 
 def last_line(path: Path) -> Line | None:
-    if not path.exists():
+    try:
+        with path.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+            return next(filter(None, map(_parse, reversed(file.readlines()))), None)
+    except FileNotFoundError:
         return None
-    with path.open("rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-        return next(filter(None, map(_parse, reversed(file.readlines()))), None)
+    except OSError as error:
+        raise SkewlightError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _parse(text: bytes) -> Line | None:

@@ -180,7 +180,8 @@ class Sealer:
         if latest:
             index.save(connection, latest, self._keys.private())
         erasures = [entry for entry in new_entries.values() if entry.kind in ("erasure", "upgrade")]
-        if erasures:
+        # The file is made early, so that it belongs to the monitor and not to whoever erases first.
+        if erasures or not self._keys.erasures_file.exists():
             erasures.sort(key=lambda entry: entry.id)
             erasure_journal.append(self._keys.erasures_file, connection, erasures)
         return latest
