@@ -83,7 +83,7 @@ class ReadingChooser:
             yield adapter, declared or usual, kind
             if kind == "value" and declared in (None, "logit"):
                 yield adapter, "value" if declared else "log", kind
-            if declared == "logit" and numbers is not None and answers.is_one_vs_rest(numbers):
+            if declared == "logit" and (numbers is None or answers.is_one_vs_rest(numbers)):
                 yield adapter, "class-logit", kind
         if usual is None and declared == "logit" and numbers is not None:
             usual = _emits_of(
@@ -105,7 +105,9 @@ class ReadingChooser:
         except Exception:
             # Binding says which column is at fault.
             return None
-        self._untouched.decide(data)
+        with as_misfit(rows):
+            # A model of several labels shows here, before an adapter stumbles over it.
+            self._untouched.decide(data)
         if numbers.shape[1] == 2 and answers.is_one_vs_rest(numbers):
             contradicts = numbers.argmax(axis=1) != (numbers[:, 1] >= 0.5)
             if contradicts.mean() > _MOST_CONTRADICTIONS:

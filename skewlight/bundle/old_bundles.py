@@ -58,7 +58,19 @@ def find_problem(
         differs[:] = True
     if differs.any():
         return f"its answers differ from the model's own in {differs.mean():.0%} of trial rows"
+    if not rows.media and _credits_wrong_feature(explainer, rows):
+        return "it credits an encoded column to the wrong feature"
     return _decision_problem(manifest, untouched, explainer, rows, data)
+
+
+def _credits_wrong_feature(explainer: Explainer, rows: Rows) -> bool:
+    """Whether mixing encoded rows, as explainers do, differs from encoding mixed rows."""
+    model = explainer.model
+    donors = np.random.default_rng(0).integers(len(rows), size=rows.values.shape)
+    encoded = model.encode(rows)
+    mixed = encoded.score(np.take_along_axis(encoded.matrix, donors[:, model.owner], 0))
+    expected = model.scores(rows.with_values(np.take_along_axis(rows.values, donors, 0)))
+    return bool(differing_rows(mixed, "value", expected, "value", 0).any())
 
 
 def _decision_problem(

@@ -230,6 +230,19 @@ def default_baseline(rows: Rows, weights: Array) -> Rows:
     return replace(rows, values=values[None], media=stand_ins(rows.features, blank=True))
 
 
+def _range_of_codes(feature: Feature, column: int, span: str) -> Slice:
+    """A range of categories that are numbers. Their codes ascend as they do."""
+    low, _, high = span.partition("..")
+    try:
+        ends = [float(low or "-inf"), float(high or "inf")]
+    except ValueError:
+        raise SkewlightError(f"--slice: {feature.name!r} has no value {span!r}.") from None
+    start, end = np.searchsorted(np.array(feature.categories, float), ends).tolist()
+    if start >= end:
+        raise SkewlightError(f"--slice {feature.name}={span}: no training row is in this slice.")
+    return Slice(f"{feature.name}={span}", column, start, end)
+
+
 def read_slices(rows: Rows, asked: Sequence[str]) -> tuple[Slice, ...]:
     """From FEATURE=VALUE, FEATURE=LOW..HIGH, or FEATURE for each of its values."""
     names, slices = [feature.name for feature in rows.features], []
@@ -246,6 +259,9 @@ def read_slices(rows: Rows, asked: Sequence[str]) -> tuple[Slice, ...]:
         ]
         for own in [value] if value else every[: MAX_SLICES + 1]:
             low, dots, high = own.partition("..")
+            if dots and feature.categorical and feature.storage != "text":
+                slices.append(_range_of_codes(feature, column, own))
+                continue
             try:
                 start = float(feature.code(own) if feature.categorical else low or "-1e308")  # type: ignore[arg-type]
                 ranged = dots and not feature.categorical

@@ -1,6 +1,8 @@
 """The training table as a pandas frame in the types it came in, without passing through `Rows`."""
 
+import json
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,7 +38,8 @@ def typed_column(
         return table[column].to_pandas(), feature.column_type
     described = _pandas_description(source, column)
     series = _values(table, column, feature).to_pandas(integer_object_nulls=True)
-    dtype = _dtype(table, column, series, described)
+    is_blank = feature.storage != "text" and series.isna().all()
+    dtype = "float64" if is_blank else _dtype(table, column, series, described)
     missing_is_none = MISSING_IS_NONE in marks or bool(fitted and fitted.missing_is_none)
     if missing_is_none and dtype == "str":
         dtype = "object"
@@ -82,8 +85,13 @@ def _as_text(values: list[Any]) -> list[str | None]:
 
 def _pandas_description(table: pa.Table, column: str) -> dict[str, Any]:
     """What pandas noted about a column when it wrote the table."""
-    descriptions = (table.schema.pandas_metadata or {}).get("columns", [])
-    return next((entry for entry in descriptions if entry.get("field_name") == column), {})
+    return _descriptions((table.schema.metadata or {}).get(b"pandas", b"{}")).get(column, {})
+
+
+@lru_cache(maxsize=1)
+def _descriptions(pandas_metadata: bytes) -> dict[str, dict[str, Any]]:
+    entries = json.loads(pandas_metadata).get("columns", [])
+    return {entry.get("field_name"): entry for entry in entries}
 
 
 def _dtype(table: pa.Table, column: str, series: Any, described: dict[str, Any]) -> str:

@@ -105,6 +105,10 @@ def _find_owners(encode: Callable[[Rows], Array], examples: Rows) -> Array | Non
             unseen = "\x00" if feature.storage == "text" else "-987654321"
             rows = replace(examples, unseen={column: (unseen,)})
             trials = [np.arange(min(len(feature.categories), _WIDEST_DENSE))]
+            if feature.column_type:
+                # A category may meet a row that already has it. Bundles of format 1 lack this
+                # second trial, and their records must replay as they were.
+                trials.append(np.roll(trials[0], 1))
             trials.append(np.array([len(feature.categories)]))
         else:
             rows, trials = examples, [values[::-1], np.array([-1e30, 1e30])]

@@ -41,6 +41,7 @@ _GROUPED_BY_COMMAS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 _DECIMAL_COMMA = r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e[-+]?\d+)?$"
 #: With many values like these, a column is numbers with a flaw, not categories.
 _NUMBER_LIKE, _FEW = r"^[-+(\p{Sc}]*[\d.,]+[-)%\p{Sc}]*$", 20
+_LARGEST_EXACT = 2**53
 _INTEGER = r"^[-+]?\d+$"
 _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 
@@ -130,6 +131,8 @@ def infer_feature(
     if wants == "any" and _is_time(table[column].type):
         return Feature(name, column_type=ColumnType(_time_dtype(table[column].type)))
     storage = "text" if wants == "text" else _storage(table, column, must_be_number=wants != "any")
+    if storage == "integer" and wants == "any" and _holds_long_ids(table, column):
+        wants = "code"
     if storage != "text" and wants != "code" and not pa.types.is_dictionary(table[column].type):
         return Feature(name, "numeric", storage)
     if storage != "text" and wants == "number":
@@ -166,6 +169,13 @@ def to_exact_numbers(table: pa.Table, name: str) -> pa.Array:
             with suppress(pa.ArrowInvalid):
                 return digits.cast(integer_type)
     return pa.array(numbers, from_pandas=True)
+
+
+def _holds_long_ids(table: pa.Table, name: str) -> bool:
+    """Whether a column repeats integers that floats cannot tell apart, as hashes of names do."""
+    if not (np.abs(to_numbers(table, name)) > _LARGEST_EXACT).any():
+        return False
+    return bool(pc.count_distinct(_plain(table, name)).as_py() <= table.num_rows / 2)
 
 
 def _is_time(arrow_type: pa.DataType) -> bool:

@@ -46,6 +46,7 @@ class Blend(UntouchedModel):
             self.kind = "value"
         self.rounding = max(member.rounding for member in members)
         self.respells_columns = any(member.respells_columns for member in members)
+        self.early_stopping = next(filter(None, (m.early_stopping for m in members)), None)
         named = list(dict.fromkeys(member.classes for member in members if member.classes))
         if len({frozenset(classes) for classes in named}) < len(named):
             raise SkewlightError(

@@ -1,5 +1,6 @@
 """Opening a model file with its own library and nothing else."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,8 @@ def load_untouched(file: "ModelFile", folder: Path) -> UntouchedModel | None:
     """None for a graph that is cut at inner tensors, which its library has no call for."""
     path = folder / file.location
     if file.format == "blend":
-        members = [load_untouched(member, folder) for member in file.members]
+        files = [replace(member, trees=file.trees or member.trees) for member in file.members]
+        members = [load_untouched(member, folder) for member in files]
         loaded = [member for member in members if member]
         weights = [member.weight for member in file.members]
         return Blend(loaded, weights, file.average) if len(loaded) == len(members) else None
