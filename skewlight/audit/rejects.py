@@ -30,6 +30,7 @@ _ROW_BYTES = 50
 _FLOOD_RATIO = 100
 #: How much of a flood is kept whole, for each stream and day.
 _FLOOD_ALLOWANCE_BYTES = 4 << 20
+_MOST_REASONS = 10
 _DAY_SECONDS = 86_400
 _REMARK = " The message was cut, and cannot be fed again."
 
@@ -111,7 +112,7 @@ def _allowance_left(connection: sa.Connection, stream_id: int) -> int:
 
 
 def _fit(rows: list[Reject], allowance: int) -> list[Reject]:
-    """Keep rows while the allowance lasts, and then one cut row for each model's remainder.
+    """Keep rows while the allowance lasts, and then one cut row for each model and reason.
 
     A message that occurs once and is small and shaped like an event is no part of the flood.
     """
@@ -131,7 +132,10 @@ def _fit(rows: list[Reject], allowance: int) -> list[Reject]:
         else:
             excess[row["model_id"]].append(row)
     for model_rows in excess.values():
-        [(reason, _)] = Counter(row["reason"] for row in model_rows).most_common(1)
-        example = next(row for row in model_rows if row["reason"] == reason)
-        kept.append(_cut(example, messages=len(model_rows)))
-    return kept
+        reasons = Counter(row["reason"] for row in model_rows).most_common(_MOST_REASONS)
+        messages_by_reason = dict(reasons)
+        # A reason may quote a value, so there can be as many reasons as messages.
+        messages_by_reason[reasons[0][0]] += len(model_rows) - sum(messages_by_reason.values())
+        examples = {row["reason"]: row for row in reversed(model_rows)}
+        kept += [_cut(examples[reason], count) for reason, count in messages_by_reason.items()]
+    return sorted(kept, key=lambda row: row["position"])

@@ -45,5 +45,5 @@ def _describe(connection: sa.Connection, file: LineSource) -> str | None:
 
 def _took_anything_since(connection: sa.Connection, since: float) -> bool:
     """A file may rightly hold only labels, or only requests whose responses are in another."""
-    times = (models.c.heard_at, labels.c.received_at, halves.c.received_at)
+    times = (models.c.last_event_at, labels.c.received_at, halves.c.received_at)
     return any(connection.scalar(sa.select(sa.exists().where(time >= since))) for time in times)
