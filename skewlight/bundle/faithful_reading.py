@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from skewlight.models.base import Adapter, Emits
 from skewlight.models.black_box import BlackBoxAdapter, is_tabular, model_input
 from skewlight.models.untouched.base import AnswerKind, UntouchedModel
 from skewlight.models.untouched.estimator import several_outputs
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.columns import is_untyped
 from skewlight.schema.rows import Rows
 
 _MIXED_ROWS = 256
@@ -71,7 +72,23 @@ class ReadingChooser:
                 return self._checked(reading, kind, isinstance(adapter, BlackBoxAdapter))
             except SkewlightError as failure:
                 failures.append(failure)
-        raise failures[-1] if isinstance(failures[0], _Difference) else failures[0]
+        self._refuse(failures[-1] if isinstance(failures[0], _Difference) else failures[0])
+
+    def _refuse(self, failure: SkewlightError) -> NoReturn:
+        table = self._typed.training.table
+        texts = [
+            feature.name
+            for feature in self._typed.training.schema.features
+            if feature.storage == "text"
+            and feature.name in table.column_names
+            and is_untyped(table, feature.name)
+        ]
+        if texts and failure.__cause__:
+            raise SkewlightError(
+                f"{failure}\nThe CSV gives {quoted(texts)} as plain text. If the model was fitted "
+                "on dates or pandas categories there, give the table as Parquet."
+            ) from failure.__cause__
+        raise failure
 
     def _candidates(self) -> Iterator[tuple[Adapter, Emits | None, AnswerKind]]:
         adapter, untouched = self._adapter, self._untouched
@@ -168,14 +185,12 @@ class ReadingChooser:
 
     def _check_mixes(self, reading: Reading, rows: Rows, frame: Any, kind: AnswerKind) -> None:
         """Explainers mix encoded rows, which must come to the same as mixing the table's rows."""
-        import pandas as pd
-
         model = reading.explainer.model
         count = min(len(rows), _MIXED_ROWS)
         donors = np.random.default_rng(0).integers(count, size=(count, len(rows.features)))
-        mixed = pd.DataFrame(
-            {name: frame[name].array[donors[:, column]] for column, name in enumerate(frame)}
-        ).astype(frame.dtypes)
+        mixed = frame[:count].copy()
+        for column, name in enumerate(frame):
+            mixed[name] = frame[name].iloc[donors[:, column]].reset_index(drop=True)
         try:
             numbers = self._untouched.predict(mixed)
         except Exception:

@@ -117,5 +117,5 @@ def _typed(feature: Feature, fitted: FittedColumn | None) -> Feature:
     return replace(
         feature,
         storage=storage,  # type: ignore[arg-type]
-        column_type=ColumnType(_DTYPES[storage], names, closed=True),
+        column_type=ColumnType(fitted.dtype or _DTYPES[storage], names, closed=True),
     )

@@ -40,6 +40,10 @@ def typed_column(
     series = _values(table, column, feature).to_pandas(integer_object_nulls=True)
     is_blank = feature.storage != "text" and series.isna().all()
     dtype = "float64" if is_blank else _dtype(table, column, series, described)
+    if fitted and fitted.dtype:
+        dtype = fitted.dtype
+    elif dtype == "bool" and feature.categorical and series.isna().any():
+        dtype = "object"
     missing_is_none = MISSING_IS_NONE in marks or bool(fitted and fitted.missing_is_none)
     if missing_is_none and dtype == "str":
         dtype = "object"

@@ -13,6 +13,7 @@ from skewlight.schema.base import Array
 
 #: The seconds since 1970 that every pandas time type can hold.
 _TIME_LIMIT = 9.2e9
+_NUMPY_TYPES = ("int", "uint", "float", "bool")
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,11 @@ class ColumnType:
         if self.dtype == "object":
             missing: Any = None if self.missing_is_none else np.nan
             return pd.Series(np.where(pd.isna(values), missing, values), dtype=object)
-        if self.is_whole and not self.fits(values.astype(float)).all():
+        if self.is_whole and not self.fits(values.astype(float, copy=False)).all():
             return pd.Series(values.astype(float))
-        if values.dtype == object:
-            return pd.Series(values.tolist(), dtype=self.dtype)
-        return pd.Series(values).astype(self.dtype)
+        if self.dtype.startswith(_NUMPY_TYPES) and self.dtype != "boolean":
+            return pd.Series(values.astype(self.dtype), copy=False)
+        return pd.Series(values, dtype=self.dtype)
 
     def categorical(self, values: Array, categories: list[Any]) -> Any:
         """A pandas category of these objects. `categories` are this type's own, as values."""

@@ -26,6 +26,7 @@ LEVELS = {
     "missing text": ["own", None, "rent"],
     "integers": [30, 10, 20],
     "64-bit ids": [2**62 + 1, 2**62 + 2, 2**62 + 3],
+    "16-bit integers": np.array([3, 1, 2], "int16"),
     "booleans": [False, True, False],
     "fractions": [0.5, 1.0, 2.25],
 }
@@ -37,7 +38,7 @@ def table_with(column_type, random):
     table = pd.DataFrame(
         {
             "loan amount": random.normal(size=ROWS).round(3),
-            "kind": pd.Series(LEVELS[column_type])[level].to_list(),
+            "kind": pd.Series(LEVELS[column_type])[level].reset_index(drop=True),
             "age": random.integers(18, 80, ROWS),
         }
     )

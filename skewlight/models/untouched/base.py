@@ -24,6 +24,8 @@ class FittedColumn:
     #: Whether the model needs the column as a pandas category.
     native: bool = False
     missing_is_none: bool = False
+    #: The type that the categories must have, where the model insists on one.
+    dtype: str = ""
 
 
 @dataclass(frozen=True)

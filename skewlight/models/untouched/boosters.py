@@ -77,12 +77,15 @@ def xgboost_columns(
         return {}
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     encodings = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", [])
+    stored = booster.get_categories(export_to_arrow=True).to_arrow() if encodings else []
     columns = {}
-    for name, encoding in zip(names, encodings, strict=False):
+    for position, (name, encoding) in enumerate(zip(names, encodings, strict=False)):
         if encoding.get("offsets"):
             columns[name] = FittedColumn(_xgboost_names(name, encoding, distinct), native=True)
         elif encoding["values"]:
-            columns[name] = FittedColumn(tuple(encoding["values"]), native=True)
+            numbers = stored[position][1]
+            categories = tuple(numbers.to_pylist())
+            columns[name] = FittedColumn(categories, native=True, dtype=str(numbers.type))
     return columns
 
 

@@ -78,6 +78,7 @@ def encoded_columns(
                 tuple(dict.fromkeys(first.categories + second.categories)),
                 earlier.native or fitted.native,
                 earlier.missing_is_none or fitted.missing_is_none,
+                earlier.dtype or fitted.dtype,
             )
     return columns
 

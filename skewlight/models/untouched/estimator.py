@@ -53,6 +53,8 @@ class Estimator(UntouchedModel):
         objective = getattr(last, "objective", None)
         if self.classes and objective == "binary:logitraw":
             self.kind = "margin"
+            # XGBClassifier cuts this margin at 0.5, as it would a probability.
+            self.thresholds = (float(sigmoid(np.array(0.5))),)
             return "output_margin"
         if hasattr(estimator, "predict_proba"):
             # With an objective of its own, LightGBM cannot make probabilities of its scores.
