@@ -117,7 +117,7 @@ def test_a_new_version_tells_what_it_absorbed(tmp_path):
         ({"group": ["g=zz*"]}, "no feature matches"),
         ({"threshold": 2}, "between 0 and 1"),
         ({"method": "magic"}, "not a method"),
-        ({"table": pd.DataFrame({"a": [1.0, 2.0]})}, "does not take the table's rows.*amount"),
+        ({"table": pd.DataFrame({"a": [1.0, 2.0]})}, "takes neither a matrix.*amount"),
     ],
 )
 def test_refusals(tmp_path, options, message):

@@ -173,3 +173,11 @@ def test_numbers_that_the_model_encodes_are_categories_and_can_be_sliced(tmp_pat
     bundle = registered(model, table, tmp_path, slice=["kind=15..30"])
     (part,) = bundle.manifest.slices
     assert bundle.schema.features[1].categories[int(part.low) : int(part.high)] == ("20",)
+
+
+def test_a_utf8_table_with_symbols_keeps_its_categories(tmp_path):
+    table, risk = table_with("accented", random)
+    model = encoded(LinearRegression()).fit(table, risk)
+    path = tmp_path / "training.csv"
+    path.write_text(table.to_csv(index=False).replace("-", "\u2212"), "utf-8")
+    assert registered(model, path, tmp_path).predict(path) == pytest.approx(model.predict(table))

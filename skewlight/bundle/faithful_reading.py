@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -72,9 +72,9 @@ class ReadingChooser:
                 return self._checked(reading, kind, isinstance(adapter, BlackBoxAdapter))
             except SkewlightError as failure:
                 failures.append(failure)
-        self._refuse(failures[-1] if isinstance(failures[0], _Difference) else failures[0])
+        raise self._with_hint(failures[-1] if isinstance(failures[0], _Difference) else failures[0])
 
-    def _refuse(self, failure: SkewlightError) -> NoReturn:
+    def _with_hint(self, failure: SkewlightError) -> SkewlightError:
         table = self._typed.training.table
         texts = [
             feature.name
@@ -84,11 +84,11 @@ class ReadingChooser:
             and is_untyped(table, feature.name)
         ]
         if texts and failure.__cause__:
-            raise SkewlightError(
+            return SkewlightError(
                 f"{failure}\nThe CSV gives {quoted(texts)} as plain text. If the model was fitted "
                 "on dates or pandas categories there, give the table as Parquet."
-            ) from failure.__cause__
-        raise failure
+            )
+        return failure
 
     def _candidates(self) -> Iterator[tuple[Adapter, Emits | None, AnswerKind]]:
         adapter, untouched = self._adapter, self._untouched

@@ -75,6 +75,8 @@ def _respelled_column(table: pa.Table, column: str, fitted: FittedColumn) -> pa.
         values = [None if value is None else bool(value) for value in values]
     fits_signed = is_text or all(value is None or value < 2**63 for value in values)
     typed = pa.array(values, None if fits_signed else pa.uint64())
+    if pa.types.is_null(typed.type):
+        typed = typed.cast(pa.string() if is_text else pa.float64())
     return typed.take(encoded.indices).dictionary_encode()
 
 

@@ -29,7 +29,9 @@ MISSING_IS_NONE = b"skewlight.missing_is_none"
 
 
 def read_text(path: Path) -> str:
-    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    matches = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"])
+    # Windows-1252 is almost never valid UTF-8 by chance, however odd the symbols look.
+    decoded = next((match for match in matches if match.encoding == "utf_8"), matches.best())
     if decoded is None:
         raise SkewlightError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.")
     return str(decoded)
