@@ -134,7 +134,7 @@ def test_a_million_rows_with_a_negligible_shift(run):
 def test_a_date_that_reads_as_day_or_month_first(run):
     run.feed_bytes(event(time="01/02/2026"))
     (reject,) = read_rejects(run.database)
-    assert "'01/02/2026' is neither ISO 8601" in reject["reason"]
+    assert "'01/02/2026' could have the day or the month first" in reject["reason"]
 
 
 @pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "America/St_Johns"])
