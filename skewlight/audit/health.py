@@ -73,6 +73,11 @@ def read_health(connection: sa.Connection, models: Sequence[Any]) -> dict[int, M
         if model.stage == "retired":
             # Nothing is judged any more, but its last records are still owed an explanation.
             candidates = [worker] if model.sampled > model.explained else []
+        if judged_at and worker and worker.since and worker.kind != BUNDLE_OUTDATED:
+            # The monitor's rounds go on, but they judge nothing while records wait.
+            judged_at = (
+                min(judged_at, worker.since) if model.sampled > model.explained else judged_at
+            )
         by_kind = {problem.kind: problem for problem in reversed(candidates) if problem}
         health[model.id] = ModelHealth(judged_at, list(reversed(by_kind.values())))
     return health

@@ -23,10 +23,15 @@ class Axis:
         return round(100 * (value - self.low) / (self.high - self.low), 2)
 
 
-def _span(values: Iterable[float]) -> tuple[float, float]:
+def _span(values: Iterable[float], width_of_one: float = 0) -> tuple[float, float]:
+    """The lowest and the highest. A single value gets `width_of_one`, or else its own size."""
     finite = [float(value) for value in values if math.isfinite(value)] or [0.0]
     low, high = min(finite), max(finite)
-    return (low, high) if high - low > 1e-9 * abs(high) else (low, low + (abs(low) or 1))
+    return (
+        (low, high)
+        if high - low > 1e-9 * abs(high)
+        else (low, low + (width_of_one or abs(low) or 1))
+    )
 
 
 def number_axis(values: Iterable[float], widen: bool = True) -> Axis:
@@ -42,7 +47,7 @@ def number_axis(values: Iterable[float], widen: bool = True) -> Axis:
 
 
 def time_axis(values: Iterable[float]) -> Axis:
-    low, high = _span(values)
+    low, high = _span(values, width_of_one=3_600)
     step = next((own for own in _TIME_STEPS if (high - low) / own <= _TICKS + 1), None)
     if step is None:
         first, last = (datetime.fromtimestamp(own, UTC) for own in (low, high))
