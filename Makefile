@@ -16,7 +16,8 @@ stack:
 # Everything on TensorFlow, then what touches Keras again on JAX.
 test: $(VENV)/.test
 	KERAS_BACKEND=tensorflow $(BIN)/pytest --numprocesses 2 --dist loadfile
-	KERAS_BACKEND=jax $(BIN)/pytest tests/test_shapley.py tests/test_gradients.py tests/test_keras_models.py
+	KERAS_BACKEND=jax $(BIN)/pytest tests/explainers/test_shapley.py tests/explainers/test_gradients.py \
+		tests/models/test_keras.py
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check

@@ -9,9 +9,9 @@ import pandas as pd
 import sqlalchemy as sa
 
 from benchmarks import datasets, faults, rules
-from benchmarks.replay import pipeline
-from skewlight.audit.tables import explanations, records
-from skewlight.monitors.feed import EXPLAINED_COLUMNS, to_explained
+from harness.pipeline import pipeline
+from skewlight.monitors.window_store import EXPLAINED_COLUMNS, to_explained
+from skewlight.store.tables import explanations, records
 
 WINDOW = 2_000
 #: Skewlight's constants are chosen on the first two tables only.

@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 from benchmarks import datasets, faults
-from benchmarks.replay import pipeline
-from skewlight.cli import flights
+from harness.pipeline import pipeline
+from skewlight.demo import flights
 
 LEAD, WITHIN, STARTS = 12_000, 4_000, 10
 FAULTS = {

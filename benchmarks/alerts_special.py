@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchmarks import datasets, faults
 from benchmarks.alerts_random import MODELS, prepare
-from benchmarks.replay import pipeline
+from harness.pipeline import pipeline
 
 _CHUNK = 50_000
 

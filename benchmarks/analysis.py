@@ -17,7 +17,7 @@ import skewlight
 from benchmarks import analysis_peers, datasets
 from benchmarks.measuring import true_errors
 from skewlight.analysis.space import space_of
-from skewlight.cli.flights import CATEGORIES, FEATURES, NUMBERS
+from skewlight.demo.flights import CATEGORIES, FEATURES, NUMBERS
 
 _REPORT_ROWS = 100_000
 

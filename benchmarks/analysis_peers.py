@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from skewlight.cli.flights import CATEGORIES, FEATURES, NUMBERS
+from skewlight.demo.flights import CATEGORIES, FEATURES, NUMBERS
 from skewlight.models.backend import load_keras
 
 #: A peer is no better on more training rows than these, and slower.

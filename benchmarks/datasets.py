@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import skewlight
-from skewlight.cli import flights
+from skewlight.demo import flights
 
 #: The label, and the columns that are no features.
 TABLES = {

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skewlight.schema.columns import to_rows
+from skewlight.tables.columns import to_rows
 
 KINDS = ("unit", "offset", "default", "null", "stuck", "swapped categories", "swapped columns")
 SHARES = (0.1, 0.3, 1.0)

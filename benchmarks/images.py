@@ -24,17 +24,17 @@ from skimage import data
 
 from benchmarks import resnet
 from benchmarks.measuring import seconds
-from skewlight.explainers.explainer import Question
+from skewlight.explainers.explainer import ExplainConfig
 from skewlight.explainers.media import make_explainer
-from skewlight.explainers.xrai import xrai
+from skewlight.explainers.regions.xrai import xrai
 from skewlight.models.backend import current_device
-from skewlight.models.keras_model import KerasAdapter
+from skewlight.models.keras.adapter import KerasAdapter
 from skewlight.schema.base import SkewlightError
-from skewlight.schema.columns import to_rows
 from skewlight.schema.features import Feature, Schema
 from skewlight.schema.media import ImageInput
 from skewlight.schema.outputs import Output
 from skewlight.schema.pictures import Picture
+from skewlight.tables.columns import to_rows
 
 PHOTOS = ("chelsea", "coffee", "astronaut", "rocket")
 TRUE_STEPS = 1_536
@@ -100,7 +100,9 @@ def gradients(options):
     for name in options.photos:
         image = (photo(name) - resnet.MEAN) / resnet.DEVIATION
         rows = to_rows(image, explainer.schema.features)
-        target = int(explainer.explain(rows, Question("integrated-gradients", budget=1)).classes[0])
+        target = int(
+            explainer.explain(rows, ExplainConfig("integrated-gradients", budget=1)).classes[0]
+        )
 
         def captum(steps, rule="gausslegendre", span=(0, 1), image=image, target=target):
             start, end = (
@@ -124,7 +126,7 @@ def gradients(options):
             return float(np.abs(found - truth).sum() / np.abs(truth).sum())
 
         began = time.perf_counter()
-        found = explainer.explain(rows, Question("integrated-gradients", options.max_error))
+        found = explainer.explain(rows, ExplainConfig("integrated-gradients", options.max_error))
         own, own_error, count = (
             time.perf_counter() - began,
             error(found.details["image"][0]),

@@ -12,12 +12,12 @@ import pandas as pd
 import requests
 
 from benchmarks import datasets
-from skewlight.audit.database import Database
-from skewlight.cli import flights
+from harness.running import free_port, wait_for
+from harness.web import Client
+from skewlight.demo import flights
 from skewlight.models.backend import load_keras
-from skewlight.review.token_file import TokenFile
-from tests.support.running import free_port, wait_for
-from tests.support.web import Client
+from skewlight.store.database import Database
+from skewlight.web.token_file import TokenFile
 
 #: Training rows (and as many events), features, classes, and the categories of one more feature.
 CASES = {

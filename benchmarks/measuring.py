@@ -7,9 +7,9 @@ import pandas as pd
 
 import skewlight
 from benchmarks import datasets
-from skewlight.explainers.explainer import Question
+from skewlight.explainers.explainer import ExplainConfig
 from skewlight.models.backend import load_keras
-from skewlight.schema.columns import to_rows
+from skewlight.tables.columns import to_rows
 
 DENSE_TABLES = ("flights", "adult", "spambase", "synthetic-30", "synthetic-200")
 
@@ -113,7 +113,7 @@ def truth(bundle, rows, method):
     )
     # Unrelated seeds, so that the truth's small error is independent of the estimate's.
     seeds = np.arange(1, len(rows) + 1, dtype=np.uint64)
-    question = Question(method, max_error=0.002, budget=200_000)
+    question = ExplainConfig(method, max_error=0.002, budget=200_000)
     return bundle.explainer.explain(
         to_rows(rows, bundle.schema.features), question, seeds
     ).attributions

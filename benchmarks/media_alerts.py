@@ -13,9 +13,9 @@ from scipy import ndimage
 
 import skewlight
 from benchmarks import datasets
-from benchmarks.replay import pipeline
+from harness.media import b64, encoded, event_bytes
+from harness.pipeline import pipeline
 from skewlight.models.backend import load_keras
-from tests.support.media import b64, encoded, event_bytes
 
 TRAINING, HEALTHY = 2_000, 1_000
 

@@ -13,18 +13,19 @@ import sqlalchemy as sa
 
 from benchmarks import datasets
 from benchmarks.throughput import Bench
-from skewlight.alerts.watch import Monitor
-from skewlight.audit import entries, tables
-from skewlight.audit.catalog import Catalog
-from skewlight.audit.database import Database, among
+from harness.running import free_port, wait_for
+from harness.web import Client
+from skewlight.audit import entries
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.sealer import Sealer
-from skewlight.audit.status import read_status
 from skewlight.consumer.sampler import Sampling
 from skewlight.monitors.findings import Policy
-from skewlight.review.token_file import TokenFile
-from tests.support.running import free_port, wait_for
-from tests.support.web import Client
+from skewlight.service.monitor import Monitor
+from skewlight.store import tables
+from skewlight.store.catalog import Catalog
+from skewlight.store.database import Database, among
+from skewlight.store.status import read_status
+from skewlight.web.token_file import TokenFile
 
 _VERDICTS, _REPEATS = 20_000, 3
 _WITH_PEAK = """

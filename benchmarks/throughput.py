@@ -17,17 +17,17 @@ import numpy as np
 import sqlalchemy as sa
 
 from benchmarks import datasets
-from skewlight.alerts.watch import Monitor
-from skewlight.audit import tables
-from skewlight.audit.catalog import Catalog
-from skewlight.audit.database import Database
-from skewlight.audit.status import read_status
-from skewlight.cli import flights
-from skewlight.cli.service import Plan, Service
+from harness.running import event_lines, free_port, wait_for
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.sampler import Sampling
+from skewlight.demo import flights
 from skewlight.monitors.findings import Policy
-from tests.support.running import event_lines, free_port, wait_for
+from skewlight.service.monitor import Monitor
+from skewlight.service.runner import Plan, Service
+from skewlight.store import tables
+from skewlight.store.catalog import Catalog
+from skewlight.store.database import Database
+from skewlight.store.status import read_status
 
 logging.getLogger("skewlight").setLevel(logging.ERROR)
 _UNLIMITED = Sampling(max_backlog=10**9)
@@ -37,7 +37,7 @@ class Bench:
     def __init__(self, options):
         self.work, self.postgres, self._numbers = datasets.work_folder(options), None, count()
         if options.postgres:
-            from tests.support.servers import Postgres
+            from harness.servers import Postgres
 
             self.postgres = Postgres()
         trained, pool = datasets.shuffled_halves(datasets.load_table("flights", None))
@@ -156,8 +156,8 @@ def files(bench):
 def kafka(bench):
     from kafka import KafkaConsumer
 
-    from skewlight.consumer.kafka_settings import parse_settings
-    from tests.support.broker import Broker
+    from harness.broker import Broker
+    from skewlight.consumer.sources.kafka_settings import parse_settings
 
     with closing(Broker()) as broker, closing(Database(bench.url())) as database:
         # The mock keeps 5 MiB of a partition.

@@ -9,16 +9,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from skewlight.analysis.anchors import anchor
-    from skewlight.analysis.counterfactuals import counterfactuals
-    from skewlight.analysis.lime import lime
-    from skewlight.analysis.precedents import similar
-    from skewlight.analysis.queue_summary import summarise
-    from skewlight.analysis.report import report
+    from skewlight.analysis.decision.anchors import anchor
+    from skewlight.analysis.decision.counterfactuals import counterfactuals
+    from skewlight.analysis.decision.lime import lime
+    from skewlight.analysis.examples.precedents import similar
+    from skewlight.analysis.examples.queue_summary import summarise
+    from skewlight.analysis.report.builder import report
     from skewlight.bundle.bundle import Bundle, load
-    from skewlight.bundle.registration import register
     from skewlight.consumer.publisher import Publisher
     from skewlight.explainers.explanations import Explanations
+    from skewlight.registration.register import register
     from skewlight.schema.base import SkewlightError
     from skewlight.schema.outputs import Calibrator
 
@@ -40,19 +40,19 @@ __all__ = [
 
 # Imported on first use, so that the command line and a model server start quickly.
 _HOMES = {
-    "anchor": "analysis.anchors",
-    "counterfactuals": "analysis.counterfactuals",
-    "lime": "analysis.lime",
-    "report": "analysis.report",
-    "similar": "analysis.precedents",
-    "summarise": "analysis.queue_summary",
+    "anchor": "analysis.decision.anchors",
+    "counterfactuals": "analysis.decision.counterfactuals",
+    "lime": "analysis.decision.lime",
+    "report": "analysis.report.builder",
+    "similar": "analysis.examples.precedents",
+    "summarise": "analysis.examples.queue_summary",
     "Bundle": "bundle.bundle",
     "Calibrator": "schema.outputs",
     "Explanations": "explainers.explanations",
     "Publisher": "consumer.publisher",
     "SkewlightError": "schema.base",
     "load": "bundle.bundle",
-    "register": "bundle.registration",
+    "register": "registration.register",
 }
 
 

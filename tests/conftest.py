@@ -28,7 +28,7 @@ def bundle(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
-    from tests.support.servers import Postgres
+    from harness.servers import Postgres
 
     with closing(Postgres()) as server:
         yield server
@@ -36,7 +36,7 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def broker():
-    from tests.support.broker import Broker
+    from harness.broker import Broker
 
     with closing(Broker()) as running:
         yield running
@@ -51,7 +51,7 @@ def url(request, tmp_path):
 
 @pytest.fixture
 def database(url):
-    from skewlight.audit.database import Database
+    from skewlight.store.database import Database
 
     with closing(Database(url)) as opened:
         yield opened
@@ -60,7 +60,7 @@ def database(url):
 @pytest.fixture
 def run(bundle):
     """The payment model's whole path, on SQLite."""
-    from benchmarks.replay import pipeline
+    from harness.pipeline import pipeline
 
     with pipeline(bundle) as running:
         yield running
@@ -70,7 +70,7 @@ def run(bundle):
 def browser():
     from playwright.sync_api import sync_playwright
 
-    from tests.support.servers import program
+    from harness.servers import program
 
     path = program("chromium", "chromium-browser", "google-chrome")
     with (

@@ -7,12 +7,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.alerts import store
-from skewlight.alerts.lifecycle import Alert
+from skewlight.alerts import records
+from skewlight.alerts.correlation import TrackedAlert
 from skewlight.alerts.targets import Target, Undelivered
-from skewlight.audit.database import Database, insert_all
-from skewlight.audit.tables import deliveries
 from skewlight.metrics import definitions as metrics
+from skewlight.store.database import Database, insert_all
+from skewlight.store.tables import deliveries
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ _LEASE_SECONDS, _LONGEST_BACKOFF = 30, 120
 _DELIVERED = -1
 
 
-def announcement(alert: Alert) -> str | None:
+def announcement(alert: TrackedAlert) -> str | None:
     """What targets have yet to hear of this alert."""
     if alert.state in ("open", "acknowledged"):
         return "firing" if alert.announced != alert.severity else None
@@ -38,7 +38,7 @@ def enqueue(connection: sa.Connection, targets: Sequence[Target], message: dict[
 def save_and_announce(
     connection: sa.Connection,
     targets: Sequence[Target],
-    alert: Alert,
+    alert: TrackedAlert,
     model_id: int,
     name: str,
     version: str,
@@ -51,7 +51,7 @@ def save_and_announce(
         # It came and went within one round, as in a replay.
         events = ["firing", "resolved"]
     alert.announced = alert.severity if alert.state in ("open", "acknowledged") else None
-    store.save(connection, model_id, alert)
+    records.save(connection, model_id, alert)
     described = alert.describe(name, version) | {"was_notice": was_notice}
     messages = [described | {"event": event} for event in events]
     for message in messages:
@@ -70,7 +70,7 @@ def log_messages(messages: Sequence[dict[str, Any]]) -> None:
         )
 
 
-class Courier:
+class AlertDispatcher:
     """Delivers each alert's messages to one target in order, at least once."""
 
     def __init__(self, database: Database, target: Target):

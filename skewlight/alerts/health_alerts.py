@@ -12,16 +12,16 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.alerts import delivery, store
-from skewlight.alerts.lifecycle import Alert, Board, Moment
+from skewlight.alerts import delivery, records
+from skewlight.alerts.correlation import AlertCorrelator, Moment, TrackedAlert
 from skewlight.alerts.targets import Target
-from skewlight.audit import health
-from skewlight.audit.database import Database
-from skewlight.audit.heartbeats import NO_MODEL
-from skewlight.audit.tables import alerts, models, monitors
 from skewlight.monitors import operations
 from skewlight.monitors.findings import Finding, Rank
 from skewlight.schema.base import quoted
+from skewlight.store import health
+from skewlight.store.database import Database
+from skewlight.store.heartbeats import NO_MODEL
+from skewlight.store.tables import alerts, models, monitors
 
 #: The kinds of alert that are kept here, and that a model's own monitor leaves alone.
 KINDS = (*health.ALERT_DELAYS, "gap")
@@ -116,7 +116,7 @@ class HealthAlerts:
         model_id, name, version = (model.id, model.name, model.version) if model else (0, "", "")
         kinds = (*KINDS, "rejected") if model is None and self._is_monitor else KINDS
         active = [
-            alert for alert in store.load_active(connection, model_id) if alert.head.kind in kinds
+            alert for alert in records.load_active(connection, model_id) if alert.head.kind in kinds
         ]
         # Only the monitors are sure to have the targets that must hear of an alert's end.
         if not (self._is_monitor or self._targets):
@@ -125,11 +125,11 @@ class HealthAlerts:
             findings = [finding for finding in findings if finding.kind not in left_alone]
         before = {alert.id: _fingerprint(alert) for alert in active}
         open_kinds = {alert.head.kind for alert in active}
-        board = Board(active, may_page=model is None or model.stage == "live")
+        board = AlertCorrelator(active, may_page=model is None or model.stage == "live")
         due = [finding for finding in findings if finding.holds or finding.kind in open_kinds]
         board.update(due, Moment(0, model.events if model else 0, time.time()), kinds)
         if board.alerts:
-            store.apply_silences(connection, name, board.active)
+            records.apply_silences(connection, name, board.active)
         can_announce = self._is_monitor or bool(self._targets)
         changes: list[dict[str, Any]] = []
         for alert in board.alerts:
@@ -142,7 +142,7 @@ class HealthAlerts:
                     connection, self._targets, alert, model_id, name, version
                 )
             elif save:
-                store.save(connection, model_id, alert)
+                records.save(connection, model_id, alert)
         return changes
 
 
@@ -150,5 +150,5 @@ def _owner(model_ids: Sequence[int]) -> int:
     return model_ids[0] if len(model_ids) == 1 else NO_MODEL
 
 
-def _fingerprint(alert: Alert) -> tuple[str, str, str]:
+def _fingerprint(alert: TrackedAlert) -> tuple[str, str, str]:
     return alert.state, alert.severity, alert.head.summary

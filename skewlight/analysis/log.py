@@ -9,17 +9,18 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.analysis.cases import Cases, from_records
-from skewlight.analysis.queue_summary import QueueSummary, summarise_queue
+from skewlight.analysis.examples.queue_summary import QueueSummary, summarise_queue
+from skewlight.analysis.report.cases import Cases, from_records
 from skewlight.analysis.space import refuse_media
-from skewlight.audit import export, listings
-from skewlight.audit.blobs import unpack_rows
-from skewlight.audit.database import Database, among
+from skewlight.audit import export
 from skewlight.audit.export import KnownModel
-from skewlight.audit.listings import Search, Selection
-from skewlight.audit.tables import explanations, records
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.base import SkewlightError
+from skewlight.store import listings
+from skewlight.store.blobs import unpack_rows
+from skewlight.store.database import Database, among
+from skewlight.store.listings import Search, Selection
+from skewlight.store.tables import explanations, records
 
 Json = dict[str, Any]
 

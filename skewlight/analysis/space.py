@@ -14,9 +14,9 @@ from skewlight.analysis.population import exact_weights, stand_ins
 from skewlight.analysis.variables import Variable, tally
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.base import Array, SkewlightError, quoted
-from skewlight.schema.columns import to_rows
 from skewlight.schema.features import Feature
 from skewlight.schema.rows import Rows
+from skewlight.tables.columns import to_rows
 
 Kept = TypeVar("Kept")
 

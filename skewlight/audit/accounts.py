@@ -13,10 +13,10 @@ import msgspec
 import sqlalchemy as sa
 
 from skewlight.audit import entries
-from skewlight.audit.database import Database, upsert
-from skewlight.audit.tables import accounts, sessions
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.times import format_time
+from skewlight.store.database import Database, upsert
+from skewlight.store.tables import accounts, sessions
 
 Role = Literal["ingest", "viewer", "reviewer", "admin"]
 _INCLUDES = {

@@ -9,10 +9,10 @@ from typing import Any, Literal, get_args
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit.database import insert_tuples
-from skewlight.audit.tables import entries, unsealed
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.times import format_time
+from skewlight.store.database import insert_tuples
+from skewlight.store.tables import entries, unsealed
 
 Kind = Literal[
     "verdict",

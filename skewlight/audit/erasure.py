@@ -13,15 +13,16 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import deferred, entries, images, notes, queue, tables, tombstones
-from skewlight.audit.database import Database, among, insert_tuples
+from skewlight.audit import entries, notes, tombstones
 from skewlight.audit.holds import Holds, holds_on_id
 from skewlight.audit.id_search import is_half_of, rejects_naming
 from skewlight.audit.sealing.keys import Keys
-from skewlight.audit.sealing.leaves import Entry
-from skewlight.audit.tables import erased, halves, labels, records, rejects
+from skewlight.audit.sealing.leaves import EntryRow
 from skewlight.audit.tombstones import Tombstones
 from skewlight.schema.base import SkewlightError
+from skewlight.store import deferred, images, queue, tables
+from skewlight.store.database import Database, among, insert_tuples
+from skewlight.store.tables import erased, halves, labels, records, rejects
 
 STUB_COLUMNS = ("record_id", "model_id", "reason", "time", "sealed")
 #: How long an erasure waits for the readers that keep the old pages of a SQLite file alive.
@@ -96,7 +97,7 @@ def _refuse_if_held(holds: Holds, blocking: Sequence[int | None]) -> None:
 
 def _notes_about(
     connection: sa.Connection, event_id: str, its_records: Sequence[Any], marks: Tombstones
-) -> list[Entry]:
+) -> list[EntryRow]:
     """Notes that name the id, those of past holds on it, and those of alerts that quote it.
 
     The notes of its own records' verdicts are not among them, since they go with the records.

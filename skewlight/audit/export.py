@@ -7,24 +7,25 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from skewlight.audit import entries, listings, tables
-from skewlight.audit.blobs import unpack_rows
-from skewlight.audit.database import Database, among, tuples, walk_indexes
-from skewlight.audit.listings import Selection
+from skewlight.audit import entries
 from skewlight.audit.sealing.leaves import (
     ENTRIES,
     RECORDS,
-    Entry,
+    EntryRow,
     ModelFacts,
-    Record,
+    RecordRow,
     model_facts,
     page_size,
 )
-from skewlight.audit.tables import explanations, records
 from skewlight.explainers import details
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.seeds import identity_seed
 from skewlight.schema.times import format_time
+from skewlight.store import listings, tables
+from skewlight.store.blobs import unpack_rows
+from skewlight.store.database import Database, among, tuples, walk_indexes
+from skewlight.store.listings import Selection
+from skewlight.store.tables import explanations, records
 
 _PAGE = 1_000
 
@@ -53,7 +54,7 @@ def known_models(connection: sa.Connection) -> dict[int, KnownModel]:
     return {id: to_known(id, facts) for id, facts in sorted(model_facts(connection).items())}
 
 
-class Stored(NamedTuple):
+class StoredRecord(NamedTuple):
     """A record with its verdicts and labels, the oldest first."""
 
     record: Any
@@ -63,18 +64,18 @@ class Stored(NamedTuple):
 
 def _read_stored(
     connection: sa.Connection, query: sa.Select[Any], known: dict[int, KnownModel]
-) -> list[Stored]:
+) -> list[StoredRecord]:
     """`query` narrows `RECORDS`."""
-    found, about = list(map(Record._make, tuples(connection, query))), dict[int, list[Any]]()
+    found, about = list(map(RecordRow._make, tuples(connection, query))), dict[int, list[Any]]()
     own = among(connection, tables.entries.c.record_id, [record.id for record in found])
-    for entry in map(Entry._make, sorted(tuples(connection, ENTRIES.where(own)))):
+    for entry in map(EntryRow._make, sorted(tuples(connection, ENTRIES.where(own)))):
         about.setdefault(entry.record_id or 0, []).append(entry)
-    return [Stored(own, known[own.model_id], about.get(own.id, ())) for own in found]
+    return [StoredRecord(own, known[own.model_id], about.get(own.id, ())) for own in found]
 
 
 def read_numbered(
     connection: sa.Connection, numbers: Sequence[int], known: dict[int, KnownModel]
-) -> dict[int, Stored]:
+) -> dict[int, StoredRecord]:
     """One that is not explained, or has been erased, is left out."""
     query = RECORDS.where(among(connection, records.c.id, numbers))
     return {own.record.id: own for own in _read_stored(connection, query, known)}
@@ -82,7 +83,7 @@ def read_numbered(
 
 def pages(
     database: Database, selection: Selection, *more: sa.ColumnElement[bool]
-) -> Iterator[tuple[sa.Connection, list[Stored]]]:
+) -> Iterator[tuple[sa.Connection, list[StoredRecord]]]:
     """A transaction for each page. Leave it before doing anything slow with the page."""
     with database.read() as connection:
         known, size = known_models(connection), page_size(connection, _PAGE)
@@ -128,7 +129,7 @@ def _narrowed(known: dict[int, KnownModel], selection: Selection) -> sa.Select[A
     return query
 
 
-def describe(stored: Stored, whole: bool = True) -> dict[str, Any]:
+def describe(stored: StoredRecord, whole: bool = True) -> dict[str, Any]:
     """It depends on sealed values alone, so that an export's lines can be checked offline.
 
     Unless it is `whole`, an image or a text has only the sum of its attributions.
@@ -142,7 +143,7 @@ def describe(stored: Stored, whole: bool = True) -> dict[str, Any]:
         ) from error
 
 
-def _describe(stored: Stored, whole: bool) -> dict[str, Any]:
+def _describe(stored: StoredRecord, whole: bool) -> dict[str, Any]:
     row, model, about = stored.record, stored.model, stored.model.description
     event, classes = msgspec.json.decode(row.event), about["classes"] or [None]
     totals = dict(zip(about["players"], unpack_rows([row.attributions], ()).tolist(), strict=True))

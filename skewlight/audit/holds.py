@@ -7,15 +7,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from skewlight.audit import entries
-from skewlight.audit.database import Database, among, lock
 from skewlight.audit.id_search import is_half_of, rejects_naming
 from skewlight.audit.sealing.keys import Keys
-from skewlight.audit.sealing.leaves import Entry
+from skewlight.audit.sealing.leaves import EntryRow
 from skewlight.audit.sealing.seal_check import SealCheck
-from skewlight.audit.tables import halves, labels, models, records
 from skewlight.audit.tombstones import Tombstones, ids_in
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.times import format_time, parse_time
+from skewlight.store.database import Database, among, lock
+from skewlight.store.tables import halves, labels, models, records
 
 #: Spaces, and the invisible characters that come along when text is copied from a page or a sheet.
 _PADDING = r"[\s\u200b-\u200f\u202a-\u202e\u2060\ufeff]+"
@@ -24,7 +24,7 @@ _EVERYTHING = dict.fromkeys(["id_mark", "model", "since", "until"])
 
 
 @dataclass(frozen=True)
-class Scope:
+class HoldScope:
     """What a hold covers: all that meets every part that is given. Times are event times."""
 
     id: str | None = None
@@ -33,7 +33,9 @@ class Scope:
     until: float | None = None
 
 
-def place(database: Database, scope: Scope, actor: str, note: str, in_advance: bool = False) -> int:
+def place(
+    database: Database, scope: HoldScope, actor: str, note: str, in_advance: bool = False
+) -> int:
     """A hold on an id must cover something that is stored, unless it is placed `in_advance`."""
     with database.write() as connection:
         lock(connection, "erasure")
@@ -49,7 +51,7 @@ def place(database: Database, scope: Scope, actor: str, note: str, in_advance: b
         if scope.id is not None:
             event_id = _as_stored(connection, scope.id, in_advance)
             covered = _records_within(connection, event_id, scope)
-            if not (covered or in_advance) and _records_within(connection, event_id, Scope()):
+            if not (covered or in_advance) and _records_within(connection, event_id, HoldScope()):
                 raise SkewlightError(
                     f"No record with the id {event_id!r} is of that model and period, so the hold "
                     "would protect nothing. Leave the model and the period out."
@@ -85,7 +87,7 @@ def _is_stored(connection: sa.Connection, event_id: str) -> bool:
     return any(event_id in ids_in(row.payload) for row in rejects_naming(connection, event_id))
 
 
-def _records_within(connection: sa.Connection, event_id: str, scope: Scope) -> list[int]:
+def _records_within(connection: sa.Connection, event_id: str, scope: HoldScope) -> list[int]:
     query = sa.select(records.c.id).filter_by(event_id=event_id).order_by(records.c.id)
     if scope.model:
         versions = sa.select(models.c.id).filter_by(name=scope.model)
@@ -220,7 +222,7 @@ class Holds:
     def on_id(self, event_id: str, model: str | None = None) -> int | None:
         return self._find({event_id}, model)
 
-    def on_note(self, entry: Entry) -> int | None:
+    def on_note(self, entry: EntryRow) -> int | None:
         """A verdict's note is held with its record, and any other by a hold on everything."""
         query = sa.select(records).filter_by(id=entry.record_id or 0)
         if record := self._connection.execute(query).first():

@@ -6,8 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from skewlight.audit import entries
-from skewlight.audit.database import Database, among, insert, lock
-from skewlight.audit.tables import labels, models, records
+from skewlight.store.database import Database, among, insert, lock
+from skewlight.store.tables import labels, models, records
 
 #: A label may come before its prediction. After this many seconds, the prediction wasn't sampled.
 _UNMATCHED_SECONDS = 86_400

@@ -9,9 +9,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit import entries, tables
-from skewlight.audit.database import among, tuples, upsert
-from skewlight.audit.sealing.leaves import ENTRIES, Entry
+from skewlight.audit import entries
+from skewlight.audit.sealing.leaves import ENTRIES, EntryRow
+from skewlight.store import tables
+from skewlight.store.database import among, tuples, upsert
 
 #: A label's note is the label itself, which no person wrote.
 WRITTEN_KINDS = ("verdict", *entries.ADMINISTRATIVE)
@@ -23,7 +24,7 @@ def as_word(text: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![\w-]){re.escape(text)}(?![\w-])")
 
 
-def mentioning(connection: sa.Connection, event_id: str) -> list[Entry]:
+def mentioning(connection: sa.Connection, event_id: str) -> list[EntryRow]:
     """The entries whose note has this id as a word."""
     if len(event_id) < _SHORTEST_PLAIN_ID and (event_id.isdigit() or event_id.isalpha()):
         return []
@@ -31,15 +32,15 @@ def mentioning(connection: sa.Connection, event_id: str) -> list[Entry]:
     query = ENTRIES.where(
         columns.kind.in_(WRITTEN_KINDS), columns.note.contains(event_id, autoescape=True)
     )
-    candidates = map(Entry._make, connection.execute(query))
+    candidates = map(EntryRow._make, connection.execute(query))
     return [entry for entry in candidates if as_word(event_id).search(entry.note or "")]
 
 
-def written(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Entry]:
+def written(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[EntryRow]:
     """Among the entries that meet the conditions, those that still have a note."""
     columns = tables.entries.c
     query = ENTRIES.where(columns.kind.in_(WRITTEN_KINDS), columns.note != "", *conditions)
-    return list(map(Entry._make, connection.execute(query)))
+    return list(map(EntryRow._make, connection.execute(query)))
 
 
 def remove(connection: sa.Connection, numbers: Sequence[int], erasure: int) -> None:
@@ -49,13 +50,13 @@ def remove(connection: sa.Connection, numbers: Sequence[int], erasure: int) -> N
     upsert(connection, tables.erased_notes, rows)
 
 
-def erasure_of(connection: sa.Connection, entry: Entry) -> Entry | None:
+def erasure_of(connection: sa.Connection, entry: EntryRow) -> EntryRow | None:
     """The erasure that accounts for the entry's missing note. Its own seal is not checked."""
     if entry.note is not None or entry.salt is not None:
         return None
     pointer = sa.select(tables.erased_notes.c.erasure_id).filter_by(entry_id=entry.id)
     query = ENTRIES.where(tables.entries.c.id.in_(pointer), tables.entries.c.kind == "erasure")
-    for erasure in map(Entry._make, tuples(connection, query)):
+    for erasure in map(EntryRow._make, tuples(connection, query)):
         if entry.id in listed_in(erasure):
             return erasure
     return None

@@ -6,9 +6,9 @@ import time
 
 import sqlalchemy as sa
 
-from skewlight.audit import tables
 from skewlight.audit.accounts import SESSION_SECONDS
-from skewlight.audit.database import Database, setting, upsert
+from skewlight.store import tables
+from skewlight.store.database import Database, setting, upsert
 
 #: No account can have this name, so the owner's sessions are never taken for an account's.
 _OWNER = "(owner)"

@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit.database import Database
-from skewlight.audit.queue import HOUR
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.proofs import notarise
 from skewlight.audit.sealing.verification import count_problems
-from skewlight.audit.tables import erased, gaps, hours, models, pending, records, rejects, streams
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.times import format_time, parse_time
+from skewlight.store.database import Database
+from skewlight.store.queue import HOUR
+from skewlight.store.tables import erased, gaps, hours, models, pending, records, rejects, streams
 
 #: The ways in which a flagged event can have ended.
 OUTCOMES = ("recorded", "pending", "erased", "repeated", "suppressed", "set_aside")

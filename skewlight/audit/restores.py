@@ -9,14 +9,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit import entries, erasure, notes, tables
-from skewlight.audit.database import Database, among, lock
+from skewlight.audit import entries, erasure, notes
 from skewlight.audit.id_search import rejects_naming
 from skewlight.audit.sealing import erasure_journal
-from skewlight.audit.sealing.erasure_journal import Line
+from skewlight.audit.sealing.erasure_journal import JournalLine
 from skewlight.audit.sealing.keys import Keys
-from skewlight.audit.tables import halves, labels, records, rejects
 from skewlight.audit.tombstones import Tombstones, ids_in
+from skewlight.store import tables
+from skewlight.store.database import Database, among, lock
+from skewlight.store.tables import halves, labels, records, rejects
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class Missing:
         return sum(map(len, self.marks_by_key.values())) + len(self.noted_entries)
 
 
-def _find_missing(connection: sa.Connection, lines: Iterable[Line]) -> Missing:
+def _find_missing(connection: sa.Connection, lines: Iterable[JournalLine]) -> Missing:
     missing = Missing()
     marks = Tombstones.for_reading(connection)
     columns = tables.entries.c
@@ -83,7 +84,7 @@ def erase_again(database: Database, keys: Keys) -> int | None:
     return count
 
 
-def _knows(connection: sa.Connection, line: Line) -> bool:
+def _knows(connection: sa.Connection, line: JournalLine) -> bool:
     """Whether the database has this erasure, or has just been erased again up to it."""
     same_entry = sa.select(tables.entries.c.id).filter_by(id=line.entry, commitment=line.commitment)
     if connection.scalar(same_entry):
@@ -92,7 +93,7 @@ def _knows(connection: sa.Connection, line: Line) -> bool:
     return any(entry.get("up_to") == line.commitment.hex() for entry in latest)
 
 
-def _erase(connection: sa.Connection, missing: Missing, last: Line) -> int:
+def _erase(connection: sa.Connection, missing: Missing, last: JournalLine) -> int:
     if not _key_is_in_use(connection):
         # The backup is older than the key, and the journal's tombstones work only with that key.
         Tombstones.with_key(connection, last.tombstone_key)

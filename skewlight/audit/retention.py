@@ -6,11 +6,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit import entries, erasure, notes, tables
-from skewlight.audit.database import Database, among
+from skewlight.audit import entries, erasure, notes
 from skewlight.audit.holds import Holds
 from skewlight.audit.sealing.keys import Keys
-from skewlight.audit.tables import explanations, labels, records, rejects
+from skewlight.store import tables
+from skewlight.store.database import Database, among
+from skewlight.store.tables import explanations, labels, records, rejects
 
 _PAGE = 2_000
 _FLUSH_SECONDS = 2

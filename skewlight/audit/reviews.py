@@ -7,11 +7,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit import entries, listings, tables
-from skewlight.audit.database import Database, insert, lock
-from skewlight.audit.listings import Search, Verdict
-from skewlight.audit.tables import claims
+from skewlight.audit import entries
 from skewlight.schema.base import SkewlightError
+from skewlight.store import listings, tables
+from skewlight.store.database import Database, insert, lock
+from skewlight.store.listings import Search, Verdict
+from skewlight.store.tables import claims
 
 #: A record that was handed out and got no verdict returns to the queue after this long.
 CLAIM_SECONDS = 900

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit.database import among, insert_tuples, lock, random_setting, setting, upsert
-from skewlight.audit.tables import settings, tombstones
+from skewlight.store.database import among, insert_tuples, lock, random_setting, setting, upsert
+from skewlight.store.tables import settings, tombstones
 
 _SECRET = "tombstone key"
 _VALUE = rb'"\s*:\s*("(?:[^"\\]|\\.){1,1600}+"|-?\d+)'

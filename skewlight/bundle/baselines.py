@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.bundle.metadata import Entry
 from skewlight.models.base import Model
+from skewlight.registration.vertex_metadata import InputMetadata
 from skewlight.schema.base import SkewlightError
-from skewlight.schema.columns import to_rows
 from skewlight.schema.features import Feature
 from skewlight.schema.pictures import SHADES, Picture
 from skewlight.schema.rows import Rows
+from skewlight.tables.columns import to_rows
 
-Entries = Mapping[str, tuple[Entry, int]]
+Entries = Mapping[str, tuple[InputMetadata, int]]
 
 
 def named_baselines(source: Any, own: Rows) -> Rows:
@@ -34,7 +34,7 @@ def bundle_baselines(typical: Rows, entries: Entries) -> Rows:
     features, given = typical.features, dict[str, list[Any]]()
     counts = {}
     for feature in features:
-        entry, at = entries.get(feature.name, (Entry(), 0))
+        entry, at = entries.get(feature.name, (InputMetadata(), 0))
         if entry.input_baselines:
             width = sum(own is entry for own, _ in entries.values())
             given[feature.name] = [
@@ -64,7 +64,7 @@ def bundle_baselines(typical: Rows, entries: Entries) -> Rows:
     return found
 
 
-def _value(feature: Feature, entry: Entry, given: Any, at: int, width: int) -> Any:
+def _value(feature: Feature, entry: InputMetadata, given: Any, at: int, width: int) -> Any:
     if feature.image:
         return given
     if text := feature.text:
@@ -79,7 +79,7 @@ def with_encoded_baselines(
     features: tuple[Feature, ...], model: Model, entries: Entries
 ) -> tuple[Feature, ...]:
     def given(column: int, feature: Feature) -> Feature:
-        entry = entries.get(feature.name, (Entry(), 0))[0]
+        entry = entries.get(feature.name, (InputMetadata(), 0))[0]
         own = model.owner == column
         width = np.count_nonzero(own if model.held is None else own & ~model.held)
         if entry.encoded_baselines and not model.network:

@@ -13,14 +13,14 @@ from skewlight.bundle.baselines import named_baselines, stand_ins
 from skewlight.bundle.manifest import Manifest
 from skewlight.bundle.old_bundles import find_problem
 from skewlight.bundle.reference import Binner, Reference
-from skewlight.explainers.explainer import Explainer, Question
+from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.explanations import Explanations
 from skewlight.explainers.media import make_explainer
 from skewlight.models.function import import_modules
 from skewlight.models.other_class import for_other_class
 from skewlight.schema.base import Array, SkewlightError, Value
-from skewlight.schema.columns import to_rows
 from skewlight.schema.rows import Rows
+from skewlight.tables.columns import to_rows
 
 log = logging.getLogger(__name__)
 
@@ -74,9 +74,9 @@ class Bundle:
             return self._explainer
 
     @property
-    def question(self) -> Question:
+    def question(self) -> ExplainConfig:
         """The method, bound and budget that registration pinned."""
-        return Question(self.manifest.method, self.manifest.max_error, self.manifest.budget)
+        return ExplainConfig(self.manifest.method, self.manifest.max_error, self.manifest.budget)
 
     def registration_problem(self) -> str | None:
         """Why this bundle must be registered again, in whole sentences; None if it need not be.
@@ -135,7 +135,7 @@ class Bundle:
             raise SkewlightError(f"Class {target!r} cannot be explained against itself.")
         if foil is not None and self.output.task == "binary":
             classes, foil = 1 - foil, None
-        question = Question(
+        question = ExplainConfig(
             manifest.method if method == "auto" else method,
             manifest.max_error if max_error is None else max_error,
             manifest.budget if budget is None else budget,

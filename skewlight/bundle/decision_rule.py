@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from skewlight.bundle.options import Options
 from skewlight.models.untouched.base import UntouchedModel
+from skewlight.registration.options import Options
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.features import class_name
 from skewlight.schema.outputs import Calibrator, Output

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from skewlight.models.untouched.base import FittedColumn
 from skewlight.schema.base import SkewlightError, quoted
-from skewlight.schema.columns import is_untyped, to_exact_numbers
 from skewlight.schema.features import category_key
+from skewlight.tables.columns import is_untyped, to_exact_numbers
 
 #: What `pandas.read_csv` reads as missing.
 NA_WORDS = frozenset(

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from skewlight.bundle import decision_rule
-from skewlight.bundle.answers import in_unit_range
 from skewlight.bundle.fitted_categories import NA_WORDS
 from skewlight.bundle.manifest import Manifest
 from skewlight.bundle.self_check import differing_rows
@@ -17,6 +16,7 @@ from skewlight.explainers.explainer import Explainer
 from skewlight.models.base import Signature
 from skewlight.models.black_box import model_input
 from skewlight.models.untouched.base import FittedColumn, UntouchedModel
+from skewlight.registration.output_inference import in_unit_range
 from skewlight.schema.base import quoted
 from skewlight.schema.column_types import ColumnType
 from skewlight.schema.features import Feature, category_key, class_name

@@ -16,7 +16,7 @@ from skewlight.schema.base import Array
 from skewlight.schema.features import Schema
 from skewlight.schema.rows import Rows
 from skewlight.stats import bins as binning
-from skewlight.stats.surprise import value_gaps
+from skewlight.stats.g_test import value_gaps
 
 ALL, RARE = 0, 1
 

@@ -17,7 +17,7 @@ import numpy as np
 from skewlight.bundle.manifest import FORMAT_VERSION, Manifest
 from skewlight.bundle.reference import Reference
 from skewlight.schema.base import Array, SkewlightError
-from skewlight.schema.private_files import PRIVATE_FOLDER_MODE, make_tree_private
+from skewlight.tables.private_files import PRIVATE_FOLDER_MODE, make_tree_private
 
 _MANIFEST, _ARRAYS, _DIGEST = "manifest.json", "reference.npz", "digest"
 _KEPT, _IMAGES = "rows.npz", "baselines"

@@ -68,7 +68,7 @@ def report(
     """Report what a model does on a table, or without DATA on the audit log."""
     import skewlight
     from skewlight.cli import analysis_views, console
-    from skewlight.schema.private_files import write_private
+    from skewlight.tables.private_files import write_private
 
     if out and (out.suffix.lower() not in (".html", ".htm") or not out.parent.is_dir()):
         raise click.UsageError(f"--out must be an .html file in a folder that exists, not {out}.")
@@ -88,10 +88,10 @@ def _subjects(
     bundle: "Bundle", rows: str | None, event_id: str | None, db: str
 ) -> Iterator[tuple[str, Any]]:
     """Each row that is asked about, with its title."""
-    from skewlight.analysis.cases import feature_table
     from skewlight.analysis.log import find_record
+    from skewlight.analysis.report.cases import feature_table
     from skewlight.analysis.space import require_tabular
-    from skewlight.schema.columns import to_rows
+    from skewlight.tables.columns import to_rows
 
     require_tabular(bundle)
     if (rows is None) == (event_id is None):
@@ -207,8 +207,8 @@ def summarise(
 
     import skewlight
     from skewlight.analysis.log import summarise_log
-    from skewlight.audit.listings import Search
     from skewlight.cli import analysis_views, console
+    from skewlight.store.listings import Search
 
     loaded = skewlight.load(bundle) if bundle else None
     if loaded and rows:

@@ -8,15 +8,15 @@ from skewlight.cli.console import say, show_table
 from skewlight.drawing.formats import number, percent, shown, signed
 
 if TYPE_CHECKING:
-    from skewlight.analysis.anchors import Anchor
-    from skewlight.analysis.counterfactuals import Counterfactuals
-    from skewlight.analysis.lime import Lime
-    from skewlight.analysis.precedents import Similar
+    from skewlight.analysis.decision.anchors import AnchorResult
+    from skewlight.analysis.decision.counterfactuals import CounterfactualResult
+    from skewlight.analysis.decision.lime import LimeResult
+    from skewlight.analysis.examples.precedents import SimilarResult
 
 _MOST_FEATURES = 20
 
 
-def show_counterfactuals(answer: "Counterfactuals") -> None:
+def show_counterfactuals(answer: "CounterfactualResult") -> None:
     say(f"From {wording.answered(vars(answer))} to {answer.goal}:")
     for own in answer.found:
         changes = (f"{c.feature} from {shown(c.before)} to {shown(c.after)}" for c in own.changes)
@@ -29,7 +29,7 @@ def show_counterfactuals(answer: "Counterfactuals") -> None:
         say(f"Left alone: {', '.join(answer.fixed)}.")
 
 
-def show_anchor(answer: "Anchor") -> None:
+def show_anchor(answer: "AnchorResult") -> None:
     say(f"If {answer}, then {answer.decision}." if answer.conditions else wording.NO_RULE)
     for name, own in ("Precision", answer.precision), ("Coverage", answer.coverage):
         say(f"{name}: {wording.share(vars(own))} ({percent(own.low)} to {percent(own.high)}).")
@@ -37,7 +37,7 @@ def show_anchor(answer: "Anchor") -> None:
         say(f"No rule was found with a precision of {percent(answer.wanted_precision)}.")
 
 
-def show_lime(answer: "Lime") -> None:
+def show_lime(answer: "LimeResult") -> None:
     rows = [
         [own.condition, signed(own.weight), number(own.deviation, 2), percent(own.chosen)]
         for own in answer.terms
@@ -46,7 +46,7 @@ def show_lime(answer: "Lime") -> None:
     say(wording.lime_quality(vars(answer)))
 
 
-def show_similar(answer: "Similar") -> None:
+def show_similar(answer: "SimilarResult") -> None:
     for title, found in [
         ("Reviewed records", answer.reviewed),
         ("Other records", answer.unreviewed),

@@ -21,9 +21,9 @@ from skewlight.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from skewlight.audit.database import Database
     from skewlight.audit.sealing.keys import Keys
     from skewlight.audit.sealing.verification import Verification
+    from skewlight.store.database import Database
 
 _period = options(option("--since", type=Time()), option("--until", type=Time()))
 _out_option = option("--out", type=Path, metavar="FILE", help="By default standard output.")
@@ -64,8 +64,8 @@ def export(
 ) -> None:
     """Write out the explained records. On a terminal they are shown for reading."""
     from skewlight.audit.export_files import FORMATS, format_of
-    from skewlight.audit.listings import Selection
     from skewlight.audit.sealing.sealed_export import SealedExport
+    from skewlight.store.listings import Selection
 
     to_terminal = not out and sys.stdout.isatty()
     if kind == "parquet" and to_terminal:
@@ -93,7 +93,7 @@ def export(
 
 
 def _open_output(out: Path | None) -> AbstractContextManager[BinaryIO]:
-    from skewlight.schema.private_files import open_private
+    from skewlight.tables.private_files import open_private
 
     return open_private(out) if out else nullcontext(sys.stdout.buffer)
 
@@ -173,8 +173,8 @@ def _show(result: "Verification", as_json: bool) -> None:
 @config_option
 def replay(db: str, shared_bundles: Path | None, as_json: bool, **selection: Any) -> None:
     """Compute a record's explanation again from its bundle, and compare."""
-    from skewlight.audit.listings import Selection
     from skewlight.cli import console
+    from skewlight.store.listings import Selection
     from skewlight.workers.replay import replay
 
     results = list(replay(open_database(db), Selection(**selection), shared_bundles))
@@ -250,7 +250,7 @@ def hold(note: str, in_advance: bool, db: str, keys: Path | None, **scope: Any) 
     """Block erasure and retention, for everything or for what the options name."""
     from skewlight.audit import holds
 
-    number = holds.place(open_log(db, keys)[0], holds.Scope(**scope), actor(), note, in_advance)
+    number = holds.place(open_log(db, keys)[0], holds.HoldScope(**scope), actor(), note, in_advance)
     click.echo(f"Hold {number} is in force. `skewlight audit release {number}` ends it.")
 
 

@@ -107,10 +107,10 @@ def register(
 ) -> None:
     """Make a bundle from a model and its training table, or a folder of images."""
     import skewlight
-    from skewlight.analysis import warnings
-    from skewlight.bundle.comparison import compare, find_previous
+    from skewlight.analysis.model import warnings
     from skewlight.cli import console, views
-    from skewlight.schema.media_columns import read_sheet
+    from skewlight.registration.version_comparison import compare, find_previous
+    from skewlight.tables.media_columns import read_sheet
 
     earlier = skewlight.load(previous) if previous else None
     names = [name.strip() for name in classes.split(",")] if classes else []
@@ -170,7 +170,7 @@ def explain(
     from skewlight.bundle.baselines import named_baselines
     from skewlight.cli import console, views
     from skewlight.schema.base import ModelRefusal
-    from skewlight.schema.columns import to_rows
+    from skewlight.tables.columns import to_rows
 
     loaded = skewlight.load(bundle, digest)
     if problem := loaded.registration_problem():

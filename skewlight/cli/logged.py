@@ -8,8 +8,8 @@ import click
 from skewlight.cli.options import config_option, db_option, keys_option, open_database, options
 
 if TYPE_CHECKING:
-    from skewlight.audit.database import Database
     from skewlight.audit.sealing.keys import Keys
+    from skewlight.store.database import Database
 
 log_options = options(db_option, keys_option, config_option)
 

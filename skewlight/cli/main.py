@@ -12,7 +12,7 @@ from skewlight.cli import (
     audit_commands,
     bundle_commands,
     dashboard_commands,
-    demo,
+    demo_command,
     model_commands,
     run_commands,
     status_commands,
@@ -55,7 +55,7 @@ def main() -> None:
 
 
 for command in (
-    demo.demo,
+    demo_command.demo,
     *bundle_commands.COMMANDS,
     *analysis_commands.COMMANDS,
     *run_commands.COMMANDS,

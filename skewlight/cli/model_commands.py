@@ -22,7 +22,7 @@ def models() -> None:
 def add(bundle: str, stage: Any, db: str) -> None:
     """Have running processes take up a bundle."""
     import skewlight
-    from skewlight.audit.catalog import enrol, set_stage
+    from skewlight.store.catalog import enrol, set_stage
 
     loaded = skewlight.load(bundle)
     with open_database(db, create=True).write() as connection:
@@ -39,7 +39,7 @@ def add(bundle: str, stage: Any, db: str) -> None:
 @config_option
 def change_stage(name: str, version: str, stage: Any, db: str) -> None:
     """Make a version shadow, live or retired."""
-    from skewlight.audit.catalog import set_stage
+    from skewlight.store.catalog import set_stage
 
     with open_database(db).write() as connection:
         set_stage(connection, name, version, stage)

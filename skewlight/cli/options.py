@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from skewlight.audit.database import Database
+    from skewlight.store.database import Database
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 ROLES = ("consumer", "worker", "monitor", "web")
@@ -186,6 +186,6 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 def open_database(url: str, create: bool = False) -> "Database":
     """Open until the command ends."""
-    from skewlight.audit.database import Database
+    from skewlight.store.database import Database
 
     return click.get_current_context().with_resource(closing(Database(url, create)))

@@ -23,7 +23,7 @@ from skewlight.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from skewlight.cli.service import Plan
+    from skewlight.service.runner import Plan
 
 _web_options = options(
     option(
@@ -195,10 +195,10 @@ def _plan(given: dict[str, Any]) -> "Plan":
     from dataclasses import replace
 
     from skewlight.alerts.targets import Alertmanager, Apprise, Webhook
-    from skewlight.cli.service import Plan
     from skewlight.consumer.formats.translator import LogFormat
     from skewlight.consumer.sampler import Sampling
     from skewlight.monitors.findings import Policy, parse_overrides
+    from skewlight.service.runner import Plan
 
     take = given.pop
     sampling = Sampling(take("sample_rate"), take("max_backlog"), take("shed"))
@@ -235,7 +235,7 @@ def _run(
     from dataclasses import replace
 
     from skewlight.cli import console, status_views
-    from skewlight.cli.loops import while_database_starts
+    from skewlight.service.loops import while_database_starts
 
     logs_json = log_format == "json" if log_format else not (plan.finite or sys.stderr.isatty())
     console.start_logging(logs_json)
@@ -262,12 +262,12 @@ def _run_service(
     db: str, bundles: Sequence[Any], plan: "Plan"
 ) -> tuple[list[str], list[dict[str, Any]]]:
     """For a run that has an end: why it did not succeed, if so, and its models' status."""
-    from skewlight.audit.database import Database
-    from skewlight.audit.status import read_status
     from skewlight.cli import console
-    from skewlight.cli.service import Service
-    from skewlight.consumer.file_outcomes import describe_fruitless_files
-    from skewlight.consumer.files import LineSource
+    from skewlight.consumer.sources.file_outcomes import describe_fruitless_files
+    from skewlight.consumer.sources.files import LineSource
+    from skewlight.service.runner import Service
+    from skewlight.store.database import Database
+    from skewlight.store.status import read_status
 
     with closing(Database(db)) as database:
         service = Service(database, bundles, plan)
@@ -294,8 +294,8 @@ def _run_service(
 @config_option
 def serve(db: str, log_format: str | None, **given: Any) -> None:
     """Serve a database's review pages and API, and answer their what-ifs."""
-    from skewlight.audit.database import Database
-    from skewlight.cli.service import Plan
+    from skewlight.service.runner import Plan
+    from skewlight.store.database import Database
 
     Database(db, create=False).close()
     _run(db, [], Plan(roles=["web"], self_reliant=True, **given), log_format, False)

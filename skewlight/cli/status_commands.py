@@ -29,8 +29,8 @@ _SHOWN_REJECTS = 50
 @config_option
 def status(db: str, as_json: bool) -> None:
     """Show each model's counts and health."""
-    from skewlight.audit.status import read_status
     from skewlight.cli import console, status_views
+    from skewlight.store.status import read_status
 
     (console.print_json if as_json else status_views.show_status)(read_status(open_database(db)))
 
@@ -44,7 +44,7 @@ def status(db: str, as_json: bool) -> None:
 def alerts(context: click.Context, model: str | None, db: str, as_json: bool) -> None:
     """List alerts, past and present; or answer one."""
     if context.invoked_subcommand is None:
-        from skewlight.alerts.store import read_alerts
+        from skewlight.alerts.records import read_alerts
         from skewlight.cli import console, status_views
 
         (console.print_json if as_json else status_views.show_alerts)(
@@ -54,7 +54,7 @@ def alerts(context: click.Context, model: str | None, db: str, as_json: bool) ->
 
 def _action(name: Any, text: str, outcome: str, *more: Callable[[Any], Any]) -> None:
     def answer(id: int, db: str, keys: Path | None, note: str, seconds: float = 0) -> None:
-        from skewlight.alerts.store import act
+        from skewlight.alerts.records import act
 
         context = click.get_current_context()
         if (
@@ -90,8 +90,8 @@ def rejects(payloads: bool, db: str, as_json: bool) -> None:
     """List the messages that were set aside. `run --source rejects` tries them again."""
     from itertools import islice
 
-    from skewlight.audit.status import read_rejects
     from skewlight.cli import console
+    from skewlight.store.status import read_rejects
 
     found = read_rejects(open_database(db))
     if payloads:

@@ -14,21 +14,22 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from skewlight.audit import images, labels, queue, tables
-from skewlight.audit.blobs import pack_rows
-from skewlight.audit.catalog import Catalog, Deployed, MissingBundle, ModelVersion
-from skewlight.audit.database import among
-from skewlight.audit.failures import Unavailable
+from skewlight.audit import labels
 from skewlight.audit.tombstones import Tombstones
 from skewlight.consumer import events, sampler
-from skewlight.consumer.cells import add_to_cells
 from skewlight.consumer.events import Envelope, EventDecoder, Refused
+from skewlight.consumer.histograms import add_to_cells
 from skewlight.consumer.routing import OtherModel, route
-from skewlight.consumer.source import Batch
+from skewlight.consumer.sources.base import Batch
 from skewlight.consumer.tally import Tally, store_deferred, store_rejects, tally_hours
 from skewlight.metrics import definitions as metrics
 from skewlight.schema.base import Array
 from skewlight.schema.seeds import identity_seeds
+from skewlight.store import images, queue, tables
+from skewlight.store.blobs import pack_rows
+from skewlight.store.catalog import Catalog, Deployed, MissingBundle, ModelVersion
+from skewlight.store.database import among
+from skewlight.store.failures import Unavailable
 
 _CONFLICT = "The audit log already holds a different event with this id."
 

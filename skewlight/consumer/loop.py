@@ -11,18 +11,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit import deferred, queue, streams
-from skewlight.audit.catalog import Deployed, ModelVersion
-from skewlight.audit.database import Database, Overtaken, among, lock
-from skewlight.audit.heartbeats import Heartbeat
-from skewlight.audit.tables import gaps, rejects
 from skewlight.consumer.formats import pairing
 from skewlight.consumer.formats.translator import LogFormat, Translator
 from skewlight.consumer.intake import Intake
 from skewlight.consumer.sampler import Sampling
-from skewlight.consumer.source import Batch, Source
+from skewlight.consumer.sources.base import Batch, Source
 from skewlight.consumer.tally import Tally, store_deferred, store_rejects, store_tally
 from skewlight.metrics import definitions as metrics
+from skewlight.store import deferred, queue, streams
+from skewlight.store.catalog import Deployed, ModelVersion
+from skewlight.store.database import Database, WriteConflict, among, lock
+from skewlight.store.heartbeats import Heartbeat
+from skewlight.store.tables import gaps, rejects
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class Consumer:
         """Returns False when there is nothing to do until later."""
         try:
             return self._step()
-        except Overtaken:
+        except WriteConflict:
             log.info("Another consumer has stored these events; going on from its position.")
             self._source.rewind()
             return True
@@ -174,7 +174,7 @@ class Consumer:
                 for prepared_batch in prepared:
                     self._intake.store(connection, prepared_batch, tally)
                 store_tally(connection, tally)
-        except Overtaken:
+        except WriteConflict:
             return 0
         self._intake.report(tally)
         return len(rows)
@@ -221,6 +221,6 @@ def _advance(connection: sa.Connection, batch: Batch, tally: Tally) -> None:
         removal = rejects.delete().where(among(connection, rejects.c.id, batch.replaces))
         owners = connection.scalars(removal.returning(rejects.c.model_id)).all()
         if len(owners) < len(batch.replaces):
-            raise Overtaken
+            raise WriteConflict
         for model_id in owners:
             tally[model_id]["withdrawn"] += 1

@@ -12,9 +12,9 @@ from skewlight.schema.aspects import gauges
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.json_text import nan_as_null
-from skewlight.schema.media_columns import tensor_members
 from skewlight.schema.pictures import Picture, digests_in, read_picture
 from skewlight.schema.rows import Rows
+from skewlight.tables.media_columns import tensor_members
 
 #: Anything but an image. As Python's objects, JSON can take thirty times its bytes.
 _MOST_VALUE_BYTES = 1 << 21

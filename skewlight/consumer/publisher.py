@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
-from skewlight.consumer.kafka_settings import parse_address
+from skewlight.consumer.sources.kafka_settings import parse_address
 
 log = logging.getLogger(__name__)
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from skewlight.audit.catalog import ModelVersion
 from skewlight.consumer.events import Refused
 from skewlight.schema.base import quoted
 from skewlight.schema.features import category_key
+from skewlight.store.catalog import ModelVersion
 
 
 class OtherModel(Refused):

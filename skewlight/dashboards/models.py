@@ -15,7 +15,7 @@ from skewlight.dashboards.parts import (
     per_second,
     stored,
 )
-from skewlight.metrics.definitions import Stored
+from skewlight.metrics.definitions import StoredGauge
 
 _VERSION, _FEATURE = "version {{version}}", "{{feature}} ({{version}})"
 _HEALTH = [
@@ -38,23 +38,23 @@ def build(review: str) -> Dashboard:
         "Health",
         "Healthy means judged just now, with enough data and no unresolved alert.",
         "none",
-        (stored(Stored.HEALTH), _VERSION),
+        (stored(StoredGauge.HEALTH), _VERSION),
     )
-    leaders = f"topk(10, {stored(Stored.INFLUENCE)})"
+    leaders = f"topk(10, {stored(StoredGauge.INFLUENCE)})"
     tiles = [
         health.mappings([ValueMap(options=words)]),
         figure(
             "Pages",
             "Unresolved alerts about changes that move the model's answers.",
             "none",
-            (stored(Stored.PAGES), _VERSION),
+            (stored(StoredGauge.PAGES), _VERSION),
             worrying=1,
         ).data_links([link("Open the alerts", f"{review}/alerts")]),
         figure(
             "Notices",
             "Unresolved alerts about changes that are unusual but harmless.",
             "none",
-            (stored(Stored.NOTICES), _VERSION),
+            (stored(StoredGauge.NOTICES), _VERSION),
         ),
         figure(
             "Predictions a second",
@@ -66,13 +66,13 @@ def build(review: str) -> Dashboard:
             "Rare predictions",
             "Their share of the latest 2,000 events. Each one is audited.",
             "percentunit",
-            (stored(Stored.RARE_RATE), _VERSION),
+            (stored(StoredGauge.RARE_RATE), _VERSION),
         ).data_links([link("Open the queue", review + "/queue?model=${model:percentencode}")]),
         figure(
             "Ranking of influence",
             "How well the order of features by influence agrees with training (NDCG).",
             "percentunit",
-            (stored(Stored.NDCG), _VERSION),
+            (stored(StoredGauge.NDCG), _VERSION),
         ),
     ]
     by_feature: list[Any] = [
@@ -81,21 +81,21 @@ def build(review: str) -> Dashboard:
             "How far a feature's attributions are from training, in standard deviations of the "
             "output. Above the floor it matters, but it pages only if it is also unusual.",
             "none",
-            (highest(Stored.SKEW), _FEATURE),
-            (f"min({stored(Stored.FLOOR)})", "floor"),
+            (highest(StoredGauge.SKEW), _FEATURE),
+            (f"min({stored(StoredGauge.FLOOR)})", "floor"),
         ),
         over_time(
             "Change against tolerance",
             "A feature's change over what it did within training. Above 1 it is unusual.",
             "none",
-            (highest(Stored.UNUSUAL), _FEATURE),
+            (highest(StoredGauge.UNUSUAL), _FEATURE),
             limit=1,
         ),
         over_time(
             "Influence",
             "Mean absolute attribution, on the scale of the model's output.",
             "none",
-            (highest(Stored.INFLUENCE), _FEATURE),
+            (highest(StoredGauge.INFLUENCE), _FEATURE),
         ),
         bars(
             "Influence now",
@@ -107,7 +107,7 @@ def build(review: str) -> Dashboard:
             "Influence in training",
             "The same ten features, as they were.",
             "none",
-            (f"sort_desc({stored(Stored.TRAINING_INFLUENCE)} and {leaders})", _FEATURE),
+            (f"sort_desc({stored(StoredGauge.TRAINING_INFLUENCE)} and {leaders})", _FEATURE),
         ),
     ]
     outputs = [
@@ -116,14 +116,14 @@ def build(review: str) -> Dashboard:
             "How far the served predictions are from those on the training rows, in their "
             "standard deviations.",
             "none",
-            (stored(Stored.OUTPUT_SHIFT), _VERSION),
+            (stored(StoredGauge.OUTPUT_SHIFT), _VERSION),
         ),
         over_time(
             "Rare-class rate",
             "The share of predictions that are rare. A drop may mean the model has gone blind.",
             "percentunit",
-            (stored(Stored.RARE_RATE), "now ({{version}})"),
-            (stored(Stored.TRAINING_RARE_RATE), "training ({{version}})"),
+            (stored(StoredGauge.RARE_RATE), "now ({{version}})"),
+            (stored(StoredGauge.TRAINING_RARE_RATE), "training ({{version}})"),
         ),
     ]
     found = board("Models", "A model's health, skew, influence and outputs.", review)

@@ -14,7 +14,7 @@ from grafana_foundation_sdk.builders import (
 from grafana_foundation_sdk.models import common as kinds
 from grafana_foundation_sdk.models import dashboard as models
 
-from skewlight.metrics.definitions import Stored
+from skewlight.metrics.definitions import StoredGauge
 
 SOURCE = kinds.DataSourceRef("prometheus", "${datasource}")
 OF_MODEL = 'model="$model", version=~"$version"'
@@ -23,7 +23,7 @@ OF_FEATURE = f'{OF_MODEL}, feature="$feature"'
 Query = tuple[str, str]
 
 
-def stored(gauge: Stored, selector: str = OF_MODEL) -> str:
+def stored(gauge: StoredGauge, selector: str = OF_MODEL) -> str:
     """Every replica reports the same figure."""
     labels = ", ".join(gauge.value.labels)
     if not labels:
@@ -39,7 +39,7 @@ def quantile(share: float, name: str, selector: str = OF_MODEL) -> str:
     return f"histogram_quantile({share}, {per_second(f'{name}_bucket', 'le', selector)})"
 
 
-def highest(gauge: Stored, most: int = 8) -> str:
+def highest(gauge: StoredGauge, most: int = 8) -> str:
     """The same features along the whole axis: those that peaked in the period shown."""
     peaks = f"max_over_time({gauge.value.name}{{{OF_MODEL}}}[$__range] @ end())"
     return f"{stored(gauge)} and on (feature) topk({most}, max by (feature) ({peaks}))"
@@ -104,7 +104,7 @@ def variable(name: str, selector: str) -> dashboard.QueryVariable:
 
 def board(name: str, text: str, review: str, alerts_of: str = OF_MODEL) -> dashboard.Dashboard:
     """With the variables, annotations and links that all three have."""
-    health = Stored.HEALTH.value.name
+    health = StoredGauge.HEALTH.value.name
     version = variable("version", f'{health}{{model="$model"}}').multi(True).include_all(True)
     version.all_value(".*").current(models.VariableOption(True, "All", "$__all"))
     source = dashboard.DatasourceVariable("datasource").label("Prometheus").type("prometheus")
@@ -120,7 +120,7 @@ def board(name: str, text: str, review: str, alerts_of: str = OF_MODEL) -> dashb
     ):
         found.link(link(title, review + path).target_blank(True))
     for severity, color in ("page", "orange"), ("notice", "blue"):
-        alerts = f'{Stored.ALERTS.value.name}{{{alerts_of}, severity="{severity}"}}'
+        alerts = f'{StoredGauge.ALERTS.value.name}{{{alerts_of}, severity="{severity}"}}'
         marks = dashboard.AnnotationQuery().name(f"{severity.capitalize()}s").datasource(SOURCE)
         marks.enable(True).icon_color(color).expr(f"max by (version, kind, feature) ({alerts})")
         found.annotation(

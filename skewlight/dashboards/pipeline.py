@@ -12,7 +12,7 @@ from skewlight.dashboards.parts import (
     quantile,
     stored,
 )
-from skewlight.metrics.definitions import Stored
+from skewlight.metrics.definitions import StoredGauge
 
 
 def build(review: str) -> Dashboard:
@@ -41,7 +41,7 @@ def build(review: str) -> Dashboard:
             "Oldest unsealed",
             "How long the oldest record or entry has waited for its signature.",
             "s",
-            (stored(Stored.UNSEALED_AGE), "age"),
+            (stored(StoredGauge.UNSEALED_AGE), "age"),
             worrying=60,
         ),
         figure(
@@ -61,9 +61,9 @@ def build(review: str) -> Dashboard:
             "Records that wait for a worker, events that wait for the monitor, and what waits to "
             "be sealed.",
             "short",
-            (stored(Stored.PENDING), "to explain ({{version}})"),
-            (stored(Stored.UNMONITORED), "to judge ({{version}})"),
-            (stored(Stored.UNSEALED), "to seal"),
+            (stored(StoredGauge.PENDING), "to explain ({{version}})"),
+            (stored(StoredGauge.UNMONITORED), "to judge ({{version}})"),
+            (stored(StoredGauge.UNSEALED), "to seal"),
         ),
         over_time(
             "Predictions",

@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from skewlight.explainers.base import Effort, Method
-from skewlight.explainers.coalitions import TileScorer
-from skewlight.explainers.exact_shapley import EXACT
+from skewlight.explainers.batching import ScoredRows, spread
 from skewlight.explainers.explanations import Explanations
-from skewlight.explainers.integrated_gradients import IntegratedGradients
-from skewlight.explainers.leverage_shap import LEVERAGE
-from skewlight.explainers.refinement import RefinedShapley
-from skewlight.explainers.sampled_shapley import PERMUTATIONS
-from skewlight.explainers.spreading import Batch, spread
+from skewlight.explainers.gradients.integrated_gradients import IntegratedGradients
+from skewlight.explainers.shapley.coalitions import TileScorer
+from skewlight.explainers.shapley.exact import EXACT
+from skewlight.explainers.shapley.leverage_shap import LEVERAGE
+from skewlight.explainers.shapley.permutation_sampling import PERMUTATIONS
+from skewlight.explainers.shapley.refinement import RefinedShapley
 from skewlight.models import backend
 from skewlight.models.base import Encoded, Model, Network
 from skewlight.schema.base import Array, ModelRefusal, SkewlightError, quoted
@@ -37,7 +37,7 @@ _DESIGNS = {"exact-shapley": EXACT, "sampled-shapley": PERMUTATIONS}
 
 
 @dataclass(frozen=True)
-class Question:
+class ExplainConfig:
     """How to explain. The defaults are those of the audit log."""
 
     method: str = "shapley"
@@ -100,7 +100,9 @@ class Explainer:
     def scores(self, rows: Rows) -> Array:
         return self.model.scores(self.acceptable(rows)[0])
 
-    def explain(self, rows: Rows, question: Question, seeds: Array | None = None) -> Explanations:
+    def explain(
+        self, rows: Rows, question: ExplainConfig, seeds: Array | None = None
+    ) -> Explanations:
         """Raises ModelRefusal if the model cannot take one of the rows."""
         method, count = self.method(question.method), len(rows)
         if not count:
@@ -122,7 +124,7 @@ class Explainer:
             [self.output.contrast(classes, question.against), *map(self.output.contrast, watched)],
             2,
         )
-        batch = Batch(
+        batch = ScoredRows(
             encoded,
             scores,
             contrast,
@@ -188,7 +190,7 @@ class Explainer:
     def _shapley(self, name: str, player_of_column: Array, count: int) -> Method:
         players = player_of_column, count
         if self.model.forests and name in ("shapley", "exact-shapley"):
-            from skewlight.explainers.tree_shapley import TreeShapley
+            from skewlight.explainers.shapley.tree_shap import TreeShapley
 
             return TreeShapley(self.model, *players)
         return RefinedShapley(_DESIGNS.get(name, LEVERAGE), self.tile_scorer, *players)
@@ -218,7 +220,7 @@ class Explainer:
             [len(f.categories) if f.categorical else np.inf for f in self.schema.features]
         )
 
-    def _classes(self, scores: Array, question: Question) -> Array:
+    def _classes(self, scores: Array, question: ExplainConfig) -> Array:
         if question.classes is not None:
             return np.broadcast_to(question.classes, len(scores))
         if self.output.task == "multiclass":

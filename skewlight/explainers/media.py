@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from xxhash import xxh32_intdigest
 
+from skewlight.explainers.attribution_layout import AttributionLayout
 from skewlight.explainers.base import Method
-from skewlight.explainers.explainer import IMAGE_METHODS, Explainer, Question
+from skewlight.explainers.explainer import IMAGE_METHODS, ExplainConfig, Explainer
 from skewlight.explainers.explanations import Explanations, joined
-from skewlight.explainers.gradient_maps import GradCam, Gradients
-from skewlight.explainers.path_integral import PathIntegral
-from skewlight.explainers.units import Units
+from skewlight.explainers.gradients.gradient_maps import GradCam, Gradients
+from skewlight.explainers.gradients.path_integral import PathIntegral
 from skewlight.models.base import Model
 from skewlight.schema.aspects import pixels_of
 from skewlight.schema.base import Array
@@ -34,12 +34,12 @@ def make_explainer(model: Model, schema: Schema, output: Output, baselines: Rows
 
 class MediaExplainer(Explainer):
     @cached_property
-    def _pixels(self) -> Units:
-        return Units(self.model, self.schema, patches=False)
+    def _pixels(self) -> AttributionLayout:
+        return AttributionLayout(self.model, self.schema, patches=False)
 
     @cached_property
-    def _patches(self) -> Units:
-        return Units(self.model, self.schema, patches=True)
+    def _patches(self) -> AttributionLayout:
+        return AttributionLayout(self.model, self.schema, patches=True)
 
     @cached_property
     def rows_at_once(self) -> int:
@@ -50,7 +50,9 @@ class MediaExplainer(Explainer):
         score, size = super().scores, self.rows_at_once
         return np.concatenate([score(rows[at : at + size]) for at in range(0, len(rows), size)])
 
-    def explain(self, rows: Rows, question: Question, seeds: Array | None = None) -> Explanations:
+    def explain(
+        self, rows: Rows, question: ExplainConfig, seeds: Array | None = None
+    ) -> Explanations:
         if not len(rows):
             return super().explain(rows, question)
         baselines = self.baselines if question.baselines is None else question.baselines
@@ -82,14 +84,14 @@ class MediaExplainer(Explainer):
         details = units.details(found.attributions, rows)
         for j, feature in enumerate(rows.features):
             if feature.image and found.method == "xrai":
-                from skewlight.explainers.xrai import xrai
+                from skewlight.explainers.regions.xrai import xrai
 
                 pixels = (pixels_of(feature, picture) for picture in rows.items(j))
                 details[feature.name] = list(map(xrai, pixels, details[feature.name]))  # type: ignore[arg-type]
         totals, watched = units.totals(found.attributions), units.totals(found.watched)
         return replace(found, attributions=totals, watched=watched, details=details)
 
-    def _units(self, method: str) -> Units:
+    def _units(self, method: str) -> AttributionLayout:
         return self._pixels if method in ("integrated-gradients", *IMAGE_METHODS) else self._patches
 
     def _build(self, name: str) -> Method:

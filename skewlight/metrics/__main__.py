@@ -1,6 +1,6 @@
 """Prints docs/metrics.md."""
 
-from skewlight.metrics.definitions import OF_PROCESS, Stored
+from skewlight.metrics.definitions import OF_PROCESS, StoredGauge
 
 _PAGE = """\
 <!-- Made by `python -m skewlight.metrics`. -->
@@ -30,5 +30,7 @@ of the output. A retired version has no series, but for its pending records whil
 own = [
     f"| `{d.name}` | {d.kind} | {d.source} | {', '.join(d.labels)} | {d.text} |" for d in OF_PROCESS
 ]
-stored = [f"| `{d.name}` | {', '.join(d.labels)} | {d.text} |" for d in (m.value for m in Stored)]
+stored = [
+    f"| `{d.name}` | {', '.join(d.labels)} | {d.text} |" for d in (m.value for m in StoredGauge)
+]
 print(_PAGE.format(own="\n".join(own), stored="\n".join(stored)))

@@ -1,6 +1,6 @@
 """Every metric. Labels hold names of models and features, and never a feature's value.
 
-Counters and histograms count what one process did: add them up over replicas. Gauges of `Stored`
+Counters and histograms count what one process did: add them up over replicas. The stored gauges
 are read from the database at each scrape, and are the same on every replica: take their maximum.
 """
 
@@ -78,7 +78,7 @@ def _stored(key: str, name: str, text: str, labels: tuple[str, ...] = _MODEL) ->
     return Definition(f"skewlight_{name}", text, labels, source=key)
 
 
-class Stored(Enum):
+class StoredGauge(Enum):
     HEALTH = _stored("level", "health_level",
         "0 healthy, 1 too little data, 2 notice, 3 page, 4 degraded, 5 stale.")
     PROBLEMS = _stored("problem_kinds", "problems",

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from skewlight.models.blocks import Block
-from skewlight.models.pieces import Pieces
+from skewlight.models.blocks import ColumnBlock
+from skewlight.models.media_masking import Pieces
 from skewlight.models.tensors import TensorInput
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import Feature
@@ -20,7 +20,7 @@ from skewlight.schema.rows import Rows
 
 if TYPE_CHECKING:
     from skewlight.models.forest import Forest
-    from skewlight.schema.columns import Wants
+    from skewlight.tables.columns import Wants
 
 #: What a model's raw numbers are. A vote is a probability that is additive, as a forest's is.
 #: The last two are for classes that each have a sigmoid of their own.
@@ -79,7 +79,7 @@ class Model:
     owner: Array
     network: Network | None = None
     forests: tuple["Forest", ...] = ()
-    blocks: tuple[Block, ...] = ()
+    blocks: tuple[ColumnBlock, ...] = ()
     #: A mask over the columns in which a baseline keeps the row's own value.
     held: Array | None = None
 

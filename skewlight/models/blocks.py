@@ -25,7 +25,7 @@ Reader = Callable[[list[Any]], list[Tokens]]
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class ColumnBlock:
     """One feature's *units*: pixels or patches, token positions, or the entries of a vocabulary."""
 
     feature: int
@@ -57,7 +57,7 @@ class Cut:
 
 def lay_out(
     cuts: Sequence[Cut], features: Sequence[Feature], readers: dict[int, tuple[int, Reader]]
-) -> tuple[Array, tuple[Block, ...], Array | None]:
+) -> tuple[Array, tuple[ColumnBlock, ...], Array | None]:
     """Each column's feature, the blocks, and the held columns. `readers` has each text's units."""
     starts = np.cumsum([0, *(cut.width for cut in cuts)]).tolist()
     blocks = []
@@ -65,13 +65,13 @@ def lay_out(
         own = [(at, c) for at, c in zip(starts, cuts, strict=False) if c.features[0] == j]
         if feature.image:
             height, width, channels = feature.image.shape
-            blocks += [Block(j, (height, width), ((at, channels),)) for at, _ in own]
+            blocks += [ColumnBlock(j, (height, width), ((at, channels),)) for at, _ in own]
         elif feature.text and j in readers:
             units, read = readers[j]
             runs = [
                 (at, c.width // units) for at, c in own if not c.held and c.shape[:1] == (units,)
             ]
-            blocks += [Block(j, (1, units), tuple(runs), read)] if runs else []
+            blocks += [ColumnBlock(j, (1, units), tuple(runs), read)] if runs else []
     owner = np.concatenate([np.broadcast_to(cut.features, cut.width) for cut in cuts])
     held = np.repeat([cut.held for cut in cuts], [cut.width for cut in cuts])
     return owner, tuple(blocks), held if held.any() else None
@@ -99,7 +99,7 @@ def in_sequence(
     return lambda documents: [read(words[:most]) for words in split(documents)]
 
 
-def has_tokens(features: Sequence[Feature], blocks: Sequence[Block]) -> bool:
+def has_tokens(features: Sequence[Feature], blocks: Sequence[ColumnBlock]) -> bool:
     """Whether every text can be credited to its tokens, unless its owner named a tensor."""
     found = {block.feature for block in blocks}
     return all(j in found or f.encoded for j, f in enumerate(features) if f.text)

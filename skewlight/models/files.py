@@ -17,7 +17,7 @@ from skewlight.models.function import FunctionAdapter, import_named
 from skewlight.models.untouched.base import Trees, UntouchedModel
 from skewlight.models.untouched.loading import load_untouched
 from skewlight.schema.base import SkewlightError
-from skewlight.schema.tables import read_text
+from skewlight.tables.reading import read_text
 
 Format = Literal[
     "keras", "saved-model", "pickle", "xgboost", "lightgbm", "onnx", "function", "blend"
@@ -37,12 +37,12 @@ _BY_SUFFIX: dict[str, Format] = {
 }
 _DECLARE_TENSORS = ("keras", "saved-model", "onnx")
 _ADAPTERS = {
-    "keras": "keras_model:KerasAdapter",
-    "saved-model": "saved_model:SavedModelAdapter",
-    "pickle": "sklearn_model:load_pickle",
-    "xgboost": "boosters:XGBoostAdapter",
-    "lightgbm": "boosters:LightGBMAdapter",
-    "onnx": "onnx_model:OnnxAdapter",
+    "keras": "keras.adapter:KerasAdapter",
+    "saved-model": "tensorflow.saved_model:SavedModelAdapter",
+    "pickle": "sklearn.adapter:load_pickle",
+    "xgboost": "boosting.adapter:XGBoostAdapter",
+    "lightgbm": "boosting.adapter:LightGBMAdapter",
+    "onnx": "onnx.adapter:OnnxAdapter",
 }
 
 

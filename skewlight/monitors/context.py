@@ -9,12 +9,12 @@ import numpy as np
 from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.reference import ALL, RARE, Sample
 from skewlight.monitors.findings import Policy
-from skewlight.monitors.history import History
+from skewlight.monitors.history import CountHistory
 from skewlight.monitors.mismatch_causes import EventReader
 from skewlight.schema.base import Array
 from skewlight.stats import skew
 from skewlight.stats.bins import shares
-from skewlight.stats.surprise import chance_limit
+from skewlight.stats.g_test import chance_limit
 from skewlight.stats.tolerances import BLOCK_EVENTS, RECENT_BLOCKS, WINDOWS
 
 #: Live windows, in blocks: from 500 events to 33 million. Each is looked at 8 times in its length.
@@ -26,7 +26,7 @@ _QUIET_EVENTS = 50
 
 
 @dataclass
-class Memory:
+class DetectorState:
     """What one look passes to the next. It is stored, so a restart changes nothing."""
 
     #: By track: no window reaches back before this block, where its last alert ended.
@@ -41,7 +41,7 @@ class Memory:
 
 
 @dataclass(frozen=True)
-class Normal:
+class AcceptedReference:
     """What traffic is compared with: the reference, but for changes that were accepted."""
 
     counts: Array
@@ -58,9 +58,9 @@ class Normal:
         return buffer.getvalue()
 
     @staticmethod
-    def unpack(blob: bytes) -> "Normal":
+    def unpack(blob: bytes) -> "AcceptedReference":
         with np.load(io.BytesIO(blob)) as arrays:
-            return Normal(**arrays)
+            return AcceptedReference(**arrays)
 
 
 class Context:
@@ -68,9 +68,9 @@ class Context:
         self,
         bundle: Bundle,
         policy: Policy,
-        history: History,
-        memory: Memory,
-        normal: Normal | None,
+        history: CountHistory,
+        memory: DetectorState,
+        normal: AcceptedReference | None,
         events_of: EventReader = lambda ids: [],
     ):
         self.events_of = events_of
@@ -88,7 +88,7 @@ class Context:
         for column, tracks in self.binner.aspect_tracks.items():
             self.owner[tracks] = column
         training, sample = self.training_correction, self.reference.sample
-        self.normal = normal or Normal(
+        self.normal = normal or AcceptedReference(
             self.distributions.counts,
             self.distributions.rates,
             training.shape,
@@ -203,4 +203,6 @@ class Context:
         rates, summaries = sizes / sizes[ALL], (sample.summaries, sample.weights)
         if not len(sample) or not set(tracks) & set(self.bundle.schema.media):
             summaries = self.normal.summaries, self.normal.summary_weights
-        self.normal = Normal(counts, rates, correction.shape, correction.noise, *summaries)
+        self.normal = AcceptedReference(
+            counts, rates, correction.shape, correction.noise, *summaries
+        )

@@ -8,7 +8,7 @@ from skewlight.bundle.reference import ALL, RARE
 from skewlight.monitors import wording
 from skewlight.monitors.context import Context
 from skewlight.monitors.findings import Finding, Rank
-from skewlight.monitors.surprises import Surprise, differs_from_before
+from skewlight.monitors.shift_detection import Surprise, differs_from_before
 from skewlight.schema.base import Array
 from skewlight.schema.times import format_time
 from skewlight.stats.bins import shares

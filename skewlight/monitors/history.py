@@ -23,7 +23,7 @@ def lifetime(block: int, density: int = 16) -> int:
 
 
 @dataclass(frozen=True)
-class Explained(Sample):
+class ExplainedSample(Sample):
     """A sample of live traffic."""
 
     #: NaN where the server gave only a class.
@@ -37,13 +37,13 @@ class Explained(Sample):
     def __len__(self) -> int:
         return len(self.weights)
 
-    def __getitem__(self, rows: Array | slice) -> "Explained":
-        return Explained(*(array[rows] for array in vars(self).values()))
+    def __getitem__(self, rows: Array | slice) -> "ExplainedSample":
+        return ExplainedSample(*(array[rows] for array in vars(self).values()))
 
 
-def join(parts: list[Explained]) -> Explained:
-    return Explained(
-        *(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Explained))
+def join(parts: list[ExplainedSample]) -> ExplainedSample:
+    return ExplainedSample(
+        *(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(ExplainedSample))
     )
 
 
@@ -53,17 +53,17 @@ class Block:
     counts: Array
     earliest: float
     latest: float
-    explained: Explained
+    explained: ExplainedSample
 
 
-class History:
+class CountHistory:
     def __init__(self, shape: tuple[int, ...]):
         self.blocks = [0]
         self.totals = [np.zeros(shape, np.int64)]
         self.times = [0.0]
         #: The time that the latest block spans by itself.
         self.latest_span = 0.0
-        self.samples: deque[Explained] = deque(maxlen=SAMPLED_BLOCKS)
+        self.samples: deque[ExplainedSample] = deque(maxlen=SAMPLED_BLOCKS)
 
     @property
     def now(self) -> int:
@@ -104,6 +104,6 @@ class History:
         totals = np.array([total[scope, track] for total in self.totals[first:]])
         return self.blocks[first:-1], np.diff(totals, axis=0)
 
-    def sample(self, start: int) -> Explained:
+    def sample(self, start: int) -> ExplainedSample:
         """The explained rows since `start`, as far as they are remembered."""
         return join(list(self.samples)[-max(1, self.now - start) :])

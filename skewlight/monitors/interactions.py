@@ -18,7 +18,7 @@ _FEWEST_ROWS = 30
 _PERIODS = 12
 
 
-class Interactions:
+class InteractionCheck:
     def __init__(self, context: Context):
         self._context = context
 

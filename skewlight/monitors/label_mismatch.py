@@ -5,7 +5,7 @@ import numpy as np
 from skewlight.monitors import wording
 from skewlight.monitors.context import Context
 from skewlight.monitors.findings import Finding, Rank
-from skewlight.monitors.history import Explained
+from skewlight.monitors.history import ExplainedSample
 from skewlight.schema.base import Array
 from skewlight.schema.outputs import Output
 from skewlight.schema.times import format_time
@@ -34,7 +34,7 @@ def check_label_mismatch(context: Context) -> list[Finding]:
     return []
 
 
-def _gaps(output: Output, sample: Explained) -> Array:
+def _gaps(output: Output, sample: ExplainedSample) -> Array:
     """For each row, the least that a probability must move to give the served class."""
     predictions = output.predictions(sample.scores.astype(float))
     if output.task == "binary":
@@ -53,7 +53,7 @@ def _minority_share(context: Context) -> float:
     return float(1 - by_class.max() / by_class.sum())
 
 
-def _finding(context: Context, sample: Explained, gaps: Array, window: int) -> Finding:
+def _finding(context: Context, sample: ExplainedSample, gaps: Array, window: int) -> Finding:
     """The sample starts at the first row that differs."""
     output = context.bundle.output
     differs = gaps > _CLOSE_CALL

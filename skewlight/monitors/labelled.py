@@ -6,13 +6,13 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from skewlight.audit.tables import explanations, labels, records
 from skewlight.bundle.bundle import Bundle
-from skewlight.monitors.feed import EXPLAINED_COLUMNS, to_explained
 from skewlight.monitors.findings import Policy
-from skewlight.monitors.history import Explained
+from skewlight.monitors.history import ExplainedSample
+from skewlight.monitors.window_store import EXPLAINED_COLUMNS, to_explained
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import MAX_MAGNITUDE
+from skewlight.store.tables import explanations, labels, records
 
 #: Labels are judged on the latest records, up to this many.
 MOST_RECORDS = 20_000
@@ -22,7 +22,7 @@ MOST_RECORDS = 20_000
 class Labelled:
     """In time order."""
 
-    sample: Explained
+    sample: ExplainedSample
     times: Array
     decisions: Array
     #: Class indexes, or values.

@@ -16,15 +16,15 @@ from skewlight.bundle.reference import ALL
 from skewlight.monitors import wording
 from skewlight.monitors.context import Context
 from skewlight.monitors.findings import Finding, Rank
-from skewlight.monitors.history import SAMPLED_BLOCKS, Explained
-from skewlight.monitors.surprises import Surprise, differs_from_before
+from skewlight.monitors.history import SAMPLED_BLOCKS, ExplainedSample
+from skewlight.monitors.shift_detection import Surprise, differs_from_before
 from skewlight.schema.aspects import UNKNOWN, aspects
 from skewlight.schema.base import Array
 from skewlight.schema.times import format_time
 from skewlight.stats import samples
 from skewlight.stats.bins import FIRST_VALUE, shares
+from skewlight.stats.g_test import deviance, set_counts
 from skewlight.stats.samples import Gap
-from skewlight.stats.surprise import deviance, set_counts
 
 _WINDOWS = (2, 8, 32, SAMPLED_BLOCKS)
 _GROSS_FLOORS, _GLARING_SHARE, _SMALLEST_SHARE = 4, 0.5, 0.01
@@ -103,14 +103,14 @@ class MediaCheck:
         both = zip(self._scaled(live), self._scaled(base), strict=True)
         return [samples.gap(now, weights, before, base_weights) for now, before in both]
 
-    def _since(self, start: int) -> Explained:
+    def _since(self, start: int) -> ExplainedSample:
         """The explained rows. If by chance nearly all are rare, they stand for nothing."""
         history = self._context.history
         sample = history.sample(start)
         events = history.counts(max(start, history.now - SAMPLED_BLOCKS))[ALL, -1].sum()
         return sample if sample.weights.sum() >= _LEAST_COVERED * events else sample[:0]
 
-    def _against_normal(self, sample: Explained) -> list[Gap]:
+    def _against_normal(self, sample: ExplainedSample) -> list[Gap]:
         normal = self._context.normal
         return self._gaps(
             sample.summaries, sample.weights, normal.summaries, normal.summary_weights

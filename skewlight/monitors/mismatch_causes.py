@@ -8,15 +8,15 @@ from functools import lru_cache
 import numpy as np
 import sqlalchemy as sa
 
-from skewlight.audit.database import Database
-from skewlight.audit.tables import records
 from skewlight.bundle import storage
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.events import EventDecoder, open_envelope
 from skewlight.models.function import import_modules
 from skewlight.models.untouched.base import UntouchedModel
-from skewlight.monitors.history import Explained
+from skewlight.monitors.history import ExplainedSample
 from skewlight.schema.base import Array
+from skewlight.store.database import Database
+from skewlight.store.tables import records
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def read_events(database: Database, model_id: int, ids: Sequence[str]) -> list[b
 
 
 def name_cause(
-    bundle: Bundle, differing: Explained, tolerance: float, events_of: EventReader
+    bundle: Bundle, differing: ExplainedSample, tolerance: float, events_of: EventReader
 ) -> str:
     """A sentence on why the served predictions of these rows are not the bundle's."""
     output, stopping = bundle.output, bundle.manifest.early_stopping

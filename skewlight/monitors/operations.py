@@ -6,11 +6,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit.queue import unclaimed_rejects
-from skewlight.audit.tables import cells, gaps, streams
 from skewlight.monitors import wording
-from skewlight.monitors.context import Memory
+from skewlight.monitors.context import DetectorState
 from skewlight.monitors.findings import Finding, Policy, Rank
+from skewlight.store.queue import unclaimed_rejects
+from skewlight.store.tables import cells, gaps, streams
 
 #: The kinds that `check_operations` reports.
 KINDS = ("silent", "backlog", "rejected")
@@ -31,7 +31,7 @@ def _finding(kind: str, pages: bool, summary: str) -> Finding:
 
 
 def check_operations(
-    model: Any, policy: Policy, memory: Memory, started_at: float, open_kinds: set[str]
+    model: Any, policy: Policy, memory: DetectorState, started_at: float, open_kinds: set[str]
 ) -> list[Finding]:
     """`model` is the model's row. What is open stays so until it is well under its limit."""
     findings = []

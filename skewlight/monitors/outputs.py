@@ -6,12 +6,12 @@ from skewlight.bundle.reference import ALL, RARE
 from skewlight.monitors import wording
 from skewlight.monitors.context import Context
 from skewlight.monitors.findings import Finding, Rank
-from skewlight.monitors.surprises import Surprise, differs_from_before
+from skewlight.monitors.shift_detection import Surprise, differs_from_before
 from skewlight.schema.base import Array
 from skewlight.schema.times import format_time
-from skewlight.stats import changepoint
+from skewlight.stats import change_point
 from skewlight.stats.bins import FIRST_VALUE, MISSING, shares
-from skewlight.stats.surprise import deviance
+from skewlight.stats.g_test import deviance
 from skewlight.stats.tolerances import RECENT_BLOCKS, WINDOWS
 
 #: The output's own shift pages from this many floors, since no cause backs it up.
@@ -147,8 +147,8 @@ def _rare_rate_finding(context: Context, start: int, rate: float, size: float) -
     reach = max(reach, context.memory.cleared.get(_LAST_BLOCK_OF_LABELS, 0))
     blocks, pieces = history.pieces(slice(RARE + 1), track, reach)
     events, rare = pieces.sum(axis=2).T.astype(float)
-    first = changepoint.onset(rare, events, rate * size, size)
-    if changepoint.has_ended(rare[first:], events[first:], rate):
+    first = change_point.onset(rare, events, rate * size, size)
+    if change_point.has_ended(rare[first:], events[first:], rate):
         return []
     live = rare[first:].sum() / events[first:].sum()
     change = (abs(live - rate) - 2 * np.sqrt(max(live, rate) / events[first:].sum())) / max(

@@ -8,7 +8,7 @@ from skewlight.bundle.reference import ALL, RARE
 from skewlight.monitors.context import Context
 from skewlight.monitors.media import MediaCheck
 from skewlight.monitors.outputs import output_shift
-from skewlight.monitors.surprises import Surprises
+from skewlight.monitors.shift_detection import Surprises
 from skewlight.schema.base import Array
 from skewlight.schema.times import format_time
 from skewlight.stats import bins, skew

@@ -6,7 +6,7 @@ import numpy as np
 
 from skewlight.schema.base import Array
 from skewlight.stats.bins import BINS, effective_size
-from skewlight.stats.surprise import deviance
+from skewlight.stats.g_test import deviance
 
 _QUANTILES = np.array([1, 2.5, 5, 7.5, 10, 15, 25, 50, 75, 85, 90, 92.5, 95, 97.5, 99]) / 100
 #: A bin's mean is taken over at least this many rows, and this share of them all.

@@ -8,7 +8,7 @@ the feature's *allowance*. For independent rows it is zero, and the test is exac
 import numpy as np
 
 from skewlight.schema.base import Array
-from skewlight.stats.surprise import FAMILIES, chance_limit, deviance, set_counts, step_sizes
+from skewlight.stats.g_test import FAMILIES, chance_limit, deviance, set_counts, step_sizes
 
 BLOCK_EVENTS = 250
 #: Window lengths in blocks: a gross fault shows in the first, a subtle one in the last.

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from skewlight.audit import export, images
-from skewlight.audit.blobs import unpack_rows
-from skewlight.audit.catalog import open_bundle
-from skewlight.audit.database import Database
-from skewlight.audit.listings import Selection
-from skewlight.audit.tables import models
+from skewlight.audit import export
 from skewlight.consumer.events import EventDecoder
 from skewlight.explainers import details
 from skewlight.schema.base import SkewlightError
+from skewlight.store import images
+from skewlight.store.blobs import unpack_rows
+from skewlight.store.catalog import open_bundle
+from skewlight.store.database import Database
+from skewlight.store.listings import Selection
+from skewlight.store.tables import models
 from skewlight.workers.worker import explain_records
 
 #: What 32-bit arithmetic on another device may change, relative to the numbers' size.

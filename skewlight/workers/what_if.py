@@ -5,12 +5,12 @@ from typing import Any
 
 from skewlight.consumer.media_events import picture_of
 from skewlight.schema.base import SkewlightError, quoted
-from skewlight.schema.columns import to_rows
 from skewlight.schema.features import Feature
 from skewlight.schema.pictures import SHADES, data_url
 from skewlight.schema.rows import Rows
 from skewlight.schema.seeds import identity_seeds
-from skewlight.workers.answers import Asked
+from skewlight.tables.columns import to_rows
+from skewlight.workers.questions import Asked
 
 
 def _rows(given: list[dict[str, Any]], features: tuple[Feature, ...]) -> Rows:

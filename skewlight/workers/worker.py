@@ -15,13 +15,6 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from skewlight.audit import images, queue
-from skewlight.audit.blobs import pack_rows
-from skewlight.audit.catalog import Catalog, Deployed
-from skewlight.audit.database import Database
-from skewlight.audit.failures import BUNDLE_OUTDATED, MODEL_FAILING, Failure, safe_cause
-from skewlight.audit.heartbeats import Heartbeat
-from skewlight.audit.model_tasks import ModelTasks
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.events import MAX_MEDIA_EVENT_BYTES, EventDecoder, open_envelope
 from skewlight.consumer.media_events import with_images
@@ -29,6 +22,13 @@ from skewlight.explainers.explanations import Explanations
 from skewlight.metrics import definitions as metrics
 from skewlight.models.backend import is_out_of_memory
 from skewlight.schema.seeds import identity_seeds
+from skewlight.store import images, queue
+from skewlight.store.blobs import pack_rows
+from skewlight.store.catalog import Catalog, Deployed
+from skewlight.store.database import Database
+from skewlight.store.failures import BUNDLE_OUTDATED, MODEL_FAILING, Failure, safe_cause
+from skewlight.store.heartbeats import Heartbeat
+from skewlight.store.model_tasks import ModelTasks
 from skewlight.workers.timeouts import ModelTimeout, TimedCalls
 
 log = logging.getLogger(__name__)

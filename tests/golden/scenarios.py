@@ -17,14 +17,15 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import skewlight
-from benchmarks.replay import pipeline
-from skewlight.alerts.store import act, read_alert
-from skewlight.audit import tables
-from skewlight.audit.database import Database
+from harness import media
+from harness.pipeline import pipeline
+from skewlight.alerts.records import act, read_alert
 from skewlight.audit.erasure import erase
 from skewlight.audit.reviews import give_verdict
-from skewlight.audit.status import read_status
-from tests.support import media, models, troubled_models
+from skewlight.store import tables
+from skewlight.store.database import Database
+from skewlight.store.status import read_status
+from tests.support import models, troubled_models
 from tests.support.logs import Log
 from tests.support.models import payments
 

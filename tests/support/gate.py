@@ -8,7 +8,7 @@ import subprocess
 import threading
 from contextlib import suppress
 
-from tests.support.servers import program
+from harness.servers import program
 
 _FETCH, _HANDSHAKE, _VERSIONS, _AUTHENTICATE = 1, 17, 18, 36
 

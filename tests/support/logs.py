@@ -4,13 +4,13 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from benchmarks.replay import Pipeline
-from skewlight.audit import tables
+from harness.pipeline import Pipeline
+from harness.running import event
 from skewlight.audit.labels import LabelMatcher
 from skewlight.audit.sealing.keys import Keys, read_public_keys
 from skewlight.audit.sealing.sealer import Sealer
 from skewlight.audit.sealing.verification import verify
-from tests.support.running import event
+from skewlight.store import tables
 
 
 class Log(Pipeline):

@@ -3,7 +3,7 @@
 import pytest
 
 import skewlight
-from tests.support import media
+from harness import media
 
 
 @pytest.fixture(scope="session")

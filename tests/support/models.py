@@ -7,7 +7,7 @@ from scipy.special import expit, softmax
 from skewlight.explainers.explainer import Explainer
 from skewlight.models.backend import load_keras
 from skewlight.models.base import black_box
-from skewlight.models.keras_model import KerasAdapter
+from skewlight.models.keras.adapter import KerasAdapter
 from skewlight.schema.features import Feature, Schema
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows

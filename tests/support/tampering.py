@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from skewlight.audit import tables
+from skewlight.store import tables
 
 
 def back_up(log):

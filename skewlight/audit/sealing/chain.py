@@ -10,10 +10,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit.database import Database, among
 from skewlight.audit.sealing import checkpoints, merkle
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
-from skewlight.audit.tables import batches
+from skewlight.store.database import Database, among
+from skewlight.store.tables import batches
 
 PAGE_MEMBERS = 4_096
 _PAGE_BATCHES = 512

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from skewlight.audit.tables import batches
+from skewlight.store.tables import batches
 
 PublicKeys = Mapping[str, Ed25519PublicKey]
 

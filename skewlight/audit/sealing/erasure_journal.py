@@ -11,19 +11,20 @@ from pathlib import Path
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import notes, tables, tombstones
-from skewlight.audit.database import among
-from skewlight.audit.sealing.leaves import Entry
+from skewlight.audit import notes, tombstones
+from skewlight.audit.sealing.leaves import EntryRow
 from skewlight.audit.tombstones import Tombstones
 from skewlight.schema.base import SkewlightError
-from skewlight.schema.private_files import PRIVATE_FILE_MODE
+from skewlight.store import tables
+from skewlight.store.database import among
+from skewlight.tables.private_files import PRIVATE_FILE_MODE
 
 #: Lines are kept short, so that the last one is always within the file's last `_TAIL_BYTES`.
 _ITEMS_PER_LINE = 200
 _TAIL_BYTES = 65_536
 
 
-class Line(msgspec.Struct):
+class JournalLine(msgspec.Struct):
     """An erasure, or a part of one. Numbers are used again after a restore; commitments are not."""
 
     entry: int
@@ -34,7 +35,7 @@ class Line(msgspec.Struct):
     notes: list[tuple[int, bytes]]
 
 
-def append(path: Path, connection: sa.Connection, erasures: Iterable[Entry]) -> None:
+def append(path: Path, connection: sa.Connection, erasures: Iterable[EntryRow]) -> None:
     """Under the sealing lock. An `upgrade` entry stands for the erasures of an earlier release."""
     try:
         with open(path, "a+b", opener=_open_private) as file:
@@ -56,7 +57,7 @@ def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, PRIVATE_FILE_MODE)
 
 
-def _lines(connection: sa.Connection, erasure: Entry) -> Iterator[Line]:
+def _lines(connection: sa.Connection, erasure: EntryRow) -> Iterator[JournalLine]:
     secret = Tombstones.for_reading(connection).secret
     columns = tables.entries.c
     listed = among(connection, columns.id, list(notes.listed_in(erasure)))
@@ -68,18 +69,18 @@ def _lines(connection: sa.Connection, erasure: Entry) -> Iterator[Line]:
     while True:
         marks = list(islice(remaining_marks, _ITEMS_PER_LINE))
         erased_notes = list(islice(remaining_notes, _ITEMS_PER_LINE))
-        yield Line(erasure.id, erasure.commitment, secret, marks, erased_notes)
+        yield JournalLine(erasure.id, erasure.commitment, secret, marks, erased_notes)
         if max(len(marks), len(erased_notes)) < _ITEMS_PER_LINE:
             return
 
 
-def read(path: Path) -> Iterator[Line]:
+def read(path: Path) -> Iterator[JournalLine]:
     if path.exists():
         with path.open("rb") as file:
             yield from filter(None, map(_parse, file))
 
 
-def last_line(path: Path) -> Line | None:
+def last_line(path: Path) -> JournalLine | None:
     try:
         with path.open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
@@ -90,8 +91,8 @@ def last_line(path: Path) -> Line | None:
         raise SkewlightError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _parse(text: bytes) -> Line | None:
+def _parse(text: bytes) -> JournalLine | None:
     try:
-        return msgspec.json.decode(text, type=Line)
+        return msgspec.json.decode(text, type=JournalLine)
     except msgspec.DecodeError:
         return None

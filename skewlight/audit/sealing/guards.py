@@ -9,9 +9,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit import accounts, entries, holds, tables, tombstones
+from skewlight.audit import accounts, entries, holds, tombstones
 from skewlight.audit.sealing.leaves import ENTRIES
 from skewlight.audit.tombstones import Tombstones
+from skewlight.store import tables
 
 Report = Callable[[str], None]
 _PAGE = 500

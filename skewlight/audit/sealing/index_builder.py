@@ -6,7 +6,7 @@ from skewlight.audit.sealing import leaves, merkle
 from skewlight.audit.sealing.chain import Chain, next_rows
 from skewlight.audit.sealing.checkpoints import Checkpoint
 from skewlight.audit.sealing.log_index import LogIndex, Loss
-from skewlight.audit.tables import records
+from skewlight.store.tables import records
 
 
 class IndexBuilder:
@@ -31,7 +31,7 @@ class IndexBuilder:
             row = rows.get(member)
             leaf = row and leaves.canonical(log_position, member, row, {})
             if row and leaf and merkle.leaf_hash(leaf) == leaf_hash:
-                self._index.list_entry(leaves.Entry(*row), batch)
+                self._index.list_entry(leaves.EntryRow(*row), batch)
             else:
                 self._damaged_entries.append(-member)
         return self._chain.has_more(connection)

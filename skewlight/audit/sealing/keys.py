@@ -12,10 +12,10 @@ import click
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from skewlight.audit.database import Database
 from skewlight.audit.sealing import checkpoints
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys, key_name
 from skewlight.schema.base import SkewlightError
+from skewlight.store.database import Database
 
 _PEM = serialization.Encoding.PEM
 _PUBLIC_KEY = re.compile(rb"-----BEGIN PUBLIC KEY-----[^-]+-----END PUBLIC KEY-----")

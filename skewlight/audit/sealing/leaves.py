@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit.database import among, tuples
-from skewlight.audit.tables import entries, explanations, models, records
+from skewlight.store.database import among, tuples
+from skewlight.store.tables import entries, explanations, models, records
 
 FORMAT = 1
 _PAGE_BYTES, _BYTES_OF = 16_000_000, {"image": 100_000, "text": 10_000, "other": 60}
 
 
-class Record(NamedTuple):
+class RecordRow(NamedTuple):
     """This order is part of the format: a new column needs a new format beside this one."""
 
     id: int
@@ -53,7 +53,7 @@ class Record(NamedTuple):
     detail: bytes | None
 
 
-class Entry(NamedTuple):
+class EntryRow(NamedTuple):
     id: int
     kind: str
     actor: str
@@ -67,12 +67,12 @@ class Entry(NamedTuple):
     batch: int | None
 
 
-_SEALED_OF_ENTRY = Entry._fields.index("salt")
+_SEALED_OF_ENTRY = EntryRow._fields.index("salt")
 _JOINED = {column.name: column for column in (*records.c, *explanations.c)}
-RECORDS = sa.select(*(_JOINED[name] for name in Record._fields)).join_from(
+RECORDS = sa.select(*(_JOINED[name] for name in RecordRow._fields)).join_from(
     records, explanations, records.c.id == explanations.c.record_id
 )
-ENTRIES = sa.select(*entries.c[Entry._fields])
+ENTRIES = sa.select(*entries.c[EntryRow._fields])
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -124,7 +124,7 @@ def page_size(connection: sa.Connection, most: int) -> int:
 def read_members(
     connection: sa.Connection, members: Sequence[int], hashes: ModelHashes
 ) -> dict[int, tuple[Any, ...]]:
-    """The rows of those that exist, as plain tuples in the order of `Record` and `Entry`."""
+    """The rows of those that exist, as plain tuples in the order of `RecordRow` and `EntryRow`."""
     ids = [member for member in members if member > 0]
     rows = tuples(connection, RECORDS.where(among(connection, records.c.id, ids))) if ids else []
     hashes.refresh(connection, {row[1] for row in rows})

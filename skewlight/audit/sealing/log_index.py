@@ -15,10 +15,10 @@ import sqlalchemy as sa
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from skewlight.audit.database import setting, upsert
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
-from skewlight.audit.sealing.leaves import Entry
-from skewlight.audit.tables import log_index, settings
+from skewlight.audit.sealing.leaves import EntryRow
+from skewlight.store.database import setting, upsert
+from skewlight.store.tables import log_index, settings
 
 #: Holds and their releases are listed under this number, which no record has.
 HOLDS = -1
@@ -118,7 +118,7 @@ class LogIndex:
         """The number and the batch of each sealed entry of a record, or of `HOLDS`."""
         return sorted(self._node(0, subject // _PAGE_SIZE).entries.get(subject, ()))
 
-    def load(self, members: Iterable[int], entries: Iterable[Entry]) -> None:
+    def load(self, members: Iterable[int], entries: Iterable[EntryRow]) -> None:
         """Read the pages that adding these will need. Raises IndexDamaged."""
         subjects = [*members, *filter(None, map(_subject_of, entries))]
         for position in {subject // _PAGE_SIZE for subject in subjects}:
@@ -129,7 +129,7 @@ class LogIndex:
         self._node(0, position).sealed[offset // 8] |= 1 << offset % 8
         self._changed_pages.add(position)
 
-    def list_entry(self, entry: Entry, batch: int) -> None:
+    def list_entry(self, entry: EntryRow, batch: int) -> None:
         """List it with its record, or among the holds."""
         if (subject := _subject_of(entry)) is not None:
             position = subject // _PAGE_SIZE
@@ -193,7 +193,7 @@ class LogIndex:
             raise IndexDamaged from None
 
 
-def _subject_of(entry: Entry) -> int | None:
+def _subject_of(entry: EntryRow) -> int | None:
     if entry.kind in ("hold", "release"):
         return HOLDS
     return entry.record_id if isinstance(entry.record_id, int) and entry.record_id > 0 else None

@@ -7,16 +7,17 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import entries, images, listings, notes, tables
-from skewlight.audit.database import Database, among, tuples, walk_indexes
+from skewlight.audit import entries, notes
 from skewlight.audit.sealing import leaves
 from skewlight.audit.sealing.chain import Sealed
-from skewlight.audit.sealing.leaves import Entry, Record
+from skewlight.audit.sealing.leaves import EntryRow, RecordRow
 from skewlight.audit.sealing.merkle import leaf_hash
+from skewlight.store import images, listings, tables
+from skewlight.store.database import Database, among, tuples, walk_indexes
 
 _LISTED = ("id", "model_id", "reason", "time", "decision", "event", "leading")
-_listed = itemgetter(*map(Record._fields.index, _LISTED))
-_IMAGES = Record._fields.index("images")
+_listed = itemgetter(*map(RecordRow._fields.index, _LISTED))
+_IMAGES = RecordRow._fields.index("images")
 
 
 class MemberCheck:
@@ -44,7 +45,7 @@ class MemberCheck:
                 self._name(member, row, "was changed", index, batch)
             elif member > 0:
                 sound.append(row)
-            elif (entry := Entry(*row)).batch != batch:
+            elif (entry := EntryRow(*row)).batch != batch:
                 self._name(member, row, "was changed", index, batch)
             elif entry.note is None and entry.salt is None:
                 excused.append((entry.record_id, member, "has lost its note", index, batch))
@@ -58,7 +59,7 @@ class MemberCheck:
                 row = rows.get(member)
                 if record_id in erased:
                     self.erased += member > 0
-                elif not (row and notes.erasure_of(connection, Entry(*row))):
+                elif not (row and notes.erasure_of(connection, EntryRow(*row))):
                     self._name(member, row, fault, index, batch)
         if sound:
             self._check_dependents(connection, sound)
@@ -78,9 +79,9 @@ class MemberCheck:
 
     def _name(self, member: int, row: Any, fault: str, index: int, batch: int) -> None:
         if member > 0:
-            name = f"Record {member}" + (f" (id {Record(*row).event_id!r})" if row else "")
+            name = f"Record {member}" + (f" (id {RecordRow(*row).event_id!r})" if row else "")
         else:
-            name = f"Entry {-member}" + (f" ({Entry(*row).kind!r})" if row else "")
+            name = f"Entry {-member}" + (f" ({EntryRow(*row).kind!r})" if row else "")
         self._report(f"{name} {fault}; it is index {index} of the log, in batch {batch}.")
 
 

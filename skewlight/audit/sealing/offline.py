@@ -124,7 +124,7 @@ class _FileCheck:
                 f"had: {problem_count:,}"
             )
 
-    def _stored(self, seal: Seal) -> export.Stored:
+    def _stored(self, seal: Seal) -> export.StoredRecord:
         if seal.model:
             self._models[seal.model.hash()] = export.to_known(0, seal.model)
         for proof in seal.record, *seal.entries:
@@ -132,15 +132,15 @@ class _FileCheck:
         model, row = self._open(seal.record)
         if model not in self._models:
             raise _Unproved("names a model that the file does not describe as it was sealed")
-        return export.Stored(
-            leaves.Record(*row), self._models[model], list(map(self._entry, seal.entries))
+        return export.StoredRecord(
+            leaves.RecordRow(*row), self._models[model], list(map(self._entry, seal.entries))
         )
 
     def _entry(self, proof: Proof) -> Any:
         self._trust(proof.checkpoint)
         # The closing entry's digest says which notes were already erased at the export.
         salt, note = proof.opening or (None, None)
-        entry = leaves.Entry._make([*self._open(proof)[1], salt, note, proof.batch])
+        entry = leaves.EntryRow._make([*self._open(proof)[1], salt, note, proof.batch])
         if proof.opening and not entries.has_its_note(entry):
             raise _Unproved("has a note that was changed")
         self.result.entries += 1

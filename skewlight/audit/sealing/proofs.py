@@ -7,20 +7,20 @@ from typing import Any
 import sqlalchemy as sa
 
 from skewlight.audit import entries
-from skewlight.audit.database import Database
-from skewlight.audit.export import Stored
+from skewlight.audit.export import StoredRecord
 from skewlight.audit.sealing import leaves
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.prover import Proof, Prover
 from skewlight.audit.sealing.seal_check import SealCheck
 from skewlight.audit.sealing.sealer import Sealer
 from skewlight.schema.base import SkewlightError
+from skewlight.store.database import Database
 
 #: Seconds to wait for a monitor that may not be there.
 _SEALER_WAIT = 4
 
 
-def seal_state(connection: sa.Connection, keys: Keys, stored: Stored) -> dict[str, Any]:
+def seal_state(connection: sa.Connection, keys: Keys, stored: StoredRecord) -> dict[str, Any]:
     """Whether a record, its images, and all its verdicts and labels are as they were sealed."""
     return SealCheck(connection, keys).of_record(stored)
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from skewlight.audit.sealing import checkpoints, leaves, merkle
 from skewlight.audit.sealing.checkpoints import Checkpoint
-from skewlight.audit.tables import batches
+from skewlight.store.tables import batches
 
 
 class Proof(msgspec.Struct, omit_defaults=True):

@@ -6,14 +6,15 @@ from typing import Any, Literal
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import entries, images, notes, tables
-from skewlight.audit.export import Stored
+from skewlight.audit import entries, notes
+from skewlight.audit.export import StoredRecord
 from skewlight.audit.sealing import checkpoints, leaves
 from skewlight.audit.sealing.index_builder import IndexBuilder
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.log_index import HOLDS, IndexDamaged, LogIndex
 from skewlight.audit.sealing.prover import Proof, Prover
 from skewlight.schema.base import SkewlightError
+from skewlight.store import images, tables
 
 #: "waiting" is for the sealer: to seal something, or to build the index.
 State = Literal["sealed", "waiting", "broken"]
@@ -59,7 +60,7 @@ class SealCheck:
                     return False
         return not (latest and self._trusted and latest.fault(self._trusted))
 
-    def of_record(self, stored: Stored) -> dict[str, Any]:
+    def of_record(self, stored: StoredRecord) -> dict[str, Any]:
         about = {"signature_checked": self.signature_checked}
         record = stored.record
         if self.end_is_wrong or self._is_erased(record.id):
@@ -94,7 +95,7 @@ class SealCheck:
             "key": proof.checkpoint.key,
         }
 
-    def has_all_its_entries(self, stored: Stored) -> bool:
+    def has_all_its_entries(self, stored: StoredRecord) -> bool:
         """Whether the entries that claim to be sealed are just those that were."""
         index = self.index
         if index is None or (index.loss and stored.record.id <= index.loss.last_record):
@@ -105,7 +106,7 @@ class SealCheck:
         except IndexDamaged:
             return False
 
-    def of_entry(self, entry: leaves.Entry) -> State:
+    def of_entry(self, entry: leaves.EntryRow) -> State:
         if not (entries.has_its_note(entry) or self.note_was_erased(entry)):
             return "broken"
         return self._of_leaf(entry)
@@ -114,7 +115,7 @@ class SealCheck:
         """An entry that is missing is broken. The log's end is not taken into account."""
         rows = leaves.read_members(self._connection, [-n for n in numbers], leaves.ModelHashes())
         return {
-            number: self.of_entry(leaves.Entry(*rows[-number])) if -number in rows else "broken"
+            number: self.of_entry(leaves.EntryRow(*rows[-number])) if -number in rows else "broken"
             for number in numbers
         }
 
@@ -128,7 +129,7 @@ class SealCheck:
             for entry in described
         ]
 
-    def note_was_erased(self, entry: leaves.Entry) -> bool:
+    def note_was_erased(self, entry: leaves.EntryRow) -> bool:
         erasure = notes.erasure_of(self._connection, entry)
         return erasure is not None and self._of_leaf(erasure) != "broken"
 
@@ -140,12 +141,12 @@ class SealCheck:
         rows = leaves.read_members(self._connection, [-n for n, _ in sealed], leaves.ModelHashes())
         damaged = {self.index.loss.entry} if self.index.loss else set()
         for number, batch in sealed:
-            entry = leaves.Entry(*rows[-number]) if -number in rows else None
+            entry = leaves.EntryRow(*rows[-number]) if -number in rows else None
             if not (entry and entry.batch == batch and self._of_leaf(entry) == "sealed"):
                 damaged.add(number)
         return damaged
 
-    def _of_leaf(self, entry: leaves.Entry) -> State:
+    def _of_leaf(self, entry: leaves.EntryRow) -> State:
         if entry.batch is None:
             return "waiting" if self._is_waiting(-entry.id) else "broken"
         is_valid = self._is_valid(self._prover.of_entry(self._connection, entry))

@@ -16,8 +16,6 @@ import msgspec
 import sqlalchemy as sa
 
 from skewlight.audit import entries, export
-from skewlight.audit.database import Database, among
-from skewlight.audit.listings import Selection
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.leaves import ModelFacts
 from skewlight.audit.sealing.log_index import IndexDamaged
@@ -25,8 +23,10 @@ from skewlight.audit.sealing.proofs import notarise, seal_if_able
 from skewlight.audit.sealing.prover import Proof, Prover
 from skewlight.audit.sealing.seal_check import SealCheck
 from skewlight.audit.sealing.verification import MOST_PROBLEMS, count_problems
-from skewlight.audit.tables import unsealed
 from skewlight.schema.times import format_time
+from skewlight.store.database import Database, among
+from skewlight.store.listings import Selection
+from skewlight.store.tables import unsealed
 
 #: Seconds to wait for the monitor that sealed the export's beginning.
 _CLOSING_WAIT = 60

@@ -10,20 +10,21 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit import entries, restores, tables
-from skewlight.audit.database import Database, among, lock
+from skewlight.audit import entries, restores
 from skewlight.audit.sealing import checkpoints, erasure_journal, guards, leaves, merkle
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys, key_name
 from skewlight.audit.sealing.index_builder import IndexBuilder
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.log_index import IndexDamaged, LogIndex
-from skewlight.audit.tables import batches, unsealed
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.times import format_time
+from skewlight.store import tables
+from skewlight.store.database import Database, among, lock
+from skewlight.store.tables import batches, unsealed
 
 BATCH_SIZE = 1_024
 _AT_ONCE = 4 * BATCH_SIZE
-_MODEL_ID = leaves.Record._fields.index("model_id")
+_MODEL_ID = leaves.RecordRow._fields.index("model_id")
 
 
 class Sealer:
@@ -161,7 +162,7 @@ class Sealer:
     ) -> Checkpoint | None:
         """Seal the members, and bring the index and the journal of erasures up to date."""
         rows = leaves.read_members(connection, members, self._hashes)
-        new_entries = {member: leaves.Entry(*row) for member, row in rows.items() if member < 0}
+        new_entries = {member: leaves.EntryRow(*row) for member, row in rows.items() if member < 0}
         try:
             index.load(rows, new_entries.values())
         except IndexDamaged:

@@ -10,12 +10,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from skewlight.audit import entries, restores
-from skewlight.audit.database import Database
-from skewlight.audit.sealing import checkpoints, guards, leaves, strays
+from skewlight.audit.sealing import checkpoints, guards, leaves, orphan_rows
 from skewlight.audit.sealing.chain import PAGE_MEMBERS, Chain, next_rows
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
 from skewlight.audit.sealing.log_index import IndexDamaged, LogIndex
 from skewlight.audit.sealing.members import MemberCheck
+from skewlight.store.database import Database
 
 MOST_PROBLEMS = 50
 _THREADS = 3
@@ -64,9 +64,9 @@ def verify(
     chain = Chain(outside, result.report)
     counts = _check_members(database, chain, result, progress)
     chain.finish(database, trusted)
-    strays.check_erasures(database, result.report)
+    orphan_rows.check_erasures(database, result.report)
     if result.intact:
-        strays.check(
+        orphan_rows.check(
             database, counts, result.records + result.erased, result.entries, result.report
         )
     result.erased = counts.erased
@@ -92,9 +92,9 @@ def count_problems(database: Database, skipped: Callable[[int], bool] | None = N
     """
     result = Verification()
     counts = _check_members(database, Chain(None, result.report), result, lambda _: None, skipped)
-    strays.check_erasures(database, result.report)
+    orphan_rows.check_erasures(database, result.report)
     if result.intact and not skipped:
-        strays.check(
+        orphan_rows.check(
             database, counts, result.records + result.erased, result.entries, result.report
         )
     return result.problem_count
@@ -106,7 +106,7 @@ def _check_members(
     result: Verification,
     progress: Callable[[int], None],
     skipped: Callable[[int], bool] | None = None,
-) -> strays.Counts:
+) -> orphan_rows.Counts:
     hashes = leaves.ModelHashes()
     checking = deque[Any]()
     counts = None
@@ -118,7 +118,7 @@ def _check_members(
                 sealed = list(chain.follow(next_rows(connection, chain.number)))
                 if not chain.has_more(connection):
                     # In the same moment as the last batch, so that the counts must add up.
-                    counts = strays.count(connection)
+                    counts = orphan_rows.count(connection)
             if skipped:
                 sealed = [leaf for leaf in sealed if not skipped(leaf[0])]
             for page in (sealed[start : start + size] for start in range(0, len(sealed), size)):

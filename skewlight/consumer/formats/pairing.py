@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import queue
-from skewlight.audit.database import among, insert
-from skewlight.audit.tables import halves, streams
 from skewlight.consumer.formats.exchanges import Exchange
 from skewlight.consumer.refusals import Refused, as_refusal
+from skewlight.store import queue
+from skewlight.store.database import among, insert
+from skewlight.store.tables import halves, streams
 
 _decode = msgspec.json.Decoder(Exchange).decode
 _EXPIRED_AT_ONCE = 5_000

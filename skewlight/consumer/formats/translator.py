@@ -12,11 +12,9 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import entries, queue
-from skewlight.audit.catalog import MissingBundle, Unavailable
+from skewlight.audit import entries
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.formats import exchanges, pairing
-from skewlight.consumer.formats.answers import AnswerReader
 from skewlight.consumer.formats.avro import SCHEMA_HEADER, AvroReader, ProtobufSchema
 from skewlight.consumer.formats.bodies import RequestReader
 from skewlight.consumer.formats.exchanges import Exchange
@@ -25,12 +23,15 @@ from skewlight.consumer.formats.mapping import FieldMap
 from skewlight.consumer.formats.payloads import EMPTY
 from skewlight.consumer.formats.response_fields import ResponseFields
 from skewlight.consumer.formats.responses import holds_answers
+from skewlight.consumer.formats.served_answers import AnswerReader
 from skewlight.consumer.intake import BundleUnavailable, Intake, deferred_row
 from skewlight.consumer.refusals import Refused, as_refusal
 from skewlight.consumer.routing import OtherModel
-from skewlight.consumer.source import MAX_MESSAGE_BYTES, Batch
+from skewlight.consumer.sources.base import MAX_MESSAGE_BYTES, Batch
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.json_text import parse_json
+from skewlight.store import queue
+from skewlight.store.catalog import MissingBundle, Unavailable
 
 _LONGEST_PAIRING_KEY = 600
 

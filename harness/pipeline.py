@@ -1,0 +1,80 @@
+"""Events through the real consumer, worker and monitor, on SQLite, one step after another."""
+
+import io
+import logging
+import tempfile
+from contextlib import closing, contextmanager
+
+import numpy as np
+
+from skewlight.alerts.health_alerts import HealthAlerts
+from skewlight.alerts.records import read_alerts
+from skewlight.consumer.formats.translator import LogFormat
+from skewlight.consumer.intake import Intake
+from skewlight.consumer.loop import Consumer
+from skewlight.consumer.sampler import Sampling
+from skewlight.consumer.sources.files import LineSource
+from skewlight.demo.flights import write_events
+from skewlight.monitors.findings import Policy
+from skewlight.service.monitor import Monitor
+from skewlight.store.catalog import Catalog
+from skewlight.store.database import Database
+from skewlight.workers.worker import Worker
+
+logging.getLogger("skewlight").setLevel(logging.ERROR)
+START = np.datetime64("2026-01-01T00:00:00")
+
+
+class Pipeline:
+    def __init__(self, database, bundle, rate=0.01, policy=None, targets=()):
+        self.database, self.bundle, self.events = database, bundle, 0
+        self.catalog, self.sampling = Catalog(database, [bundle]), Sampling(rate)
+        self.worker = Worker(database, self.catalog, lease=30)
+        self.monitor = Monitor(database, self.catalog, policy or Policy(silent_after=0), targets)
+        self.health_alerts = HealthAlerts(database, targets, is_monitor=True)
+
+    def feed(self, features, times=None, served=None, prefix=None):
+        """Serve these rows and pass them through. Their ids are the prefix and the row's number."""
+        if times is None:
+            times = START + np.arange(self.events, self.events + len(features)) * np.timedelta64(
+                10, "s"
+            )
+        served = self.bundle.predict(features) if served is None else served
+        file = io.BytesIO()
+        write_events(file, features, served, times, prefix or f"{self.events}-")
+        self.events += len(features)
+        return self.feed_bytes(file.getvalue())
+
+    def feed_bytes(self, lines, format=None):
+        ours = [model.id for model in self.catalog.deployed()]
+        source = LineSource(self.database, io.BytesIO(lines), ours)
+        consumer = Consumer(
+            self.database, source, Intake(self.catalog), self.sampling, format or LogFormat()
+        )
+        while not consumer.finished:
+            consumer.step()
+            while self.worker.step():
+                pass
+        return self.settle()
+
+    def settle(self):
+        while self.monitor.step(final=True):
+            pass
+        assert not self.monitor.heartbeat.failures()
+        self.health_alerts.step(final=True)
+        return self
+
+    def alerts(self):
+        return list(read_alerts(self.database))
+
+    def pages(self):
+        return [alert for alert in self.alerts() if alert["severity"] == "page"]
+
+
+@contextmanager
+def pipeline(bundle, **settings):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Database(f"sqlite:///{folder}/db")) as database,
+    ):
+        yield Pipeline(database, bundle, **settings)

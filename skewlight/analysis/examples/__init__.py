@@ -1,0 +1,1 @@
+"""Finding the rows that resemble, or stand for, other rows."""

@@ -1,0 +1,1 @@
+"""Methods that gather the attributions of pixels into regions."""

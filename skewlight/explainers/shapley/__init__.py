@@ -1,0 +1,1 @@
+"""Methods that compute or estimate Shapley values."""

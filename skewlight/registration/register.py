@@ -1,0 +1,224 @@
+"""`register`: from a model and its training table to a bundle."""
+
+import tempfile
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skewlight.bundle import storage
+from skewlight.bundle.bundle import Bundle, load
+from skewlight.bundle.manifest import Manifest
+from skewlight.explainers.explainer import SENSITIVITIES, ExplainConfig, Explainer
+from skewlight.explainers.media import make_explainer
+from skewlight.explainers.method_choice import choose_method
+from skewlight.models.base import Adapter, Signature
+from skewlight.models.black_box import BlackBoxAdapter
+from skewlight.models.files import ModelFile, identify, save_object
+from skewlight.models.function import import_modules
+from skewlight.models.other_class import for_other_class
+from skewlight.models.untouched.base import UntouchedModel
+from skewlight.registration import output_inference
+from skewlight.registration.binding import bind, score_all
+from skewlight.registration.faithful_reading import ModelReading, ReadingChooser
+from skewlight.registration.media_sample import with_key_tokens
+from skewlight.registration.options import Options
+from skewlight.registration.reference_builder import Progress, ReferenceBuilder
+from skewlight.registration.settled_output import settle_output
+from skewlight.registration.training import Training, read_slices
+from skewlight.registration.typed_training import read_typed_training
+from skewlight.registration.vertex_metadata import read_metadata
+from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.features import MAX_MAGNITUDE
+from skewlight.schema.outputs import Output, Rarity
+from skewlight.schema.rows import Rows
+from skewlight.tables.columns import Wants
+from skewlight.tables.media_columns import Sheet, read_sheet
+
+#: The monitor follows the rare classes and then the most predicted, up to this many.
+MOST_WATCHED = 10
+MOST_KEPT_ROWS = 100_000
+
+
+def register(
+    model: Any,
+    training_data: Any,
+    out: str | PathLike[str],
+    *,
+    progress: Progress = lambda stage, share: None,
+    **options: Any,
+) -> Bundle:
+    """Make a bundle in the new folder `out`, and return it.
+
+    `model` is a path, an import path, or a Keras, scikit-learn, XGBoost or LightGBM model.
+    `training_data` is a table's or a folder's path, a data frame, or arrays.
+    `options` are the fields of `Options`.
+    """
+    settings, folder = Options(**options), Path(out)
+    storage.require_vacant(folder)
+    import_modules(settings.imports)
+    with tempfile.TemporaryDirectory() as scratch:
+        named = isinstance(model, str | PathLike)
+        file = identify(model if named else save_object(model, Path(scratch)))
+        explainer = _build(file, read_sheet(training_data), settings, folder, progress)
+    bundle = load(folder)
+    bundle.adopt(explainer)
+    return bundle
+
+
+def _build(
+    file: ModelFile, sheet: Sheet, options: Options, folder: Path, progress: Progress
+) -> Explainer:
+    progress("Loading the model", 0)
+    metadata = read_metadata(options.metadata)
+    options = replace(options, classes=options.classes or metadata.classes)
+    file = replace(file, inputs=metadata.tensors, output=metadata.output, trees=options.trees)
+    file, adapter, untouched = _open(file)
+    typed = read_typed_training(sheet, adapter.signature, untouched, options, metadata)
+    _check_options(file, typed.training, options)
+    if untouched:
+        reading = ReadingChooser(adapter, untouched, typed, options).choose()
+    else:
+        reading = ModelReading(*bind(adapter, typed.training, options, adapter.signature.emits))
+    explainer, training = reading.explainer, reading.training
+    progress("Loading the model", 1)
+
+    scores = score_all(explainer, training.rows, progress)
+    output, output_notes = settle_output(scores, reading, adapter.signature, untouched, options)
+    explainer.output = output
+    if output.positive_first:
+        model = for_other_class(explainer.model, output.link)
+        explainer = make_explainer(model, explainer.schema, output, explainer.baselines)
+        scores = float(output.link == "identity") - scores
+    predictions = output.predictions(scores)
+    rarity = output_inference.choose_rarity(output, predictions, training.weights, options)
+    if untouched and untouched.detects_outliers:
+        rarity = Rarity(low=0, high=MAX_MAGNITUDE, anomalies=True)
+    labels = _label_values(training, output)
+    method = "shapley" if options.method == "auto" else options.method
+    question = ExplainConfig(method, options.max_error, options.budget)
+    if options.method == "auto":
+        trial = training.rows[np.linspace(0, len(scores) - 1, 48).astype(int)]
+        question = replace(question, method=choose_method(explainer, trial, question))
+    training = training.with_features(with_key_tokens(explainer, training.rows, question))
+    slices, watched = (
+        read_slices(training.rows, options.slice),
+        _watched(output, rarity, predictions),
+    )
+    measurer = ReferenceBuilder(
+        explainer, training, scores, rarity, slices, watched, question, progress
+    )
+    reference = measurer.measure(labels)
+
+    sample = reference.sample
+    influence = np.average(np.abs(sample.attributions).mean(axis=2), axis=0, weights=sample.weights)
+    manifest = Manifest(
+        name=options.name or file.stem,
+        version=str(options.version),
+        model=replace(file, black_box=reading.black_box),
+        emits=reading.emits,
+        imports=tuple(options.imports),
+        schema=training.schema,
+        output=output,
+        rarity=rarity,
+        baselines=tuple(explainer.baselines.to_dicts()),
+        method=question.method,
+        max_error=question.max_error,
+        budget=question.budget,
+        watched=watched,
+        slices=slices,
+        training_rows=sheet.table.num_rows,
+        influence=dict(zip(training.schema.players, influence.tolist(), strict=True)),
+        label=options.label,
+        fixed=tuple(options.fixed),
+        early_stopping=untouched.early_stopping if untouched else None,
+        notes=(*_reading_notes(reading, untouched), *output_notes, *typed.notes),
+    )
+    kept = _rows_to_keep(training.rows, labels) if options.keep_rows else {}
+    storage.write(
+        folder, manifest, reference, reading.examples.values, kept, _images(explainer.baselines)
+    )
+    return explainer
+
+
+def _open(file: ModelFile) -> tuple[ModelFile, Adapter, UntouchedModel | None]:
+    """The file with its reading of early stopping settled, its adapter, and the untouched model."""
+    if file.trees not in (None, "best", "all"):
+        raise SkewlightError(f"--trees is best or all, not {file.trees!r}.")
+    if file.format == "blend":
+        members = (_open(replace(member, trees=file.trees))[0] for member in file.members)
+        file = replace(file, members=tuple(members))
+    if file.format not in ("pickle", "xgboost"):
+        return file, file.open(), file.open_untouched()
+    untouched = file.open_untouched()
+    assert untouched
+    if untouched.early_stopping:
+        file = replace(file, trees=untouched.early_stopping.trees)
+    try:
+        return file, file.open(), untouched
+    except SkewlightError:
+        # The library loads it, so it is a kind of model that no adapter can take apart.
+        inputs: dict[str, Wants] = dict.fromkeys(untouched.columns, "any")
+        signature = Signature(inputs or None, classes=untouched.classes)
+        return file, BlackBoxAdapter(untouched, signature), untouched
+
+
+def _reading_notes(reading: ModelReading, untouched: UntouchedModel | None) -> list[str]:
+    if untouched is None:
+        return [
+            "The model is read between tensors that the metadata names, so its answers could not "
+            "be compared with a serving signature's."
+        ]
+    if reading.black_box and not untouched.detects_outliers:
+        return [
+            "The model is explained as a black box: only its own library gives its answers. "
+            "That is slower, and attributions are estimated to within --max-error."
+        ]
+    return []
+
+
+def _check_options(file: ModelFile, training: Training, options: Options) -> None:
+    schema = training.schema
+    if unknown := [name for name in options.fixed if name not in (*schema.names, *schema.players)]:
+        raise SkewlightError(f"--fixed: the model has no feature {quoted(unknown)}.")
+    if options.method in SENSITIVITIES:
+        raise SkewlightError(
+            f"The maps of {options.method} do not add up to the output, so the audit log cannot "
+            "rest on them. Ask for them with `explain --method`."
+        )
+    if schema.media and options.keep_rows:
+        raise SkewlightError("--keep-rows is for tabular models; this one takes an image or text.")
+    if schema.media and file.format in ("blend", "xgboost", "lightgbm"):
+        raise SkewlightError(f"A model of the kind {file.format} cannot take an image or a text.")
+
+
+def _label_values(training: Training, output: Output) -> Array | None:
+    try:
+        return (
+            None
+            if training.labels is None
+            else output_inference.label_values(training.labels, output)
+        )
+    except SkewlightError:
+        if training.labels_guessed:
+            return None
+        raise
+
+
+def _images(baselines: Rows) -> dict[str, bytes]:
+    images = [j for j, feature in enumerate(baselines.features) if feature.image]
+    return {p.digest: p.content for j in images for p in baselines.items(j) if not p.is_plain}
+
+
+def _rows_to_keep(rows: Rows, labels: Array | None) -> dict[str, Array]:
+    chosen = np.sort(np.random.default_rng(0).permutation(len(rows))[:MOST_KEPT_ROWS])
+    return {"values": rows.values[chosen]} | ({} if labels is None else {"labels": labels[chosen]})
+
+
+def _watched(output: Output, rarity: Rarity, predictions: Array) -> tuple[int, ...]:
+    mass = np.bincount(predictions.argmax(axis=1), minlength=output.width)
+    rare = [index for index in rarity.classes if index < output.width and mass[index]]
+    ranked = dict.fromkeys([*rare[: MOST_WATCHED // 2], *np.argsort(-mass, kind="stable").tolist()])
+    return tuple(sorted(list(ranked)[:MOST_WATCHED]))

@@ -1,0 +1,1 @@
+"""The loops of the roles, and the wiring that runs them in one process."""

@@ -1,0 +1,91 @@
+"""A role is a step, repeated on a thread, with back-off after failures."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from skewlight.metrics import definitions as metrics
+from skewlight.schema.base import SkewlightError
+from skewlight.store.failures import safe_cause
+
+log = logging.getLogger(__name__)
+
+_LONGEST_BACKOFF, _STARTING_SECONDS, _STUCK_SECONDS = 15, 60, 900
+#: A run that should end gives up after this many failures in a row. A service never does.
+_FINITE_FAILURES = 5
+
+
+def while_database_starts(start: Callable[[], object]) -> None:
+    """A service may be started along with its database, so it waits a while before giving up."""
+    deadline = time.monotonic() + _STARTING_SECONDS
+    while True:
+        try:
+            start()
+            return
+        except (sa.exc.OperationalError, SkewlightError) as error:
+            cause = error.__cause__ if isinstance(error, SkewlightError) else error
+            if not isinstance(cause, sa.exc.OperationalError) or time.monotonic() > deadline:
+                raise
+            log.error("Cannot start yet: %s", safe_cause(cause))
+            time.sleep(1)
+
+
+class Loop(threading.Thread):
+    """`step` returns whether it found work. Steps start at least `pace` seconds apart, so that
+    work gathers into batches, and `rest` apart when there was none."""
+
+    def __init__(
+        self,
+        role: str,
+        step: Callable[[], bool],
+        stop: threading.Event,
+        finite: bool,
+        pace: float,
+        rest: float,
+    ):
+        super().__init__(name=role, daemon=True)
+        self._step, self._stopping, self._finite, self._pace, self._rest = (
+            step,
+            stop,
+            finite,
+            pace,
+            rest,
+        )
+        self._step_began = time.monotonic()
+        #: Why the role is not ready; and the error that ended a finite run.
+        self.problem: str | None = "starting"
+        self.fatal: BaseException | None = None
+        self._failed = metrics.FAILURES.labels(role)
+
+    @property
+    def stuck(self) -> bool:
+        return time.monotonic() - self._step_began > _STUCK_SECONDS
+
+    def run(self) -> None:
+        failures = 0
+        while not self._stopping.is_set():
+            self._step_began = time.monotonic()
+            try:
+                wait = (self._pace if self._step() else self._rest) - (
+                    time.monotonic() - self._step_began
+                )
+                failures, self.problem = 0, None
+            except Exception as error:
+                failures, self.problem = failures + 1, "its last step failed"
+                self._failed.inc()
+                if self._finite and (
+                    failures >= _FINITE_FAILURES or isinstance(error, SkewlightError)
+                ):
+                    self.fatal = error
+                    return
+                wait = min(0.1 * 2 ** min(failures, 10), _LONGEST_BACKOFF)
+                log.error(
+                    "The %s failed and tries again in %.1f s: %s",
+                    self.name,
+                    wait,
+                    safe_cause(error),
+                )
+            self._stopping.wait(max(wait, 0))

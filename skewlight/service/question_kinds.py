@@ -1,0 +1,19 @@
+"""The questions that workers answer, by kind."""
+
+from functools import partial
+from typing import Any
+
+from skewlight.workers.questions import Answer, Asked
+from skewlight.workers.what_if import what_if
+
+
+def _analyse(kind: str, asked: Asked) -> Any:
+    from skewlight.analysis.question_handlers import answer
+
+    return answer(kind, asked)
+
+
+ANSWERS: dict[str, Answer] = {"what-if": what_if} | {
+    kind: partial(_analyse, kind)
+    for kind in ("counterfactuals", "anchor", "lime", "similar", "report")
+}

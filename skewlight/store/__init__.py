@@ -1,0 +1,1 @@
+"""Every table, query and migration. No SQL stands outside this package."""

@@ -1,0 +1,232 @@
+"""The models that a process serves, each pinned to its bundle's digest in the database."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from skewlight.bundle.bundle import Bundle, load
+from skewlight.bundle.storage import find_by_digest
+from skewlight.explainers.explanations import shown_baseline, with_encoded
+from skewlight.schema.base import SkewlightError
+from skewlight.store.database import Database, insert, lock
+from skewlight.store.failures import BUNDLE_MISSING, Failure, safe_cause
+from skewlight.store.failures import Unavailable as Unavailable
+from skewlight.store.tables import models, monitors
+
+log = logging.getLogger(__name__)
+
+#: A shadow version never pages. A retired one is still audited, but raises no alerts.
+Stage = Literal["shadow", "live", "retired"]
+#: The categories of a feature that a form offers; any other can be typed.
+_MOST_CHOICES = 200
+DORMANT_AFTER = 600
+_RETIRED_RETRY_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Deployed:
+    id: int
+    stage: Stage
+    bundle: Bundle
+    #: Retired, with nothing pending and no event for a while. Roles let go of it.
+    dormant: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.bundle.name
+
+    @property
+    def version(self) -> str:
+        return self.bundle.version
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} version {self.version}"
+
+
+@dataclass(frozen=True)
+class MissingBundle:
+    """A version that this process should serve, but whose bundle it cannot open."""
+
+    id: int
+    stage: Stage
+    name: str
+    version: str
+    failure: Failure
+
+
+ModelVersion = Deployed | MissingBundle
+
+
+def _describe(bundle: Bundle) -> dict[str, Any]:
+    manifest, output = bundle.manifest, bundle.output
+    return {
+        "players": bundle.schema.players,
+        "baseline": shown_baseline(with_encoded(bundle.schema.features, manifest.baselines)),
+        "classes": [output.class_value(index) for index in range(len(output.classes))],
+        "scale": output.scale,
+        "method": manifest.method,
+        "max_error": manifest.max_error,
+        "budget": manifest.budget,
+        "influence": manifest.influence,
+        "task": output.task,
+        "link": output.link,
+        "threshold": output.threshold,
+        "positive_first": output.positive_first,
+        "rare": manifest.rarity.describe(output),
+        "groups": dict(bundle.schema.groups),
+        "features": {
+            feature.name: {"kind": feature.kind, "choices": feature.categories[:_MOST_CHOICES]}
+            | ({"image": asdict(replace(feature.image, columns=()))} if feature.image else {})
+            for feature in bundle.schema.features
+        },
+    }
+
+
+def enrol(connection: sa.Connection, bundle: Bundle, stage: Stage = "live") -> int:
+    """The id of this bundle's model and version, which is added if it is new."""
+    identity = {"name": bundle.name, "version": bundle.version}
+    row = dict.fromkeys(["events", "rejected", "sampled", "explained", "heard_at"], 0) | identity
+    row |= {"digest": bundle.digest, "path": str(bundle.folder), "stage": stage, "announced": False}
+    add = insert(connection, models).values(**row, description=_describe(bundle))
+    connection.execute(add.on_conflict_do_nothing())
+    found = connection.execute(sa.select(models).filter_by(**identity)).one()
+    if found.digest != bundle.digest:
+        raise SkewlightError(
+            f"The database already holds {bundle.name} version {bundle.version} from another "
+            f"bundle ({found.digest[:12]}). Register this one with a new --version."
+        )
+    if found.path != str(bundle.folder):
+        connection.execute(models.update().filter_by(id=found.id).values(path=str(bundle.folder)))
+    blank = insert(connection, monitors).values(model_id=found.id, revision=0, state={})
+    connection.execute(blank.on_conflict_do_nothing())
+    return int(found.id)
+
+
+def set_stage(connection: sa.Connection, name: str, version: str, stage: Stage) -> None:
+    """Running processes take the version up. A new live version retires the one before."""
+    if stage == "live":
+        connection.execute(
+            models.update().filter_by(name=name, stage="live").values(stage="retired")
+        )
+    change = models.update().filter_by(name=name, version=version)
+    if not connection.execute(
+        change.values(stage=stage, announced=True, heard_at=time.time())
+    ).rowcount:
+        raise SkewlightError(f"The database has no model {name!r} with version {version!r}.")
+
+
+def _enrol_named(connection: sa.Connection, bundles: Sequence[Bundle]) -> dict[int, Bundle]:
+    """Add the bundles that `run` names, by id, and leave each model with one live version."""
+    lock(connection, "migration")
+    known_ids = set(connection.scalars(sa.select(models.c.id)))
+    named = {enrol(connection, bundle, "shadow"): bundle for bundle in bundles}
+    for name in {bundle.name for bundle in bundles}:
+        rows = connection.execute(sa.select(models).filter_by(name=name)).all()
+        versions = {row.id: row for row in rows}
+        live = next((row for row in rows if row.stage == "live"), None)
+        if live and live.id in named:
+            continue
+        chosen = [versions[id] for id in named if id in versions][-1]
+        # What a person decided with `skewlight models` outlasts the restart of an old command.
+        was_decided = chosen.announced or (live is not None and live.announced)
+        if chosen.id in known_ids and was_decided:
+            log.warning(
+                "%s version %s stays %s. `skewlight models stage` changes that.",
+                *(name, chosen.version, chosen.stage),
+            )
+            continue
+        if live:
+            log.info("%s version %s is live, and %s retired.", name, chosen.version, live.version)
+            connection.execute(models.update().filter_by(id=live.id).values(stage="retired"))
+        connection.execute(models.update().filter_by(id=chosen.id).values(stage="live"))
+    return named
+
+
+def open_bundle(model: Any, shared: Path | None) -> Bundle:
+    """By its digest in the shared folder, or else where it was when it was added."""
+    return load((shared and find_by_digest(shared, model.digest)) or model.path, model.digest)
+
+
+class Catalog:
+    """The bundles that were named, and every other version of those models.
+
+    With none named it is every model in the database. Thread-safe.
+    """
+
+    def __init__(self, database: Database, named: Sequence[Bundle], shared: Path | None = None):
+        self._database, self._shared = database, shared
+        self._names = {bundle.name for bundle in named}
+        with database.write() as connection:
+            self._bundles = _enrol_named(connection, named)
+        self._deployed: list[Deployed] = []
+        self._next_unloading: dict[int, float] = {}
+        self._next_attempt: dict[int, float] = {}
+        self._lock, self._refreshed_at = threading.Lock(), float("-inf")
+        self._missing: list[MissingBundle] = []
+
+    def deployed(self, max_age: float = 2) -> list[Deployed]:
+        with self._lock:
+            if time.monotonic() > self._refreshed_at + max_age:
+                self._refresh()
+            return self._deployed
+
+    def missing(self) -> list[MissingBundle]:
+        """As of the last call of `deployed`. Their events must wait, and not be set aside."""
+        return self._missing
+
+    def versions(self) -> list[ModelVersion]:
+        return [*self.deployed(), *self.missing()]
+
+    def _refresh(self) -> None:
+        wanted = [column for column in models.c if column.name != "description"]
+        with self._database.read() as connection:
+            rows = connection.execute(sa.select(*wanted).order_by(models.c.id)).all()
+        rows = [row for row in rows if not self._names or row.name in self._names]
+        missing = [problem for row in rows if (problem := self._open(row))]
+        for model in set(missing) - set(self._missing):
+            log.error("%s version %s: %s", model.name, model.version, model.failure.cause)
+        self._missing = missing
+        self._deployed = [self._deploy(row) for row in rows if row.id in self._bundles]
+        self._refreshed_at = time.monotonic()
+
+    def _open(self, row: Any) -> MissingBundle | None:
+        """Open a version's bundle unless it is open. An old version's may well be gone."""
+        is_needed = row.stage != "retired" or row.sampled > row.explained or row.deferred > 0
+        if row.id in self._bundles:
+            return None
+        if not is_needed and time.monotonic() < self._next_attempt.get(row.id, 0):
+            return None
+        try:
+            bundle = open_bundle(row, self._shared)
+            if is_needed:
+                # Read now, so that a folder that vanishes later does not stop the consumer.
+                _ = bundle.binner
+        except Exception as error:
+            self._next_attempt[row.id] = time.monotonic() + _RETIRED_RETRY_SECONDS
+            cause = (
+                f"Its bundle cannot be opened. {safe_cause(error)} Put it back, or name its "
+                "folder with --bundles."
+            )
+            failure = Failure(BUNDLE_MISSING, cause)
+            missing = MissingBundle(row.id, row.stage, row.name, row.version, failure)
+            return missing if is_needed else None
+        self._bundles[row.id] = bundle
+        return None
+
+    def _deploy(self, row: Any) -> Deployed:
+        """Months of versions would fill the memory, so a dormant one's bundle is opened anew."""
+        idle = row.sampled == row.explained and not row.deferred
+        idle = idle and row.heard_at < time.time() - DORMANT_AFTER
+        dormant, old = row.stage == "retired" and idle, self._bundles[row.id]
+        if dormant and time.monotonic() > self._next_unloading.get(row.id, 0):
+            # Again and again, since a what-if may load it.
+            self._next_unloading[row.id] = time.monotonic() + DORMANT_AFTER
+            self._bundles[row.id] = Bundle(old.folder, old.manifest, old.digest)
+        return Deployed(row.id, row.stage, self._bundles[row.id], dormant)

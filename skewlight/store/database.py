@@ -1,0 +1,273 @@
+"""Opening the database, and its transactions."""
+
+import json
+import secrets
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from skewlight.schema.base import SkewlightError
+from skewlight.schema.clock import SYSTEM_CLOCK, Clock
+from skewlight.store import tables
+from skewlight.tables.private_files import PRIVATE_FILE_MODE
+
+DEFAULT_URL = "sqlite:///skewlight.db"
+#: The newest migration. Knowing it spares every command the import of Alembic.
+REVISION = "0004"
+_LOCKS = {"migration": 0x536B6577, "sealing": 0x536B6578, "erasure": 0x536B6579}
+_WORTH_COPYING = 32
+
+#: What `Database.read` and `Database.write` yield. Code outside the store only passes it on.
+Transaction = sa.Connection
+#: The database refused a statement, or could not be reached.
+DatabaseError = sa.exc.DBAPIError
+#: The database is away, locked or full, so the same work may succeed later.
+DatabaseUnavailable = sa.exc.OperationalError
+
+
+class WriteConflict(Exception):
+    """Another process has already done this work. The transaction is rolled back."""
+
+
+class Database:
+    def __init__(self, url: str = DEFAULT_URL, create: bool = True, clock: Clock = SYSTEM_CLOCK):
+        self.clock = clock
+        self.url = _parse(url)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        if self.is_sqlite and not create and not Path(self.url.database or "").exists():
+            raise SkewlightError(
+                f"There is no database at {self.url.database}. Name one with --db."
+            )
+        self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgres_engine(self.url)
+        self.engine.update_execution_options(clock=clock)
+        # SQLite's own wait for its one writer is a sleep-and-retry; threads can simply queue.
+        self._writer: AbstractContextManager[Any] = (
+            threading.Lock() if self.is_sqlite else nullcontext()
+        )
+        try:
+            self._migrate()
+        except sa.exc.DBAPIError as error:
+            raise SkewlightError(f"Cannot open the database {self.url}: {error.orig}") from error
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        """A transaction that sees one moment of the database."""
+        with self.engine.connect() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        with self._writer, self.engine.begin() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def identity(self) -> str:
+        """A random name, made once, that tells this database from any other."""
+        with self.read() as connection:
+            if found := setting(connection, "identity"):
+                return found
+        with self.write() as connection:
+            return random_setting(connection, "identity", 6)
+
+    def _migrate(self) -> None:
+        with self.read() as connection:
+            if sa.inspect(connection).has_table("alembic_version"):
+                found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+                if found == REVISION:
+                    return
+                if found > REVISION:
+                    raise SkewlightError(f"{self.url} is from a newer Skewlight. Upgrade this one.")
+        from alembic import command, config
+
+        with self.write() as connection:
+            if not self.is_sqlite:
+                # Migrating a large database may take hours.
+                connection.connection.dbapi_connection.answer_timeout = None  # type: ignore[union-attr]
+            lock(connection, "migration")
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", "skewlight.store:migrations")
+            command.upgrade(settings, "head")
+
+
+def clock_of(transaction: Transaction) -> Clock:
+    """The clock of the database that this transaction belongs to."""
+    return transaction.get_execution_options()["clock"]
+
+
+def insert(connection: sa.Connection, table: sa.Table) -> Any:
+    """An INSERT that can take ON CONFLICT."""
+    return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+
+
+def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        statement, keys = insert(connection, table), table.primary_key.columns.keys()
+        changed = {name: statement.excluded[name] for name in rows[0] if name not in keys}
+        connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changed), rows)
+
+
+class _Integers(sa.types.UserDefinedType[str]):
+    """An array that is sent as its text. Of a list, the driver would look at each element."""
+
+    cache_ok = True
+
+    def get_col_spec(self, **_: Any) -> str:
+        return "BIGINT[]"
+
+
+def among(
+    connection: sa.Connection, column: sa.Column[Any], values: Sequence[Any]
+) -> sa.ColumnElement[bool]:
+    """`column IN values` with one parameter. A statement for each length would fill every cache."""
+    if connection.dialect.name == "sqlite" and isinstance(column.type, sa.LargeBinary):
+        # JSON has no bytes, so they go end to end. All must be of one size.
+        size, starts = len(values[0]) if values else 0, range(len(values))
+        start = sa.func.json_each(json.dumps([1 + size * n for n in starts])).table_valued("value")
+        return column.in_(sa.select(sa.func.substr(b"".join(values), start.c.value, size)))
+    if connection.dialect.name == "sqlite":
+        return column.in_(sa.select(sa.func.json_each(json.dumps(values)).table_valued("value")))
+    if isinstance(column.type, sa.Integer):
+        return column == sa.any_(sa.cast("{" + json.dumps(values)[1:-1] + "}", _Integers()))
+    return column == sa.any_(sa.cast(list(values), postgresql.ARRAY(column.type)))
+
+
+def insert_all(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    """All rows have the same keys."""
+    if len(rows) >= _WORTH_COPYING and not any(isinstance(c.type, sa.JSON) for c in table.c):
+        names = list(rows[0])
+        insert_tuples(connection, table, names, [tuple(map(row.get, names)) for row in rows])
+    elif rows:
+        connection.execute(table.insert(), rows)
+
+
+def insert_tuples(
+    connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: list[tuple[Any, ...]]
+) -> None:
+    """Each database's fastest way in, for values that need no conversion."""
+    target = f"{table.name} ({', '.join(map(connection.dialect.identifier_preparer.quote, names))})"
+    if not rows:
+        return
+    if connection.dialect.name == "sqlite":
+        marks = ", ".join("?" * len(names))
+        connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks})", rows)
+        return
+    with _driver_cursor(connection) as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row(row)
+
+
+@contextmanager
+def _driver_cursor(connection: sa.Connection) -> Iterator[Any]:
+    """psycopg's own cursor, with a lost connection reported as it is everywhere else."""
+    import psycopg
+
+    try:
+        with connection.connection.cursor() as cursor:  # type: ignore[attr-defined]
+            yield cursor
+    except psycopg.OperationalError as error:
+        connection.invalidate()
+        raise sa.exc.OperationalError(None, None, error) from error
+
+
+def tuples(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """Rows as the driver gives them: the same on both databases, and at twice the speed."""
+    if connection.dialect.name == "sqlite":
+        with connection.execute(query) as result:
+            return list(result.cursor.fetchall())
+    compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
+    if not connection.in_transaction():
+        connection.begin()
+    with _driver_cursor(connection) as cursor:
+        # As text, every byte would travel as two hexadecimal digits.
+        return list(cursor.execute(str(compiled), compiled.params, binary=True).fetchall())
+
+
+def walk_indexes(connection: sa.Connection, wanted: bool = True) -> None:
+    """For paging. PostgreSQL may otherwise scan and sort a whole table for every page."""
+    if connection.dialect.name != "sqlite":
+        connection.exec_driver_sql(
+            f"SET LOCAL enable_sort = {not wanted}; SET LOCAL enable_seqscan = off; "
+            "SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_custom_plan"
+        )
+
+
+def lock(connection: sa.Connection, name: str, shared: bool = False) -> None:
+    """Wait for a named lock, and hold it until the transaction ends. SQLite has one writer."""
+    if connection.dialect.name != "sqlite":
+        take = sa.func.pg_advisory_xact_lock_shared if shared else sa.func.pg_advisory_xact_lock
+        connection.execute(sa.select(take(_LOCKS[name])))
+
+
+def setting(connection: sa.Connection, name: str) -> str | None:
+    return connection.scalar(sa.select(tables.settings.c.value).filter_by(name=name))
+
+
+def random_setting(connection: sa.Connection, name: str, size: int) -> str:
+    """A setting of `size` random bytes, which is made when it is first asked for."""
+    row = {"name": name, "value": secrets.token_hex(size)}
+    connection.execute(insert(connection, tables.settings).on_conflict_do_nothing(), row)
+    return str(setting(connection, name))
+
+
+def _parse(text: str) -> sa.URL:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise SkewlightError(
+            "--db takes a URL, such as sqlite:///audit.db or postgresql://user@host/name."
+        ) from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise SkewlightError(f"--db must be a SQLite file or a PostgreSQL database, not {url}.")
+    return url
+
+
+def _create_private_file(path: Path) -> None:
+    """SQLite gives the -wal and -shm files the mode of the database file.
+
+    A file that exists is not opened: closing it would drop the locks that SQLite holds on it.
+    """
+    try:
+        path.resolve().touch(PRIVATE_FILE_MODE, exist_ok=False)
+    except FileExistsError:
+        pass
+    except OSError as error:
+        raise SkewlightError(f"Cannot open the database {path}: {error.strerror}.") from error
+
+
+def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    _create_private_file(Path(url.database or ""))
+    options = {"timeout": 60, "isolation_level": None}
+    engine = sa.create_engine(url, connect_args=options, hide_parameters=True)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.executescript(
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-16000;"
+            "PRAGMA wal_autocheckpoint=8000; PRAGMA journal_size_limit=67108864;"
+            "PRAGMA secure_delete=ON"
+        )
+
+    return engine
+
+
+def _postgres_engine(url: sa.URL) -> sa.Engine:
+    try:
+        from skewlight.store import postgres
+    except ImportError as error:
+        raise SkewlightError('PostgreSQL needs its driver: pip install ".[postgres]"') from error
+    return postgres.create_engine(url)

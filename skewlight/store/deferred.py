@@ -1,0 +1,57 @@
+"""Events that wait in the database while their model is stalled, so that other models go on."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from skewlight.audit.tombstones import Tombstones
+from skewlight.store import queue
+from skewlight.store.database import WriteConflict, among, insert_all
+from skewlight.store.tables import deferred_events, streams
+
+_PAGE = 200
+_MOST_BYTES = 1 << 25
+
+
+def defer(connection: sa.Connection, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Store the rows whose ids have not been erased, and return those."""
+    erased_ids = Tombstones.guarding(connection).buried_ids({row["event_id"] for row in rows})
+    kept = [row for row in rows if row["event_id"] not in erased_ids]
+    insert_all(connection, deferred_events, kept)
+    return kept
+
+
+def oldest(connection: sa.Connection, model_id: int, most: int) -> list[Any]:
+    """A model's first events in order of arrival: `most` of them, or fewer if they are large."""
+    query = sa.select(deferred_events).filter_by(model_id=model_id).order_by("id").limit(most)
+    rows = []
+    size = 0
+    with connection.execute(query.execution_options(yield_per=_PAGE)) as result:
+        for row in result:
+            rows.append(row)
+            size += len(row.payload)
+            if size > _MOST_BYTES:
+                break
+    return rows
+
+
+def remove(connection: sa.Connection, rows: Sequence[Any]) -> None:
+    """Raises Overtaken if another consumer, or an erasure, has removed one of them."""
+    # Whoever adds to a stream's counts holds that stream's row.
+    stream_ids = sorted({row.stream_id for row in rows})
+    held = sa.select(streams.c.id).where(streams.c.id.in_(stream_ids)).order_by("id")
+    connection.execute(held.with_for_update())
+    chosen = among(connection, deferred_events.c.id, [row.id for row in rows])
+    if connection.execute(deferred_events.delete().where(chosen)).rowcount < len(rows):
+        raise WriteConflict
+
+
+def erase(connection: sa.Connection, event_id: str) -> int:
+    """Remove the events with this id, and return how many there were."""
+    removal = deferred_events.delete().filter_by(event_id=event_id)
+    by_model = Counter(connection.scalars(removal.returning(deferred_events.c.model_id)))
+    for model_id, count in sorted(by_model.items()):
+        queue.count(connection, model_id, deferred=-count)
+    return by_model.total()

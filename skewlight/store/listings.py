@@ -1,0 +1,185 @@
+"""The review queue's index: what goes into it, and searching it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+import sqlalchemy as sa
+
+from skewlight.store.database import insert_tuples, walk_indexes
+from skewlight.store.tables import listings, records
+
+Verdict = Literal["correct", "incorrect", "unsure"]
+#: The `verdict` column holds a place in this list.
+VERDICT_CODES: tuple[str, ...] = ("none", *get_args(Verdict))
+BY_TIME = ""
+#: A record can be sorted by its first so many numeric context fields, of names up to that length.
+MOST_FIELDS, _LONGEST_FIELD = 8, 64
+MOST_COUNTED = 10_000
+
+
+class _Context(msgspec.Struct, gc=False):
+    context: Any = None
+
+
+_read_context = msgspec.json.Decoder(_Context).decode
+
+
+def rows_of(
+    verdict: int,
+    record_id: int,
+    model_id: int,
+    reason: str,
+    time: float,
+    decision: int,
+    event: bytes,
+    leading: int,
+) -> list[tuple[Any, ...]]:
+    """A record's rows, in the table's order of columns."""
+    rare = int(reason == "rare")
+    rows = [(record_id, BY_TIME, model_id, rare, time, time, decision, leading, verdict)]
+    context = _read_context(event).context if b'"context"' in event else None
+    for field, value in context.items() if type(context) is dict else ():
+        number = value if type(value) is float else _number(value)
+        if number is not None and 0 < len(field) <= _LONGEST_FIELD and "\0" not in field:
+            rows.append(
+                (record_id, field, model_id, rare, number, time, decision, leading, verdict)
+            )
+    return rows[: MOST_FIELDS + 1]
+
+
+def _number(value: Any) -> float | None:
+    """Amounts of money often come as text."""
+    if type(value) is int or (type(value) is str and value[-1:].isdigit()):
+        try:
+            return float(value) if math.isfinite(float(value)) else None
+        except (ValueError, OverflowError):
+            return None
+    return None
+
+
+def add(connection: sa.Connection, explained: Sequence[tuple[Any, int]]) -> None:
+    """From records, each with its leading player."""
+    rows = [
+        row
+        for r, leading in explained
+        for row in rows_of(0, r.id, r.model_id, r.reason, r.time, r.decision, r.event, leading)
+    ]
+    insert_tuples(connection, listings, listings.c.keys(), rows)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which records. Times are event times, from `since` up to but not including `until`."""
+
+    model: str | None = None
+    version: str | None = None
+    id: str | None = None
+    reason: str | None = None
+    since: float | None = None
+    until: float | None = None
+    decision: str | None = None
+    #: The feature with the largest attribution.
+    leading: str | None = None
+    #: A verdict, "none" or "any".
+    verdict: str | None = None
+
+
+@dataclass(frozen=True)
+class Search(Selection):
+    """Rare predictions come first, and within each part the largest or newest."""
+
+    sort: str = BY_TIME
+    ascending: bool = False
+
+
+#: A place in the queue: whether rare, the value sorted by, and the record's id.
+Place = tuple[Literal[0, 1], float, Annotated[int, msgspec.Meta(ge=0, le=2**62)]]
+
+
+def find(
+    connection: sa.Connection,
+    known: Sequence[Any],
+    search: Search,
+    most: int,
+    after: Place | None = None,
+) -> list[Any]:
+    """The next rows of the queue, among those of the `known` rows of the models table."""
+    walk_indexes(connection, search.id is None)
+    key, found = sa.tuple_(listings.c.value, listings.c.record_id), list[Any]()
+    order = [own if search.ascending else own.desc() for own in listings.c["value", "record_id"]]
+    for rare in {"rare": [1], "sampled": [0]}.get(search.reason or "", [1, 0]):
+        if (after and rare > after[0]) or len(found) >= most:
+            continue
+        part: list[Any] = []
+        for query in queries(known, search):
+            query = query.filter_by(rare=rare).order_by(*order).limit(most - len(found))
+            if after and rare == after[0]:
+                query = query.where(key > after[1:] if search.ascending else key < after[1:])
+            part += connection.execute(query).all()
+        found += sorted(part, key=lambda r: (r.value, r.record_id), reverse=not search.ascending)
+    return found[:most]
+
+
+def queries(known: Sequence[Any], search: Search) -> Iterator[sa.Select[Any]]:
+    """One for each version that can match, since each numbers its classes and players itself."""
+    query = sa.select(listings).filter_by(field=search.sort)
+    time = listings.c.value if search.sort == BY_TIME else listings.c.time
+    if search.since is not None:
+        query = query.where(time >= search.since)
+    if search.until is not None:
+        query = query.where(time < search.until)
+    if search.verdict:
+        query = query.where(has_verdict(search.verdict))
+    if search.id is not None:
+        ids = sa.select(records.c.id).filter_by(event_id=search.id)
+        query = query.where(listings.c.record_id.in_(ids))
+    for model in known:
+        if (wanted := codes(model, search)) is not None:
+            # With an id, the sum keeps the planner from walking the model's whole index.
+            model_id = listings.c.model_id if search.id is None else listings.c.model_id + 0
+            yield query.where(model_id == model.id).filter_by(**wanted)
+
+
+def has_verdict(name: str) -> sa.ColumnElement[bool]:
+    code = listings.c.verdict
+    return code > 0 if name == "any" else code == VERDICT_CODES.index(name)
+
+
+def codes(model: Any, search: Selection) -> dict[str, int] | None:
+    """The class and leading player that are asked for; None if the model cannot match."""
+    if search.model not in (None, model.name) or search.version not in (None, model.version):
+        return None
+    wanted = {}
+    for column, key, name in [
+        ("decision", "classes", search.decision),
+        ("leading", "players", search.leading),
+    ]:
+        names = list(map(str, model.description[key])) if name is not None else []
+        if name in names:
+            wanted[column] = names.index(name)
+        elif name is not None:
+            return None
+    return wanted
+
+
+def sortable_fields(connection: sa.Connection, model_ids: Sequence[int]) -> list[str]:
+    """Hops along the index from one name to the next."""
+    found = set()
+    for model_id in model_ids:
+        following = sa.select(sa.func.min(listings.c.field)).filter_by(model_id=model_id)
+        field: str | None = BY_TIME
+        for _ in range(4 * MOST_FIELDS):
+            if not (field := connection.scalar(following.where(listings.c.field > field))):
+                break
+            found.add(field)
+    return sorted(found)
+
+
+def awaiting(connection: sa.Connection, model_id: int) -> int:
+    """Rare records without a verdict, up to MOST_COUNTED."""
+    own = sa.select(listings.c.record_id).filter_by(model_id=model_id, field=BY_TIME, rare=1)
+    some = own.filter_by(verdict=0).order_by(listings.c.value.desc()).limit(MOST_COUNTED)
+    return connection.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0

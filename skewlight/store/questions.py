@@ -1,0 +1,69 @@
+"""Questions for a model, such as a what-if. The web role loads no model, so workers answer."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from skewlight.schema.base import SkewlightError
+from skewlight.store.catalog import Unavailable
+from skewlight.store.database import Database
+from skewlight.store.tables import questions
+
+#: Seconds for a worker to take a question up, and to answer it. It may have a model to load.
+_UPTAKE = 5
+ANSWER_SECONDS = 120
+
+
+def ask(database: Database, model_id: int, kind: str, body: dict[str, Any]) -> Any:
+    """Blocks until the answer is there. Raises the worker's refusal, or Unavailable."""
+    began = time.monotonic()
+    row = {"model_id": model_id, "kind": kind, "body": msgspec.json.encode(body).decode()}
+    with database.write() as connection:
+        add = questions.insert().values(**row, asked_at=time.time(), taken=False)
+        id = connection.scalar(add.returning(questions.c.id))
+    state = sa.select(*questions.c["taken", "answer", "refusal"]).filter_by(id=id)
+    try:
+        while (waited := time.monotonic() - began) < ANSWER_SECONDS:
+            time.sleep(min(0.005 + waited / 20, 0.25))
+            with database.read() as connection:
+                found = connection.execute(state).first()
+            if found is None:
+                raise Unavailable("An erasure cleared this question. Ask again.")
+            if found.refusal is not None:
+                raise SkewlightError(found.refusal)
+            if found.answer is not None:
+                return msgspec.json.decode(found.answer)
+            if waited > _UPTAKE and not found.taken:
+                raise Unavailable(
+                    "No worker that has this model's bundle is free. Start one with "
+                    "`skewlight run --role worker`."
+                )
+        raise Unavailable(f"The worker did not answer within {ANSWER_SECONDS} seconds.")
+    finally:
+        with database.write() as connection:
+            connection.execute(questions.delete().filter_by(id=id))
+
+
+def take(database: Database, model_ids: Sequence[int]) -> Any:
+    """The oldest open question about these models, or None."""
+    with database.read() as connection:
+        rows = connection.execute(sa.select(*questions.c["id", "model_id", "asked_at", "taken"]))
+        found = sorted(rows)
+    # Whoever asked these has died.
+    stale = [row.id for row in found if row.asked_at < time.time() - 2 * ANSWER_SECONDS]
+    ours = [row.id for row in found if row.model_id in model_ids and not row.taken]
+    if not (stale or ours):
+        return None
+    with database.write() as connection:
+        connection.execute(questions.delete().where(questions.c.id.in_(stale)))
+        first = questions.update().where(questions.c.id.in_(ours[:1]), ~questions.c.taken)
+        return connection.execute(first.values(taken=True).returning(questions)).first()
+
+
+def settle(database: Database, id: int, answer: Any = None, refusal: str | None = None) -> None:
+    values = {"answer": msgspec.json.encode(answer).decode(), "refusal": refusal}
+    with database.write() as connection:
+        connection.execute(questions.update().filter_by(id=id).values(values))

@@ -1,0 +1,183 @@
+"""The pending queue. Workers lease rows, so one that dies loses nothing."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from skewlight.audit import entries
+from skewlight.store import images, listings
+from skewlight.store.database import among, insert, insert_all, insert_tuples
+from skewlight.store.tables import (
+    explanations,
+    hours,
+    models,
+    pending,
+    records,
+    rejects,
+    unclaimed,
+    unsealed,
+)
+
+#: A record whose batch failed this often is tried alone, to find out whether it is to blame.
+SUSPECT_AFTER = 2
+HOUR = 3_600
+
+
+def count(connection: sa.Connection, model_id: int, **changes: int) -> None:
+    """Add to a model's counters. Do it last, and in order of id: every role wants these rows."""
+    values: dict[str, Any] = {name: models.c[name] + change for name, change in changes.items()}
+    if changes.get("events", 0) > 0:
+        values["heard_at"] = time.time()
+    # An event that was deferred came then, and not when it is counted at last.
+    if changes.get("events", 0) + changes.get("deferred", 0) > 0:
+        values["last_event_at"] = time.time()
+    connection.execute(models.update().filter_by(id=model_id).values(values))
+
+
+def count_hours(
+    connection: sa.Connection, model_id: int, changes: dict[int, dict[str, int]]
+) -> None:
+    """Add to the counts by hour. Do it after `count`, whose lock keeps others out of these rows."""
+    names = [column.name for column in hours.c if not column.primary_key]
+    rows = [
+        {"model_id": model_id, "hour": hour} | dict.fromkeys(names, 0) | own
+        for hour, own in changes.items()
+    ]
+    if rows:
+        statement = insert(connection, hours)
+        more = {name: hours.c[name] + statement.excluded[name] for name in names}
+        keys = hours.primary_key.columns.keys()
+        connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=more), rows)
+
+
+def count_unclaimed(connection: sa.Connection, change: int) -> None:
+    statement = insert(connection, unclaimed).values(id=1, rejected=change)
+    more = {"rejected": unclaimed.c.rejected + change}
+    connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=more))
+
+
+def unclaimed_rejects(connection: sa.Connection) -> int:
+    return int(connection.scalar(sa.select(unclaimed.c.rejected)) or 0)
+
+
+@dataclass(frozen=True)
+class Backlog:
+    #: Records that wait for a worker.
+    pending: int
+    #: Events that wait to be counted.
+    deferred: int
+
+
+def backlogs(connection: sa.Connection) -> dict[int, Backlog]:
+    """By model."""
+    query = sa.select(models.c.id, models.c.sampled - models.c.explained, models.c.deferred)
+    return {id: Backlog(pending, deferred) for id, pending, deferred in connection.execute(query)}
+
+
+def add(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
+    """Append and queue the next records of one model and stream."""
+    if rows:
+        # Ids only grow. Positions start again when a topic is recreated.
+        newest = connection.scalar(sa.select(sa.func.max(records.c.id))) or 0
+        insert_all(connection, records, rows)
+        priority, zero = sa.case((records.c.reason == "rare", 0), else_=1), sa.literal(0)
+        waiting = sa.select(
+            records.c.id, records.c.model_id, priority, *records.c["stream_id", "cell"], zero, zero
+        )
+        waiting = waiting.filter_by(model_id=rows[0]["model_id"], stream_id=rows[0]["stream_id"])
+        waiting = waiting.where(records.c.cell >= rows[0]["cell"], records.c.id > newest)
+        connection.execute(pending.insert().from_select(pending.c.keys(), waiting))
+        if any(row.get("images") for row in rows):
+            images.note_uses(connection, records.c.id > newest)
+
+
+def claim(connection: sa.Connection, model_id: int, most: int, lease: float) -> Sequence[Any]:
+    """Lease the next records, rare ones first. Each comes with its number of attempts."""
+    now = time.time()
+    free = connection.execute(
+        sa.select(pending.c.record_id, pending.c.attempts)
+        .where(pending.c.model_id == model_id, pending.c.leased_until <= now)
+        .order_by(pending.c.priority, pending.c.record_id)
+        .limit(most)
+        .with_for_update(skip_locked=True)
+    ).all()
+    if not free:
+        return []
+    alone = free[0].attempts >= SUSPECT_AFTER
+    ids = [free[0].record_id] if alone else [id for id, tries in free if tries < SUSPECT_AFTER]
+    own = among(connection, pending.c.record_id, ids)
+    connection.execute(
+        pending.update()
+        .where(own)
+        .values(leased_until=now + lease, attempts=pending.c.attempts + 1)
+    )
+    joined = pending.join(records, records.c.id == pending.c.record_id)
+    return connection.execute(
+        sa.select(records, pending.c.attempts).select_from(joined).where(own)
+    ).all()
+
+
+def release(connection: sa.Connection, ids: Sequence[int]) -> None:
+    """Give back records whose failure was no fault of theirs."""
+    change = pending.update().where(among(connection, pending.c.record_id, ids))
+    connection.execute(change.values(leased_until=0, attempts=pending.c.attempts - 1))
+
+
+def release_as_suspects(connection: sa.Connection, ids: Sequence[int]) -> None:
+    """Give back the records of a batch that hung. Each is tried alone next."""
+    change = pending.update().where(among(connection, pending.c.record_id, ids))
+    connection.execute(change.values(leased_until=0, attempts=SUSPECT_AFTER))
+
+
+def complete(
+    connection: sa.Connection, model_id: int, claimed: Sequence[Any], rows: list[dict[str, Any]]
+) -> int:
+    """Store the explanations of claimed records, and pass them on to reviewers and the sealer.
+
+    Left out are those that another worker stored after the lease ran out, and those since erased.
+    """
+    ours, salts = take(connection, [record.id for record in claimed]), os.urandom(16 * len(rows))
+    done = [(own, row) for own, row in zip(claimed, rows, strict=True) if own.id in ours]
+    salted = [row | {"salt": salts[16 * n : 16 * n + 16]} for n, (_, row) in enumerate(done)]
+    insert_all(connection, explanations, salted)
+    listings.add(connection, [(record, row["leading"]) for record, row in done])
+    insert_tuples(connection, unsealed, ["member"], [(id,) for id in sorted(ours)])
+    count(connection, model_id, explained=len(ours))
+    return len(ours)
+
+
+def set_aside(
+    connection: sa.Connection, model_id: int, record: Any, reason: str, payload: bytes | None = None
+) -> None:
+    """Turn a record that cannot be explained into a reject. A `payload` has its images back."""
+    if take(connection, [record.id]):
+        images.release(connection, [record.id])
+        connection.execute(records.delete().filter_by(id=record.id))
+        row = reject(model_id, record.stream_id, record.position, payload or record.event, reason)
+        connection.execute(rejects.insert(), row)
+        count(connection, model_id, events=-1, sampled=-1, rejected=1)
+        change = {"events": -1, "set_aside": int(record.reason == "rare")}
+        count_hours(connection, model_id, {int(record.time // HOUR): change})
+
+
+def reject(
+    model_id: int | None, stream: int, position: int, payload: bytes, reason: str
+) -> dict[str, Any]:
+    return {
+        "model_id": model_id,
+        "stream_id": stream,
+        "position": position,
+        "payload": payload,
+        "reason": entries.storable(reason[:500]),
+        "rejected_at": time.time(),
+    }
+
+
+def take(connection: sa.Connection, ids: Sequence[int]) -> set[int]:
+    """Remove records from the queue, and return those that were still in it."""
+    removal = pending.delete().where(among(connection, pending.c.record_id, ids))
+    return set(connection.scalars(removal.returning(pending.c.record_id)))

@@ -1,0 +1,148 @@
+"""Each model's counters and health, read without its bundle."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from skewlight.schema.times import format_time
+from skewlight.store.database import Database, among, tuples
+from skewlight.store.failures import STALE
+from skewlight.store.health import ALERT_DELAYS, ModelHealth, read_health
+from skewlight.store.queue import unclaimed_rejects
+from skewlight.store.tables import alerts, gaps, models, monitors, rejects, snapshots, streams
+
+_MOST_POINTS, _FEWEST_POINTS, _MOST_FIGURES = 120, 24, 12_000
+
+
+def read_status(database: Database) -> list[dict[str, Any]]:
+    with database.read() as connection:
+        joined = models.join(monitors, monitors.c.model_id == models.c.id)
+        query = sa.select(models, monitors.c.performance).select_from(joined)
+        rows = connection.execute(query.order_by(models.c.id)).all()
+        lost = sa.select(sa.func.sum(gaps.c.found - gaps.c.expected)).where(
+            gaps.c.found > gaps.c.expected
+        )
+        shared = {
+            "rejected_without_model": unclaimed_rejects(connection),
+            "lost_offsets": int(connection.scalar(lost) or 0),
+        }
+        health = read_health(connection, rows)
+        return [_status(connection, row, health[row.id]) | shared for row in rows]
+
+
+def _verdict(unresolved: Sequence[Any], health: ModelHealth, has_window: bool) -> str:
+    """One word for a model. The alerts about its problems do not hide what those are."""
+    problem_kinds = {problem.kind for problem in health.problems}
+    severities = {
+        alert.severity for alert in unresolved if alert.body["head"]["kind"] not in ALERT_DELAYS
+    }
+    if "page" in severities:
+        return "page"
+    if problem_kinds:
+        return "stale" if STALE in problem_kinds else "degraded"
+    if severities:
+        return "notice"
+    return "healthy" if has_window else "too-little-data"
+
+
+def _status(connection: sa.Connection, model: Any, health: ModelHealth) -> dict[str, Any]:
+    query = sa.select(*alerts.c["severity", "body"]).filter_by(model_id=model.id)
+    unresolved = connection.execute(query.where(alerts.c.state != "resolved")).all()
+    severities = [alert.severity for alert in unresolved]
+    latest = sa.select(snapshots.c.figures).filter_by(model_id=model.id)
+    figures = connection.scalar(latest.order_by(snapshots.c.block.desc()).limit(1))
+    return {
+        "model": model.name,
+        "version": model.version,
+        "stage": model.stage,
+        "health": _verdict(unresolved, health, figures is not None),
+        "problems": [{"kind": problem.kind, "cause": problem.cause} for problem in health.problems],
+        "last_event": model.last_event_at and format_time(model.last_event_at),
+        "last_judged": health.judged_at and format_time(health.judged_at),
+        "events": model.events,
+        "rejected": model.rejected,
+        "sampled": model.sampled,
+        "explained": model.explained,
+        "pending": model.sampled - model.explained,
+        "deferred": model.deferred,
+        "pages": severities.count("page"),
+        "notices": severities.count("notice"),
+        "window": figures,
+        "performance": model.performance,
+        "bundle_digest": model.digest,
+    }
+
+
+class _Figures(msgspec.Struct):
+    skew: dict[str, float]
+    influence: dict[str, float]
+    rare_rate: float
+    output_shift: float
+
+
+def read_history(
+    connection: sa.Connection,
+    model_id: int,
+    players: Sequence[str],
+    since: float | None,
+    until: float | None,
+) -> dict[str, Any]:
+    """Snapshots spread evenly over a period; fewer of them for a model with many features."""
+    own = sa.select(*snapshots.c["time", "block"]).filter_by(model_id=model_id)
+    own = own if since is None else own.where(snapshots.c.time >= since)
+    own = own if until is None else own.where(snapshots.c.time <= until)
+    stored = sorted(tuples(connection, own))
+    most = min(_MOST_POINTS, max(_FEWEST_POINTS, _MOST_FIGURES // len(players)))
+    if len(stored) > most:
+        step = (stored[-1][0] - stored[0][0]) / (most - 1) or 1
+        stored = list(
+            {round((time - stored[0][0]) / step): (time, b) for time, b in stored}.values()
+        )
+    query = sa.select(snapshots.c.time, sa.cast(snapshots.c.figures, sa.Text))
+    query = query.filter_by(model_id=model_id).order_by("time")
+    rows = tuples(
+        connection, query.where(among(connection, snapshots.c.block, [b for _, b in stored]))
+    )
+    found = [msgspec.json.decode(text, type=_Figures) for _, text in rows]
+    return {
+        "times": [time for time, _ in rows],
+        "skew": {name: [own.skew[name] for own in found] for name in players},
+        "influence": {name: [own.influence[name] for own in found] for name in players},
+        "rare_rate": [own.rare_rate for own in found],
+        "output_shift": [own.output_shift for own in found],
+    }
+
+
+def read_rejects(
+    database: Database, after: int = 0, most: int | None = None
+) -> Iterator[dict[str, Any]]:
+    """Set-aside messages, oldest first. `payload` is bytes."""
+    query = (
+        sa.select(rejects, models.c.name, models.c.version, streams.c.source, streams.c.part)
+        .outerjoin(models, models.c.id == rejects.c.model_id)
+        .join(streams, streams.c.id == rejects.c.stream_id)
+        .order_by(rejects.c.id)
+        .limit(most or 500)
+    )
+    while True:
+        with database.read() as connection:
+            rows = connection.execute(query.where(rejects.c.id > after)).all()
+        for row in rows:
+            yield {
+                "number": row.id,
+                "model": row.name,
+                "version": row.version,
+                "source": row.source,
+                "partition": row.part,
+                "position": row.position,
+                "reason": row.reason,
+                "rejected_at": format_time(row.rejected_at),
+                "payload": row.payload,
+                "cut": row.cut,
+                "messages": row.messages,
+            }
+        if most or not rows:
+            return
+        after = rows[-1].id

@@ -1,0 +1,1 @@
+"""Reading users' files, and writing files that only their owner may read."""

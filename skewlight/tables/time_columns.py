@@ -1,0 +1,67 @@
+"""A table's column of times. The whole column settles what one value alone leaves open."""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+
+from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.times import compact_time, epoch_seconds, parse_time
+from skewlight.schema.written_times import UnreadableTime, has_day_first
+from skewlight.tables.columns import to_numbers
+
+#: Spreadsheets count days. As epoch seconds these would all be within 1 January 1970.
+_SERIAL_1970 = 25_569
+_SERIAL_2100 = 73_051
+#: Beyond this, each value is left to `parse_time`, which names the one that is no time.
+_PLAUSIBLE_SECONDS = 1e10
+
+
+def to_times(table: pa.Table, name: str) -> Array:
+    """Seconds since 1970, from a column in any spelling that `parse_time` reads."""
+    import pandas as pd
+
+    cells = table[name].to_pandas()
+    if cells.isna().any():
+        raise SkewlightError(f"Column {name!r} has no time in row {cells.isna().argmax() + 1}.")
+    if pa.types.is_temporal(table[name].type):
+        return np.asarray(pd.to_datetime(cells, utc=True), "datetime64[us]").astype(float) / 1e6
+    with suppress(SkewlightError):
+        seconds = _from_numbers(to_numbers(table, name))
+        if (np.abs(seconds) < _PLAUSIBLE_SECONDS).all():
+            return seconds
+    codes, distinct = pd.factorize(cells)
+    return _from_texts([str(value) for value in distinct], name)[codes]
+
+
+def _from_numbers(numbers: Array) -> Array:
+    if ((numbers >= _SERIAL_1970) & (numbers < _SERIAL_2100)).all():
+        return np.asarray(np.round((numbers - _SERIAL_1970) * 86_400))
+    distinct, codes = np.unique(numbers, return_inverse=True)
+    values = distinct.tolist()
+    is_compact = all(compact_time(value) is not None for value in values)
+    return np.array(list(map(compact_time if is_compact else epoch_seconds, values)), float)[codes]
+
+
+def _from_texts(texts: list[str], name: str) -> Array:
+    try:
+        # Most columns leave nothing open, and need no search for the order of day and month.
+        with suppress(UnreadableTime):
+            return np.array([parse_time(text) for text in texts])
+        day_first = _day_first(texts, name)
+        return np.array([parse_time(text, day_first) for text in texts])
+    except UnreadableTime as error:
+        raise SkewlightError(
+            f"Column {name!r} holds {error.value!r}, which {error.cause}."
+        ) from None
+
+
+def _day_first(texts: list[str], name: str) -> bool | None:
+    """A day past the 12th tells which number is the month in the other dates."""
+    examples = {has_day_first(text): text for text in texts}
+    if True in examples and False in examples:
+        raise SkewlightError(
+            f"Column {name!r} holds both {examples[True]!r} and {examples[False]!r}, so its dates "
+            "could have the day or the month first. Write them as 2013-02-08."
+        )
+    return True if True in examples else False if False in examples else None

@@ -1,0 +1,121 @@
+import csv
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import expect
+
+from harness.running import audit_log, event
+from harness.servers import http_server
+from harness.web import serving, tab
+from skewlight.audit import accounts
+from skewlight.audit.sealing.offline import verify_file
+from skewlight.store.database import Database
+from tests.support.logs import Log
+from tests.support.models import payments
+
+HOSTILE = "=1\"'><img src=x onerror=alert(1)></textarea>{{7*7}}"
+
+
+@pytest.fixture
+def log(bundle, tmp_path):
+    with closing(Database(f"sqlite:///{tmp_path}/db")) as database:
+        yield Log(database, bundle, tmp_path)
+
+
+@pytest.fixture
+def web(log, tmp_path):
+    with serving(log.database, keys=tmp_path / "keys", display_names=["age=Age in years"]) as own:
+        yield own
+
+
+def test_from_an_alert_to_an_exported_verdict(browser, log, web, tmp_path):
+    log.feed(payments(3_000, 1)).feed(payments(2_000, 2).assign(age=-30.0)).seal()
+    token = accounts.add(log.database, "reviewer one", "reviewer", "test")
+    with tab(browser) as page:
+        page.goto(web.url)
+        page.get_by_label("Your token").fill(token)
+        page.keyboard.press("Enter")
+        page.get_by_role("link", name="Skew of Age in years").click()
+        expect(page.get_by_role("img", name="Attributions in training and live")).to_be_visible()
+        page.get_by_label("Note").fill("Upstream is told.")
+        page.get_by_role("button", name="Acknowledge").click()
+        expect(page.locator("#time-line")).to_contain_text("Upstream is told.")
+
+        page.locator("a.record").first.click()
+        expect(page.locator(".reasons")).to_contain_text("Age in years is -30 rather than")
+        expect(page.get_by_text("✓ Sealed")).to_be_visible()
+        record = audit_log(log.database)[page.locator("h1").inner_text(), 0]
+        page.get_by_role("textbox", name="Age in years").fill("60")
+        page.get_by_role("button", name="Explain", exact=True).click()
+        expected = log.bundle.predict(record["features"] | {"age": 60})[0]
+        shown = page.locator("#what-if-result .tile b").first.inner_text()
+        assert float(shown.split("→")[1].strip(" %")) == pytest.approx(100 * expected, abs=0.06)
+
+        for key in "Escape", "t", *"Bad", "Escape", "2":
+            page.keyboard.press(key)
+        expect(page.locator("#verdicts")).to_contain_text("Incorrect")
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Export CSV").click()
+        download.value.save_as(tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(newline="") as file:
+        (row,) = csv.DictReader(file)
+    assert (row["id"], row["verdict"]) == (record["id"], "incorrect")
+    assert '"reviewer":"reviewer one"' in row["verdicts"]
+    assert '"note":"Bad"' in row["verdicts"]
+    assert verify_file(tmp_path / "out.csv", log.trusted).intact
+
+
+def test_a_queue_is_worked_by_keyboard(browser, log, web):
+    log.add(*(event(id, context={"due": due}) for id, due in [("mid", 5), ("top", 9), ("low", 1)]))
+    with tab(browser) as page:
+        page.goto(f"{web.url}/queue")
+        with page.expect_navigation():
+            page.get_by_label("Sort by").select_option("due")
+        for key, id in ("n", "top"), ("1", "mid"), ("n", "low"), ("3", "Queue"):
+            page.wait_for_load_state()
+            page.keyboard.press(key)
+            expect(page.locator("h1")).to_have_text(id)
+    verdicts = {id: own["verdict"] for (id, _), own in audit_log(log.database).items()}
+    assert verdicts == {"top": "correct", "mid": None, "low": "unsure"}
+
+
+def test_markup_stays_text(browser, log, web):
+    log.add(event(HOSTILE, features={"shop": HOSTILE}, context={HOSTILE: 3, "text": HOSTILE}))
+    web.json("POST", "/api/records/1/verdicts", json={"verdict": "unsure", "note": HOSTILE})
+    web.json("POST", "/api/holds", json={"note": HOSTILE})
+    # The policy would stop an injected script; the markup must not even get that far.
+    with tab(browser, bypass_csp=True) as page:
+
+        def is_clean():
+            return HOSTILE in page.inner_text("body") and not page.locator("[onerror]").count()
+
+        page.goto(web.url)
+        page.get_by_role("searchbox").fill(HOSTILE)
+        page.keyboard.press("Enter")
+        page.locator("a.record").wait_for()
+        assert is_clean()
+        page.locator("a.record").click()
+        expect(page.locator("h1")).to_have_text(HOSTILE)
+        expect(page.locator("[data-feature=shop]")).to_have_value(HOSTILE)
+        page.get_by_role("button", name="Explain", exact=True).click()
+        expect(page.locator("#what-if-result")).to_contain_text(HOSTILE)
+        page.get_by_label("Baseline", exact=True).fill(HOSTILE * 2)
+        page.get_by_role("button", name="Explain", exact=True).click()
+        expect(page.locator("#message")).to_contain_text("<img src=x")
+        assert is_clean()
+        page.goto(f"{web.url}/log")
+        assert is_clean()
+
+
+def test_another_site_in_the_same_browser_can_change_nothing(browser, log, web):
+    log.add("a")
+    html = (
+        f"<!doctype html><form method=post action={web.url}/api/exports><button>Go</button></form>"
+    )
+    with http_server(lambda *_: (200, html.encode())) as other, tab(browser) as page:
+        page.goto(other)
+        blind = {"method": "POST", "mode": "no-cors", "body": '{"id": "a"}'}
+        page.evaluate("given => fetch(...given).catch(() => 0)", [f"{web.url}/api/erasures", blind])
+        page.get_by_role("button").click()
+        expect(page.locator("main")).to_contain_text("came from another site")
+    assert [own["kind"] for own in web.json("GET", "/api/log")["entries"]] == ["key"]
