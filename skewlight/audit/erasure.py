@@ -13,16 +13,16 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import entries, notes, tombstones
+from skewlight.audit import entries, notes
 from skewlight.audit.holds import Holds, holds_on_id
 from skewlight.audit.id_search import is_half_of, rejects_naming
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.leaves import EntryRow
-from skewlight.audit.tombstones import Tombstones
 from skewlight.schema.base import SkewlightError
-from skewlight.store import deferred, images, queue, tables
+from skewlight.store import deferred, images, queue, tables, tombstones
 from skewlight.store.database import Database, among, insert_tuples
 from skewlight.store.tables import erased, halves, labels, records, rejects
+from skewlight.store.tombstones import Tombstones
 
 STUB_COLUMNS = ("record_id", "model_id", "reason", "time", "sealed")
 #: How long an erasure waits for the readers that keep the old pages of a SQLite file alive.

@@ -11,11 +11,11 @@ from skewlight.audit.id_search import is_half_of, rejects_naming
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.leaves import EntryRow
 from skewlight.audit.sealing.seal_check import SealCheck
-from skewlight.audit.tombstones import Tombstones, ids_in
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.times import format_time, parse_time
 from skewlight.store.database import Database, among, lock
 from skewlight.store.tables import halves, labels, models, records
+from skewlight.store.tombstones import Tombstones, ids_in
 
 #: Spaces, and the invisible characters that come along when text is copied from a page or a sheet.
 _PADDING = r"[\s\u200b-\u200f\u202a-\u202e\u2060\ufeff]+"

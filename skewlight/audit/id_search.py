@@ -6,8 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from skewlight.audit.notes import as_word
-from skewlight.audit.tombstones import ids_in
 from skewlight.store.tables import halves, rejects
+from skewlight.store.tombstones import ids_in
 
 #: A shorter id, or one of digits alone, counts only in an id field: it could be any value.
 _DISTINCTIVE_LENGTH = 12

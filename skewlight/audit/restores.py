@@ -14,10 +14,10 @@ from skewlight.audit.id_search import rejects_naming
 from skewlight.audit.sealing import erasure_journal
 from skewlight.audit.sealing.erasure_journal import JournalLine
 from skewlight.audit.sealing.keys import Keys
-from skewlight.audit.tombstones import Tombstones, ids_in
 from skewlight.store import tables
 from skewlight.store.database import Database, among, lock
 from skewlight.store.tables import halves, labels, records, rejects
+from skewlight.store.tombstones import Tombstones, ids_in
 
 log = logging.getLogger(__name__)
 

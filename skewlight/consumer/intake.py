@@ -15,7 +15,6 @@ import numpy as np
 import sqlalchemy as sa
 
 from skewlight.audit import labels
-from skewlight.audit.tombstones import Tombstones
 from skewlight.consumer import events, sampler
 from skewlight.consumer.events import Envelope, EventDecoder, Refused
 from skewlight.consumer.histograms import add_to_cells
@@ -30,6 +29,7 @@ from skewlight.store.blobs import pack_rows
 from skewlight.store.catalog import Catalog, Deployed, MissingBundle, ModelVersion
 from skewlight.store.database import among
 from skewlight.store.failures import Unavailable
+from skewlight.store.tombstones import Tombstones
 
 _CONFLICT = "The audit log already holds a different event with this id."
 

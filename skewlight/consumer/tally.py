@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from skewlight.audit.tombstones import Tombstones
 from skewlight.schema.base import Array
 from skewlight.store import deferred, queue
 from skewlight.store.rejects import store_within_bounds
+from skewlight.store.tombstones import Tombstones
 
 #: By model, changes under a counter's name, "reason:" and a reason, or an hour and a name.
 Tally = defaultdict[int | None, Counter[Any]]

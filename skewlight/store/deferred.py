@@ -6,10 +6,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit.tombstones import Tombstones
 from skewlight.store import queue
 from skewlight.store.database import WriteConflict, among, insert_all
 from skewlight.store.tables import deferred_events, streams
+from skewlight.store.tombstones import Tombstones
 
 _PAGE = 200
 _MOST_BYTES = 1 << 25

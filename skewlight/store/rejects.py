@@ -14,9 +14,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit.tombstones import ids_in
 from skewlight.store.database import insert_all
 from skewlight.store.tables import rejects
+from skewlight.store.tombstones import ids_in
 
 Reject = dict[str, Any]
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import notes, tombstones
+from skewlight.audit import notes
 from skewlight.audit.sealing.leaves import EntryRow
-from skewlight.audit.tombstones import Tombstones
 from skewlight.schema.base import SkewlightError
-from skewlight.store import tables
+from skewlight.store import tables, tombstones
 from skewlight.store.database import among
+from skewlight.store.tombstones import Tombstones
 from skewlight.tables.private_files import PRIVATE_FILE_MODE
 
 #: Lines are kept short, so that the last one is always within the file's last `_TAIL_BYTES`.

@@ -9,10 +9,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit import accounts, entries, holds, tombstones
+from skewlight.audit import accounts, entries, holds
 from skewlight.audit.sealing.leaves import ENTRIES
-from skewlight.audit.tombstones import Tombstones
-from skewlight.store import tables
+from skewlight.store import tables, tombstones
+from skewlight.store.tombstones import Tombstones
 
 Report = Callable[[str], None]
 _PAGE = 500
