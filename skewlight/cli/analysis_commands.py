@@ -16,6 +16,7 @@ from skewlight.cli.options import (
     option,
     options,
 )
+from skewlight.schema import defaults
 
 if TYPE_CHECKING:
     from skewlight.bundle.bundle import Bundle
@@ -136,8 +137,12 @@ def _answer(
 @_about_rows
 @option("--fixed", multiple=True, metavar="COL", help="A feature that cannot be acted on.")
 @option("--to", metavar="CLASS|LOW..HIGH", help="By default any other decision.")
-@option("--count", default=3, help="How many to look for.")
-@option("--most-changes", default=6, help="The most features that one may change.")
+@option("--count", default=defaults.COUNTERFACTUAL_COUNT, help="How many to look for.")
+@option(
+    "--most-changes",
+    default=defaults.COUNTERFACTUAL_MOST_CHANGES,
+    help="The most features that one may change.",
+)
 def counterfactuals(**given: Any) -> None:
     """Find small, plausible changes that give another decision."""
     import skewlight
@@ -148,7 +153,11 @@ def counterfactuals(**given: Any) -> None:
 
 @click.command()
 @_about_rows
-@option("--precision", default=0.95, help="How often the decision must hold under the rule.")
+@option(
+    "--precision",
+    default=defaults.ANCHOR_PRECISION,
+    help="How often the decision must hold under the rule.",
+)
 @option("--to", metavar="LOW..HIGH", help="For a regression: what counts as the same decision.")
 def anchor(**given: Any) -> None:
     """Find a rule under which a row's decision holds."""
@@ -160,7 +169,7 @@ def anchor(**given: Any) -> None:
 
 @click.command()
 @_about_rows
-@option("--terms", default=8, help="The most features in the linear model.")
+@option("--terms", default=defaults.LIME_TERMS, help="The most features in the linear model.")
 @_class_option
 def lime(**given: Any) -> None:
     """Fit a local linear model, and say how well it fits."""
@@ -172,7 +181,7 @@ def lime(**given: Any) -> None:
 
 @click.command()
 @_about_rows
-@option("--count", default=5, help="How many of each kind.")
+@option("--count", default=defaults.SIMILAR_COUNT, help="How many of each kind.")
 @click.pass_context
 def similar(context: click.Context, /, **given: Any) -> None:
     """Find similar audit records, and training rows if the bundle keeps them."""
@@ -181,7 +190,7 @@ def similar(context: click.Context, /, **given: Any) -> None:
 
     # Training rows alone need no database.
     by_default = context.get_parameter_source("db") is click.core.ParameterSource.DEFAULT
-    absent = by_default and not Path(given["db"].partition("///")[2]).exists()
+    absent = by_default and not Path(defaults.DATABASE_FILE).exists()
     database = None if absent else open_database(given["db"])
     question = partial(skewlight.similar, db=database, itself=given["event_id"])
     _answer(question, show_similar, **given)
@@ -195,7 +204,7 @@ def similar(context: click.Context, /, **given: Any) -> None:
 @option("--reason", type=click.Choice(["rare", "sampled"]))
 @option("--verdict", type=click.Choice(["none", "any", "correct", "incorrect", "unsure"]))
 @_period
-@option("--count", default=5, help="How many of each kind.")
+@option("--count", default=defaults.SUMMARY_COUNT, help="How many of each kind.")
 @db_option
 @json_option
 @config_option

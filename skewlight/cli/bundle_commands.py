@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from skewlight.cli.options import config_option, json_option, option
+from skewlight.schema import defaults
 
 _METHODS = (
     "auto, shapley, exact-shapley, kernel-shap, sampled-shapley, integrated-gradients; "
@@ -19,7 +20,7 @@ _ROWS_PER_STEP, _MEDIA_ROWS_PER_STEP = 8_192, 64
 @click.argument("training_data")
 @option("--out", required=True, metavar="BUNDLE", help="The folder to make.")
 @option("--name", help="The model's name; by default its file's.")
-@option("--version", default="1")
+@option("--version", default=defaults.MODEL_VERSION)
 @option("--label", metavar="COL", help="The column that the model predicts.")
 @option("--time", metavar="COL", help="Each row's time, from which seasons are learnt.")
 @option("--ignore", multiple=True, metavar="COL", help="A column that the model does not take.")
@@ -56,9 +57,9 @@ _ROWS_PER_STEP, _MEDIA_ROWS_PER_STEP = 8_192, 64
     help=f"Rows to use in place of the medians and modes; or {_SHADES}.",
 )
 @option("--calibrator", metavar="FILE", help="What the server does to the model's answer.")
-@option("--method", default="auto", help=_METHODS + ".")
-@option("--max-error", default=0.05, help="The bound on each audit record's error.")
-@option("--budget", default=65_536, help="The most evaluations for one row.")
+@option("--method", default=defaults.METHOD, help=_METHODS + ".")
+@option("--max-error", default=defaults.MAX_ERROR, help="The bound on each audit record's error.")
+@option("--budget", default=defaults.BUDGET, help="The most evaluations for one row.")
 @option(
     "--import", "imports", multiple=True, metavar="MODULE", help="Defines custom layers or steps."
 )
@@ -77,7 +78,7 @@ _ROWS_PER_STEP, _MEDIA_ROWS_PER_STEP = 8_192, 64
 )
 @option(
     "--resize",
-    default="bilinear",
+    default=defaults.RESIZE,
     type=click.Choice(["bilinear", "nearest", "pillow-bilinear", "pillow-bicubic"]),
     help="How the server brings an image to the model's size.",
 )
@@ -87,7 +88,7 @@ _ROWS_PER_STEP, _MEDIA_ROWS_PER_STEP = 8_192, 64
     type=click.IntRange(0),
     help="The id of unknown tokens; by default the vocabulary's, or 1.",
 )
-@option("--padding-id", default=0, help="The id that fills a short text.")
+@option("--padding-id", default=defaults.PADDING_ID, help="The id that fills a short text.")
 @option(
     "--keep-rows", is_flag=True, help="Store up to 100,000 training rows and labels in the bundle."
 )
@@ -142,7 +143,7 @@ def register(
 @click.argument("rows")
 @option(
     "--method",
-    default="auto",
+    default=defaults.METHOD,
     help=_METHODS + ", gradients, smoothgrad or grad-cam. auto is the bundle's own.",
 )
 @option(

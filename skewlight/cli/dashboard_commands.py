@@ -4,11 +4,12 @@ from pathlib import Path
 
 import click
 
-from skewlight.cli.options import DEFAULT_ADDRESS, config_option, option
+from skewlight.cli.options import config_option, option
+from skewlight.schema import defaults
 
 _review_option = option(
     "--review-url",
-    default=f"http://{DEFAULT_ADDRESS}",
+    default=f"http://{defaults.LISTEN_ADDRESS}",
     metavar="URL",
     help="The review pages, as a browser reaches them.",
 )
@@ -24,7 +25,7 @@ def dashboards() -> None:
 @_review_option
 @option(
     "--prometheus-url",
-    default="http://localhost:9090",
+    default=defaults.PROMETHEUS_URL,
     metavar="URL",
     help="Prometheus, as Grafana reaches it.",
 )

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from skewlight.cli.options import DEFAULT_ADDRESS, config_option, db_option, option
+from skewlight.cli.options import config_option, db_option, option
+from skewlight.schema import defaults
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,7 +69,7 @@ def demo(
         _feed(folder, feed, rate, kafka, db)
         return
     with contextlib.chdir(folder):
-        database = "--db sqlite:///skewlight.db"
+        database = f"--db {defaults.DATABASE_URL}"
         _command(f"run bundle --source events.jsonl {database}")
         _declare_public()
         _command(f"alerts {database}")
@@ -78,7 +79,8 @@ def demo(
         Path("skewlight.toml").write_text("\n".join(["[serve.display-name]", *names, ""]), "utf-8")
         if no_serve:
             say(
-                f"For the review pages, run `skewlight serve` there and open http://{DEFAULT_ADDRESS}"
+                f"For the review pages, run `skewlight serve` there and open "
+                f"http://{defaults.LISTEN_ADDRESS}"
             )
         else:
             _command(f"serve {database} --log-format text")
@@ -91,7 +93,7 @@ def _clear(folder: Path) -> None:
     (folder / _MARKER).touch()
     for name in "bundle", "skewlight-keys":
         shutil.rmtree(folder / name, ignore_errors=True)
-    for path in *folder.glob("skewlight.db*"), folder / _FED:
+    for path in *folder.glob(f"{defaults.DATABASE_FILE}*"), folder / _FED:
         path.unlink(missing_ok=True)
 
 

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from skewlight.schema import defaults
+from skewlight.schema.defaults import ROLES as ROLES
+
 if TYPE_CHECKING:
     from skewlight.store.database import Database
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-ROLES = ("consumer", "worker", "monitor", "web")
-DEFAULT_ADDRESS = "127.0.0.1:8642"
 DEFAULT_FILE = Path("skewlight.toml")
 _FILTERS = ("model", "version", "id", "reason", "since", "until", "decision", "leading", "verdict")
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800, "y": 31_557_600}
@@ -62,6 +63,14 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
         if seconds < self._least:
             self.fail(f"{value!r} is shorter than {self._least:g}s.")
         return seconds
+
+
+def duration_text(seconds: float) -> str:
+    """Write whole seconds as a user would type them, such as 15m for 900."""
+    if not seconds:
+        return "0"
+    unit = next(unit for unit in reversed(_UNITS) if seconds % _UNITS[unit] == 0)
+    return f"{seconds // _UNITS[unit]:.0f}{unit}"
 
 
 class Time(click.ParamType):  # type: ignore[type-arg]
@@ -153,9 +162,7 @@ config_option = option(
     metavar="FILE",
     help=f"Settings in TOML; {DEFAULT_FILE} is read if it is there.",
 )
-db_option = option(
-    "--db", default="sqlite:///skewlight.db", metavar="URL", help="A SQLAlchemy URL."
-)
+db_option = option("--db", default=defaults.DATABASE_URL, metavar="URL", help="A SQLAlchemy URL.")
 json_option = option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 keys_option = option(
     "--keys",

@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from skewlight.cli.options import (
-    ROLES,
     Duration,
     bundles_option,
     config_option,
     db_option,
+    duration_text,
     json_option,
     keys_option,
     option,
     options,
 )
+from skewlight.schema import defaults
 
 if TYPE_CHECKING:
     from skewlight.service.runner import Plan
@@ -29,7 +30,8 @@ _web_options = options(
     option(
         "--listen",
         metavar="HOST:PORT",
-        help="For pages, metrics and health checks; 127.0.0.1:8642 unless the source is a file.",
+        help=f"For pages, metrics and health checks; {defaults.LISTEN_ADDRESS} unless the source "
+        "is a file.",
     ),
     option(
         "--trusted-proxy",
@@ -38,11 +40,11 @@ _web_options = options(
         metavar="CIDR",
         help="A proxy that signs people in and names them in --user-header.",
     ),
-    option("--user-header", default="X-Forwarded-User"),
+    option("--user-header", default=defaults.USER_HEADER),
     option(
         "--proxy-role",
         type=click.Choice(["none", "viewer", "reviewer", "admin"]),
-        default="viewer",
+        default=defaults.PROXY_ROLE,
         help="The role of those whom the proxy names and who have no account.",
     ),
     option(
@@ -70,11 +72,17 @@ _log_option = option(
     help="A file, -, kafka://HOST:PORT/TOPIC, http, or rejects.",
 )
 @db_option
-@option("--sample-rate", default=0.01, help="The share of common predictions that is explained.")
-@option("--role", "roles", multiple=True, type=click.Choice(ROLES), help="By default all.")
+@option(
+    "--sample-rate",
+    default=defaults.SAMPLE_RATE,
+    help="The share of common predictions that is explained.",
+)
+@option("--role", "roles", multiple=True, type=click.Choice(defaults.ROLES), help="By default all.")
 @option("--kafka", multiple=True, metavar="KEY=VALUE", help="A kafka-python setting.")
 @option(
-    "--start", default="earliest", help="Where a new partition starts: earliest, latest or a time."
+    "--start",
+    default=defaults.KAFKA_START,
+    help="Where a new partition starts: earliest, latest or a time.",
 )
 @option(
     "--input-format",
@@ -107,7 +115,7 @@ _log_option = option(
 @option(
     "--pair-timeout",
     type=Duration(),
-    default="1h",
+    default=duration_text(defaults.PAIR_TIMEOUT_SECONDS),
     help="How long a request waits for its response.",
 )
 @option(
@@ -119,17 +127,20 @@ _log_option = option(
 @option(
     "--max-backlog",
     type=click.IntRange(1),
-    default=100_000,
+    default=defaults.MAX_BACKLOG,
     help="Pending records at which intake pauses.",
 )
 @option("--shed", is_flag=True, help="Lower the sample rate as the backlog grows.")
 @option(
-    "--lease", type=Duration(0.1), default="30s", help="How long a dead worker holds its records."
+    "--lease",
+    type=Duration(0.1),
+    default=duration_text(defaults.LEASE_SECONDS),
+    help="How long a dead worker holds its records.",
 )
 @option(
     "--model-timeout",
     type=Duration(0.1),
-    default="30s",
+    default=duration_text(defaults.MODEL_TIMEOUT_SECONDS),
     help="How long one call of a model may take before it counts as hung.",
 )
 @bundles_option
@@ -148,13 +159,13 @@ _log_option = option(
 @option(
     "--silent-after",
     type=Duration(),
-    default="15m",
+    default=duration_text(defaults.SILENT_AFTER_SECONDS),
     help="Page after this long without events; 0 for never.",
 )
 @option(
     "--label-maturity",
     type=Duration(),
-    default="0",
+    default=duration_text(defaults.LABEL_MATURITY_SECONDS),
     help="How long until a prediction's label is final.",
 )
 @option("--default-label", help="The label of a mature prediction that got none.")
@@ -203,7 +214,7 @@ def _plan(given: dict[str, Any]) -> "Plan":
     take = given.pop
     sampling = Sampling(take("sample_rate"), take("max_backlog"), take("shed"))
     plan = Plan(
-        roles=take("roles") or ROLES,
+        roles=take("roles") or defaults.ROLES,
         sampling=sampling,
         policy=Policy(
             parse_overrides(take("tolerance")),

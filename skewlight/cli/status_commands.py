@@ -13,12 +13,14 @@ from skewlight.cli.options import (
     Duration,
     config_option,
     db_option,
+    duration_text,
     json_option,
     note_option,
     open_database,
     option,
     options,
 )
+from skewlight.schema import defaults
 
 _SHOWN_REJECTS = 50
 
@@ -74,7 +76,13 @@ _action(
     "silence",
     "Send nothing about this alert's feature for a while, for any version of the model.",
     "is silenced",
-    option("--for", "seconds", type=Duration(), default="1d", help="0 ends a silence."),
+    option(
+        "--for",
+        "seconds",
+        type=Duration(),
+        default=duration_text(defaults.SILENCE_SECONDS),
+        help="0 ends a silence.",
+    ),
 )
 _action("accept", "Take the change as the new normal.", "resolves at the monitor's next round")
 

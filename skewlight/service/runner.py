@@ -20,7 +20,6 @@ from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.proofs import seal_if_able
 from skewlight.audit.sealing.sealer import Sealer
 from skewlight.bundle.bundle import Bundle
-from skewlight.cli.options import DEFAULT_ADDRESS, ROLES
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.intake import Intake
 from skewlight.consumer.loop import Consumer
@@ -31,6 +30,7 @@ from skewlight.consumer.sources.files import LineSource
 from skewlight.consumer.sources.http import PostSource
 from skewlight.metrics import definitions as metrics
 from skewlight.monitors.findings import Policy
+from skewlight.schema import defaults
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.service.loops import Loop
 from skewlight.service.monitor import Monitor
@@ -42,7 +42,7 @@ from skewlight.store.failures import BUNDLE_OUTDATED, UNSEALED, Failure, safe_ca
 from skewlight.store.heartbeats import NO_MODEL, Heartbeat
 from skewlight.store.tables import models
 from skewlight.workers.questions import Answerer
-from skewlight.workers.worker import MODEL_TIMEOUT, Worker
+from skewlight.workers.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -53,24 +53,24 @@ _HEALTH_SECONDS = 2
 @dataclass(frozen=True)
 class Plan:
     sources: Sequence[str] = ()
-    roles: Sequence[str] = ROLES
+    roles: Sequence[str] = defaults.ROLES
     sampling: Sampling = field(default_factory=Sampling)
     policy: Policy = field(default_factory=Policy)
     format: LogFormat = field(default_factory=LogFormat)
     targets: Sequence[Target] = ()
     kafka: Sequence[str] = ()
-    start: str = "earliest"
+    start: str = defaults.KAFKA_START
     ignore_other_models: bool = False
     shared_bundles: Path | None = None
     listen: str | None = None
     ingest_tokens: Sequence[str] = ()
-    lease: float = 30
-    model_timeout: float = MODEL_TIMEOUT
+    lease: float = defaults.LEASE_SECONDS
+    model_timeout: float = defaults.MODEL_TIMEOUT_SECONDS
     retention: float | None = None
     keys: Path | None = None
     trusted_proxies: Sequence[str] = ()
-    user_header: str = "X-Forwarded-User"
-    proxy_role: str = "viewer"
+    user_header: str = defaults.USER_HEADER
+    proxy_role: str = defaults.PROXY_ROLE
     display_names: Sequence[str] = ()
     #: Whether a web role also does what its pages wait for: answering, and sealing if it can.
     self_reliant: bool = False
@@ -277,7 +277,7 @@ class Service:
         from skewlight.web.site import Site, parse_display_names
 
         plan, database = self._plan, self._database
-        server = Server(plan.listen or DEFAULT_ADDRESS)
+        server = Server(plan.listen or defaults.LISTEN_ADDRESS)
         proxy = plan.trusted_proxies, plan.user_header, plan.proxy_role
         gate = Gate(database, server.is_loopback, plan.ingest_tokens, *proxy)
         site = Site(database, self._keys, gate, parse_display_names(plan.display_names))

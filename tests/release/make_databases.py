@@ -12,10 +12,10 @@ from pathlib import Path
 import joblib
 import requests
 from make_bundles import draw_payments, draw_readings, draw_scans, encode_png
-
-import skewlight
 from tests.support.running import free_port, wait_for
 from tests.support.servers import Postgres, program
+
+import skewlight
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 #: Of the lines of second.jsonl, how many were explained, and how many were at least read.

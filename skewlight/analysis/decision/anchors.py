@@ -15,6 +15,7 @@ from skewlight.analysis.decision.goals import Goal, Target, decision_of, goal_fo
 from skewlight.analysis.mixing import scores_of
 from skewlight.analysis.space import draw, one_row, per_bundle, space_of, spread_evenly
 from skewlight.bundle.bundle import Bundle
+from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.rows import Rows
 from skewlight.stats.intervals import Interval, weighted_share, wilson
@@ -46,7 +47,9 @@ class AnchorResult:
         return " and ".join(own.text for own in self.conditions) or "any row"
 
 
-def anchor(bundle: Bundle, row: Any, *, precision: float = 0.95, to: Target = None) -> AnchorResult:
+def anchor(
+    bundle: Bundle, row: Any, *, precision: float = defaults.ANCHOR_PRECISION, to: Target = None
+) -> AnchorResult:
     """The widest rule found that fits the row and keeps its decision this often.
 
     For a regression, `to` may give the range of predictions that counts as the same decision.

@@ -17,6 +17,7 @@ from skewlight.analysis.mixing import scores_of, try_scores
 from skewlight.analysis.space import find_variables, one_row, space_of
 from skewlight.analysis.variables import Variable
 from skewlight.bundle.bundle import Bundle
+from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError, Value
 from skewlight.schema.rows import Rows
 
@@ -62,10 +63,10 @@ def counterfactuals(
     bundle: Bundle,
     row: Any,
     *,
-    count: int = 3,
+    count: int = defaults.COUNTERFACTUAL_COUNT,
     fixed: Sequence[str] = (),
     to: Target = None,
-    most_changes: int = 6,
+    most_changes: int = defaults.COUNTERFACTUAL_MOST_CHANGES,
 ) -> CounterfactualResult:
     """Up to `count` ways, each by other features, to the class or range `to`.
 

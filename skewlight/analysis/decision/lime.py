@@ -17,6 +17,7 @@ from skewlight.analysis.mixing import scores_of
 from skewlight.analysis.space import one_row, per_bundle, space_of, spread_evenly
 from skewlight.analysis.variables import Variable
 from skewlight.bundle.bundle import Bundle
+from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError, Value
 from skewlight.schema.rows import Rows
 
@@ -99,7 +100,9 @@ def _coarse(bundle: Bundle, levels: Any) -> list[Array]:
     return [variable.coarse(own, _QUARTILES) for variable, own in pairs]
 
 
-def lime(bundle: Bundle, row: Any, *, terms: int = 8, target: Value = None) -> LimeResult:
+def lime(
+    bundle: Bundle, row: Any, *, terms: int = defaults.LIME_TERMS, target: Value = None
+) -> LimeResult:
     """`target` is the class to explain in place of the predicted (or the positive) one."""
     if terms < 1:
         raise SkewlightError(f"LIME needs at least one term, not {terms}.")

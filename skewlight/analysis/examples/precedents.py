@@ -11,6 +11,7 @@ from skewlight.analysis.report.cases import feature_table
 from skewlight.analysis.space import one_row
 from skewlight.audit import export
 from skewlight.bundle.bundle import Bundle
+from skewlight.schema import defaults
 from skewlight.schema.base import Value
 from skewlight.schema.rows import Rows
 from skewlight.store.database import Database
@@ -45,7 +46,7 @@ def similar(
     row: Any,
     *,
     db: Database | str | None = None,
-    count: int = 5,
+    count: int = defaults.SIMILAR_COUNT,
     itself: str | None = None,
 ) -> SimilarResult:
     """The nearest of each kind. `db` is the audit log's URL; `itself` is an id to leave out."""

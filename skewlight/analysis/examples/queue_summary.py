@@ -10,6 +10,7 @@ from skewlight.analysis.examples.mmd_critic import mmd_critic
 from skewlight.analysis.examples.submodular_pick import main_reasons, submodular_pick
 from skewlight.analysis.space import refuse_media
 from skewlight.explainers.explanations import Explanations
+from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError
 
 MOST_PICKS = 50
@@ -35,13 +36,15 @@ class QueueSummary:
     criticisms: list[Pick]
 
 
-def summarise(explanations: Explanations, *, count: int = 5) -> QueueSummary:
+def summarise(explanations: Explanations, *, count: int = defaults.SUMMARY_COUNT) -> QueueSummary:
     """Of the rows that `Bundle.explain` has explained."""
     refuse_media(own.name for own in explanations.rows.features if own.is_media)
     return summarise_queue(explanations.names, explanations.attributions, count=count)
 
 
-def summarise_queue(names: Sequence[str], attributions: Array, *, count: int = 5) -> QueueSummary:
+def summarise_queue(
+    names: Sequence[str], attributions: Array, *, count: int = defaults.SUMMARY_COUNT
+) -> QueueSummary:
     """Up to `count` records of each kind, from attributions of shape (records, names)."""
     if not 0 < count <= MOST_PICKS:
         raise SkewlightError(f"Ask for 1 to {MOST_PICKS} records of each kind, not {count}.")

@@ -10,6 +10,7 @@ import numpy as np
 
 from skewlight.analysis.space import one_row, space_of
 from skewlight.bundle.bundle import Bundle
+from skewlight.schema import defaults
 from skewlight.schema.base import SkewlightError, Value
 from skewlight.schema.rows import concatenate
 from skewlight.tables.columns import to_rows
@@ -28,7 +29,9 @@ class Neighbour:
     differences: dict[str, Value]
 
 
-def nearest(bundle: Bundle, row: Any, among: Any, *, count: int = 5) -> list[Neighbour]:
+def nearest(
+    bundle: Bundle, row: Any, among: Any, *, count: int = defaults.SIMILAR_COUNT
+) -> list[Neighbour]:
     """The nearest first. Needs no model."""
     if count < 1:
         raise SkewlightError(f"Ask for at least one similar row, not {count}.")
