@@ -23,12 +23,12 @@ from skewlight.consumer.sources.base import Batch
 from skewlight.consumer.tally import Tally, store_deferred, store_rejects, tally_hours
 from skewlight.metrics import definitions as metrics
 from skewlight.schema.base import Array
+from skewlight.schema.failures import Unavailable
 from skewlight.schema.seeds import identity_seeds
 from skewlight.store import images, queue, tables
 from skewlight.store.blobs import pack_rows
 from skewlight.store.catalog import Catalog, Deployed, MissingBundle, ModelVersion
 from skewlight.store.database import among
-from skewlight.store.failures import Unavailable
 from skewlight.store.tombstones import Tombstones
 
 _CONFLICT = "The audit log already holds a different event with this id."

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from skewlight.metrics import definitions as metrics
 from skewlight.schema.base import SkewlightError
-from skewlight.store.failures import safe_cause
+from skewlight.store.errors import safe_cause
 
 log = logging.getLogger(__name__)
 

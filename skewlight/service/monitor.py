@@ -23,12 +23,12 @@ from skewlight.monitors.findings import Policy
 from skewlight.monitors.history import lifetime
 from skewlight.monitors.mismatch_causes import read_events
 from skewlight.monitors.window_store import WindowStore
+from skewlight.schema.failures import STALE, Failure
 from skewlight.store.catalog import Catalog, Deployed
 from skewlight.store.database import Database, WriteConflict, insert_all
-from skewlight.store.failures import STALE, Failure
 from skewlight.store.heartbeats import Heartbeat
-from skewlight.store.model_tasks import ModelTasks
 from skewlight.store.tables import models, monitors, snapshots
+from skewlight.workers.model_tasks import ModelTasks
 
 _CLOSING_SECONDS = 10
 #: Judging labels may take this share of the monitor's time.

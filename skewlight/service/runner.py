@@ -32,13 +32,14 @@ from skewlight.metrics import definitions as metrics
 from skewlight.monitors.findings import Policy
 from skewlight.schema import defaults
 from skewlight.schema.base import SkewlightError, quoted
+from skewlight.schema.failures import BUNDLE_OUTDATED, UNSEALED, Failure
 from skewlight.service.loops import Loop
 from skewlight.service.monitor import Monitor
 from skewlight.service.question_kinds import ANSWERS
 from skewlight.store import queue
 from skewlight.store.catalog import Catalog
 from skewlight.store.database import Database
-from skewlight.store.failures import BUNDLE_OUTDATED, UNSEALED, Failure, safe_cause
+from skewlight.store.errors import safe_cause
 from skewlight.store.heartbeats import NO_MODEL, Heartbeat
 from skewlight.store.tables import models
 from skewlight.workers.questions import Answerer

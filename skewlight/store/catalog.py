@@ -14,9 +14,9 @@ from skewlight.bundle.bundle import Bundle, load
 from skewlight.bundle.storage import find_by_digest
 from skewlight.explainers.explanations import shown_baseline, with_encoded
 from skewlight.schema.base import SkewlightError
+from skewlight.schema.failures import BUNDLE_MISSING, Failure
 from skewlight.store.database import Database, insert, lock
-from skewlight.store.failures import BUNDLE_MISSING, Failure, safe_cause
-from skewlight.store.failures import Unavailable as Unavailable
+from skewlight.store.errors import safe_cause
 from skewlight.store.tables import models, monitors
 
 log = logging.getLogger(__name__)

@@ -8,10 +8,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from skewlight.schema.failures import (
+    BUNDLE_MISSING,
+    BUNDLE_OUTDATED,
+    MODEL_FAILING,
+    STALE,
+    UNSEALED,
+)
 from skewlight.schema.times import format_time
 from skewlight.stats.tolerances import BLOCK_EVENTS
 from skewlight.store import heartbeats, tables
-from skewlight.store.failures import BUNDLE_MISSING, BUNDLE_OUTDATED, MODEL_FAILING, STALE, UNSEALED
 
 NO_WORKER = "no-worker"
 NO_CONSUMER = "no-consumer"

@@ -8,7 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from skewlight.schema.base import SkewlightError
-from skewlight.store.catalog import Unavailable
+from skewlight.schema.failures import Unavailable
 from skewlight.store.database import Database
 from skewlight.store.tables import questions
 

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from skewlight.schema.failures import STALE
 from skewlight.schema.times import format_time
 from skewlight.store.database import Database, among, tuples
-from skewlight.store.failures import STALE
 from skewlight.store.health import ALERT_DELAYS, ModelHealth, read_health
 from skewlight.store.queue import unclaimed_rejects
 from skewlight.store.tables import alerts, gaps, models, monitors, rejects, snapshots, streams

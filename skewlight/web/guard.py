@@ -21,7 +21,7 @@ from skewlight.consumer.sources.base import MAX_MESSAGE_BYTES
 from skewlight.drawing.environment import STYLESHEET
 from skewlight.metrics.definitions import REQUEST_SECONDS
 from skewlight.schema.base import SkewlightError
-from skewlight.store.catalog import Unavailable
+from skewlight.schema.failures import Unavailable
 from skewlight.web.access import PROBES, SIGN_IN, is_link_with_token
 from skewlight.web.sign_in import follow_link
 from skewlight.web.site import Site

@@ -6,8 +6,8 @@ import msgspec
 from fastapi import APIRouter, HTTPException, Request
 
 from skewlight.consumer.sources.http import PostSource
+from skewlight.schema.failures import Unavailable
 from skewlight.schema.json_text import nan_as_null
-from skewlight.store.catalog import Unavailable
 
 _WAIT_SECONDS = 20
 _BUSY = {"Retry-After": "5"}

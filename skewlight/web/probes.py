@@ -13,9 +13,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, gener
 
 from skewlight.metrics.definitions import DATABASE_UP, READY, REGISTRY, ROLE
 from skewlight.store.database import Database
-from skewlight.store.model_tasks import Result, start_thread
 from skewlight.store.tables import settings
 from skewlight.web.stored_metrics import StoredMetrics
+from skewlight.workers.model_tasks import Result, start_thread
 
 #: Each returns what is wrong, by role; nothing if all is well. It must not block.
 Probe = Callable[[], dict[str, str]]

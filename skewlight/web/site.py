@@ -13,9 +13,9 @@ from skewlight.audit.export import KnownModel
 from skewlight.audit.sealing.keys import Keys
 from skewlight.drawing.environment import environment
 from skewlight.schema.base import SkewlightError
+from skewlight.schema.failures import Unavailable
 from skewlight.schema.times import format_time
 from skewlight.store import questions
-from skewlight.store.catalog import Unavailable
 from skewlight.store.database import Database
 from skewlight.store.tables import models
 from skewlight.web.access import Gate

@@ -15,11 +15,11 @@ from skewlight.audit import entries
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.media_events import picture_of
 from skewlight.schema.base import SkewlightError
+from skewlight.schema.failures import Unavailable
 from skewlight.schema.features import Feature
 from skewlight.store import images, questions
 from skewlight.store.catalog import Catalog, Deployed
 from skewlight.store.database import Database
-from skewlight.store.failures import Unavailable
 from skewlight.store.tables import records
 from skewlight.workers.timeouts import TimedCalls
 

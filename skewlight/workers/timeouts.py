@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import wait
 
-from skewlight.store.failures import Unavailable
-from skewlight.store.model_tasks import Result, start_thread
+from skewlight.schema.failures import Unavailable
+from skewlight.workers.model_tasks import Result, start_thread
 
 #: A call that hangs outside Python cannot be stopped. A model may leave this many behind.
 _MOST_HUNG_CALLS = 32

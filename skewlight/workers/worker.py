@@ -21,14 +21,15 @@ from skewlight.consumer.media_events import with_images
 from skewlight.explainers.explanations import Explanations
 from skewlight.metrics import definitions as metrics
 from skewlight.models.backend import is_out_of_memory
+from skewlight.schema.failures import BUNDLE_OUTDATED, MODEL_FAILING, Failure
 from skewlight.schema.seeds import identity_seeds
 from skewlight.store import images, queue
 from skewlight.store.blobs import pack_rows
 from skewlight.store.catalog import Catalog, Deployed
 from skewlight.store.database import Database
-from skewlight.store.failures import BUNDLE_OUTDATED, MODEL_FAILING, Failure, safe_cause
+from skewlight.store.errors import safe_cause
 from skewlight.store.heartbeats import Heartbeat
-from skewlight.store.model_tasks import ModelTasks
+from skewlight.workers.model_tasks import ModelTasks
 from skewlight.workers.timeouts import ModelTimeout, TimedCalls
 
 log = logging.getLogger(__name__)

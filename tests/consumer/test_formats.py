@@ -18,7 +18,7 @@ from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.intake import Intake
 from skewlight.consumer.loop import Consumer
 from skewlight.consumer.sources.http import PostSource
-from skewlight.store.catalog import Unavailable
+from skewlight.schema.failures import Unavailable
 from skewlight.store.status import read_rejects, read_status
 
 NAMES = ["amount", "age", "shop", "speed", "noise"]

@@ -13,9 +13,9 @@ import requests
 from skewlight.consumer.formats.avro_schemas import datum_reader, without_defaults
 from skewlight.consumer.formats.framing import FRAME_BYTES
 from skewlight.consumer.refusals import Refused
+from skewlight.schema.failures import Unavailable
 from skewlight.schema.json_text import parse_json
 from skewlight.schema.urls import checked_url
-from skewlight.store.catalog import Unavailable
 
 SCHEMA_HEADER = "__value_schema_id"
 _GUID_FRAME_BYTES = 17

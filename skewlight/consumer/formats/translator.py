@@ -29,9 +29,10 @@ from skewlight.consumer.refusals import Refused, as_refusal
 from skewlight.consumer.routing import OtherModel
 from skewlight.consumer.sources.base import MAX_MESSAGE_BYTES, Batch
 from skewlight.schema.base import SkewlightError
+from skewlight.schema.failures import Unavailable
 from skewlight.schema.json_text import parse_json
 from skewlight.store import queue
-from skewlight.store.catalog import MissingBundle, Unavailable
+from skewlight.store.catalog import MissingBundle
 
 _LONGEST_PAIRING_KEY = 600
 

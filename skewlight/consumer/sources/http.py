@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from skewlight.consumer.sources.base import Batch
-from skewlight.store.catalog import Unavailable
+from skewlight.schema.failures import Unavailable
 from skewlight.store.database import Database
 from skewlight.store.streams import NOWHERE, Stream, open_stream
 

@@ -2,16 +2,14 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import TypeVar
 
-import sqlalchemy as sa
-
 from skewlight.metrics import definitions as metrics
-from skewlight.store.failures import safe_cause
+from skewlight.schema.clock import SYSTEM_CLOCK, Clock
+from skewlight.store.errors import is_database_outage, safe_cause
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +49,9 @@ class TaskFailure:
 class ModelTasks:
     """At most one task for each model at a time. Quick tasks run one after another."""
 
-    def __init__(self, role: str):
+    def __init__(self, role: str, clock: Clock = SYSTEM_CLOCK):
         self._role = role
+        self._clock = clock
         self._running: dict[int, Future[bool]] = {}
         #: By model, why its latest task failed.
         self.failures: dict[int, TaskFailure] = {}
@@ -69,7 +68,7 @@ class ModelTasks:
         ran_past_turn = model_id in self._running
         if not ran_past_turn:
             failure = self.failures.get(model_id)
-            if failure and time.monotonic() < failure.retry_at:
+            if failure and self._clock.monotonic() < failure.retry_at:
                 return False
             self._running[model_id], _ = start_thread(task)
         future = self._running[model_id]
@@ -77,7 +76,7 @@ class ModelTasks:
             return True
         del self._running[model_id]
         error = future.exception()
-        if isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError):
+        if error and is_database_outage(error):
             raise error
         if error:
             self._note_failure(model_id, title, error)
@@ -93,7 +92,7 @@ class ModelTasks:
         count = self.failures[model_id].count + 1 if model_id in self.failures else 1
         backoff = min(_FIRST_BACKOFF * 2 ** min(count - 1, 10), _LONGEST_BACKOFF)
         cause = safe_cause(error)
-        self.failures[model_id] = TaskFailure(cause, count, time.monotonic() + backoff)
+        self.failures[model_id] = TaskFailure(cause, count, self._clock.monotonic() + backoff)
         metrics.FAILURES.labels(self._role).inc()
         log.error(
             "The %s failed on %s and tries again in %.1f s: %s", self._role, title, backoff, cause

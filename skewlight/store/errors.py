@@ -1,34 +1,22 @@
-"""Why a role cannot do its work, in words that are safe to log and to store."""
+"""Recognising the database's errors, and saying what may be logged of any error."""
 
 import traceback
-from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from skewlight.schema.base import ModelRefusal, SkewlightError
-
-#: The kinds of failure that a role reports about a model. Each is also a kind of alert.
-BUNDLE_MISSING = "bundle-missing"
-BUNDLE_OUTDATED = "bundle-outdated"
-MODEL_FAILING = "model-failing"
-STALE = "stale"
-UNSEALED = "unsealed"
+from skewlight.schema.failures import Unavailable
+from skewlight.store.database import DatabaseUnavailable
 
 
-class Unavailable(Exception):
-    """Something that the work needs is away. The message is safe to log."""
-
-
-@dataclass(frozen=True)
-class Failure:
-    kind: str
-    #: Whole sentences for the on-call engineer. They never quote a row.
-    cause: str
+def is_database_outage(error: BaseException) -> bool:
+    """Whether the database is away, locked or full, or all of its connections are in use."""
+    return isinstance(error, DatabaseUnavailable | sa.exc.TimeoutError)
 
 
 def safe_cause(error: BaseException) -> str:
     """What may be logged of an error. Most messages can quote a row, so they are left out."""
-    if isinstance(error, sa.exc.OperationalError):
+    if isinstance(error, DatabaseUnavailable):
         return f"database error: {str(error.orig).splitlines()[0]}"
     if isinstance(error, ModelRefusal) and error.__cause__:
         return safe_cause(error.__cause__)

@@ -1,0 +1,21 @@
+"""Why a role cannot do its work, in words that are safe to log and to store."""
+
+from dataclasses import dataclass
+
+#: The kinds of failure that a role reports about a model. Each is also a kind of alert.
+BUNDLE_MISSING = "bundle-missing"
+BUNDLE_OUTDATED = "bundle-outdated"
+MODEL_FAILING = "model-failing"
+STALE = "stale"
+UNSEALED = "unsealed"
+
+
+class Unavailable(Exception):
+    """Something that the work needs is away. The message is safe to log."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: str
+    #: Whole sentences for the on-call engineer. They never quote a row.
+    cause: str
