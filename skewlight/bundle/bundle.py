@@ -18,6 +18,7 @@ from skewlight.explainers.explanations import Explanations
 from skewlight.explainers.media import make_explainer
 from skewlight.models.function import import_modules
 from skewlight.models.other_class import for_other_class
+from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError, Value
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import to_rows
@@ -112,7 +113,7 @@ class Bundle:
         self,
         rows: Any,
         *,
-        method: str = "auto",
+        method: str = defaults.METHOD,
         max_error: float | None = None,
         budget: int | None = None,
         baseline: Any = None,

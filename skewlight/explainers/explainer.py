@@ -17,6 +17,7 @@ from skewlight.explainers.shapley.permutation_sampling import PERMUTATIONS
 from skewlight.explainers.shapley.refinement import RefinedShapley
 from skewlight.models import backend
 from skewlight.models.base import Encoded, Model, Network
+from skewlight.schema import defaults
 from skewlight.schema.base import Array, ModelRefusal, SkewlightError, quoted
 from skewlight.schema.features import Schema
 from skewlight.schema.outputs import Output
@@ -30,8 +31,6 @@ METHODS = (
     *("shapley", "exact-shapley", "kernel-shap", "sampled-shapley", "integrated-gradients"),
     *IMAGE_METHODS,
 )
-DEFAULT_MAX_ERROR = 0.05
-DEFAULT_BUDGET = 65_536
 MAX_BASELINES = 1_000
 _DESIGNS = {"exact-shapley": EXACT, "sampled-shapley": PERMUTATIONS}
 
@@ -41,8 +40,8 @@ class ExplainConfig:
     """How to explain. The defaults are those of the audit log."""
 
     method: str = "shapley"
-    max_error: float = DEFAULT_MAX_ERROR
-    budget: int = DEFAULT_BUDGET
+    max_error: float = defaults.MAX_ERROR
+    budget: int = defaults.BUDGET
     baselines: Rows | None = None
     #: Features that keep the row's own value in its baseline, and so get no attribution.
     fixed: tuple[str, ...] = ()

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from skewlight.explainers.explainer import DEFAULT_BUDGET, DEFAULT_MAX_ERROR
 from skewlight.models.untouched.base import Trees
+from skewlight.schema import defaults
 from skewlight.schema.base import Value
 from skewlight.schema.media import Resize
 from skewlight.schema.outputs import Task
@@ -16,7 +16,7 @@ class Options:
     """The options of `skewlight register`, under the same names."""
 
     name: str | None = None
-    version: str = "1"
+    version: str = defaults.MODEL_VERSION
     label: str | None = None
     time: str | None = None
     weight: str | None = None
@@ -37,9 +37,9 @@ class Options:
     calibrator: Any = None
     #: Rows to use in place of the medians and modes.
     baseline: Any = None
-    method: str = "auto"
-    max_error: float = DEFAULT_MAX_ERROR
-    budget: int = DEFAULT_BUDGET
+    method: str = defaults.METHOD
+    max_error: float = defaults.MAX_ERROR
+    budget: int = defaults.BUDGET
     imports: Sequence[str] = ()
     keep_rows: bool = False
     fixed: Sequence[str] = ()
@@ -49,8 +49,8 @@ class Options:
     image: Sequence[str] = ()
     text: Sequence[str] = ()
     pixel_range: str | None = None
-    resize: Resize = "bilinear"
+    resize: Resize = defaults.RESIZE
     #: For a model that takes token ids: a file with each id's token on its line.
     vocabulary: Any = None
     unknown_id: int | None = None
-    padding_id: int = 0
+    padding_id: int = defaults.PADDING_ID
