@@ -11,12 +11,12 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from skewlight.schema import defaults
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.clock import SYSTEM_CLOCK, Clock
 from skewlight.store import tables
 from skewlight.tables.private_files import PRIVATE_FILE_MODE
 
-DEFAULT_URL = "sqlite:///skewlight.db"
 #: The newest migration. Knowing it spares every command the import of Alembic.
 REVISION = "0004"
 _LOCKS = {"migration": 0x536B6577, "sealing": 0x536B6578, "erasure": 0x536B6579}
@@ -35,7 +35,9 @@ class WriteConflict(Exception):
 
 
 class Database:
-    def __init__(self, url: str = DEFAULT_URL, create: bool = True, clock: Clock = SYSTEM_CLOCK):
+    def __init__(
+        self, url: str = defaults.DATABASE_URL, create: bool = True, clock: Clock = SYSTEM_CLOCK
+    ):
         self.clock = clock
         self.url = _parse(url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
