@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.seeds import scramble
 
 
 @dataclass(frozen=True)
 class Sampling:
-    rate: float = 0.01
+    rate: float = defaults.SAMPLE_RATE
     #: Intake pauses at this many pending records; the source holds the rest.
-    max_backlog: int = 100_000
+    max_backlog: int = defaults.MAX_BACKLOG
     #: Let the common rate fall as the backlog grows. Rare predictions are never shed.
     shed: bool = False
 

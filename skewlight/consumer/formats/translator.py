@@ -28,6 +28,7 @@ from skewlight.consumer.intake import BundleUnavailable, Intake, deferred_row
 from skewlight.consumer.refusals import Refused, as_refusal
 from skewlight.consumer.routing import OtherModel
 from skewlight.consumer.sources.base import MAX_MESSAGE_BYTES, Batch
+from skewlight.schema import defaults
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.json_text import parse_json
@@ -48,7 +49,7 @@ class LogFormat:
     schema_registry: str | None = None
     #: The model that every message is for, whatever the server calls it.
     model: str | None = None
-    pair_timeout: float = 3_600
+    pair_timeout: float = defaults.PAIR_TIMEOUT_SECONDS
     #: What each part of a response is; see `ResponseFields`.
     response_fields: str | None = None
     #: The nodes of a Seldon graph that are models. If there are any, the others are skipped.
