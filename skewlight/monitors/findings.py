@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
 
+from skewlight.schema import defaults
 from skewlight.schema.base import SkewlightError, quoted
 
 Severity = Literal["notice", "page"]
@@ -66,10 +67,10 @@ DEFAULTS = {
 class Policy:
     overrides: dict[tuple[str | None, str], float] = field(default_factory=dict)
     #: Seconds without an event after which a live model's stream counts as silent; 0 for never.
-    silent_after: float = 900
-    max_backlog: int = 100_000
+    silent_after: float = defaults.SILENT_AFTER_SECONDS
+    max_backlog: int = defaults.MAX_BACKLOG
     #: Seconds until a prediction's label is taken as final; and the label if none came by then.
-    maturity: float = 0
+    maturity: float = defaults.LABEL_MATURITY_SECONDS
     default_label: str | None = None
 
     def __post_init__(self) -> None:
