@@ -14,6 +14,7 @@ from fastapi import Depends, HTTPException, Request
 
 from skewlight.audit import accounts, owner
 from skewlight.audit.accounts import User
+from skewlight.schema import defaults
 from skewlight.schema.base import SkewlightError
 from skewlight.store.database import Database
 from skewlight.web.token_file import TokenFile
@@ -37,8 +38,8 @@ class Gate:
         on_loopback: bool,
         ingest_tokens: Sequence[str] = (),
         trusted_proxies: Sequence[str] = (),
-        user_header: str = "X-Forwarded-User",
-        proxy_role: str = "viewer",
+        user_header: str = defaults.USER_HEADER,
+        proxy_role: str = defaults.PROXY_ROLE,
     ):
         self._database, self._on_loopback = database, on_loopback
         self._ingest_tokens = [token.encode() for token in ingest_tokens]

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import Field
 
+from skewlight.schema import defaults
 from skewlight.web.access import Reviewer
 from skewlight.web.api import shapes
 from skewlight.web.api.records import model_of, stored_record
@@ -18,26 +19,26 @@ Texts = Annotated[list[shapes.Text], Field(max_length=2_000)]
 class AskCounterfactuals(shapes.Form):
     fixed: Texts = Field([], description="Features to leave alone, besides the bundle's own.")
     to: shapes.Text | int | None = Field(None, description="A class, or a range LOW..HIGH.")
-    count: int = Field(3, ge=1, le=20)
-    most_changes: int = Field(6, ge=1, le=20)
+    count: int = Field(defaults.COUNTERFACTUAL_COUNT, ge=1, le=20)
+    most_changes: int = Field(defaults.COUNTERFACTUAL_MOST_CHANGES, ge=1, le=20)
 
 
 class AskAnchor(shapes.Form):
-    precision: float = Field(0.95, ge=0.5, le=0.99)
+    precision: float = Field(defaults.ANCHOR_PRECISION, ge=0.5, le=0.99)
     to: shapes.Text | None = Field(None, description="For a regression: a range LOW..HIGH.")
 
 
 class AskLime(shapes.Form):
-    terms: int = Field(8, ge=1, le=100)
+    terms: int = Field(defaults.LIME_TERMS, ge=1, le=100)
     target: shapes.Text | int | None = Field(None, description="The class to explain.")
 
 
 class AskSimilar(shapes.Form):
-    count: int = Field(5, ge=1, le=50)
+    count: int = Field(defaults.SIMILAR_COUNT, ge=1, le=50)
 
 
 class AskSummary(shapes.Order):
-    count: int = Field(5, ge=1, le=50)
+    count: int = Field(defaults.SUMMARY_COUNT, ge=1, le=50)
 
 
 class AskReport(shapes.Period):

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from skewlight.audit.entries import MAX_NOTE_LENGTH, storable
+from skewlight.schema import defaults
 from skewlight.schema.times import parse_time
 from skewlight.store.listings import Search, Selection, Verdict
 
@@ -93,7 +94,9 @@ class NewVerdict(Noted):
 
 class AlertAction(Noted):
     action: Literal["acknowledge", "silence", "accept"]
-    seconds: float = Field(86_400, ge=0, le=1e9, description="For silence; 0 ends one.")
+    seconds: float = Field(
+        defaults.SILENCE_SECONDS, ge=0, le=1e9, description="For silence; 0 ends one."
+    )
 
 
 class Erasure(Noted):
