@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from skewlight.schema import defaults
-from skewlight.schema.defaults import ROLES as ROLES
 
 if TYPE_CHECKING:
     from skewlight.store.database import Database

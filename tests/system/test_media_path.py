@@ -20,9 +20,9 @@ from skewlight.alerts.records import act
 from skewlight.audit.erasure import erase
 from skewlight.audit.sealing.keys import Keys, read_public_keys
 from skewlight.audit.sealing.offline import verify_file
-from skewlight.cli.options import ROLES
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.sampler import Sampling
+from skewlight.schema.defaults import ROLES
 from skewlight.store import tables
 from skewlight.store.listings import Selection
 from skewlight.store.status import read_rejects, read_status
