@@ -2,17 +2,16 @@
 
 import hashlib
 import os
-import time
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.schema.base import SkewlightError
+from skewlight.schema.text import storable as storable
 from skewlight.schema.times import format_time
-from skewlight.store.database import insert_tuples
-from skewlight.store.tables import entries, unsealed
+from skewlight.store.database import Transaction, clock_of
+from skewlight.store.entries import EntryRow, NewEntry, insert_entries, newest_entries
 
 Kind = Literal[
     "verdict",
@@ -42,14 +41,14 @@ def commitment(salt: bytes, note: str) -> bytes:
     return hashlib.sha256(salt + note.encode()).digest()
 
 
-def has_its_note(entry: Any) -> bool:
+def has_its_note(entry: EntryRow) -> bool:
     if isinstance(entry.salt, bytes) and isinstance(entry.note, str):
-        return bool(commitment(entry.salt, entry.note) == entry.commitment)
+        return commitment(entry.salt, entry.note) == entry.commitment
     return False
 
 
 def append(
-    connection: sa.Connection,
+    transaction: Transaction,
     kind: Kind,
     actor: str,
     facts: dict[str, Any],
@@ -59,23 +58,25 @@ def append(
     """`facts` stay for good, so they hold nothing personal. A note is erased with its record."""
     if len(note) > MAX_NOTE_LENGTH:
         raise SkewlightError(f"A note may have at most {MAX_NOTE_LENGTH:,} characters.")
-    return append_all(connection, kind, actor, [(facts, note, record_id)])[0]
+    return append_all(transaction, kind, actor, [(facts, note, record_id)])[0]
 
 
 def append_all(
-    connection: sa.Connection,
+    transaction: Transaction,
     kind: Kind,
     actor: str,
     contents: Sequence[tuple[dict[str, Any], str, int | None]],
 ) -> list[int]:
-    rows = []
-    for facts, given, record_id in contents:
-        salt, note = os.urandom(16), storable(given)
-        rows.append(
+    clock = clock_of(transaction)
+    new_entries: list[NewEntry] = []
+    for facts, given_note, record_id in contents:
+        salt = os.urandom(16)
+        note = storable(given_note)
+        new_entries.append(
             {
                 "kind": kind,
                 "actor": storable(actor),
-                "made_at": time.time(),
+                "made_at": clock.now(),
                 "facts": msgspec.json.encode(facts).decode(),
                 "commitment": commitment(salt, note),
                 "record_id": record_id,
@@ -83,14 +84,7 @@ def append_all(
                 "note": note,
             }
         )
-    ids = list(connection.scalars(entries.insert().returning(entries.c.id), rows)) if rows else []
-    insert_tuples(connection, unsealed, ["member"], [(-id,) for id in ids])
-    return ids
-
-
-def storable(text: str) -> str:
-    """Databases take neither NUL nor half of a surrogate pair."""
-    return text.encode(errors="replace").decode().replace("\0", "?")
+    return insert_entries(transaction, new_entries)
 
 
 def facts_of(entry: Any) -> dict[str, Any]:
@@ -157,12 +151,7 @@ def _in_words(entry: dict[str, Any]) -> str:
 
 
 def read(
-    connection: sa.Connection, kinds: Sequence[str], most: int, before: int | None = None
+    transaction: Transaction, kinds: Sequence[str], most: int, before: int | None = None
 ) -> list[dict[str, Any]]:
     """The newest first."""
-    query = sa.select(entries).order_by(entries.c.id.desc()).limit(most)
-    query = query if before is None else query.where(entries.c.id < before)
-    # One walk along the index for each kind; together they would be sorted whole.
-    found = [row for kind in kinds for row in connection.execute(query.filter_by(kind=kind))]
-    found.sort(key=lambda row: -row.id)
-    return [describe(row) for row in found[:most]]
+    return [describe(entry) for entry in newest_entries(transaction, kinds, most, before)]

@@ -20,6 +20,7 @@ from skewlight.audit.sealing.leaves import (
 from skewlight.explainers import details
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.seeds import identity_seed
+from skewlight.schema.text import storable
 from skewlight.schema.times import format_time
 from skewlight.store import listings, tables
 from skewlight.store.blobs import unpack_rows
@@ -118,7 +119,7 @@ def _narrowed(known: dict[int, KnownModel], selection: Selection) -> sa.Select[A
             choices.append(sa.and_(records.c.model_id + 0 == model.id, *same))
     query = RECORDS.where(sa.or_(sa.false(), *choices))
     for column, value in (records.c.event_id, selection.id), (records.c.reason, selection.reason):
-        query = query if value is None else query.where(column == entries.storable(value))
+        query = query if value is None else query.where(column == storable(value))
     if selection.since is not None:
         query = query.where(records.c.time >= selection.since)
     if selection.until is not None:

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from skewlight.audit.sealing import checkpoints, merkle
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
+from skewlight.schema.digests import split_digests
 from skewlight.store.database import Database, among
 from skewlight.store.tables import batches
 
@@ -76,7 +77,7 @@ class Chain:
     def _open(self, row: Any, own: Checkpoint) -> Iterable[Sealed]:
         whole = isinstance(row.members, bytes) and isinstance(row.leaves, bytes)
         if whole and hashlib.sha256(row.members).hexdigest() == own.members:
-            members, hashes = checkpoints.unpack_members(row.members), merkle.split(row.leaves)
+            members, hashes = checkpoints.unpack_members(row.members), split_digests(row.leaves)
             if (
                 len(hashes) == len(members) == own.size > 0
                 and merkle.root(hashes).hex() == own.root

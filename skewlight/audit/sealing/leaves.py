@@ -14,6 +14,8 @@ import msgspec
 import sqlalchemy as sa
 
 from skewlight.store.database import among, tuples
+from skewlight.store.entries import ENTRIES as ENTRIES
+from skewlight.store.entries import EntryRow as EntryRow
 from skewlight.store.tables import entries, explanations, models, records
 
 FORMAT = 1
@@ -53,26 +55,11 @@ class RecordRow(NamedTuple):
     detail: bytes | None
 
 
-class EntryRow(NamedTuple):
-    id: int
-    kind: str
-    actor: str
-    made_at: float
-    facts: str
-    commitment: bytes
-    record_id: int | None
-    # The leaf ends here.
-    salt: bytes | None
-    note: str | None
-    batch: int | None
-
-
 _SEALED_OF_ENTRY = EntryRow._fields.index("salt")
 _JOINED = {column.name: column for column in (*records.c, *explanations.c)}
 RECORDS = sa.select(*(_JOINED[name] for name in RecordRow._fields)).join_from(
     records, explanations, records.c.id == explanations.c.record_id
 )
-ENTRIES = sa.select(*entries.c[EntryRow._fields])
 
 _encode = msgspec.msgpack.Encoder().encode
 

@@ -39,7 +39,3 @@ def root_from(leaf: bytes, place: int, size: int, siblings: Sequence[bytes]) -> 
             node = sha256(b"\1" + (rest.pop() + node if place & 1 else node + rest.pop())).digest()
         place, size = place >> 1, (size + 1) >> 1
     return None if rest else node
-
-
-def split(hashes: bytes) -> list[bytes]:
-    return [hashes[start : start + 32] for start in range(0, len(hashes), 32)]

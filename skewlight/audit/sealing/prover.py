@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from skewlight.audit.sealing import checkpoints, leaves, merkle
 from skewlight.audit.sealing.checkpoints import Checkpoint
+from skewlight.schema.digests import split_digests
 from skewlight.store.tables import batches
 
 
@@ -24,7 +25,7 @@ class Proof(msgspec.Struct, omit_defaults=True):
 
     def fits(self, checkpoint: Checkpoint) -> bool:
         place = msgspec.msgpack.decode(self.leaf)[1] - checkpoint.first
-        path = merkle.split(self.path)
+        path = split_digests(self.path)
         root = merkle.root_from(merkle.leaf_hash(self.leaf), place, checkpoint.size, path)
         return root is not None and root.hex() == checkpoint.root
 
@@ -87,7 +88,7 @@ class Prover:
                 members = checkpoints.unpack_members(row.members)
                 places = {member: place for place, member in enumerate(members)}
                 self._trees[number] = _Tree(
-                    checkpoint, places, merkle.levels(merkle.split(row.leaves))
+                    checkpoint, places, merkle.levels(split_digests(row.leaves))
                 )
         return self._trees[number]
 
