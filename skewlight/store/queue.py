@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.audit import entries
+from skewlight.schema.text import storable
 from skewlight.store import images, listings
 from skewlight.store.database import among, insert, insert_all, insert_tuples
 from skewlight.store.tables import (
@@ -172,7 +172,7 @@ def reject(
         "stream_id": stream,
         "position": position,
         "payload": payload,
-        "reason": entries.storable(reason[:500]),
+        "reason": storable(reason[:500]),
         "rejected_at": time.time(),
     }
 

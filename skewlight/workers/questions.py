@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import entries
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.media_events import picture_of
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.features import Feature
+from skewlight.schema.text import storable
 from skewlight.store import images, questions
 from skewlight.store.catalog import Catalog, Deployed
 from skewlight.store.database import Database
@@ -95,7 +95,7 @@ class Answerer:
             answer = self._calls[model.id].call(compute, questions.ANSWER_SECONDS)
             questions.settle(self._database, question.id, answer)
         except (SkewlightError, Unavailable) as error:
-            questions.settle(self._database, question.id, refusal=entries.storable(str(error)))
+            questions.settle(self._database, question.id, refusal=storable(str(error)))
         except Exception as error:
             # Its message may quote a row.
             log.error("A %s question failed with %s.", question.kind, type(error).__name__)

@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.audit import entries
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.formats import exchanges, pairing
 from skewlight.consumer.formats.avro import SCHEMA_HEADER, AvroReader, ProtobufSchema
@@ -32,6 +31,7 @@ from skewlight.schema import defaults
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.json_text import parse_json
+from skewlight.schema.text import storable
 from skewlight.store import queue
 from skewlight.store.catalog import MissingBundle
 
@@ -211,7 +211,7 @@ class Translator:
         exchange.version = model.version
         message = batch.messages[place]
         payload = self._payload(exchange, message)
-        row = deferred_row(model.id, batch, place, entries.storable(str(exchange.id)))
+        row = deferred_row(model.id, batch, place, storable(str(exchange.id)))
         return row | {"payload": payload, "is_exchange": payload is not message}
 
     def _reject(
