@@ -19,6 +19,7 @@ from skewlight.audit.id_search import is_half_of, rejects_naming
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.leaves import EntryRow
 from skewlight.schema.base import SkewlightError
+from skewlight.schema.text import storable
 from skewlight.store import deferred, images, queue, tables, tombstones
 from skewlight.store.database import Database, among, insert_tuples
 from skewlight.store.tables import erased, halves, labels, records, rejects
@@ -43,7 +44,7 @@ def erase(
     database: Database, event_id: str, actor: str, note: str = "", keys: Keys | None = None
 ) -> dict[str, int]:
     """Erase all that has this id, for every model. Returns how much of each kind there was."""
-    event_id = entries.storable(event_id)
+    event_id = storable(event_id)
     with database.write() as connection:
         holds = Holds.locked(connection, keys)
         marks = holds.marks

@@ -12,6 +12,7 @@ from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.leaves import EntryRow
 from skewlight.audit.sealing.seal_check import SealCheck
 from skewlight.schema.base import SkewlightError
+from skewlight.schema.text import storable
 from skewlight.schema.times import format_time, parse_time
 from skewlight.store.database import Database, among, lock
 from skewlight.store.tables import halves, labels, models, records
@@ -66,7 +67,7 @@ def place(
 
 def _as_stored(connection: sa.Connection, given_id: str, in_advance: bool) -> str:
     """An id is taken without its padding, unless something is stored under it as it was given."""
-    given_id = entries.storable(given_id)
+    given_id = storable(given_id)
     trimmed_id = _PADDED_ENDS.sub("", given_id)
     for event_id in filter(None, dict.fromkeys([given_id, trimmed_id])):
         if _is_stored(connection, event_id):

@@ -13,8 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from skewlight.audit.entries import MAX_NOTE_LENGTH, storable
+from skewlight.audit.entries import MAX_NOTE_LENGTH
 from skewlight.schema import defaults
+from skewlight.schema.text import storable
 from skewlight.schema.times import parse_time
 from skewlight.store.listings import Search, Selection, Verdict
 
