@@ -1,21 +1,15 @@
-"""A bundle's baselines: the default ones, those of the metadata, and those that a user names."""
+"""The baselines that a user names, and values that stand in for images and texts."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from skewlight.models.base import Model
-from skewlight.registration.vertex_metadata import InputMetadata
-from skewlight.schema.base import SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.pictures import SHADES, Picture
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import to_rows
-
-Entries = Mapping[str, tuple[InputMetadata, int]]
 
 
 def named_baselines(source: Any, own: Rows) -> Rows:
@@ -27,74 +21,6 @@ def named_baselines(source: Any, own: Rows) -> Rows:
     rows = own[np.zeros(len(names), int)]
     rows.values[:, images] = np.arange(len(names))[:, None]
     return replace(rows, media=rows.media | dict.fromkeys(images, tuple(map(Picture, names))))
-
-
-def bundle_baselines(typical: Rows, entries: Entries) -> Rows:
-    """The typical row, with black and white for each image, and what the metadata asks for."""
-    features, given = typical.features, dict[str, list[Any]]()
-    counts = {}
-    for feature in features:
-        entry, at = entries.get(feature.name, (InputMetadata(), 0))
-        if entry.input_baselines:
-            width = sum(own is entry for own, _ in entries.values())
-            given[feature.name] = [
-                _value(feature, entry, own, at, width) for own in entry.input_baselines
-            ]
-        if len(listed := entry.input_baselines or entry.encoded_baselines) > 1:
-            counts[len(listed)] = entry
-    if len(counts) > 1:
-        raise counts[max(counts)].refusal(
-            "input_baselines", f"has {max(counts)} baselines, but another input has {min(counts)}"
-        )
-    count = max(counts, default=1)
-    if shaded := [f.name for f in features if f.image and f.name not in given]:
-        given |= {name: ["black"] * count + ["white"] * count for name in shaded}
-        count *= 2
-    if not given:
-        return typical[np.zeros(count, int)]
-    base = typical.to_dicts()[0]
-    rows = [base | {name: own[at % len(own)] for name, own in given.items()} for at in range(count)]
-    try:
-        found = to_rows(rows, features)
-        for j in found.media:
-            for picture in found.items(j) if (image := features[j].image) else ():
-                picture.pixels(image)
-    except SkewlightError as error:
-        raise SkewlightError(f"In the metadata, input_baselines cannot be used: {error}") from None
-    return found
-
-
-def _value(feature: Feature, entry: InputMetadata, given: Any, at: int, width: int) -> Any:
-    if feature.image:
-        return given
-    if text := feature.text:
-        return given if text.form == "string" or isinstance(given, list) else [given] * text.length
-    flat = np.array(given, object).ravel()
-    if len(flat) not in (1, width):
-        raise entry.refusal("input_baselines", f"has {len(flat)} values for a tensor of {width}")
-    return flat[at % len(flat)]
-
-
-def with_encoded_baselines(
-    features: tuple[Feature, ...], model: Model, entries: Entries
-) -> tuple[Feature, ...]:
-    def given(column: int, feature: Feature) -> Feature:
-        entry = entries.get(feature.name, (InputMetadata(), 0))[0]
-        own = model.owner == column
-        width = np.count_nonzero(own if model.held is None else own & ~model.held)
-        if entry.encoded_baselines and not model.network:
-            raise entry.refusal("encoded_baselines", "needs a model that can be cut at that tensor")
-        try:
-            flat = [np.array(one, float).ravel() for one in entry.encoded_baselines]
-        except (TypeError, ValueError):
-            raise entry.refusal(
-                "encoded_baselines", "must be numbers or even lists of them"
-            ) from None
-        if any(len(one) not in (1, width) for one in flat):
-            raise entry.refusal("encoded_baselines", f"must be a scalar, or hold {width} numbers")
-        return replace(feature, encoded_baselines=tuple(tuple(one.tolist()) for one in flat))
-
-    return tuple(given(*both) for both in enumerate(features))
 
 
 def stand_ins(features: tuple[Feature, ...], blank: bool) -> dict[int, tuple[Any, ...]]:

@@ -8,19 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from skewlight.bundle import decision_rule
-from skewlight.bundle.fitted_categories import NA_WORDS
 from skewlight.bundle.manifest import Manifest
-from skewlight.bundle.self_check import differing_rows
 from skewlight.explainers.explainer import Explainer
+from skewlight.models.agreement import (
+    count_disagreements,
+    decided_classes,
+    differing_rows,
+    in_unit_range,
+)
 from skewlight.models.base import Signature
 from skewlight.models.black_box import model_input
 from skewlight.models.untouched.base import FittedColumn, UntouchedModel
-from skewlight.registration.output_inference import in_unit_range
 from skewlight.schema.base import quoted
 from skewlight.schema.column_types import ColumnType
 from skewlight.schema.features import Feature, category_key, class_name
 from skewlight.schema.rows import Rows
+from skewlight.tables.csv_tables import NA_WORDS
 
 _DTYPES = {"text": "str", "integer": "int64", "float": "float64", "boolean": "bool"}
 
@@ -80,9 +83,9 @@ def _decision_problem(
     # Any other threshold, or a calibrator, was the user's own choice.
     if not untouched.thresholds or output.threshold != 0.5 or output.calibrator:
         return None
-    decided = decision_rule.decided_classes(untouched.decide(data), untouched.classes)
+    decided = decided_classes(untouched.decide(data), untouched.classes)
     predictions = output.predictions(explainer.scores(rows))
-    if decided is not None and decision_rule.count_disagreements(output, predictions, decided):
+    if decided is not None and count_disagreements(output, predictions, decided):
         return "it decides at 0.5, but the model has a threshold of its own"
     return None
 

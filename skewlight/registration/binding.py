@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.bundle import baselines
+from skewlight.bundle.baselines import named_baselines
 from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.media import make_explainer
 from skewlight.models.base import Adapter, Emits, Model
-from skewlight.registration import media_inputs, media_sample, output_inference, probing
+from skewlight.registration import baselines, media_inputs, media_sample, output_inference, probing
 from skewlight.registration.options import Options
 from skewlight.registration.reference_builder import Progress
 from skewlight.registration.training import Training, default_baseline
@@ -50,7 +50,7 @@ def bind(
     if options.baseline is None:
         given = baselines.bundle_baselines(own, training.entries)
     else:
-        given = baselines.named_baselines(options.baseline, own)
+        given = named_baselines(options.baseline, own)
     explainer.baselines = explainer.acceptable(ExplainConfig(baselines=given).baselines or own)[0]
     if training.schema.media:
         training = training.thinned(media_sample.rows_to_score(explainer))

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.bundle.fitted_categories import NA_WORDS
 from skewlight.models.untouched.base import FittedColumn, UntouchedModel
 from skewlight.schema.base import Array
+from skewlight.tables.csv_tables import NA_WORDS
 
 _UNSEEN = "(unseen category)"
 _MOST_TRIED = 20

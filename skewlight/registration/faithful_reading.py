@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.bundle.self_check import differing_rows, rows_to_check
 from skewlight.explainers.explainer import Explainer
+from skewlight.models.agreement import differing_rows, in_unit_range
 from skewlight.models.base import Adapter, Emits
 from skewlight.models.black_box import BlackBoxAdapter, is_tabular, model_input
 from skewlight.models.untouched.base import AnswerKind, UntouchedModel
@@ -24,6 +24,7 @@ from skewlight.tables.columns import is_untyped
 _MIXED_ROWS = 256
 #: Two outputs are one yes-or-no answer if the larger is above a half in nearly all rows.
 _MOST_CONTRADICTIONS = 0.05
+_MOST_ROWS, _MOST_MEDIA_ROWS = 5_000, 8
 
 
 @dataclass(frozen=True)
@@ -105,9 +106,7 @@ class ReadingChooser:
             ):
                 yield adapter, "class-logit", kind
         if usual is None and declared == "logit" and numbers is not None:
-            usual = _emits_of(
-                "probability" if output_inference.in_unit_range(numbers) else "margin", numbers
-            )
+            usual = _emits_of("probability" if in_unit_range(numbers) else "margin", numbers)
         yield BlackBoxAdapter(untouched, replace(adapter.signature, emits=None)), usual, kind
 
     def _first_answers(self) -> Array | None:
@@ -116,7 +115,7 @@ class ReadingChooser:
         if rows.media and self._untouched.kind == "unknown":
             # The range of an image's pixels is not known before the model is bound.
             return None
-        chosen = rows_to_check(rows)
+        chosen = _rows_to_check(rows)
         gaps = np.isnan(rows.values[chosen]).sum(axis=1)
         try:
             data = self._input(self._typed.training, chosen[gaps == gaps.min()][:_MIXED_ROWS])
@@ -140,9 +139,7 @@ class ReadingChooser:
             return untouched.kind
         if task == "regression" or (task is None and _has_fractions(self._typed.training.labels)):
             return "value"
-        has_sigmoid = self._adapter.signature.emits == "logit" and output_inference.in_unit_range(
-            numbers
-        )
+        has_sigmoid = self._adapter.signature.emits == "logit" and in_unit_range(numbers)
         if untouched.kind == "value" and (task == "binary" or has_sigmoid):
             return "unknown"
         return untouched.kind
@@ -154,7 +151,7 @@ class ReadingChooser:
 
     def _checked(self, reading: ModelReading, kind: AnswerKind, black_box: bool) -> ModelReading:
         training, explainer = reading.training, reading.explainer
-        chosen = rows_to_check(training.rows)
+        chosen = _rows_to_check(training.rows)
         # Where the baseline's value stands in, the model has no answer of its own to compare with.
         substituted = explainer.acceptable(training.rows[chosen])[1].any(axis=1)
         if substituted.any() and not (black_box or explainer.model.network):
@@ -250,3 +247,17 @@ def _has_fractions(labels: Rows | None) -> bool:
     if labels is None or labels.features[0].categorical:
         return False
     return bool(np.nansum(labels.values % 1))
+
+
+def _rows_to_check(rows: Rows) -> Array:
+    """An even sample, with each column's extremes, a missing value and each of its categories."""
+    most = _MOST_MEDIA_ROWS if rows.media else _MOST_ROWS
+    if len(rows) <= most:
+        return np.arange(len(rows))
+    chosen = [np.linspace(0, len(rows) - 1, most).astype(int)]
+    for feature, values in zip(() if rows.media else rows.features, rows.values.T, strict=False):
+        filled = np.nan_to_num(values)
+        chosen.append(np.array([filled.argmin(), filled.argmax(), np.isnan(values).argmax()]))
+        if feature.categorical:
+            chosen.append(np.unique(filled, return_index=True)[1][:most])
+    return np.unique(np.concatenate(chosen))

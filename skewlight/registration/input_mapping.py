@@ -11,7 +11,7 @@ from skewlight.registration.vertex_metadata import InputMetadata, Metadata
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.schema.features import MAX_FEATURES, Feature
 from skewlight.schema.media import MAX_MEDIA_FEATURES
-from skewlight.tables.columns import NotNumeric, Wants, infer_feature
+from skewlight.tables.columns import NotNumeric, Wants, infer_feature, join_pixel_columns
 from skewlight.tables.media_columns import IMAGE, Sheet, spread_vectors
 from skewlight.tables.reading import find_column
 
@@ -106,7 +106,7 @@ class Wiring:
         name = entry.name or ((column or IMAGE) if unnamed else tensor.name)
         kind = None if entry.members else self._media_kind(column, entry, tensor)
         if kind == "image" and not column and alone and len(offered) == tensor.width:
-            self.sheet, column = self.sheet.with_pixels(name, offered), name
+            self.sheet, column = join_pixel_columns(self.sheet, name, offered), name
             feature = self._media(kind, name, column, tensor, entry)
             assert feature.image
             self.features.append(

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from skewlight.models.agreement import in_unit_range
 from skewlight.models.base import LINKS, ONE_VS_REST, Emits, Signature
 from skewlight.registration.options import Options
 from skewlight.schema.base import Array, SkewlightError, quoted
@@ -32,10 +33,6 @@ def label_names(labels: Rows | None) -> tuple[str, ...]:
     distinct = np.unique(labels.values[~np.isnan(labels.values)])
     whole = len(distinct) <= MAX_CLASSES and not (distinct % 1).any()
     return tuple(category_key(value) for value in distinct.tolist()) if whole else ()
-
-
-def in_unit_range(numbers: Array) -> bool:
-    return bool(numbers.min() >= 0 and numbers.max() <= 1 + 1e-6)
 
 
 def is_one_vs_rest(numbers: Array) -> bool:

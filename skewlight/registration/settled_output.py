@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from skewlight.bundle import decision_rule
+from skewlight.models.agreement import count_disagreements, decided_classes
 from skewlight.models.base import Signature
 from skewlight.models.untouched.base import UntouchedModel
-from skewlight.registration import output_inference
+from skewlight.registration import decision_rule, output_inference
 from skewlight.registration.faithful_reading import ModelReading
 from skewlight.registration.options import Options
 from skewlight.schema.base import Array, SkewlightError, quoted
@@ -41,14 +41,14 @@ def settle_output(
     follows_model = options.threshold is None and not output.calibrator and output.classes
     if untouched and own_answers and reading.scores is not None and follows_model:
         classes = untouched.classes or output.classes
-        decided = decision_rule.decided_classes(own_answers.decisions, classes)
+        decided = decided_classes(own_answers.decisions, classes)
         if decided is not None:
             predictions = output.predictions(reading.scores)
             if untouched.kind == "probability" and reading.emits != "class-logit":
                 predictions = own_answers.numbers[:, -output.width :]
             if output.task == "binary":
                 output = decision_rule.with_own_threshold(output, untouched, predictions, decided)
-            if count := decision_rule.count_disagreements(output, predictions, decided):
+            if count := count_disagreements(output, predictions, decided):
                 notes.append(
                     f"In {count / len(decided):.1%} of the rows the model's own decision does not "
                     "follow from its probabilities. Send `decision` with each event."

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from skewlight.bundle.baselines import Entries, stand_ins
+from skewlight.bundle.baselines import stand_ins
 from skewlight.bundle.manifest import Slice
 from skewlight.models.base import Signature
+from skewlight.registration.baselines import Entries
 from skewlight.registration.input_mapping import Wiring
 from skewlight.registration.options import Options
 from skewlight.registration.vertex_metadata import Metadata

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skewlight.bundle.fitted_categories import distinct_values
 from skewlight.models.untouched.base import FittedColumn
+from skewlight.registration.fitted_categories import distinct_values
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.column_types import ColumnType
 from skewlight.schema.features import Feature, class_name

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from skewlight.bundle.fitted_categories import distinct_values, respelled, unknown_categories
 from skewlight.models.base import Signature
 from skewlight.models.untouched.base import FittedColumn, UntouchedModel
 from skewlight.registration.csv_spellings import find_spellings
+from skewlight.registration.fitted_categories import distinct_values, respelled, unknown_categories
 from skewlight.registration.options import Options
 from skewlight.registration.training import Training, columns_set_aside, read_training
 from skewlight.registration.training_frame import frame_of, typed_column

@@ -1,7 +1,7 @@
 """From a table's columns to features and rows."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
@@ -24,9 +24,9 @@ from skewlight.schema.rows import Rows
 from skewlight.schema.times import parse_time
 from skewlight.tables.csv_tables import SEPARATOR
 from skewlight.tables.media_columns import (
+    IMAGE,
     Sheet,
     as_batch,
-    locate,
     read_sheet,
     spread_vectors,
     to_items,
@@ -83,11 +83,33 @@ def _sheet_to_rows(
     sheet: Sheet, features: tuple[Feature, ...], stored: Mapping[str, bytes] | None
 ) -> Rows:
     media = {
-        j: to_items(*locate(sheet, feature, len(features) == 1), feature, stored)
+        j: to_items(*_locate(sheet, feature, len(features) == 1), feature, stored)
         for j, feature in enumerate(features)
         if feature.is_media
     }
     return replace(_table_to_rows(spread_vectors(sheet, features).table, features), media=media)
+
+
+def _locate(sheet: Sheet, feature: Feature, alone: bool) -> tuple[Sheet, str]:
+    """The column of a media feature. A model's only input takes a table's only candidate."""
+    names = sheet.table.column_names
+    try:
+        given = feature.tensor if feature.name not in names and feature.tensor in names else None
+        return sheet, given or find_column(sheet.table, feature.name, "a feature of the model")
+    except SkewlightError:
+        if alone and (len(names) == 1 or IMAGE in sheet.beside):
+            return sheet, IMAGE if IMAGE in sheet.beside else names[0]
+        if feature.image and set(feature.image.columns or [""]) <= set(names):
+            return join_pixel_columns(sheet, feature.name, feature.image.columns), feature.name
+        if alone and feature.image and len(names) == feature.image.size:
+            return join_pixel_columns(sheet, feature.name, names), feature.name
+        raise
+
+
+def join_pixel_columns(sheet: Sheet, name: str, columns: Sequence[str]) -> Sheet:
+    """The sheet with one column of images in place of a column for each pixel."""
+    pixels = [to_numbers(sheet.table, column).astype(np.float32) for column in columns]
+    return sheet.with_column(name, list(np.column_stack(pixels)), columns)
 
 
 def _table_to_rows(table: pa.Table, features: tuple[Feature, ...]) -> Rows:

@@ -26,6 +26,11 @@ SEPARATOR = b"skewlight.separator"
 _SEPARATORS = ",;\t|"
 _LINES_TO_SNIFF = 60
 _LONGEST_NOTE = 1000
+#: What `pandas.read_csv` reads as missing.
+NA_WORDS = frozenset(
+    {"NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None"}
+    | {"NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
+)
 
 
 def read_csv(text: str, trim: bool = True) -> pa.Table:

@@ -14,7 +14,7 @@ from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.json_text import parse_json
 from skewlight.schema.pictures import SUFFIXES, Picture, read_picture
-from skewlight.tables.reading import find_column, read_table, read_text
+from skewlight.tables.reading import read_table, read_text
 
 #: The columns of a folder: each file, and the subfolder that it is in.
 IMAGE, FOLDER = "image", "label"
@@ -53,13 +53,6 @@ class Sheet:
             self.table.schema.metadata
         )
         return Sheet(table, self.beside | {name: cells}, self.folder)
-
-    def with_pixels(self, name: str, columns: Sequence[str]) -> "Sheet":
-        """One column of images in place of a column for each pixel."""
-        from skewlight.tables.columns import to_numbers
-
-        pixels = np.column_stack([to_numbers(self.table, c).astype(np.float32) for c in columns])
-        return self.with_column(name, list(pixels), columns)
 
 
 def read_sheet(source: Any, media: Sequence[str] = ()) -> Sheet:
@@ -113,22 +106,6 @@ def _is_one(feature: Feature, value: Any) -> bool:
     else:
         shape = np.shape(value) if isinstance(next(iter(value), None), list | int | float) else ()
     return bool(feature.image and math.prod(shape) == feature.image.size and shape[0] != 1)
-
-
-def locate(sheet: Sheet, feature: Feature, alone: bool) -> tuple[Sheet, str]:
-    """The column of a media feature. A model's only input takes a table's only candidate."""
-    names = sheet.table.column_names
-    try:
-        given = feature.tensor if feature.name not in names and feature.tensor in names else None
-        return sheet, given or find_column(sheet.table, feature.name, "a feature of the model")
-    except SkewlightError:
-        if alone and (len(names) == 1 or IMAGE in sheet.beside):
-            return sheet, IMAGE if IMAGE in sheet.beside else names[0]
-        if feature.image and set(feature.image.columns or [""]) <= set(names):
-            return sheet.with_pixels(feature.name, feature.image.columns), feature.name
-        if alone and feature.image and len(names) == feature.image.size:
-            return sheet.with_pixels(feature.name, names), feature.name
-        raise
 
 
 def to_items(

@@ -15,12 +15,7 @@ from skewlight.models.untouched.base import FittedColumn
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.schema.features import category_key
 from skewlight.tables.columns import is_untyped, to_exact_numbers
-
-#: What `pandas.read_csv` reads as missing.
-NA_WORDS = frozenset(
-    {"NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None"}
-    | {"NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
-)
+from skewlight.tables.csv_tables import NA_WORDS
 
 
 def distinct_values(table: pa.Table, column: str) -> list[Any]:

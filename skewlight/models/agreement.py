@@ -5,28 +5,15 @@ import numpy as np
 from skewlight.models.base import LINKS, ONE_VS_REST, Emits
 from skewlight.models.untouched.base import AnswerKind
 from skewlight.schema.base import Array
-from skewlight.schema.outputs import unlink
-from skewlight.schema.rows import Rows
+from skewlight.schema.features import class_name
+from skewlight.schema.outputs import Output, unlink
 
-_MOST_ROWS, _MOST_MEDIA_ROWS = 5_000, 8
 #: What arithmetic in 32 bits may change: of a probability's distance from 0 or 1, of a value's
 #: size, and of the values' standard deviation.
 _PROBABILITY_ERROR, _SIZE_ERROR, _SPREAD_ERROR = 2e-4, 1e-5, 1e-4
 _SMALLEST_ERROR = 1e-6
-
-
-def rows_to_check(rows: Rows) -> Array:
-    """An even sample, with each column's extremes, a missing value and each of its categories."""
-    most = _MOST_MEDIA_ROWS if rows.media else _MOST_ROWS
-    if len(rows) <= most:
-        return np.arange(len(rows))
-    chosen = [np.linspace(0, len(rows) - 1, most).astype(int)]
-    for feature, values in zip(() if rows.media else rows.features, rows.values.T, strict=False):
-        filled = np.nan_to_num(values)
-        chosen.append(np.array([filled.argmin(), filled.argmax(), np.isnan(values).argmax()]))
-        if feature.categorical:
-            chosen.append(np.unique(filled, return_index=True)[1][:most])
-    return np.unique(np.concatenate(chosen))
+#: Rounding may put a probability this near a threshold on either side of it.
+_ROUNDING = 1e-6
 
 
 def differing_rows(
@@ -61,3 +48,26 @@ def _differ(computed: Array, expected: Array, are_probabilities: bool, rounding:
         spread = np.std(expected[np.isfinite(expected)]) if np.isfinite(expected).any() else 0
         allowed = (_SIZE_ERROR + rounding) * np.abs(expected) + (_SPREAD_ERROR + rounding) * spread
     return np.asarray(~(np.abs(computed - expected) <= allowed + 1e-12).all(axis=1))
+
+
+def decided_classes(decisions: Array | None, classes: tuple[str, ...]) -> Array | None:
+    """A model's own decisions as positions among its classes, if that is what they are."""
+    if decisions is None:
+        return None
+    position = {name: index for index, name in enumerate(classes)}
+    positions = [position.get(class_name(decision)) for decision in decisions.tolist()]
+    return None if None in positions else np.array(positions)
+
+
+def count_disagreements(output: Output, predictions: Array, decided: Array) -> int:
+    """How many rows the output decides otherwise than the model, other than by rounding."""
+    differs = output.decisions(predictions) != decided
+    if output.task == "binary":
+        distance = np.abs(predictions[:, 0] - output.threshold)
+        return int(np.sum(differs & ((distance > _ROUNDING) | (distance == 0))))
+    chosen = predictions[np.arange(len(decided)), decided]
+    return int(np.sum(predictions.max(axis=1) - chosen > _ROUNDING))
+
+
+def in_unit_range(numbers: Array) -> bool:
+    return bool(numbers.min() >= 0 and numbers.max() <= 1 + 1e-6)

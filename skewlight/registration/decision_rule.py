@@ -4,33 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from skewlight.models.agreement import count_disagreements
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.registration.options import Options
 from skewlight.schema.base import Array, SkewlightError, quoted
-from skewlight.schema.features import class_name
 from skewlight.schema.outputs import Calibrator, Output
-
-#: Rounding may put a probability this near a threshold on either side of it.
-_ROUNDING = 1e-6
-
-
-def decided_classes(decisions: Array | None, classes: tuple[str, ...]) -> Array | None:
-    """A model's own decisions as positions among its classes, if that is what they are."""
-    if decisions is None:
-        return None
-    position = {name: index for index, name in enumerate(classes)}
-    positions = [position.get(class_name(decision)) for decision in decisions.tolist()]
-    return None if None in positions else np.array(positions)
-
-
-def count_disagreements(output: Output, predictions: Array, decided: Array) -> int:
-    """How many rows the output decides otherwise than the model, other than by rounding."""
-    differs = output.decisions(predictions) != decided
-    if output.task == "binary":
-        distance = np.abs(predictions[:, 0] - output.threshold)
-        return int(np.sum(differs & ((distance > _ROUNDING) | (distance == 0))))
-    chosen = predictions[np.arange(len(decided)), decided]
-    return int(np.sum(predictions.max(axis=1) - chosen > _ROUNDING))
 
 
 def with_own_threshold(
