@@ -1,24 +1,20 @@
 """Sending alerts from the database, so that an outage of either side loses none."""
 
 import logging
-import time
 from collections.abc import Sequence
 from typing import Any
-
-import sqlalchemy as sa
 
 from skewlight.alerts import records
 from skewlight.alerts.correlation import TrackedAlert
 from skewlight.alerts.targets import Target, Undelivered
 from skewlight.metrics import definitions as metrics
-from skewlight.store.database import Database, insert_all
-from skewlight.store.tables import deliveries
+from skewlight.store import deliveries
+from skewlight.store.database import Database, Transaction
+from skewlight.store.deliveries import Delivery
 
 log = logging.getLogger(__name__)
 
 _LEASE_SECONDS, _LONGEST_BACKOFF = 30, 120
-#: Marks a message that was delivered and stays only to be repeated.
-_DELIVERED = -1
 
 
 def announcement(alert: TrackedAlert) -> str | None:
@@ -28,15 +24,8 @@ def announcement(alert: TrackedAlert) -> str | None:
     return alert.state if alert.announced else None
 
 
-def enqueue(connection: sa.Connection, targets: Sequence[Target], message: dict[str, Any]) -> None:
-    """In the transaction that stores the alert."""
-    connection.execute(deliveries.delete().filter_by(alert_id=message["id"], attempts=_DELIVERED))
-    row = {"alert_id": message["id"], "message": message, "attempts": 0, "due_at": 0}
-    insert_all(connection, deliveries, [row | {"target": target.key} for target in targets])
-
-
 def save_and_announce(
-    connection: sa.Connection,
+    transaction: Transaction,
     targets: Sequence[Target],
     alert: TrackedAlert,
     model_id: int,
@@ -51,11 +40,11 @@ def save_and_announce(
         # It came and went within one round, as in a replay.
         events = ["firing", "resolved"]
     alert.announced = alert.severity if alert.state in ("open", "acknowledged") else None
-    records.save(connection, model_id, alert)
+    records.save(transaction, model_id, alert)
     described = alert.describe(name, version) | {"was_notice": was_notice}
     messages = [described | {"event": event} for event in events]
     for message in messages:
-        enqueue(connection, targets, message)
+        deliveries.enqueue(transaction, [target.key for target in targets], message)
     return messages
 
 
@@ -80,58 +69,44 @@ class AlertDispatcher:
             metrics.DELIVERIES.labels(target.kind, outcome)
 
     def step(self) -> bool:
-        row = self._claim()
-        if row is None:
+        """Send the next message that is due. Return whether there was one."""
+        delivery = self._claim()
+        if delivery is None:
             return False
-        change: dict[str, Any] | None = None
         try:
-            self._target.send(row.message)
-            metrics.DELIVERIES.labels(self._target.kind, "delivered").inc()
-            if self._target.repeat_after and row.message["event"] == "firing":
-                change = {"attempts": _DELIVERED, "due_at": time.time() + self._target.repeat_after}
+            self._target.send(delivery.message, self._database.clock.now())
         except Undelivered as error:
-            metrics.DELIVERIES.labels(self._target.kind, "failed").inc()
-            log.warning(
-                "Alert %d did not reach its %s target (%s); it is kept.",
-                row.alert_id,
-                self._target.kind,
-                error,
-            )
-            attempts = max(row.attempts, 0) + 1
-            change = {
-                "attempts": attempts,
-                "due_at": time.time() + min(2 ** min(attempts - 1, 10), _LONGEST_BACKOFF),
-            }
-        with self._database.write() as connection:
-            later = sa.select(deliveries.c.id).filter_by(target=row.target, alert_id=row.alert_id)
-            superseded = connection.scalar(later.where(deliveries.c.id > row.id).limit(1))
-            if change is None or (superseded and change["attempts"] == _DELIVERED):
-                connection.execute(deliveries.delete().filter_by(id=row.id))
-            else:
-                connection.execute(deliveries.update().filter_by(id=row.id).values(change))
+            self._record_failure(delivery, error)
+        else:
+            self._record_success(delivery)
         return True
 
-    def _claim(self) -> Any:
-        earlier = deliveries.alias()
-        blocked = sa.exists().where(
-            earlier.c.target == deliveries.c.target,
-            earlier.c.alert_id == deliveries.c.alert_id,
-            earlier.c.id < deliveries.c.id,
-            earlier.c.attempts != _DELIVERED,
-        )
-        due = (
-            sa.select(deliveries)
-            .filter_by(target=self._target.key)
-            .where(deliveries.c.due_at <= time.time(), ~blocked)
-        )
-        with self._database.read() as connection:
-            row = connection.execute(due.order_by(deliveries.c.id).limit(1)).first()
-        if row is None:
+    def _claim(self) -> Delivery | None:
+        with self._database.read() as transaction:
+            delivery = deliveries.next_due(transaction, self._target.key)
+        if delivery is None:
             return None
-        with self._database.write() as connection:
-            lease = deliveries.update().filter_by(id=row.id, due_at=row.due_at)
-            return (
-                row
-                if connection.execute(lease.values(due_at=time.time() + _LEASE_SECONDS)).rowcount
-                else None
-            )
+        with self._database.write() as transaction:
+            return delivery if deliveries.claim(transaction, delivery, _LEASE_SECONDS) else None
+
+    def _record_success(self, delivery: Delivery) -> None:
+        metrics.DELIVERIES.labels(self._target.kind, "delivered").inc()
+        interval = self._target.repeat_after
+        is_firing = delivery.message["event"] == "firing"
+        with self._database.write() as transaction:
+            if interval and is_firing and not deliveries.is_superseded(transaction, delivery):
+                deliveries.repeat_after(transaction, delivery, interval)
+            else:
+                deliveries.remove(transaction, delivery)
+
+    def _record_failure(self, delivery: Delivery, error: Undelivered) -> None:
+        metrics.DELIVERIES.labels(self._target.kind, "failed").inc()
+        log.warning(
+            "Alert %d did not reach its %s target (%s); it is kept.",
+            delivery.alert_id,
+            self._target.kind,
+            error,
+        )
+        backoff = min(2**delivery.failed_attempts, _LONGEST_BACKOFF)
+        with self._database.write() as transaction:
+            deliveries.retry_after(transaction, delivery, backoff)

@@ -4,27 +4,39 @@ They need no bundle and no monitor, so every running process looks for them. A p
 affects several models gives one alert, which belongs to no model.
 """
 
-import time
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
-
-import msgspec
-import sqlalchemy as sa
+from typing import Any, NamedTuple
 
 from skewlight.alerts import delivery, records
 from skewlight.alerts.correlation import AlertCorrelator, Moment, TrackedAlert
+from skewlight.alerts.health_findings import read_findings
 from skewlight.alerts.targets import Target
 from skewlight.monitors import operations
-from skewlight.monitors.findings import Finding, Rank
-from skewlight.schema.base import quoted
-from skewlight.store import health
-from skewlight.store.database import Database
+from skewlight.monitors.findings import Finding
+from skewlight.store import alerts, health, intake_losses, model_progress
+from skewlight.store.database import Database, Transaction
 from skewlight.store.heartbeats import NO_MODEL
-from skewlight.store.tables import alerts, models, monitors
+from skewlight.store.intake_losses import RejectWindow
+from skewlight.store.model_progress import ModelProgress
+from skewlight.store.queue import unclaimed_rejects
 
 #: The kinds of alert that are kept here, and that a model's own monitor leaves alone.
 KINDS = (*health.ALERT_DELAYS, "gap")
+
+
+class _ChangedAlert(NamedTuple):
+    alert: TrackedAlert
+    model_id: int
+    model_name: str
+    model_version: str
+
+
+class _Changes(NamedTuple):
+    """What must be stored to bring the database up to date."""
+
+    alerts: list[_ChangedAlert]
+    #: None if the window has not moved.
+    reject_window: RejectWindow | None
 
 
 class HealthAlerts:
@@ -32,122 +44,90 @@ class HealthAlerts:
         self._database = database
         self._targets = targets
         self._is_monitor = is_monitor
-        self._started_at = time.time()
+        # Of the processes without targets, only a monitor is sure that nobody is to be told.
+        self._can_announce = is_monitor or bool(targets)
+        self._started_at = database.clock.now()
 
     def step(self, final: bool = False) -> bool:
         """With `final` the run is about to end, so no problem is given time to pass."""
-        # Nearly every look changes nothing, and then it takes no lock.
-        with self._database.read() as connection:
-            if not self._update(connection, final, save=False):
-                return False
-        with self._database.write() as connection:
-            # People's actions on alerts take these locks too.
-            connection.execute(
-                sa.select(monitors.c.model_id).order_by("model_id").with_for_update()
-            )
-            messages = self._update(connection, final, save=True)
-        delivery.log_messages([message for message in messages if message])
+        # Nearly always nothing has changed, and then no lock is taken.
+        with self._database.read() as transaction:
+            changes = self._find_changes(transaction, final)
+        if not changes.alerts and changes.reject_window is None:
+            return False
+        with self._database.write() as transaction:
+            alerts.lock_all(transaction)
+            # Another process or a person may have changed the alerts before they were locked.
+            messages = self._store(transaction, self._find_changes(transaction, final))
+        delivery.log_messages(messages)
         return False
 
-    def _update(self, connection: sa.Connection, final: bool, save: bool) -> list[dict[str, Any]]:
-        """Bring the alerts up to date. Returns the messages, and an empty one for other changes."""
-        columns = [column for column in models.c if column.name != "description"]
-        rows = {row.id: row for row in connection.execute(sa.select(*columns).order_by("id"))}
-        findings = self._findings(connection, rows, final)
-        changes: list[dict[str, Any]] = []
+    def _find_changes(self, transaction: Transaction, final: bool) -> _Changes:
+        """Compare the stored alerts with the present problems. This writes nothing."""
+        models = {model.id: model for model in model_progress.read_all(transaction)}
+        findings = read_findings(transaction, models, self._started_at, final)
+        moved_window = None
         if self._is_monitor:
-            changes += self._judge_nameless_rejects(connection, rows, findings[NO_MODEL], save)
-        unresolved = sa.select(alerts.c.model_id).where(alerts.c.state != "resolved").distinct()
-        for model_id in sorted({*connection.scalars(unresolved), *findings}):
-            changes += self._update_model(connection, rows.get(model_id), findings[model_id], save)
-        return changes
+            window = intake_losses.read_reject_window(transaction)
+            named = sum(model.events + model.rejected + model.deferred for model in models.values())
+            finding, next_window = operations.check_nameless_rejects(
+                named, unclaimed_rejects(transaction), window, self._database.clock.now()
+            )
+            if finding:
+                findings[NO_MODEL].append(finding)
+            if next_window != window:
+                moved_window = next_window
 
-    def _findings(
-        self, connection: sa.Connection, rows: dict[int, Any], final: bool
-    ) -> dict[int, list[Finding]]:
-        """By the model whose alert each one is."""
-        findings: dict[int, list[Finding]] = defaultdict(list)
-        affected: dict[str, dict[int, health.Problem]] = defaultdict(dict)
-        for model_id, state in health.read_health(connection, list(rows.values())).items():
-            for problem in state.problems:
-                if problem.needs_attention and problem.is_shared:
-                    affected[problem.kind][model_id] = problem
-                elif problem.needs_attention:
-                    findings[model_id].append(self._finding(problem, problem.cause, final))
-        for problems in affected.values():
-            first = min(problems.values(), key=lambda problem: problem.since)
-            summary = first.cause
-            if len(problems) > 1:
-                names = dict.fromkeys(rows[model_id].name for model_id in problems)
-                summary += f" This affects {quoted(names, 10)}."
-            findings[_owner(list(problems))].append(self._finding(first, summary, final))
-        if gap := operations.latest_gap(connection):
-            finding, reader_ids = gap
-            active_ids = [id for id, row in rows.items() if row.stage != "retired"]
-            readers = [id for id in active_ids if id in reader_ids] or active_ids
-            findings[_owner(readers)].append(finding)
-        return findings
+        changed_alerts = []
+        for model_id in sorted({*alerts.models_with_unresolved(transaction), *findings}):
+            model = models.get(model_id)
+            changed_alerts += self._find_changed_alerts(transaction, model, findings[model_id])
+        return _Changes(changed_alerts, moved_window)
 
-    def _finding(self, problem: health.Problem, summary: str, final: bool) -> Finding:
-        """A problem that is still young does not hold: it only keeps an open alert open."""
-        # Roles that start together get time to show up, however long they were away before.
-        age = time.time() - max(problem.since, self._started_at)
-        holds = age >= health.ALERT_DELAYS[problem.kind] or (final and not problem.is_shared)
-        return Finding(problem.kind, "page", Rank.OPERATION, summary, holds=holds)
-
-    def _judge_nameless_rejects(
-        self, connection: sa.Connection, rows: dict[int, Any], findings: list[Finding], save: bool
-    ) -> list[dict[str, Any]]:
-        state = connection.scalar(sa.select(monitors.c.state).filter_by(model_id=NO_MODEL))
-        window = msgspec.convert(state, operations.RejectWindow)
-        named = sum(row.events + row.rejected + row.deferred for row in rows.values())
-        finding, moved = operations.check_nameless_rejects(connection, named, window)
-        if finding:
-            findings.append(finding)
-        if moved != window and save:
-            change = monitors.update().filter_by(model_id=NO_MODEL)
-            connection.execute(change.values(state=msgspec.to_builtins(moved)))
-        return [{}] if moved != window else []
-
-    def _update_model(
-        self, connection: sa.Connection, model: Any, findings: list[Finding], save: bool
-    ) -> list[dict[str, Any]]:
-        """`model` is the model's row, or None for the alerts that belong to no model."""
-        model_id, name, version = (model.id, model.name, model.version) if model else (0, "", "")
+    def _find_changed_alerts(
+        self, transaction: Transaction, model: ModelProgress | None, findings: list[Finding]
+    ) -> list[_ChangedAlert]:
+        """`model` is None for the alerts that belong to no model."""
+        model_id = model.id if model else NO_MODEL
+        name = model.name if model else ""
+        version = model.version if model else ""
         kinds = (*KINDS, "rejected") if model is None and self._is_monitor else KINDS
-        active = [
-            alert for alert in records.load_active(connection, model_id) if alert.head.kind in kinds
-        ]
-        # Only the monitors are sure to have the targets that must hear of an alert's end.
-        if not (self._is_monitor or self._targets):
+        unresolved = records.load_active(transaction, model_id)
+        active = [alert for alert in unresolved if alert.head.kind in kinds]
+        if not self._can_announce:
+            # Targets that heard of an alert must hear of its end, so leave it to another process.
             left_alone = {alert.head.kind for alert in active if alert.announced}
             active = [alert for alert in active if alert.head.kind not in left_alone]
             findings = [finding for finding in findings if finding.kind not in left_alone]
-        before = {alert.id: _fingerprint(alert) for alert in active}
+
+        stored = {alert.id: _fingerprint(alert) for alert in active}
         open_kinds = {alert.head.kind for alert in active}
-        board = AlertCorrelator(active, may_page=model is None or model.stage == "live")
         due = [finding for finding in findings if finding.holds or finding.kind in open_kinds]
-        board.update(due, Moment(0, model.events if model else 0, time.time()), kinds)
-        if board.alerts:
-            records.apply_silences(connection, name, board.active)
-        can_announce = self._is_monitor or bool(self._targets)
-        changes: list[dict[str, Any]] = []
-        for alert in board.alerts:
-            is_news = can_announce and delivery.announcement(alert)
-            if not is_news and before.get(alert.id) == _fingerprint(alert):
-                continue
-            changes.append({})
-            if save and can_announce:
-                changes += delivery.save_and_announce(
-                    connection, self._targets, alert, model_id, name, version
+        now = Moment(0, model.events if model else 0, self._database.clock.now())
+        correlator = AlertCorrelator(active, may_page=model is None or model.stage == "live")
+        correlator.update(due, now, kinds)
+        if correlator.alerts:
+            records.apply_silences(transaction, name, correlator.active)
+        return [
+            _ChangedAlert(alert, model_id, name, version)
+            for alert in correlator.alerts
+            if stored.get(alert.id) != _fingerprint(alert)
+            or (self._can_announce and delivery.announcement(alert))
+        ]
+
+    def _store(self, transaction: Transaction, changes: _Changes) -> list[dict[str, Any]]:
+        """Store the changes, and return the messages that this queues for the targets."""
+        if changes.reject_window is not None:
+            intake_losses.save_reject_window(transaction, changes.reject_window)
+        messages = []
+        for alert, model_id, name, version in changes.alerts:
+            if self._can_announce:
+                messages += delivery.save_and_announce(
+                    transaction, self._targets, alert, model_id, name, version
                 )
-            elif save:
-                records.save(connection, model_id, alert)
-        return changes
-
-
-def _owner(model_ids: Sequence[int]) -> int:
-    return model_ids[0] if len(model_ids) == 1 else NO_MODEL
+            else:
+                records.save(transaction, model_id, alert)
+        return messages
 
 
 def _fingerprint(alert: TrackedAlert) -> tuple[str, str, str]:

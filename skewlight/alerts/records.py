@@ -1,46 +1,36 @@
 """Alerts in the database, and what people do to them."""
 
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.alerts.correlation import TrackedAlert
 from skewlight.audit import entries
 from skewlight.schema.base import SkewlightError
-from skewlight.store import tables
-from skewlight.store.database import Database, upsert
-from skewlight.store.tables import alerts, models, monitors, silences
+from skewlight.store import alerts
+from skewlight.store.alerts import AlertRow
+from skewlight.store.database import Database, Transaction
 
 Action = Literal["acknowledge", "silence", "accept"]
-#: An alert that belongs to no model has an empty name and version.
-_NAMED = sa.select(
-    alerts,
-    *(sa.func.coalesce(column, "").label(column.name) for column in models.c["name", "version"]),
-).outerjoin_from(alerts, models, models.c.id == alerts.c.model_id)
 
 
-def _alert(row: Any) -> TrackedAlert:
+def _alert(row: AlertRow) -> TrackedAlert:
     alert = msgspec.convert(row.body, TrackedAlert)
     alert.id = row.id
     return alert
 
 
-def load_active(connection: sa.Connection, model_id: int) -> list[TrackedAlert]:
-    query = sa.select(alerts).filter_by(model_id=model_id).where(alerts.c.state != "resolved")
-    return [_alert(row) for row in connection.execute(query.order_by(alerts.c.id))]
+def load_active(transaction: Transaction, model_id: int) -> list[TrackedAlert]:
+    return [_alert(row) for row in alerts.read_unresolved(transaction, model_id)]
 
 
-def save(connection: sa.Connection, model_id: int, alert: TrackedAlert) -> None:
-    row = {"severity": alert.severity, "state": alert.state, "body": msgspec.to_builtins(alert)}
+def save(transaction: Transaction, model_id: int, alert: TrackedAlert) -> None:
+    body = msgspec.to_builtins(alert)
     if alert.id is None:
-        alert.id = connection.scalar(
-            alerts.insert().values(model_id=model_id, **row).returning(alerts.c.id)
-        )
+        alert.id = alerts.add(transaction, model_id, alert.severity, alert.state, body)
     else:
-        connection.execute(alerts.update().filter_by(id=alert.id).values(row))
+        alerts.update(transaction, alert.id, alert.severity, alert.state, body)
 
 
 def subject(alert: TrackedAlert) -> str:
@@ -48,10 +38,9 @@ def subject(alert: TrackedAlert) -> str:
     return f"feature:{alert.head.feature}" if alert.head.feature else f"kind:{alert.head.kind}"
 
 
-def apply_silences(connection: sa.Connection, model: str, active: Sequence[TrackedAlert]) -> None:
+def apply_silences(transaction: Transaction, model: str, active: Sequence[TrackedAlert]) -> None:
     """Mark the alerts that a current silence covers, and reopen those whose silence has ended."""
-    current = sa.select(silences.c.subject).filter_by(model=model)
-    subjects = set(connection.scalars(current.where(silences.c.until > time.time())))
+    subjects = alerts.silenced_subjects(transaction, model)
     for alert in active:
         if subject(alert) in subjects:
             alert.state = "silenced"
@@ -66,26 +55,22 @@ def read_alerts(
     latest: int | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Past and present, the oldest first."""
-    query = _NAMED.where(models.c.name == model) if model else _NAMED
-    if resolved is not None:
-        query = query.where((alerts.c.state == "resolved") == resolved)
-    with database.read() as connection:
-        rows = connection.execute(query.order_by(alerts.c.id.desc()).limit(latest)).all()
-    return (_alert(row).describe(row.name, row.version) for row in reversed(rows))
+    with database.read() as transaction:
+        rows = alerts.read_latest(transaction, model, resolved, latest)
+    return (_alert(row).describe(row.model_name, row.model_version) for row in rows)
 
 
-def read_alert(connection: sa.Connection, alert_id: int) -> dict[str, Any] | None:
+def read_alert(transaction: Transaction, alert_id: int) -> dict[str, Any] | None:
     """With its evidence, and what people did about it, the oldest first."""
-    row = connection.execute(_NAMED.where(alerts.c.id == alert_id)).first()
+    row = alerts.read_one(transaction, alert_id)
     if row is None:
         return None
-    alert, table = _alert(row), tables.entries
-    own = table.c.facts.startswith(f'{{"alert":{alert_id},')
-    acted = connection.execute(sa.select(table).filter_by(kind="alert").where(own).order_by("id"))
-    return alert.describe(row.name, row.version) | {
+    alert = _alert(row)
+    actions = alerts.read_actions(transaction, alert_id)
+    return alert.describe(row.model_name, row.model_version) | {
         "evidence": alert.evidence or None,
         "can_be_accepted": _has_a_new_normal(alert),
-        "actions": list(map(entries.describe, acted)),
+        "actions": list(map(entries.describe, actions)),
     }
 
 
@@ -102,15 +87,11 @@ def act(
     seconds: float = 0,
 ) -> None:
     """Acknowledge an alert, silence its subject for `seconds`, or accept it as normal."""
-    with database.write() as connection:
-        model_id = connection.scalar(sa.select(alerts.c.model_id).filter_by(id=alert_id))
-        if model_id is None:
+    with database.write() as transaction:
+        row = alerts.read_for_change(transaction, alert_id)
+        if row is None:
             raise SkewlightError(f"There is no alert {alert_id}.")
-        # This locks out the monitor, and makes it read the alert again.
-        connection.execute(
-            monitors.update().filter_by(model_id=model_id).values(revision=monitors.c.revision + 1)
-        )
-        alert = _alert(connection.execute(sa.select(alerts).filter_by(id=alert_id)).one())
+        alert = _alert(row)
         if alert.state == "resolved" and action != "silence":
             raise SkewlightError(f"Alert {alert_id} is already resolved.")
         if action == "accept":
@@ -120,14 +101,9 @@ def act(
                 )
             alert.accepted = True
         if action == "silence":
-            name = connection.scalar(sa.select(models.c.name).filter_by(id=model_id)) or ""
-            upsert(
-                connection,
-                silences,
-                [{"model": name, "subject": subject(alert), "until": time.time() + seconds}],
-            )
+            alerts.silence(transaction, row.model_name, subject(alert), seconds)
         if alert.state != "resolved":
             alert.state = "silenced" if action == "silence" else "acknowledged"
-        save(connection, model_id, alert)
+        save(transaction, row.model_id, alert)
         facts = {"alert": alert_id, "action": action} | ({"seconds": seconds} if seconds else {})
-        entries.append(connection, "alert", actor, facts, note)
+        entries.append(transaction, "alert", actor, facts, note)

@@ -2,7 +2,6 @@
 
 import hashlib
 import html
-import time
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
@@ -29,8 +28,11 @@ class Target(ABC):
         self.key = hashlib.sha256(f"{self.kind} {url}".encode()).hexdigest()[:24]
 
     @abstractmethod
-    def send(self, message: dict[str, Any]) -> None:
-        """Raises Undelivered. `message` is an alert, with `event`: firing, resolved or silenced."""
+    def send(self, message: dict[str, Any], now: float) -> None:
+        """Send a message or raise Undelivered. `now` is the time in seconds since 1970.
+
+        `message` is an alert, with the key `event`: firing, resolved or silenced.
+        """
 
 
 class Webhook(Target):
@@ -40,7 +42,7 @@ class Webhook(Target):
         checked_url(url, f"--{self.kind}")
         super().__init__(url)
 
-    def send(self, message: dict[str, Any]) -> None:
+    def send(self, message: dict[str, Any], now: float) -> None:
         self._post(self._url, message)
 
     def _post(self, url: str, body: Any) -> None:
@@ -60,8 +62,8 @@ class Alertmanager(Webhook):
     #: Long, so that a restart of Skewlight does not read as the alert's end.
     _LIFETIME = 3_600
 
-    def send(self, message: dict[str, Any]) -> None:
-        now, firing = time.time(), message["event"] == "firing"
+    def send(self, message: dict[str, Any], now: float) -> None:
+        firing = message["event"] == "firing"
         # Labels are an alert's identity there, so they hold nothing that can change later.
         labels = {"alertname": "SkewlightAlert", "alert_id": str(message["id"])}
         labels |= {name: message[name] for name in ("model", "version", "severity")}
@@ -94,7 +96,7 @@ class Apprise(Target):
         if not self._apprise.add(url):
             raise SkewlightError("Apprise does not understand the URL given to --notify.")
 
-    def send(self, message: dict[str, Any]) -> None:
+    def send(self, message: dict[str, Any], now: float) -> None:
         firing = message["event"] == "firing"
         what = message["severity"] if firing else message["event"]
         about = message["feature"] or message["kind"]
@@ -105,3 +107,7 @@ class Apprise(Target):
         body = html.escape(message["summary"])
         if not self._apprise.notify(body, title, notify_type=kind, body_format="html"):
             raise Undelivered("Apprise could not deliver it")
+
+
+#: Every kind of target. Each has an option of `skewlight run` that is named after its `kind`.
+TARGET_CLASSES = (Alertmanager, Webhook, Apprise)

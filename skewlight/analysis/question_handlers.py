@@ -2,17 +2,15 @@
 
 from typing import Any
 
-import sqlalchemy as sa
-
 from skewlight.analysis.decision.anchors import anchor
 from skewlight.analysis.decision.counterfactuals import counterfactuals
 from skewlight.analysis.decision.lime import lime
 from skewlight.analysis.examples.precedents import similar
 from skewlight.analysis.report.builder import report
 from skewlight.analysis.space import require_tabular
-from skewlight.bundle.bundle import Bundle, load
-from skewlight.bundle.storage import find_by_digest
-from skewlight.store.tables import models
+from skewlight.bundle.bundle import Bundle
+from skewlight.store import model_progress
+from skewlight.store.catalog import open_bundle
 from skewlight.workers.questions import Asked
 
 _ABOUT_A_ROW: dict[str, Any] = {"counterfactuals": counterfactuals, "anchor": anchor, "lime": lime}
@@ -35,7 +33,6 @@ def answer(kind: str, asked: Asked) -> Any:
 
 
 def _other_version(asked: Asked, model_id: int) -> Bundle:
-    with asked.database.read() as connection:
-        query = sa.select(*models.c["path", "digest"]).filter_by(id=model_id)
-        path, digest = connection.execute(query).one()
-    return load(find_by_digest(asked.bundle.folder.parent, digest) or path, digest)
+    with asked.database.read() as transaction:
+        model = model_progress.read_one(transaction, model_id)
+    return open_bundle(model, asked.bundle.folder.parent)

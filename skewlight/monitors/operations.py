@@ -1,23 +1,20 @@
 """Findings about the pipeline, by the wall clock: silence, backlog, rejects and gaps."""
 
 import time
-from dataclasses import dataclass
 from typing import Any
-
-import sqlalchemy as sa
 
 from skewlight.monitors import wording
 from skewlight.monitors.context import DetectorState
 from skewlight.monitors.findings import Finding, Policy, Rank
-from skewlight.store.queue import unclaimed_rejects
-from skewlight.store.tables import cells, gaps, streams
+from skewlight.store.intake_losses import Gap, RejectWindow
 
 #: The kinds that `check_operations` reports.
 KINDS = ("silent", "backlog", "rejected")
 _JUDGED_MESSAGES = 1_000
 _REJECTED_NOTICE = 0.01
 _REJECTED_PAGE = 0.1
-_GAP_SECONDS = 3_600
+#: A gap's alert stays open for this many seconds.
+GAP_SECONDS = 3_600
 #: Rejects that name no model are judged over one to two spans of this many messages or seconds.
 _SPAN_MESSAGES = 10_000
 _SPAN_SECONDS = 3_600
@@ -64,20 +61,13 @@ def check_operations(
     return findings
 
 
-@dataclass(frozen=True)
-class RejectWindow:
-    """The running totals of named messages and of nameless rejects when two spans began."""
-
-    earlier: tuple[int, int] = (0, 0)
-    current: tuple[int, int] = (0, 0)
-    current_since: float = 0.0
-
-
 def check_nameless_rejects(
-    connection: sa.Connection, named: int, window: RejectWindow
+    named: int, nameless: int, window: RejectWindow, now: float
 ) -> tuple[Finding | None, RejectWindow]:
-    """Judge the rejects that name no known model against `named`, all other messages so far."""
-    nameless = unclaimed_rejects(connection)
+    """Judge the rejects that name no known model, and return the window for the next check.
+
+    `nameless` counts all such rejects so far, and `named` counts all other messages.
+    """
     recent_nameless = nameless - window.earlier[1]
     share = recent_nameless / max(recent_nameless + named - window.earlier[0], 1)
     finding = None
@@ -89,22 +79,15 @@ def check_nameless_rejects(
         )
         finding = _finding("rejected", is_flood or named == window.earlier[0], summary)
     is_full = named + nameless - sum(window.current) >= _SPAN_MESSAGES
-    if is_full or time.time() - window.current_since > _SPAN_SECONDS:
-        window = RejectWindow(window.current, (named, nameless), time.time())
+    if is_full or now - window.current_since > _SPAN_SECONDS:
+        window = RejectWindow(window.current, (named, nameless), now)
     return finding, window
 
 
-def latest_gap(connection: sa.Connection) -> tuple[Finding, set[int]] | None:
-    """The last hour's newest gap, and the models that have had events from its stream."""
-    recent = sa.select(gaps, streams.c.source, streams.c.part)
-    recent = recent.join_from(gaps, streams, gaps.c.stream_id == streams.c.id)
-    recent = recent.where(gaps.c.found_at > time.time() - _GAP_SECONDS)
-    gap = connection.execute(recent.order_by(gaps.c.id.desc()).limit(1)).first()
-    if gap is None:
-        return None
+def gap_finding(gap: Gap) -> Finding:
     summary = (
-        f"Offset {gap.expected:,} of {gap.source} partition {gap.part} was gone when it was due; "
-        f"reading went on at {gap.found:,}. The predictions in between are not audited."
+        f"Offset {gap.expected_offset:,} of {gap.source} partition {gap.partition} was gone when "
+        f"it was due; reading went on at {gap.found_offset:,}. The predictions in between are not "
+        "audited."
     )
-    readers = sa.select(cells.c.model_id).filter_by(stream_id=gap.stream_id).distinct()
-    return _finding("gap", True, summary), set(connection.scalars(readers))
+    return _finding("gap", True, summary)

@@ -1,6 +1,5 @@
 """What keeps a model from being watched right now. It is read without any bundle."""
 
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +17,8 @@ from skewlight.schema.failures import (
 from skewlight.schema.times import format_time
 from skewlight.stats.tolerances import BLOCK_EVENTS
 from skewlight.store import heartbeats, tables
+from skewlight.store.database import clock_of
+from skewlight.store.model_progress import ModelProgress
 
 NO_WORKER = "no-worker"
 NO_CONSUMER = "no-consumer"
@@ -58,22 +59,25 @@ class ModelHealth:
     problems: list[Problem]
 
 
-def read_health(connection: sa.Connection, models: Sequence[Any]) -> dict[int, ModelHealth]:
-    """By id, for these rows of the table `models`."""
+def read_health(
+    connection: sa.Connection, models: Sequence[ModelProgress]
+) -> dict[int, ModelHealth]:
+    """Return the health of these models, by id."""
+    now = clock_of(connection).now()
     beats: dict[tuple[int, str], list[Any]] = defaultdict(list)
     for beat in connection.execute(sa.select(tables.heartbeats).order_by("beat_at")):
         beats[beat.model_id, beat.role].append(beat)
-    sealing = _sealing_problem(connection, beats[heartbeats.NO_MODEL, "sealer"])
-    overdue = _overdue_since(connection)
+    sealing = _sealing_problem(connection, beats[heartbeats.NO_MODEL, "sealer"], now)
+    overdue = _overdue_since(connection, now)
     health = {}
     for model in models:
         rounds = [beat.succeeded_at for beat in beats[model.id, "monitor"] if beat.succeeded_at]
         judged_at = max(rounds, default=None)
-        worker = _worker_problem(model, beats[model.id, "worker"])
+        worker = _worker_problem(model, beats[model.id, "worker"], now)
         candidates = [
-            _monitor_problem(model, beats[model.id, "monitor"], judged_at),
+            _monitor_problem(model, beats[model.id, "monitor"], judged_at, now),
             worker or _lateness_problem(overdue.get(model.id)),
-            _consumer_problem(beats[model.id, "consumer"]),
+            _consumer_problem(beats[model.id, "consumer"], now),
             sealing,
         ]
         if model.stage == "retired":
@@ -98,20 +102,20 @@ def read_sealing(connection: sa.Connection) -> dict[str, float]:
         sa.select(tables.explanations.c.explained_at).filter_by(record_id=first_record),
         sa.select(tables.entries.c.made_at).filter_by(id=first_entry),
     ]
-    now = time.time()
+    now = clock_of(connection).now()
     oldest = min(connection.scalar(query) or now for query in stored_at)
     count = connection.scalar(sa.select(sa.func.count()).select_from(tables.unsealed))
     return {"unsealed": count or 0, "unsealed_seconds": max(now - oldest, 0)}
 
 
-def _alive(beats: Sequence[Any]) -> list[Any]:
-    heard_after = time.time() - heartbeats.DEAD_AFTER
+def _alive(beats: Sequence[Any], now: float) -> list[Any]:
+    heard_after = now - heartbeats.DEAD_AFTER
     return [beat for beat in beats if beat.state == "running" and beat.beat_at > heard_after]
 
 
-def _reported_problem(beats: Sequence[Any]) -> Problem | None:
+def _reported_problem(beats: Sequence[Any], now: float) -> Problem | None:
     """One working replica is enough. With none alive, the last one's failure still stands."""
-    witnesses = _alive(beats) or beats[-1:]
+    witnesses = _alive(beats, now) or beats[-1:]
     if not witnesses or not all(beat.failure_kind for beat in witnesses):
         return None
     first = min(witnesses, key=lambda beat: beat.failing_since)
@@ -128,24 +132,26 @@ def _absence(kind: str, role: str, since: float, consequence: str) -> Problem:
     return Problem(kind, cause, since, is_shared=True)
 
 
-def _monitor_problem(model: Any, beats: Sequence[Any], judged_at: float | None) -> Problem | None:
-    if (reported := _reported_problem(beats)) or _alive(beats):
+def _monitor_problem(
+    model: ModelProgress, beats: Sequence[Any], judged_at: float | None, now: float
+) -> Problem | None:
+    if (reported := _reported_problem(beats, now)) or _alive(beats, now):
         return reported
     last_heard = beats[-1].beat_at if beats else model.heard_at
     last_event_at = model.last_event_at or 0
-    has_new_events = last_event_at > max(judged_at or 0, time.time() - FINISHED_RUN_LASTS)
+    has_new_events = last_event_at > max(judged_at or 0, now - FINISHED_RUN_LASTS)
     if _was_cut_off(beats) or has_new_events:
         return _absence(STALE, "monitor", last_heard if beats else 0, "nothing is judged")
     if judged_at is None:
         return Problem(STALE, "No monitor has judged this model.", last_heard, False)
-    if time.time() - judged_at < FINISHED_RUN_LASTS and last_event_at <= judged_at:
+    if now - judged_at < FINISHED_RUN_LASTS and last_event_at <= judged_at:
         return None
     cause = f"The last run ended at {_moment(judged_at)}. Nothing has been judged since."
     return Problem(STALE, cause, judged_at, False)
 
 
-def _worker_problem(model: Any, beats: Sequence[Any]) -> Problem | None:
-    if (reported := _reported_problem(beats)) or _alive(beats):
+def _worker_problem(model: ModelProgress, beats: Sequence[Any], now: float) -> Problem | None:
+    if (reported := _reported_problem(beats, now)) or _alive(beats, now):
         return reported
     if _was_cut_off(beats) or model.sampled > model.explained:
         last_heard = beats[-1].beat_at if beats else 0
@@ -153,29 +159,29 @@ def _worker_problem(model: Any, beats: Sequence[Any]) -> Problem | None:
     return None
 
 
-def _consumer_problem(beats: Sequence[Any]) -> Problem | None:
-    if (reported := _reported_problem(beats)) or _alive(beats):
+def _consumer_problem(beats: Sequence[Any], now: float) -> Problem | None:
+    if (reported := _reported_problem(beats, now)) or _alive(beats, now):
         return reported
     if _was_cut_off(beats):
         return _absence(NO_CONSUMER, "consumer", beats[-1].beat_at, "no events are read")
     return None
 
 
-def _sealing_problem(connection: sa.Connection, beats: Sequence[Any]) -> Problem | None:
-    if reported := _reported_problem(beats):
+def _sealing_problem(connection: sa.Connection, beats: Sequence[Any], now: float) -> Problem | None:
+    if reported := _reported_problem(beats, now):
         return reported
     waited = read_sealing(connection)["unsealed_seconds"]
     # Without a sealer there is no monitor, which is a problem of its own.
-    if waited < _LONGEST_UNSEALED or not _alive(beats):
+    if waited < _LONGEST_UNSEALED or not _alive(beats, now):
         return None
     cause = f"Records have waited {waited // 60:.0f} minutes to be sealed."
-    return Problem(UNSEALED, cause, time.time() - waited + _LONGEST_UNSEALED, is_shared=True)
+    return Problem(UNSEALED, cause, now - waited + _LONGEST_UNSEALED, is_shared=True)
 
 
-def _overdue_since(connection: sa.Connection) -> dict[int, float]:
+def _overdue_since(connection: sa.Connection, now: float) -> dict[int, float]:
     """For each model with a whole block that the monitor is late for, when it was counted."""
     cells = tables.cells
-    is_overdue = cells.c.stored_at < time.time() - _LONGEST_UNJUDGED
+    is_overdue = cells.c.stored_at < now - _LONGEST_UNJUDGED
     query = (
         sa.select(cells.c.model_id, sa.func.min(cells.c.stored_at))
         .where(cells.c.block.is_(None), cells.c.closed, is_overdue)

@@ -2,7 +2,6 @@
 
 import secrets
 import threading
-import time
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -35,7 +34,7 @@ class Heartbeat:
 
     def report(self, model_id: int, failure: Failure | None = None) -> None:
         """Say that the role has just attended to a model, and whether it failed."""
-        now = time.time()
+        now = self._database.clock.now()
         kind = failure.kind if failure else None
         with self._lock:
             previous = self._rows.get(model_id, {})
@@ -62,11 +61,11 @@ class Heartbeat:
     def beat(self, state: RoleState = "running", at_once: bool = False) -> None:
         """Store the reports if they are due, if a failure began or ended, or the state changed."""
         with self._lock:
-            is_due = at_once or time.monotonic() >= self._next_beat
+            is_due = at_once or self._database.clock.monotonic() >= self._next_beat
             if not self._rows or (state == self._state and not is_due):
                 return
             rows = [row | {"state": state} for _, row in sorted(self._rows.items())]
-            self._next_beat = time.monotonic() + BEAT_SECONDS
+            self._next_beat = self._database.clock.monotonic() + BEAT_SECONDS
         with self._database.write() as connection:
             if self._state is None:
                 self._forget_earlier_processes(connection, rows)
@@ -85,6 +84,6 @@ class Heartbeat:
             heartbeats.delete().where(
                 heartbeats.c.role == self._identity["role"],
                 heartbeats.c.model_id.in_([row["model_id"] for row in rows]),
-                heartbeats.c.beat_at < time.time() - _FORGOTTEN_AFTER,
+                heartbeats.c.beat_at < self._database.clock.now() - _FORGOTTEN_AFTER,
             )
         )

@@ -8,8 +8,10 @@ import sqlalchemy as sa
 
 from skewlight.schema.failures import STALE
 from skewlight.schema.times import format_time
+from skewlight.store import model_progress
 from skewlight.store.database import Database, among, tuples
 from skewlight.store.health import ALERT_DELAYS, ModelHealth, read_health
+from skewlight.store.model_progress import ModelProgress
 from skewlight.store.queue import unclaimed_rejects
 from skewlight.store.tables import alerts, gaps, models, monitors, rejects, snapshots, streams
 
@@ -18,9 +20,7 @@ _MOST_POINTS, _FEWEST_POINTS, _MOST_FIGURES = 120, 24, 12_000
 
 def read_status(database: Database) -> list[dict[str, Any]]:
     with database.read() as connection:
-        joined = models.join(monitors, monitors.c.model_id == models.c.id)
-        query = sa.select(models, monitors.c.performance).select_from(joined)
-        rows = connection.execute(query.order_by(models.c.id)).all()
+        rows = model_progress.read_all(connection)
         lost = sa.select(sa.func.sum(gaps.c.found - gaps.c.expected)).where(
             gaps.c.found > gaps.c.expected
         )
@@ -47,10 +47,11 @@ def _verdict(unresolved: Sequence[Any], health: ModelHealth, has_window: bool) -
     return "healthy" if has_window else "too-little-data"
 
 
-def _status(connection: sa.Connection, model: Any, health: ModelHealth) -> dict[str, Any]:
+def _status(connection: sa.Connection, model: ModelProgress, health: ModelHealth) -> dict[str, Any]:
     query = sa.select(*alerts.c["severity", "body"]).filter_by(model_id=model.id)
     unresolved = connection.execute(query.where(alerts.c.state != "resolved")).all()
     severities = [alert.severity for alert in unresolved]
+    performance = sa.select(monitors.c.performance).filter_by(model_id=model.id)
     latest = sa.select(snapshots.c.figures).filter_by(model_id=model.id)
     figures = connection.scalar(latest.order_by(snapshots.c.block.desc()).limit(1))
     return {
@@ -70,7 +71,7 @@ def _status(connection: sa.Connection, model: Any, health: ModelHealth) -> dict[
         "pages": severities.count("page"),
         "notices": severities.count("notice"),
         "window": figures,
-        "performance": model.performance,
+        "performance": connection.scalar(performance),
         "bundle_digest": model.digest,
     }
 
