@@ -4,19 +4,17 @@ Where a cell ends depends on its stream's events alone, never on how they were b
 replay gives the same cells, and from them the same alerts.
 """
 
-import time
 from bisect import bisect_left
 from itertools import pairwise
 
 import numpy as np
-import sqlalchemy as sa
 
 from skewlight.schema.base import Array
 from skewlight.stats.bins import BINS
 from skewlight.stats.tolerances import BLOCK_EVENTS
+from skewlight.store import stream_cells
 from skewlight.store.blobs import CELL_COUNTS, pack_counts, unpack_counts
-from skewlight.store.database import upsert
-from skewlight.store.tables import cells
+from skewlight.store.database import Transaction, clock_of
 
 _TICK_SECONDS = 60
 #: Times further ahead of the wall clock than this do not move a stream's clock.
@@ -24,8 +22,9 @@ _FUTURE_SECONDS = 3600
 
 
 def add_to_cells(
-    connection: sa.Connection,
-    key: dict[str, int],
+    connection: Transaction,
+    model_id: int,
+    stream_id: int,
     bins: Array,
     scopes: Array,
     times: Array,
@@ -36,11 +35,11 @@ def add_to_cells(
     A cell closes when it is full. Among many partitions that could take long, so it also closes
     at the turn of a minute once it has its partition's part of a block.
     """
-    newest = sa.select(cells).filter_by(**key).order_by(cells.c.sequence.desc()).limit(1)
-    last = connection.execute(newest).first()
+    last = stream_cells.newest(connection, model_id, stream_id)
     sequence, clock = (last.sequence + last.closed, last.clock) if last else (0, 0.0)
     held = np.frombuffer(last.times if last else b"", "<f8")
-    times, now = np.concatenate([held, times]), time.time()
+    times = np.concatenate([held, times])
+    now = clock_of(connection).now()
     turns = np.r_[
         np.flatnonzero(np.diff(times // _TICK_SECONDS)) + 2, len(times) + BLOCK_EVENTS
     ].tolist()
@@ -62,19 +61,21 @@ def add_to_cells(
         median = ordered[start + size // 2]
         if closed and median < now + _FUTURE_SECONDS:
             clock = max(clock, median)
-        row = {
-            "sequence": sequence + cell,
-            "events": size,
-            "counts": pack_counts(counts[cell], CELL_COUNTS),
-            "times": b"" if closed else times[start:].astype("<f8").tobytes(),
-            "closed": closed,
-            "earliest": ordered[start + size // 20],
-            "latest": ordered[start + size - 1 - size // 20],
-            "clock": clock,
-            "stored_at": now,
-        }
-        rows.append(key | row)
-    upsert(connection, cells, rows)
+        row = stream_cells.StreamCell(
+            model_id=model_id,
+            stream_id=stream_id,
+            sequence=sequence + cell,
+            events=size,
+            counts=pack_counts(counts[cell], CELL_COUNTS),
+            times=b"" if closed else times[start:].astype("<f8").tobytes(),
+            closed=closed,
+            earliest=ordered[start + size // 20],
+            latest=ordered[start + size - 1 - size // 20],
+            clock=clock,
+            stored_at=now,
+        )
+        rows.append(row)
+    stream_cells.save(connection, rows)
     return sequence + cell_of_event
 
 

@@ -1,41 +1,40 @@
 """From a batch of messages to counts, records, labels and rejects.
 
-`prepare` needs no database and does most of the work; `store` runs inside a transaction.
+This step needs no transaction and does most of the work. `storing.py` then stores the result.
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 import numpy as np
-import sqlalchemy as sa
 
-from skewlight.audit import labels
-from skewlight.consumer import events, sampler
-from skewlight.consumer.events import Envelope, EventDecoder, Refused
-from skewlight.consumer.histograms import add_to_cells
-from skewlight.consumer.routing import OtherModel, route
+from skewlight.consumer import sampler
+from skewlight.consumer.envelopes import (
+    MAX_MEDIA_EVENT_BYTES,
+    Envelope,
+    event_limit,
+    event_time,
+    is_prediction,
+    open_envelope,
+    record_bytes,
+)
+from skewlight.consumer.events import EventDecoder
+from skewlight.consumer.refusals import Refused
+from skewlight.consumer.routing import Router
 from skewlight.consumer.sources.base import Batch
-from skewlight.consumer.tally import Tally, store_deferred, store_rejects, tally_hours
-from skewlight.metrics import definitions as metrics
 from skewlight.schema.base import Array
-from skewlight.schema.failures import Unavailable
 from skewlight.schema.seeds import identity_seeds
-from skewlight.store import images, queue, tables
+from skewlight.store import images
 from skewlight.store.blobs import pack_rows
 from skewlight.store.catalog import Catalog, Deployed, MissingBundle, ModelVersion
-from skewlight.store.database import among
-from skewlight.store.tombstones import Tombstones
-
-_CONFLICT = "The audit log already holds a different event with this id."
+from skewlight.store.deferred import DeferredEvent
 
 
 @dataclass
-class _Counted:
+class CountedEvents:
     """One model's events in a batch."""
 
     model: Deployed
@@ -54,125 +53,72 @@ class _Counted:
 @dataclass
 class Prepared:
     batch: Batch
-    counted: list[_Counted] = field(default_factory=list)
+    counted: list[CountedEvents] = field(default_factory=list)
     labels: dict[tuple[str, int, str], dict[str, Any]] = field(default_factory=dict)
     #: The message's place in the batch, its model if that is known, and the reason.
     refused: list[tuple[int, int | None, str]] = field(default_factory=list)
-    #: Rows for the table of deferred events.
-    deferred: list[dict[str, Any]] = field(default_factory=list)
+    deferred: list[DeferredEvent] = field(default_factory=list)
 
 
-class BundleUnavailable(Unavailable):
-    def __init__(self, model: MissingBundle):
-        super().__init__(model.failure.cause)
-        self.model = model
-
-
-class _Address(msgspec.Struct):
-    """What may still be readable of an event that is otherwise malformed."""
-
-    model: str | None = None
-    version: str | int | float | None = None
-
-
-_decode_address = msgspec.json.Decoder(_Address).decode
 #: Gives the sample rate of common predictions for a model's id.
 Rate = Callable[[int], float]
 
 
-def deferred_row(model_id: int, batch: Batch, place: int, event_id: str) -> dict[str, Any]:
-    return {
-        "model_id": model_id,
-        "event_id": event_id,
-        "payload": batch.messages[place],
-        "is_exchange": False,
-        "stream_id": batch.stream,
-        "position": batch.positions[place],
-        "partitions": batch.partitions,
-        "arrival": batch.arrivals[place],
-    }
+def deferred_event(model_id: int, batch: Batch, place: int, event_id: str) -> DeferredEvent:
+    return DeferredEvent(
+        model_id=model_id,
+        event_id=event_id,
+        payload=batch.messages[place],
+        is_exchange=False,
+        stream_id=batch.stream,
+        position=batch.positions[place],
+        partitions=batch.partitions,
+        arrival=batch.arrivals[place],
+    )
 
 
 class Intake:
     def __init__(self, catalog: Catalog, ignore_other_models: bool = False):
-        self.catalog, self.ignores_other_models = catalog, ignore_other_models
+        self.catalog = catalog
+        self.router = Router(catalog, ignore_other_models)
         self._decoders: dict[int, EventDecoder] = {}
-
-    def only_model(self) -> int | None:
-        """Who is charged with a message that names no model."""
-        try:
-            return self._route(None, None).id
-        except Refused:
-            return None
-
-    def blame(self, name: str | None, version: str | float | None = None) -> int | None:
-        """Who is charged with a reject: the version that it names, or else the live one."""
-        for address in (name, version), (name, None):
-            with suppress(Refused):
-                return self._route(*address).id
-        return self.only_model()
-
-    def find(self, name: str | None, version: str | float | None) -> Deployed:
-        """Raises BundleUnavailable where the message must wait for its model's bundle."""
-        model = self._find_version(name, version)
-        if isinstance(model, MissingBundle):
-            raise BundleUnavailable(model)
-        return model
-
-    def _find_version(self, name: str | None, version: str | float | None) -> ModelVersion:
-        try:
-            return self._route(name, version)
-        except Refused:
-            # The version may have been added a moment ago.
-            self.catalog.deployed(max_age=0.1)
-            return self._route(name, version)
-
-    def _route(self, name: str | None, version: str | float | None) -> ModelVersion:
-        return route(self.catalog.versions(), name, version)
-
-    def _blame_unreadable(self, message: bytes) -> int | None:
-        try:
-            address = _decode_address(message)
-        except (msgspec.MsgspecError, RecursionError, UnicodeDecodeError):
-            return self.only_model()
-        return self.blame(address.model, address.version)
 
     def prepare(self, batch: Batch, rate: Rate, stalled: Collection[int] = ()) -> Prepared:
         """The events of a `stalled` model, or of one whose bundle is missing, are deferred."""
         prepared = Prepared(batch)
-        only = self.only_model()
+        only = self.router.only_model()
         addressed: dict[tuple[Any, Any], list[int]] = defaultdict(list)
         envelopes: list[Any] = [None] * len(batch.messages)
         # A bundle that is missing may be of a model of images.
         limit = (
-            events.MAX_MEDIA_EVENT_BYTES
+            MAX_MEDIA_EVENT_BYTES
             if self.catalog.missing()
-            else events.event_limit(model.bundle.schema for model in self.catalog.deployed())
+            else event_limit(model.bundle.schema for model in self.catalog.deployed())
         )
         for place, message in enumerate(batch.messages):
             try:
-                envelope = envelopes[place] = events.open_envelope(message, limit)
+                envelope = envelopes[place] = open_envelope(message, limit)
                 if envelope.label is not None:
                     _add_label(prepared, envelope, batch.arrivals[place])
-                if events.is_prediction(envelope):
+                if is_prediction(envelope):
                     addressed[envelope.model, envelope.version].append(place)
             except Refused as refusal:
-                owner = only or self._blame_unreadable(message)
+                owner = only or self.router.blame_unreadable(message)
                 prepared.refused.append((place, owner, str(refusal)))
         by_model: dict[int, tuple[ModelVersion, list[int]]] = {}
         for address, places in addressed.items():
             try:
-                model = self._find_version(*address)
+                model = self.router.find_version(*address)
                 by_model.setdefault(model.id, (model, []))[1].extend(places)
             except Refused as refusal:
-                if not (self.ignores_other_models and isinstance(refusal, OtherModel)):
-                    owner = self.blame(*address)
+                if not self.router.ignores(refusal):
+                    owner = self.router.blame(*address)
                     prepared.refused += [(place, owner, str(refusal)) for place in places]
         for _, (model, places) in sorted(by_model.items()):
             places.sort()
             if isinstance(model, MissingBundle) or model.id in stalled:
                 prepared.deferred += [
-                    deferred_row(model.id, batch, place, envelopes[place].id) for place in places
+                    deferred_event(model.id, batch, place, envelopes[place].id) for place in places
                 ]
             else:
                 ours = [envelopes[place] for place in places]
@@ -185,7 +131,7 @@ class Intake:
         envelopes = {}
         for place, message in enumerate(batch.messages):
             try:
-                envelopes[place] = events.open_envelope(message, events.MAX_MEDIA_EVENT_BYTES)
+                envelopes[place] = open_envelope(message, MAX_MEDIA_EVENT_BYTES)
             except Refused as refusal:
                 prepared.refused.append((place, model.id, str(refusal)))
         if envelopes:
@@ -217,7 +163,7 @@ class Intake:
         )
         rare = rarity.flags(served, found.decisions)
         bins = bundle.binner.bins(found.rows, found.counted_answers(bundle.output))
-        counted = _Counted(
+        counted = CountedEvents(
             model, places[found.places], bins, scopes, found.times, rare, np.ones(len(bins), bool)
         )
         seeds = identity_seeds(
@@ -234,7 +180,7 @@ class Intake:
                     event, counted.images[row] = decoder.unpacker.to_record(
                         event, found.rows[row : row + 1]
                     )
-                event = events.record_bytes(event)
+                event = record_bytes(event)
             except Refused as refusal:
                 prepared.refused.append((place, model.id, str(refusal)))
                 counted.accepted[row] = False
@@ -257,95 +203,6 @@ class Intake:
                 counted.records[row]["images"] = b"".join(map(images.digest_of, contents))
         prepared.counted.append(counted)
 
-    def store(self, connection: sa.Connection, prepared: Prepared, tally: Tally) -> None:
-        batch, refused = prepared.batch, list(prepared.refused)
-        tombstones = Tombstones.guarding(connection)
-        for counted in prepared.counted:
-            model_id = counted.model.id
-            new, conflicting = _sort_out_repeats(connection, counted)
-            buried = tombstones.buried_records([counted.records[row] for row in new])
-            suppressed = [row for row, gone in zip(new, buried, strict=True) if gone]
-            new = [row for row, gone in zip(new, buried, strict=True) if not gone]
-            refused += [(int(counted.places[row]), model_id, _CONFLICT) for row in conflicting]
-            accepted = counted.accepted.copy()
-            accepted[conflicting] = False
-            if not accepted.any():
-                continue
-            cell_of_row = np.zeros(len(accepted), int)
-            cell_of_row[accepted] = add_to_cells(
-                connection,
-                {"model_id": model_id, "stream_id": batch.stream},
-                counted.bins[accepted],
-                counted.scopes[:, accepted],
-                counted.times[accepted],
-                batch.partitions,
-            )
-            if counted.images:
-                images.store(connection, (own for row in new for own in counted.images[row]))
-            queue.add(
-                connection, [counted.records[row] | {"cell": int(cell_of_row[row])} for row in new]
-            )
-            tally[model_id].update(events=int(accepted.sum()), sampled=len(new))
-            tally[model_id].update("reason:" + counted.records[row]["reason"] for row in new)
-            flagged = accepted & counted.rare
-            repeated = flagged.copy()
-            repeated[new + suppressed] = False
-            tally_hours(
-                tally[model_id],
-                events=counted.times[accepted],
-                flagged=counted.times[flagged],
-                repeated=counted.times[repeated],
-                suppressed=counted.times[suppressed][flagged[suppressed]],
-            )
-        rejects = [
-            queue.reject(
-                model_id, batch.stream, batch.positions[place], batch.messages[place], reason
-            )
-            for place, model_id, reason in sorted(refused, key=lambda refusal: refusal[0])
-        ]
-        store_rejects(connection, rejects, tally)
-        store_deferred(connection, prepared.deferred, tally)
-        gone = tombstones.buried_ids({event_id for event_id, _, _ in prepared.labels})
-        labels.store(
-            connection, [r for key, r in sorted(prepared.labels.items()) if key[0] not in gone]
-        )
-
-    def report(self, tally: Tally) -> None:
-        """Tell Prometheus, once the transaction is committed."""
-        names = {own.id: (own.bundle.name, own.bundle.version) for own in self.catalog.deployed()}
-        for model_id, changes in tally.items():
-            own = names.get(model_id or -1, ("", ""))
-            metrics.REJECTED.labels(*own).inc(changes["rejected"])
-            if model_id is not None:
-                metrics.EVENTS.labels(*own).inc(changes["events"])
-                for reason in ("rare", "sampled"):
-                    metrics.SAMPLED.labels(*own, reason).inc(changes[f"reason:{reason}"])
-
-
-def _sort_out_repeats(connection: sa.Connection, counted: _Counted) -> tuple[list[int], list[int]]:
-    """The rows that make new records, and those that contradict a record. A retry is neither."""
-    records, ids = tables.records, list({record["event_id"] for record in counted.records.values()})
-    query = sa.select(*records.c["model_id", "event_id", "item", "event"])
-    found = connection.execute(query.where(among(connection, records.c.event_id, ids)))
-    known = {
-        (row.event_id, row.item): row.event for row in found if row.model_id == counted.model.id
-    }
-    new, conflicting = [], []
-    for index, record in counted.records.items():
-        identity = record["event_id"], record["item"]
-        if identity not in known:
-            known[identity] = record["event"]
-            new.append(index)
-        elif _content(known[identity]) != _content(record["event"]):
-            conflicting.append(index)
-    return new, conflicting
-
-
-def _content(event: bytes) -> list[Any]:
-    """What makes two events the same. A retry may carry a later time."""
-    decoded = msgspec.json.decode(event)
-    return [decoded.get(key) for key in ("features", "prediction", "decision", "context")]
-
 
 def _add_label(prepared: Prepared, envelope: Envelope, arrival: float) -> None:
     key = {
@@ -355,8 +212,7 @@ def _add_label(prepared: Prepared, envelope: Envelope, arrival: float) -> None:
     }
     row = key | {
         "label": msgspec.json.encode(envelope.label).decode(),
-        "time": events.event_time(envelope, arrival),
-        "received_at": time.time(),
+        "time": event_time(envelope, arrival),
         "matched": False,
     }
     identity: Any = tuple(key.values())

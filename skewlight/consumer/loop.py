@@ -1,28 +1,32 @@
 """The consumer: one transaction stores a poll's counts, records and positions."""
 
 import logging
-import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
-
-import sqlalchemy as sa
 
 from skewlight.consumer.formats import pairing
 from skewlight.consumer.formats.translator import LogFormat, Translator
 from skewlight.consumer.intake import Intake
 from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.sources.base import Batch, Source
-from skewlight.consumer.tally import Tally, store_deferred, store_rejects, store_tally
+from skewlight.consumer.storing import store_prepared
+from skewlight.consumer.tally import (
+    Tally,
+    report_tally,
+    store_deferred,
+    store_rejects,
+    store_tally,
+    tally_withdrawn,
+)
 from skewlight.metrics import definitions as metrics
-from skewlight.store import deferred, queue, streams
+from skewlight.store import deferred, queue, rejects, streams
 from skewlight.store.catalog import Deployed, ModelVersion
-from skewlight.store.database import Database, WriteConflict, among, lock
+from skewlight.store.database import Database, Transaction, WriteConflict, clock_of, lock
+from skewlight.store.deferred import DeferredEvent
 from skewlight.store.heartbeats import Heartbeat
-from skewlight.store.tables import gaps, rejects
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +50,10 @@ class Consumer:
             intake,
             sampling,
         )
-        self._translator = None if format.is_plain else Translator(format, intake)
+        self._clock = database.clock
+        self._translator = None if format.is_plain else Translator(format, intake.router)
         self._format = format
-        self._steady_since = time.monotonic()
+        self._steady_since = self._clock.monotonic()
         #: By model, what waited at the start of this step.
         self._backlogs: dict[int, queue.Backlog] = {}
         self._stalled: set[int] = set()
@@ -75,7 +80,7 @@ class Consumer:
             self._source.rewind()
             return True
         except BaseException:
-            self._steady_since = time.monotonic()
+            self._steady_since = self._clock.monotonic()
             self._source.rewind()
             raise
 
@@ -97,7 +102,7 @@ class Consumer:
         self.is_paused = {model.id for model in ready}.isdisjoint(model.id for model in in_use)
         metrics.PAUSED.set(self.is_paused and bool(in_use))
         if self.is_paused:
-            self._steady_since = time.monotonic()
+            self._steady_since = self._clock.monotonic()
         else:
             self._poll()
         self.heartbeat.beat("finished" if self.finished else "running")
@@ -121,12 +126,12 @@ class Consumer:
         if batches:
             self._store(batches)
             self._source.stored(batches)
-        steady = time.monotonic() - self._steady_since
+        steady = self._clock.monotonic() - self._steady_since
         if self._format.exchanges and steady > min(_EXPIRY_INTERVAL, self._format.pair_timeout):
             self._expire_halves()
 
     def _store(self, batches: list[Batch]) -> None:
-        """Raises Overtaken, and stores nothing, if a batch's stream has moved on."""
+        """Raises WriteConflict, and stores nothing, if a batch's stream has moved on."""
         intake = self._intake
         translator = self._translator
         tally = Tally(Counter)
@@ -147,17 +152,18 @@ class Consumer:
                 store_deferred(connection, translation.deferred, tally)
                 prepared = list(map(prepare, translation.batches))
             for prepared_batch in prepared:
-                intake.store(connection, prepared_batch, tally)
+                store_prepared(connection, prepared_batch, tally)
             store_tally(connection, tally)
-        intake.report(tally)
+        report_tally(tally, self._intake.catalog.deployed())
 
     def _resume(self, model: Deployed) -> int:
         """Count a model's oldest deferred events, and return how many those were."""
         with self._database.read() as connection:
             # More than a poll can add, or a busy model would never catch up.
             rows = deferred.oldest(connection, model.id, _RESUMED_AT_ONCE + self._last_polled)
-        translator = self._translator or Translator(LogFormat(exchanges=True), self._intake)
-        translations = [translator.translate_deferred(*group) for group in _by_stream(rows)]
+        translator = self._translator or Translator(LogFormat(exchanges=True), self._intake.router)
+        groups = _by_stream(rows.values())
+        translations = [translator.translate_deferred(*group) for group in groups]
         prepared = [
             self._intake.prepare_deferred(model, translation.batches[0], self._rate)
             for translation in translations
@@ -172,29 +178,29 @@ class Consumer:
                     store_rejects(connection, translation.rejects, tally)
                     store_deferred(connection, translation.deferred, tally)
                 for prepared_batch in prepared:
-                    self._intake.store(connection, prepared_batch, tally)
+                    store_prepared(connection, prepared_batch, tally)
                 store_tally(connection, tally)
         except WriteConflict:
             return 0
-        self._intake.report(tally)
+        report_tally(tally, self._intake.catalog.deployed())
         return len(rows)
 
     def _expire_halves(self) -> None:
-        tally, model = Tally(Counter), self._intake.only_model()
+        tally, model = Tally(Counter), self._intake.router.only_model()
         with self._database.write() as connection:
             lock(connection, "erasure", shared=True)
             expired = pairing.expire(connection, self._format.pair_timeout, model)
             store_rejects(connection, expired, tally)
             store_tally(connection, tally)
-        self._intake.report(tally)
+        report_tally(tally, self._intake.catalog.deployed())
         if not expired:
-            self._steady_since = time.monotonic()
+            self._steady_since = self._clock.monotonic()
 
     def close(self) -> None:
         self._source.close()
 
 
-def _by_stream(rows: list[Any]) -> Iterator[tuple[Batch, list[bool]]]:
+def _by_stream(rows: Iterable[DeferredEvent]) -> Iterator[tuple[Batch, list[bool]]]:
     """Deferred events as a batch for each stream, and which of them are exchanges."""
     by_stream = attrgetter("stream_id")
     for stream_id, group in groupby(sorted(rows, key=by_stream), by_stream):
@@ -211,16 +217,13 @@ def _by_stream(rows: list[Any]) -> Iterator[tuple[Batch, list[bool]]]:
         yield batch, [event.is_exchange for event in events]
 
 
-def _advance(connection: sa.Connection, batch: Batch, tally: Tally) -> None:
-    arrival = max(batch.arrivals, default=time.time())
+def _advance(connection: Transaction, batch: Batch, tally: Tally) -> None:
+    arrival = max(batch.arrivals, default=clock_of(connection).now())
     streams.advance(connection, batch.stream, batch.start, batch.end, batch.fingerprint, arrival)
     if batch.after_gap is not None:
-        gap = {"expected": batch.start, "found": batch.after_gap, "found_at": time.time()}
-        connection.execute(gaps.insert().values(stream_id=batch.stream, **gap))
+        streams.record_gap(connection, batch.stream, batch.start, batch.after_gap)
     if batch.replaces:
-        removal = rejects.delete().where(among(connection, rejects.c.id, batch.replaces))
-        owners = connection.scalars(removal.returning(rejects.c.model_id)).all()
+        owners = rejects.withdraw(connection, batch.replaces)
         if len(owners) < len(batch.replaces):
             raise WriteConflict
-        for model_id in owners:
-            tally[model_id]["withdrawn"] += 1
+        tally_withdrawn(owners, tally)

@@ -3,13 +3,13 @@
 import logging
 import queue
 import threading
-import time
 from collections.abc import Mapping
 from typing import Any, Self
 
 import msgspec
 
 from skewlight.consumer.sources.kafka_settings import parse_address
+from skewlight.schema.clock import SYSTEM_CLOCK, Clock
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,10 @@ class Publisher:
         model: str | None = None,
         version: str | None = None,
         buffer: int = 100_000,
+        clock: Clock = SYSTEM_CLOCK,
         **kafka: Any,
     ):
+        self._clock = clock
         brokers, topics = parse_address(address)
         self._topic = topics[0]
         self._settings = {"bootstrap_servers": brokers, "linger_ms": 20, "acks": "all"} | kafka
@@ -59,7 +61,7 @@ class Publisher:
         """
         event = {
             "id": id,
-            "time": time.time(),
+            "time": self._clock.now(),
             "features": dict(features),
             "prediction": prediction,
         }
@@ -128,6 +130,6 @@ class Publisher:
                     message = None
                 else:
                     log.warning("Skewlight cannot reach Kafka, and will try again: %r", error)
-                    time.sleep(1)
+                    self._clock.sleep(1)
         if producer:
             producer.close()

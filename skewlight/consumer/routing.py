@@ -1,15 +1,86 @@
 """Which model an event belongs to."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
-from skewlight.consumer.events import Refused
+import msgspec
+
+from skewlight.consumer.refusals import Refused
 from skewlight.schema.base import quoted
+from skewlight.schema.failures import Unavailable
 from skewlight.schema.features import category_key
-from skewlight.store.catalog import ModelVersion
+from skewlight.store.catalog import Catalog, Deployed, MissingBundle, ModelVersion
 
 
 class OtherModel(Refused):
     """The event names a model that is not served here."""
+
+
+class BundleUnavailable(Unavailable):
+    def __init__(self, model: MissingBundle):
+        super().__init__(model.failure.cause)
+        self.model = model
+
+
+class _Address(msgspec.Struct):
+    """What may still be readable of an event that is otherwise malformed."""
+
+    model: str | None = None
+    version: str | int | float | None = None
+
+
+_decode_address = msgspec.json.Decoder(_Address).decode
+
+
+class Router:
+    """Finds the model of a message among the versions that this process serves now."""
+
+    def __init__(self, catalog: Catalog, ignore_other_models: bool = False):
+        self.catalog = catalog
+        self._ignore_other_models = ignore_other_models
+
+    def ignores(self, refusal: Refused) -> bool:
+        """Whether the refused message is passed over, rather than set aside."""
+        return self._ignore_other_models and isinstance(refusal, OtherModel)
+
+    def only_model(self) -> int | None:
+        """Who is charged with a message that names no model."""
+        try:
+            return self._route(None, None).id
+        except Refused:
+            return None
+
+    def blame(self, name: str | None, version: str | float | None = None) -> int | None:
+        """Who is charged with a reject: the version that it names, or else the live one."""
+        for address in (name, version), (name, None):
+            with suppress(Refused):
+                return self._route(*address).id
+        return self.only_model()
+
+    def find(self, name: str | None, version: str | float | None) -> Deployed:
+        """Raises BundleUnavailable where the message must wait for its model's bundle."""
+        model = self.find_version(name, version)
+        if isinstance(model, MissingBundle):
+            raise BundleUnavailable(model)
+        return model
+
+    def find_version(self, name: str | None, version: str | float | None) -> ModelVersion:
+        try:
+            return self._route(name, version)
+        except Refused:
+            # The version may have been added a moment ago.
+            self.catalog.deployed(max_age=0.1)
+            return self._route(name, version)
+
+    def _route(self, name: str | None, version: str | float | None) -> ModelVersion:
+        return route(self.catalog.versions(), name, version)
+
+    def blame_unreadable(self, message: bytes) -> int | None:
+        try:
+            address = _decode_address(message)
+        except (msgspec.MsgspecError, RecursionError, UnicodeDecodeError):
+            return self.only_model()
+        return self.blame(address.model, address.version)
 
 
 def route(

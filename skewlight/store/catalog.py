@@ -2,27 +2,23 @@
 
 import logging
 import threading
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
-
-import sqlalchemy as sa
+from typing import Any, Protocol
 
 from skewlight.bundle.bundle import Bundle, load
 from skewlight.bundle.storage import find_by_digest
 from skewlight.explainers.explanations import shown_baseline, with_encoded
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.failures import BUNDLE_MISSING, Failure
-from skewlight.store.database import Database, insert, lock
+from skewlight.store import model_versions
+from skewlight.store.database import Database, Transaction, lock
 from skewlight.store.errors import safe_cause
-from skewlight.store.tables import models, monitors
+from skewlight.store.model_versions import Stage, StoredVersion
 
 log = logging.getLogger(__name__)
 
-#: A shadow version never pages. A retired one is still audited, but raises no alerts.
-Stage = Literal["shadow", "live", "retired"]
 #: The categories of a feature that a form offers; any other can be typed.
 _MOST_CHOICES = 200
 DORMANT_AFTER = 600
@@ -89,46 +85,44 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
     }
 
 
-def enrol(connection: sa.Connection, bundle: Bundle, stage: Stage = "live") -> int:
+def enrol(connection: Transaction, bundle: Bundle, stage: Stage = "live") -> int:
     """The id of this bundle's model and version, which is added if it is new."""
-    identity = {"name": bundle.name, "version": bundle.version}
-    row = dict.fromkeys(["events", "rejected", "sampled", "explained", "heard_at"], 0) | identity
-    row |= {"digest": bundle.digest, "path": str(bundle.folder), "stage": stage, "announced": False}
-    add = insert(connection, models).values(**row, description=_describe(bundle))
-    connection.execute(add.on_conflict_do_nothing())
-    found = connection.execute(sa.select(models).filter_by(**identity)).one()
-    if found.digest != bundle.digest:
+    path = str(bundle.folder)
+    stored = model_versions.add_if_new(
+        connection,
+        bundle.name,
+        bundle.version,
+        digest=bundle.digest,
+        path=path,
+        stage=stage,
+        description=_describe(bundle),
+    )
+    if stored.digest != bundle.digest:
         raise SkewlightError(
             f"The database already holds {bundle.name} version {bundle.version} from another "
-            f"bundle ({found.digest[:12]}). Register this one with a new --version."
+            f"bundle ({stored.digest[:12]}). Register this one with a new --version."
         )
-    if found.path != str(bundle.folder):
-        connection.execute(models.update().filter_by(id=found.id).values(path=str(bundle.folder)))
-    blank = insert(connection, monitors).values(model_id=found.id, revision=0, state={})
-    connection.execute(blank.on_conflict_do_nothing())
-    return int(found.id)
+    if stored.path != path:
+        model_versions.set_path(connection, stored.id, path)
+    model_versions.add_blank_monitor(connection, stored.id)
+    return stored.id
 
 
-def set_stage(connection: sa.Connection, name: str, version: str, stage: Stage) -> None:
+def set_stage(connection: Transaction, name: str, version: str, stage: Stage) -> None:
     """Running processes take the version up. A new live version retires the one before."""
     if stage == "live":
-        connection.execute(
-            models.update().filter_by(name=name, stage="live").values(stage="retired")
-        )
-    change = models.update().filter_by(name=name, version=version)
-    if not connection.execute(
-        change.values(stage=stage, announced=True, heard_at=time.time())
-    ).rowcount:
+        model_versions.retire_live(connection, name)
+    if not model_versions.announce_stage(connection, name, version, stage):
         raise SkewlightError(f"The database has no model {name!r} with version {version!r}.")
 
 
-def _enrol_named(connection: sa.Connection, bundles: Sequence[Bundle]) -> dict[int, Bundle]:
+def _enrol_named(connection: Transaction, bundles: Sequence[Bundle]) -> dict[int, Bundle]:
     """Add the bundles that `run` names, by id, and leave each model with one live version."""
     lock(connection, "migration")
-    known_ids = set(connection.scalars(sa.select(models.c.id)))
+    known_ids = {row.id for row in model_versions.read(connection)}
     named = {enrol(connection, bundle, "shadow"): bundle for bundle in bundles}
     for name in {bundle.name for bundle in bundles}:
-        rows = connection.execute(sa.select(models).filter_by(name=name)).all()
+        rows = model_versions.read(connection, name=name)
         versions = {row.id: row for row in rows}
         live = next((row for row in rows if row.stage == "live"), None)
         if live and live.id in named:
@@ -144,12 +138,22 @@ def _enrol_named(connection: sa.Connection, bundles: Sequence[Bundle]) -> dict[i
             continue
         if live:
             log.info("%s version %s is live, and %s retired.", name, chosen.version, live.version)
-            connection.execute(models.update().filter_by(id=live.id).values(stage="retired"))
-        connection.execute(models.update().filter_by(id=chosen.id).values(stage="live"))
+            model_versions.change_stage(connection, live.id, "retired")
+        model_versions.change_stage(connection, chosen.id, "live")
     return named
 
 
-def open_bundle(model: Any, shared: Path | None) -> Bundle:
+class PinnedBundle(Protocol):
+    """What the database holds of a version's bundle."""
+
+    @property
+    def digest(self) -> str: ...
+
+    @property
+    def path(self) -> str: ...
+
+
+def open_bundle(model: PinnedBundle, shared: Path | None) -> Bundle:
     """By its digest in the shared folder, or else where it was when it was added."""
     return load((shared and find_by_digest(shared, model.digest)) or model.path, model.digest)
 
@@ -162,6 +166,7 @@ class Catalog:
 
     def __init__(self, database: Database, named: Sequence[Bundle], shared: Path | None = None):
         self._database, self._shared = database, shared
+        self._clock = database.clock
         self._names = {bundle.name for bundle in named}
         with database.write() as connection:
             self._bundles = _enrol_named(connection, named)
@@ -173,7 +178,7 @@ class Catalog:
 
     def deployed(self, max_age: float = 2) -> list[Deployed]:
         with self._lock:
-            if time.monotonic() > self._refreshed_at + max_age:
+            if self._clock.monotonic() > self._refreshed_at + max_age:
                 self._refresh()
             return self._deployed
 
@@ -185,23 +190,22 @@ class Catalog:
         return [*self.deployed(), *self.missing()]
 
     def _refresh(self) -> None:
-        wanted = [column for column in models.c if column.name != "description"]
         with self._database.read() as connection:
-            rows = connection.execute(sa.select(*wanted).order_by(models.c.id)).all()
+            rows = model_versions.read(connection)
         rows = [row for row in rows if not self._names or row.name in self._names]
         missing = [problem for row in rows if (problem := self._open(row))]
         for model in set(missing) - set(self._missing):
             log.error("%s version %s: %s", model.name, model.version, model.failure.cause)
         self._missing = missing
         self._deployed = [self._deploy(row) for row in rows if row.id in self._bundles]
-        self._refreshed_at = time.monotonic()
+        self._refreshed_at = self._clock.monotonic()
 
-    def _open(self, row: Any) -> MissingBundle | None:
+    def _open(self, row: StoredVersion) -> MissingBundle | None:
         """Open a version's bundle unless it is open. An old version's may well be gone."""
         is_needed = row.stage != "retired" or row.sampled > row.explained or row.deferred > 0
         if row.id in self._bundles:
             return None
-        if not is_needed and time.monotonic() < self._next_attempt.get(row.id, 0):
+        if not is_needed and self._clock.monotonic() < self._next_attempt.get(row.id, 0):
             return None
         try:
             bundle = open_bundle(row, self._shared)
@@ -209,7 +213,7 @@ class Catalog:
                 # Read now, so that a folder that vanishes later does not stop the consumer.
                 _ = bundle.binner
         except Exception as error:
-            self._next_attempt[row.id] = time.monotonic() + _RETIRED_RETRY_SECONDS
+            self._next_attempt[row.id] = self._clock.monotonic() + _RETIRED_RETRY_SECONDS
             cause = (
                 f"Its bundle cannot be opened. {safe_cause(error)} Put it back, or name its "
                 "folder with --bundles."
@@ -220,13 +224,13 @@ class Catalog:
         self._bundles[row.id] = bundle
         return None
 
-    def _deploy(self, row: Any) -> Deployed:
+    def _deploy(self, row: StoredVersion) -> Deployed:
         """Months of versions would fill the memory, so a dormant one's bundle is opened anew."""
         idle = row.sampled == row.explained and not row.deferred
-        idle = idle and row.heard_at < time.time() - DORMANT_AFTER
+        idle = idle and row.heard_at < self._clock.now() - DORMANT_AFTER
         dormant, old = row.stage == "retired" and idle, self._bundles[row.id]
-        if dormant and time.monotonic() > self._next_unloading.get(row.id, 0):
+        if dormant and self._clock.monotonic() > self._next_unloading.get(row.id, 0):
             # Again and again, since a what-if may load it.
-            self._next_unloading[row.id] = time.monotonic() + DORMANT_AFTER
+            self._next_unloading[row.id] = self._clock.monotonic() + DORMANT_AFTER
             self._bundles[row.id] = Bundle(old.folder, old.manifest, old.digest)
         return Deployed(row.id, row.stage, self._bundles[row.id], dormant)

@@ -1,8 +1,7 @@
 """Questions for a model, such as a what-if. The web role loads no model, so workers answer."""
 
-import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -17,17 +16,25 @@ _UPTAKE = 5
 ANSWER_SECONDS = 120
 
 
+class Question(NamedTuple):
+    id: int
+    model_id: int
+    kind: str
+    #: The question's arguments, as JSON.
+    body: str
+
+
 def ask(database: Database, model_id: int, kind: str, body: dict[str, Any]) -> Any:
     """Blocks until the answer is there. Raises the worker's refusal, or Unavailable."""
-    began = time.monotonic()
+    began = database.clock.monotonic()
     row = {"model_id": model_id, "kind": kind, "body": msgspec.json.encode(body).decode()}
     with database.write() as connection:
-        add = questions.insert().values(**row, asked_at=time.time(), taken=False)
+        add = questions.insert().values(**row, asked_at=database.clock.now(), taken=False)
         id = connection.scalar(add.returning(questions.c.id))
     state = sa.select(*questions.c["taken", "answer", "refusal"]).filter_by(id=id)
     try:
-        while (waited := time.monotonic() - began) < ANSWER_SECONDS:
-            time.sleep(min(0.005 + waited / 20, 0.25))
+        while (waited := database.clock.monotonic() - began) < ANSWER_SECONDS:
+            database.clock.sleep(min(0.005 + waited / 20, 0.25))
             with database.read() as connection:
                 found = connection.execute(state).first()
             if found is None:
@@ -47,20 +54,22 @@ def ask(database: Database, model_id: int, kind: str, body: dict[str, Any]) -> A
             connection.execute(questions.delete().filter_by(id=id))
 
 
-def take(database: Database, model_ids: Sequence[int]) -> Any:
+def take(database: Database, model_ids: Sequence[int]) -> Question | None:
     """The oldest open question about these models, or None."""
     with database.read() as connection:
         rows = connection.execute(sa.select(*questions.c["id", "model_id", "asked_at", "taken"]))
         found = sorted(rows)
     # Whoever asked these has died.
-    stale = [row.id for row in found if row.asked_at < time.time() - 2 * ANSWER_SECONDS]
+    stale = [row.id for row in found if row.asked_at < database.clock.now() - 2 * ANSWER_SECONDS]
     ours = [row.id for row in found if row.model_id in model_ids and not row.taken]
     if not (stale or ours):
         return None
     with database.write() as connection:
         connection.execute(questions.delete().where(questions.c.id.in_(stale)))
         first = questions.update().where(questions.c.id.in_(ours[:1]), ~questions.c.taken)
-        return connection.execute(first.values(taken=True).returning(questions)).first()
+        taking = first.values(taken=True).returning(*questions.c[Question._fields])
+        taken = connection.execute(taking).first()
+    return Question(*taken) if taken else None
 
 
 def settle(database: Database, id: int, answer: Any = None, refusal: str | None = None) -> None:

@@ -1,23 +1,21 @@
 """The pending queue. Workers lease rows, so one that dies loses nothing."""
 
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.schema.text import storable
-from skewlight.store import images, listings
-from skewlight.store.database import among, insert, insert_all, insert_tuples
+from skewlight.store import images, listings, rejects
+from skewlight.store.database import Transaction, among, clock_of, insert, insert_all, insert_tuples
+from skewlight.store.record_lookups import RECORD_COLUMNS, Record
 from skewlight.store.tables import (
     explanations,
     hours,
     models,
     pending,
     records,
-    rejects,
     unclaimed,
     unsealed,
 )
@@ -27,20 +25,18 @@ SUSPECT_AFTER = 2
 HOUR = 3_600
 
 
-def count(connection: sa.Connection, model_id: int, **changes: int) -> None:
+def count(connection: Transaction, model_id: int, **changes: int) -> None:
     """Add to a model's counters. Do it last, and in order of id: every role wants these rows."""
     values: dict[str, Any] = {name: models.c[name] + change for name, change in changes.items()}
     if changes.get("events", 0) > 0:
-        values["heard_at"] = time.time()
+        values["heard_at"] = clock_of(connection).now()
     # An event that was deferred came then, and not when it is counted at last.
     if changes.get("events", 0) + changes.get("deferred", 0) > 0:
-        values["last_event_at"] = time.time()
+        values["last_event_at"] = clock_of(connection).now()
     connection.execute(models.update().filter_by(id=model_id).values(values))
 
 
-def count_hours(
-    connection: sa.Connection, model_id: int, changes: dict[int, dict[str, int]]
-) -> None:
+def count_hours(connection: Transaction, model_id: int, changes: dict[int, dict[str, int]]) -> None:
     """Add to the counts by hour. Do it after `count`, whose lock keeps others out of these rows."""
     names = [column.name for column in hours.c if not column.primary_key]
     rows = [
@@ -54,13 +50,13 @@ def count_hours(
         connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=more), rows)
 
 
-def count_unclaimed(connection: sa.Connection, change: int) -> None:
+def count_unclaimed(connection: Transaction, change: int) -> None:
     statement = insert(connection, unclaimed).values(id=1, rejected=change)
     more = {"rejected": unclaimed.c.rejected + change}
     connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=more))
 
 
-def unclaimed_rejects(connection: sa.Connection) -> int:
+def unclaimed_rejects(connection: Transaction) -> int:
     return int(connection.scalar(sa.select(unclaimed.c.rejected)) or 0)
 
 
@@ -72,13 +68,13 @@ class Backlog:
     deferred: int
 
 
-def backlogs(connection: sa.Connection) -> dict[int, Backlog]:
+def backlogs(connection: Transaction) -> dict[int, Backlog]:
     """By model."""
     query = sa.select(models.c.id, models.c.sampled - models.c.explained, models.c.deferred)
     return {id: Backlog(pending, deferred) for id, pending, deferred in connection.execute(query)}
 
 
-def add(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
+def add(connection: Transaction, rows: list[dict[str, Any]]) -> None:
     """Append and queue the next records of one model and stream."""
     if rows:
         # Ids only grow. Positions start again when a topic is recreated.
@@ -95,9 +91,9 @@ def add(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
             images.note_uses(connection, records.c.id > newest)
 
 
-def claim(connection: sa.Connection, model_id: int, most: int, lease: float) -> Sequence[Any]:
+def claim(connection: Transaction, model_id: int, most: int, lease: float) -> list[Record]:
     """Lease the next records, rare ones first. Each comes with its number of attempts."""
-    now = time.time()
+    now = clock_of(connection).now()
     free = connection.execute(
         sa.select(pending.c.record_id, pending.c.attempts)
         .where(pending.c.model_id == model_id, pending.c.leased_until <= now)
@@ -116,25 +112,24 @@ def claim(connection: sa.Connection, model_id: int, most: int, lease: float) -> 
         .values(leased_until=now + lease, attempts=pending.c.attempts + 1)
     )
     joined = pending.join(records, records.c.id == pending.c.record_id)
-    return connection.execute(
-        sa.select(records, pending.c.attempts).select_from(joined).where(own)
-    ).all()
+    query = sa.select(*RECORD_COLUMNS, pending.c.attempts).select_from(joined).where(own)
+    return list(map(Record._make, connection.execute(query)))
 
 
-def release(connection: sa.Connection, ids: Sequence[int]) -> None:
+def release(connection: Transaction, ids: Sequence[int]) -> None:
     """Give back records whose failure was no fault of theirs."""
     change = pending.update().where(among(connection, pending.c.record_id, ids))
     connection.execute(change.values(leased_until=0, attempts=pending.c.attempts - 1))
 
 
-def release_as_suspects(connection: sa.Connection, ids: Sequence[int]) -> None:
+def release_as_suspects(connection: Transaction, ids: Sequence[int]) -> None:
     """Give back the records of a batch that hung. Each is tried alone next."""
     change = pending.update().where(among(connection, pending.c.record_id, ids))
     connection.execute(change.values(leased_until=0, attempts=SUSPECT_AFTER))
 
 
 def complete(
-    connection: sa.Connection, model_id: int, claimed: Sequence[Any], rows: list[dict[str, Any]]
+    connection: Transaction, model_id: int, claimed: Sequence[Record], rows: list[dict[str, Any]]
 ) -> int:
     """Store the explanations of claimed records, and pass them on to reviewers and the sealer.
 
@@ -151,33 +146,25 @@ def complete(
 
 
 def set_aside(
-    connection: sa.Connection, model_id: int, record: Any, reason: str, payload: bytes | None = None
+    connection: Transaction,
+    model_id: int,
+    record: Record,
+    reason: str,
+    payload: bytes | None = None,
 ) -> None:
     """Turn a record that cannot be explained into a reject. A `payload` has its images back."""
     if take(connection, [record.id]):
         images.release(connection, [record.id])
         connection.execute(records.delete().filter_by(id=record.id))
-        row = reject(model_id, record.stream_id, record.position, payload or record.event, reason)
-        connection.execute(rejects.insert(), row)
+        payload = payload or record.event
+        reject = rejects.Reject(model_id, record.stream_id, record.position, payload, reason)
+        rejects.store_whole(connection, reject)
         count(connection, model_id, events=-1, sampled=-1, rejected=1)
         change = {"events": -1, "set_aside": int(record.reason == "rare")}
         count_hours(connection, model_id, {int(record.time // HOUR): change})
 
 
-def reject(
-    model_id: int | None, stream: int, position: int, payload: bytes, reason: str
-) -> dict[str, Any]:
-    return {
-        "model_id": model_id,
-        "stream_id": stream,
-        "position": position,
-        "payload": payload,
-        "reason": storable(reason[:500]),
-        "rejected_at": time.time(),
-    }
-
-
-def take(connection: sa.Connection, ids: Sequence[int]) -> set[int]:
+def take(connection: Transaction, ids: Sequence[int]) -> set[int]:
     """Remove records from the queue, and return those that were still in it."""
     removal = pending.delete().where(among(connection, pending.c.record_id, ids))
     return set(connection.scalars(removal.returning(pending.c.record_id)))

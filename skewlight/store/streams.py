@@ -1,12 +1,12 @@
 """How far each file and partition has been read."""
 
-import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Database, WriteConflict, insert
-from skewlight.store.tables import streams
+from skewlight.store.database import Database, Transaction, WriteConflict, clock_of, insert
+from skewlight.store.tables import gaps, streams
 
 NOWHERE = -1
 #: Windows wait this long for a stream that has gone quiet, in seconds.
@@ -19,10 +19,24 @@ class Stream:
     position: int
 
 
+class StoredStream(NamedTuple):
+    id: int
+    source: str
+    part: int
+    position: int
+    #: What the source needs to recognise the file or the log that the position belongs to.
+    fingerprint: str
+    #: When the newest message that was read had reached the source.
+    arrival: float
+
+
+_STORED_STREAMS = sa.select(*streams.c[StoredStream._fields])
+
+
 def open_stream(database: Database, source: str, part: int) -> Stream:
     """Find or make a stream, and have windows wait for it from now on."""
     with database.write() as connection:
-        active = {"active_until": time.time() + ACTIVE_FOR}
+        active = {"active_until": _active_until(connection)}
         row = {"source": source, "part": part, "position": NOWHERE, "fingerprint": "", "arrival": 0}
         statement = insert(connection, streams).values(row | active)
         statement = statement.on_conflict_do_update(index_elements=["source", "part"], set_=active)
@@ -37,17 +51,96 @@ def close_stream(database: Database, stream: int) -> None:
 
 
 def advance(
-    connection: sa.Connection,
+    connection: Transaction,
     stream: int,
     start: int,
     end: int,
     fingerprint: str = "",
     arrival: float = 0,
 ) -> None:
-    """Move from `start` to `end`, or raise Overtaken."""
+    """Move from `start` to `end`, or raise WriteConflict."""
     change = streams.update().filter_by(id=stream, position=start)
     values = {"position": end, "fingerprint": fingerprint, "arrival": arrival}
     if not connection.execute(
-        change.values(**values, active_until=time.time() + ACTIVE_FOR)
+        change.values(**values, active_until=_active_until(connection))
     ).rowcount:
         raise WriteConflict
+
+
+def position_of(connection: Transaction, stream_id: int) -> int | None:
+    return connection.scalar(sa.select(streams.c.position).filter_by(id=stream_id))
+
+
+def with_prefix(connection: Transaction, prefix: str) -> list[StoredStream]:
+    """The streams whose source begins with the prefix, the shortest first."""
+    query = _STORED_STREAMS.where(streams.c.source.startswith(prefix))
+    rows = connection.execute(query.order_by(streams.c.position, streams.c.id))
+    return [StoredStream(*row) for row in rows]
+
+
+def of_partition(connection: Transaction, source: str, part: int) -> list[StoredStream]:
+    """This part's streams of `source`, `source#2` and so on, the newest first."""
+    query = _STORED_STREAMS.where(
+        (streams.c.source == source) | streams.c.source.startswith(f"{source}#", autoescape=True),
+        streams.c.part == part,
+    )
+    return [StoredStream(*row) for row in connection.execute(query.order_by(streams.c.id.desc()))]
+
+
+def create(
+    connection: Transaction,
+    source: str,
+    part: int,
+    position: int,
+    fingerprint: str,
+    *,
+    arrival: float = 0,
+    activate: bool = False,
+) -> int | None:
+    """Return the new stream's id, or None if the stream exists. Windows wait for an active one."""
+    creation = insert(connection, streams).values(
+        source=source,
+        part=part,
+        position=position,
+        fingerprint=fingerprint,
+        arrival=arrival,
+        active_until=_active_until(connection) if activate else 0,
+    )
+    stream_id: int | None = connection.scalar(
+        creation.on_conflict_do_nothing().returning(streams.c.id)
+    )
+    return stream_id
+
+
+def reposition(
+    connection: Transaction,
+    stream: StoredStream,
+    position: int,
+    fingerprint: str,
+    *,
+    activate: bool = False,
+) -> bool:
+    """Move a stream to any position. Returns False if it has changed since it was read."""
+    change = streams.update().values(position=position, fingerprint=fingerprint)
+    change = change.filter_by(
+        id=stream.id, position=stream.position, fingerprint=stream.fingerprint
+    )
+    if activate:
+        change = change.values(active_until=_active_until(connection))
+    return bool(connection.execute(change).rowcount)
+
+
+def record_gap(connection: Transaction, stream_id: int, expected: int, found: int) -> None:
+    """Note that the source no longer had the expected position, and where it went on."""
+    gap = gaps.insert().values(stream_id=stream_id, expected=expected, found=found)
+    connection.execute(gap.values(found_at=clock_of(connection).now()))
+
+
+def slowest_active_arrival(connection: Transaction) -> float | None:
+    """The arrival time up to which every active stream has been read. None if none is active."""
+    is_active = streams.c.active_until > clock_of(connection).now()
+    return connection.scalar(sa.select(sa.func.min(streams.c.arrival)).where(is_active))
+
+
+def _active_until(connection: Transaction) -> float:
+    return clock_of(connection).now() + ACTIVE_FOR

@@ -9,18 +9,16 @@ from functools import partial
 from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.bundle.bundle import Bundle
-from skewlight.consumer.media_events import picture_of
+from skewlight.consumer.feature_readers import reader_for
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.failures import Unavailable
-from skewlight.schema.features import Feature
 from skewlight.schema.text import storable
-from skewlight.store import images, questions
+from skewlight.store import images, questions, record_lookups
 from skewlight.store.catalog import Catalog, Deployed
 from skewlight.store.database import Database
-from skewlight.store.tables import records
+from skewlight.store.record_lookups import Record
 from skewlight.workers.timeouts import TimedCalls
 
 log = logging.getLogger(__name__)
@@ -38,9 +36,9 @@ class Asked:
     def bundle(self) -> Bundle:
         return self.model.bundle
 
-    def record(self, number: int) -> Any:
+    def record(self, number: int) -> Record:
         with self.database.read() as connection:
-            found = connection.execute(sa.select(records).filter_by(id=number)).first()
+            found = record_lookups.by_id(connection, number)
         if found is None:
             raise SkewlightError(f"There is no record {number}.")
         return found
@@ -51,14 +49,10 @@ class Asked:
         given = msgspec.json.decode(record.event)["features"]
         with self.database.read() as connection:
             stored = images.of_records(connection, [record]) if record.images else {}
-
-        def value(feature: Feature, own: Any) -> Any:
-            if feature.image:
-                return picture_of(feature, own, stored)
-            # As in an event, a list of one value is that value.
-            return own[0] if isinstance(own, list) and len(own) == 1 and not feature.text else own
-
-        return {f.name: value(f, given.get(f.name)) for f in self.bundle.schema.features}
+        return {
+            feature.name: reader_for(feature).from_record(given.get(feature.name), stored)
+            for feature in self.bundle.schema.features
+        }
 
 
 #: Returns what JSON can hold, or raises SkewlightError with a message for whoever asked.
@@ -88,7 +82,7 @@ class Answerer:
             thread.start()
         return bool(question)
 
-    def _answer(self, question: Any, model: Deployed) -> None:
+    def _answer(self, question: questions.Question, model: Deployed) -> None:
         try:
             asked = Asked(self._database, model, msgspec.json.decode(question.body))
             compute = partial(self._answers[question.kind], asked)

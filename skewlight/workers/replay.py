@@ -5,19 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import sqlalchemy as sa
 
 from skewlight.audit import export
 from skewlight.consumer.events import EventDecoder
 from skewlight.explainers import details
 from skewlight.schema.base import SkewlightError
-from skewlight.store import images
+from skewlight.store import images, model_versions
 from skewlight.store.blobs import unpack_rows
 from skewlight.store.catalog import open_bundle
 from skewlight.store.database import Database
 from skewlight.store.listings import Selection
-from skewlight.store.tables import models
-from skewlight.workers.worker import explain_records
+from skewlight.workers.explaining import explain_records
 
 #: What 32-bit arithmetic on another device may change, relative to the numbers' size.
 _ROUNDING = 1e-3
@@ -37,8 +35,8 @@ def replay(
     for record, model, _ in found:
         if model.id not in bundles:
             with database.read() as connection:
-                row = connection.execute(sa.select(models).filter_by(id=model.id)).one()
-            bundles[model.id] = open_bundle(row, shared)
+                [version] = model_versions.read(connection, id=model.id)
+            bundles[model.id] = open_bundle(version, shared)
         bundle = bundles[model.id]
         decoder = EventDecoder(bundle.schema.features, bundle.output)
         with database.read() as connection:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from skewlight.consumer.media_events import picture_of
+from skewlight.consumer.feature_readers import reader_for
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.schema.features import Feature
-from skewlight.schema.pictures import SHADES, data_url
+from skewlight.schema.pictures import data_url
 from skewlight.schema.rows import Rows
 from skewlight.schema.seeds import identity_seeds
 from skewlight.tables.columns import to_rows
@@ -14,13 +14,11 @@ from skewlight.workers.questions import Asked
 
 
 def _rows(given: list[dict[str, Any]], features: tuple[Feature, ...]) -> Rows:
-    """Whoever asks may send an image or name a shade, but never a file of this machine."""
-
-    def safe(feature: Feature, value: Any) -> Any:
-        is_shade = isinstance(value, str) and value in SHADES
-        return picture_of(feature, value) if feature.image and not is_shade else value
-
-    return to_rows([{f.name: safe(f, row[f.name]) for f in features} for row in given], features)
+    readers = {feature.name: reader_for(feature) for feature in features}
+    safe_rows = [
+        {name: reader.from_question(row[name]) for name, reader in readers.items()} for row in given
+    ]
+    return to_rows(safe_rows, features)
 
 
 def what_if(asked: Asked) -> dict[str, Any]:

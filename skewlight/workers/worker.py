@@ -2,33 +2,26 @@
 
 import logging
 import math
-import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-import msgspec
-import numpy as np
-import sqlalchemy as sa
-
-from skewlight.bundle.bundle import Bundle
-from skewlight.consumer.events import MAX_MEDIA_EVENT_BYTES, EventDecoder, open_envelope
 from skewlight.consumer.media_events import with_images
-from skewlight.explainers.explanations import Explanations
 from skewlight.metrics import definitions as metrics
 from skewlight.models.backend import is_out_of_memory
+from skewlight.schema import defaults
 from skewlight.schema.failures import BUNDLE_OUTDATED, MODEL_FAILING, Failure
-from skewlight.schema.seeds import identity_seeds
 from skewlight.store import images, queue
-from skewlight.store.blobs import pack_rows
 from skewlight.store.catalog import Catalog, Deployed
-from skewlight.store.database import Database
+from skewlight.store.database import Database, DatabaseUnavailable
 from skewlight.store.errors import safe_cause
 from skewlight.store.heartbeats import Heartbeat
+from skewlight.store.record_lookups import Record
+from skewlight.workers.explaining import explain_records, explanation_rows
+from skewlight.workers.loaded_model import LoadedModel, load_model, try_model
 from skewlight.workers.model_tasks import ModelTasks
 from skewlight.workers.timeouts import ModelTimeout, TimedCalls
 
@@ -36,63 +29,12 @@ log = logging.getLogger(__name__)
 
 #: A record that was claimed this often, the last times alone, is what kills its workers.
 MOST_ATTEMPTS = 6
-#: Batches are sized to take about this long, so that a rare record never waits long behind one.
-_BATCH_SECONDS = 0.5
-#: Seconds after which a call of a model counts as hung, unless the model is known to be slower.
-MODEL_TIMEOUT = 30.0
 #: Loading is reported as a failure after one timeout, but is given up only after this many.
 _LOADING_PATIENCE = 10
 #: A model that fails on this many records in a row is broken, whatever it does on other rows.
 _FAILURES_IN_A_ROW = 5
 _FAILURES_BEFORE_GIVING_UP = 3
 _CLOSING_SECONDS = 10
-_FIRST_BATCH, _LARGEST_BATCH = 16, 4_096
-#: An image may take this many times the work of a first pass.
-_MOST_REFINEMENT = 100
-
-
-def explain_records(
-    bundle: Bundle,
-    decoder: EventDecoder,
-    records: Sequence[Any],
-    stored: Mapping[str, bytes] | None = None,
-) -> Explanations:
-    """Explain stored records as the audit log does. The result does not depend on the batch."""
-    found, refused = decoder.decode(
-        [open_envelope(r.event, MAX_MEDIA_EVENT_BYTES) for r in records],
-        np.zeros(len(records)),
-        stored,
-    )
-    if refused:
-        raise ValueError(next(iter(refused.values())))
-    manifest, several = bundle.manifest, bundle.output.task == "multiclass"
-    question = replace(
-        bundle.question,
-        classes=found.decisions if several else None,
-        watched=manifest.watched if several else (),
-    )
-    seeds = identity_seeds([r.event_id for r in records], [r.item for r in records], bundle.digest)
-    return bundle.explainer.explain(found.rows, question, seeds)
-
-
-@dataclass
-class _Loaded:
-    decoder: EventDecoder
-    batch_size: int
-    lease: float
-    #: Seconds after which one call of the model is given up.
-    timeout: float
-    #: The labels of its device's metric.
-    device: tuple[str, str, str]
-    #: Why the bundle must be registered again, if it must.
-    outdated: str | None = None
-    #: How many records the model has failed on since it last explained one, and the last cause.
-    failed_in_a_row: int = 0
-    last_cause: str = ""
-
-    @property
-    def on_gpu(self) -> bool:
-        return not self.device[2].startswith("CPU")
 
 
 class Worker:
@@ -101,18 +43,19 @@ class Worker:
         database: Database,
         catalog: Catalog,
         lease: float,
-        model_timeout: float = MODEL_TIMEOUT,
+        model_timeout: float = defaults.MODEL_TIMEOUT_SECONDS,
     ):
         self._database = database
+        self._clock = database.clock
         self._catalog = catalog
         self._lease = lease
         self._model_timeout = model_timeout
-        self._loaded: dict[int, _Loaded] = {}
+        self._loaded: dict[int, LoadedModel] = {}
         self._loading_since: dict[int, float] = {}
         self._calls: dict[int, TimedCalls] = defaultdict(TimedCalls)
         self._unstored: SimpleQueue[Any] = SimpleQueue()
-        self._tasks = ModelTasks("worker")
-        self._gpu_tasks = ModelTasks("worker")
+        self._tasks = ModelTasks("worker", database.clock)
+        self._gpu_tasks = ModelTasks("worker", database.clock)
         self.heartbeat = Heartbeat(database, "worker")
 
     def step(self) -> bool:
@@ -175,7 +118,7 @@ class Worker:
 
     def _loading_for(self, model_id: int) -> float:
         """For how many seconds the model has been loading; negative if it is not."""
-        return time.monotonic() - self._loading_since.get(model_id, math.inf)
+        return self._clock.monotonic() - self._loading_since.get(model_id, math.inf)
 
     def _failure(self, model: Deployed) -> Failure | None:
         """What keeps this model's records from being explained rightly."""
@@ -201,7 +144,7 @@ class Worker:
             loaded = self.warm_up(model)
         elif model.id in self._tasks.failures:
             # Each claim counts against a record, so none is made until the model works again.
-            self._calls[model.id].call(partial(_try_model, model.bundle), loaded.timeout)
+            self._calls[model.id].call(partial(try_model, model.bundle), loaded.timeout)
         with self._database.write() as connection:
             records = queue.claim(connection, model.id, loaded.batch_size, loaded.lease)
         if records and records[0].attempts > MOST_ATTEMPTS:
@@ -210,11 +153,11 @@ class Worker:
             self._explain(model, loaded, records)
         return bool(records)
 
-    def warm_up(self, model: Deployed) -> _Loaded:
+    def warm_up(self, model: Deployed) -> LoadedModel:
         """Load and compile before the first lease starts to run."""
-        self._loading_since[model.id] = time.monotonic()
+        self._loading_since[model.id] = self._clock.monotonic()
         try:
-            load = partial(self._load, model.bundle)
+            load = partial(load_model, model.bundle, self._lease, self._model_timeout, self._clock)
             loaded = self._calls[model.id].call(load, _LOADING_PATIENCE * self._model_timeout)
         finally:
             del self._loading_since[model.id]
@@ -224,25 +167,9 @@ class Worker:
         self._loaded[model.id] = loaded
         return loaded
 
-    def _load(self, bundle: Bundle) -> _Loaded:
-        _try_model(bundle)
-        # The first call compiles, so the second tells how slow the model is.
-        started = time.perf_counter()
-        _try_model(bundle)
-        longest_batch = (time.perf_counter() - started) * _MOST_REFINEMENT
-        return _Loaded(
-            EventDecoder(bundle.schema.features, bundle.output),
-            batch_size=1 if bundle.schema.media else _FIRST_BATCH,
-            # One image or text may outlast a usual lease.
-            lease=max(self._lease, longest_batch) if bundle.schema.media else self._lease,
-            timeout=max(self._model_timeout, longest_batch),
-            device=(bundle.name, bundle.version, bundle.explainer.device),
-            outdated=bundle.registration_problem(),
-        )
-
-    def _explain(self, model: Deployed, loaded: _Loaded, records: Sequence[Any]) -> None:
+    def _explain(self, model: Deployed, loaded: LoadedModel, records: Sequence[Record]) -> None:
         bundle = model.bundle
-        started = time.perf_counter()
+        started = self._clock.monotonic()
         explain = partial(explain_records, bundle, loaded.decoder, records, self._images(records))
         try:
             explained = self._calls[model.id].call(explain, loaded.timeout)
@@ -253,40 +180,37 @@ class Worker:
             self._isolate(model, loaded, records, error)
             return
         loaded.failed_in_a_row = 0
-        seconds = time.perf_counter() - started
-        size = min(4 * loaded.batch_size, len(records) * _BATCH_SECONDS / seconds)
-        if len(records) == loaded.batch_size or seconds > _BATCH_SECONDS:
-            loaded.batch_size = int(np.clip(size, 1, _LARGEST_BATCH))
-        rows = _explanation_rows(records, explained)
-        if bundle.schema.media:
-            details = explained.packed_details(bundle.schema)
-            rows = [row | {"detail": detail} for row, detail in zip(rows, details, strict=True)]
+        seconds = self._clock.monotonic() - started
+        loaded.adapt_batch_size(len(records), seconds)
+        rows = explanation_rows(bundle, records, explained, self._clock.now())
         metrics.EXPLAIN_SECONDS.labels(model.name, model.version).observe(seconds)
         metrics.EXPLAIN_ERROR.labels(model.name, model.version).observe(explained.error.max())
         self._store(model, records, rows)
 
-    def _store(self, model: Deployed, records: Sequence[Any], rows: list[dict[str, Any]]) -> None:
+    def _store(
+        self, model: Deployed, records: Sequence[Record], rows: list[dict[str, Any]]
+    ) -> None:
         try:
             with self._database.write() as connection:
                 stored = queue.complete(connection, model.id, records, rows)
-        except sa.exc.OperationalError:
+        except DatabaseUnavailable:
             # Claiming them again would count against the records, until they were set aside.
             self._unstored.put((model, records, rows))
             raise
         metrics.EXPLAINED.labels(model.bundle.name, model.bundle.version).inc(stored)
 
-    def _images(self, records: Sequence[Any]) -> dict[str, bytes]:
+    def _images(self, records: Sequence[Record]) -> dict[str, bytes]:
         if not records[0].images:
             return {}
         with self._database.read() as connection:
             return images.of_records(connection, records)
 
     def _isolate(
-        self, model: Deployed, loaded: _Loaded, records: Sequence[Any], error: Exception
+        self, model: Deployed, loaded: LoadedModel, records: Sequence[Record], error: Exception
     ) -> None:
         """Halve a failed batch until the record to blame is alone, unless the model is to blame."""
         try:
-            self._calls[model.id].call(partial(_try_model, model.bundle), loaded.timeout)
+            self._calls[model.id].call(partial(try_model, model.bundle), loaded.timeout)
         except Exception:
             # The device or the model is broken. Setting records aside would empty the audit log.
             with self._database.write() as connection:
@@ -300,7 +224,9 @@ class Worker:
             loaded.last_cause = safe_cause(error)
             self._set_aside(model, records[0], str(error).replace("for row 1", "for this event"))
 
-    def _give_up_batch(self, model: Deployed, records: Sequence[Any], timeout: Exception) -> None:
+    def _give_up_batch(
+        self, model: Deployed, records: Sequence[Record], timeout: Exception
+    ) -> None:
         """Halving would wait out a timeout at each step, so the records are tried one by one.
 
         A record is set aside if it hangs alone, on a model that has answered since it last hung.
@@ -311,38 +237,8 @@ class Worker:
             with self._database.write() as connection:
                 queue.release_as_suspects(connection, [record.id for record in records])
 
-    def _set_aside(self, model: Deployed, record: Any, reason: str) -> None:
+    def _set_aside(self, model: Deployed, record: Record, reason: str) -> None:
         payload = with_images(record.event, self._images([record])) if record.images else None
         with self._database.write() as connection:
             queue.set_aside(connection, model.id, record, reason, payload)
         metrics.REJECTED.labels(model.bundle.name, model.bundle.version).inc()
-
-
-def _try_model(bundle: Bundle) -> None:
-    """On rows that it is known to take; an image or a text gets only a first pass."""
-    bundle.explain(bundle.examples[:2], budget=1 if bundle.schema.media else None)
-
-
-def _explanation_rows(records: Sequence[Any], explained: Explanations) -> list[dict[str, Any]]:
-    substituted = ["[]"] * len(records)
-    for row in np.flatnonzero(explained.substituted.any(axis=1)).tolist():
-        substituted[row] = msgspec.json.encode(explained.substituted_names(row)).decode()
-    output, baseline_output = np.array(
-        [explained.output, explained.baseline_output], np.float32
-    ).tolist()
-    error, approximation = np.round([explained.error, explained.approximation_error], 6).tolist()
-    columns = {
-        "record_id": [record.id for record in records],
-        "attributions": pack_rows(explained.attributions),
-        "watched": pack_rows(explained.watched),
-        "scores": pack_rows(explained.scores),
-        "output": output,
-        "baseline_output": baseline_output,
-        "explained_class": explained.classes.tolist(),
-        "error": error,
-        "approximation_error": approximation,
-        "substituted": substituted,
-        "leading": np.abs(explained.attributions).argmax(axis=1).tolist(),
-        "explained_at": [time.time()] * len(records),
-    }
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -18,7 +18,8 @@ from harness.web import serving
 from skewlight.audit.export_files import FORMATS
 from skewlight.audit.sealing.offline import verify_file
 from skewlight.audit.sealing.sealed_export import SealedExport
-from skewlight.consumer.events import EventDecoder, open_envelope
+from skewlight.consumer.envelopes import open_envelope
+from skewlight.consumer.events import EventDecoder
 from skewlight.monitors.findings import Policy
 from skewlight.monitors.labelled import read_labelled
 from skewlight.monitors.performance import summarise

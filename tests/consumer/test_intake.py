@@ -22,6 +22,7 @@ from skewlight.consumer.intake import Intake
 from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.sources import files
 from skewlight.consumer.sources.base import Batch
+from skewlight.consumer.storing import store_prepared
 from skewlight.consumer.tally import Tally, store_tally
 from skewlight.service.runner import Plan, Service
 from skewlight.store import queue, tables
@@ -215,7 +216,7 @@ def test_positions_that_start_again_queue_only_the_new_records(database, bundle)
         )
         tally = Tally(Counter)
         with database.write() as connection:
-            intake.store(connection, prepared, tally)
+            store_prepared(connection, prepared, tally)
             store_tally(connection, tally)
     run.worker.step()
     assert set(audit_log(database)) == {("before", 0), ("after", 0)}

@@ -13,7 +13,7 @@ from harness.running import event, wait_for
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.intake import Intake
 from skewlight.consumer.loop import Consumer
-from skewlight.consumer.sources import kafka
+from skewlight.consumer.sources import kafka, kafka_partitions
 from skewlight.consumer.sources.kafka import KafkaSource
 from skewlight.consumer.sources.kafka_logs import PartitionLog
 from skewlight.metrics.definitions import REGISTRY
@@ -138,7 +138,7 @@ def test_a_topic_that_is_recreated_between_runs(run, new_cluster):
 
 
 def test_a_topic_that_is_recreated_while_it_is_read(run, new_cluster, monkeypatch):
-    monkeypatch.setattr(kafka, "_QUIET_SECONDS", 0.5)
+    monkeypatch.setattr(kafka_partitions, "_QUIET_SECONDS", 0.5)
     cluster = new_cluster()
     cluster.send(TOPIC, events("first", 10))
     with closing(open_consumer(run, cluster)) as consumer:

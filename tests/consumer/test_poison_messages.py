@@ -18,6 +18,7 @@ from harness.servers import http_server
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.intake import Intake
 from skewlight.consumer.loop import Consumer
+from skewlight.consumer.routing import Router
 from skewlight.consumer.sources.http import PostSource
 from skewlight.schema.failures import Unavailable
 from skewlight.store.status import read_rejects, read_status
@@ -123,7 +124,7 @@ def test_a_database_error_in_translating_is_not_blamed_on_the_message(run, monke
     def fail(*_):
         raise sa.exc.OperationalError("SELECT", {}, OSError("The database is away."))
 
-    monkeypatch.setattr(Intake, "find", fail)
+    monkeypatch.setattr(Router, "find", fail)
     request, response = BODIES["rows"]
     message = json.dumps({"id": "r1", "request": request, "response": response}).encode()
     with pytest.raises(sa.exc.OperationalError):

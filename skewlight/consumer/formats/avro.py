@@ -11,22 +11,17 @@ import fastavro
 import requests
 
 from skewlight.consumer.formats.avro_schemas import datum_reader, without_defaults
-from skewlight.consumer.formats.framing import FRAME_BYTES
+from skewlight.consumer.formats.framing import FRAME_BYTES, SCHEMA_HEADER, ProtobufSchema
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.json_text import parse_json
 from skewlight.schema.urls import checked_url
 
-SCHEMA_HEADER = "__value_schema_id"
 _GUID_FRAME_BYTES = 17
 #: With these the registry says that there is no such schema. Any other failure is an outage.
 _NO_SUCH_SCHEMA = (400, 404, 410, 414, 422)
 
 _Reader = Callable[[IO[bytes]], Any]
-
-
-class ProtobufSchema(Refused):
-    """The message is framed like Avro, but its schema is for protobuf."""
 
 
 class AvroReader:

@@ -1,7 +1,15 @@
 """Confluent's framing: a zero byte and a four-byte schema id before the message."""
 
+from skewlight.consumer.refusals import Refused
+
+#: The Kafka header that may hold the schema id, in place of the frame.
+SCHEMA_HEADER = "__value_schema_id"
 FRAME_BYTES = 5
 _LONGEST_PATH = 100
+
+
+class ProtobufSchema(Refused):
+    """The message is framed like Avro, but its schema is for protobuf."""
 
 
 def without_protobuf_frame(message: bytes) -> bytes:

@@ -1,18 +1,15 @@
 """Joining requests and responses that arrive apart, across partitions, consumers and restarts."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.consumer.formats.exchanges import Exchange
 from skewlight.consumer.refusals import Refused, as_refusal
-from skewlight.store import queue
-from skewlight.store.database import among, insert
-from skewlight.store.tables import halves, streams
+from skewlight.store import halves, streams
+from skewlight.store.database import Transaction, clock_of
+from skewlight.store.rejects import Reject
 
 _decode = msgspec.json.Decoder(Exchange).decode
 _EXPIRED_AT_ONCE = 5_000
@@ -28,7 +25,7 @@ class Half:
     arrival: float
 
 
-def pair(connection: sa.Connection, arrived: Sequence[Half]) -> dict[int, Exchange | Refused]:
+def pair(connection: Transaction, arrived: Sequence[Half]) -> dict[int, Exchange | Refused]:
     """The exchanges that these halves complete, by the index of the half that did."""
     complete: dict[int, Exchange | Refused] = {}
     waiting: dict[str, int] = {}
@@ -42,56 +39,37 @@ def pair(connection: sa.Connection, arrived: Sequence[Half]) -> dict[int, Exchan
             waiting.setdefault(key, index)
     if not waiting:
         return complete
-    statement = insert(connection, halves)
-    filled = {
-        side: sa.func.coalesce(halves.c[side], statement.excluded[side])
-        for side in ("request", "response")
-    }
-    statement = statement.on_conflict_do_update(index_elements=["pair"], set_=filled)
-    # In one order, so that two consumers do not lock each other's rows crosswise.
-    rows = [_row(key, arrived[index]) for key, index in sorted(waiting.items())]
-    connection.execute(statement, rows)
-    ours = among(connection, halves.c.pair, list(waiting))
-    whole = halves.delete().where(
-        ours, halves.c.request.is_not(None), halves.c.response.is_not(None)
-    )
-    for key, *sides in connection.execute(
-        whole.returning(*halves.c["pair", "request", "response"])
-    ):
+    unpaired = [_as_waiting(key, arrived[index]) for key, index in waiting.items()]
+    for key, request, response in halves.add_and_take_pairs(connection, unpaired):
         try:
-            complete[waiting[key]] = _decode(sides[0]).joined(_decode(sides[1]))
+            complete[waiting[key]] = _decode(request).joined(_decode(response))
         except (msgspec.DecodeError, RecursionError) as error:
             complete[waiting[key]] = as_refusal(error)
     return complete
 
 
-def _row(key: str, half: Half) -> dict[str, Any]:
-    side = "response" if half.exchange.request is None else "request"
-    row = {"pair": key, "request": None, "response": None, side: half.encoded}
-    return row | {"stream_id": half.stream, "position": half.position, "received_at": half.arrival}
+def _as_waiting(key: str, half: Half) -> halves.WaitingHalf:
+    is_request = half.exchange.request is not None
+    request = half.encoded if is_request else None
+    response = None if is_request else half.encoded
+    return halves.WaitingHalf(key, request, response, half.stream, half.position, half.arrival)
 
 
-def expire(connection: sa.Connection, timeout: float, model_id: int | None) -> list[dict[str, Any]]:
+def expire(connection: Transaction, timeout: float, model_id: int | None) -> list[Reject]:
     """Remove the halves whose partner is overdue, and return them as rejects.
 
     Age is measured against the slowest active stream: a partner may only be waiting to be read.
     """
-    now = time.time()
-    slowest = sa.select(sa.func.min(streams.c.arrival)).where(streams.c.active_until > now)
-    reached = connection.scalar(slowest)
-    overdue = sa.select(halves.c.pair).where(
-        halves.c.received_at < (now if reached is None else reached) - timeout
-    )
-    removal = halves.delete().where(
-        halves.c.pair.in_(overdue.limit(_EXPIRED_AT_ONCE).with_for_update(skip_locked=True))
-    )
+    reached = streams.slowest_active_arrival(connection)
+    if reached is None:
+        reached = clock_of(connection).now()
     return [
-        queue.reject(
+        Reject(
             model_id,
             row.stream_id,
             row.position,
-            row.request or row.response,
+            row.request or row.response or b"",
             f"No {'response' if row.request else 'request'} came within {timeout:g} seconds.",
         )
-        for row in connection.execute(removal.returning(halves))
+        for row in halves.take_older(connection, reached - timeout, _EXPIRED_AT_ONCE)
     ]

@@ -7,33 +7,37 @@ of the schema registry or the database, is raised, so that the whole batch is re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.formats import exchanges, pairing
-from skewlight.consumer.formats.avro import SCHEMA_HEADER, AvroReader, ProtobufSchema
 from skewlight.consumer.formats.bodies import RequestReader
 from skewlight.consumer.formats.exchanges import Exchange
+from skewlight.consumer.formats.framing import SCHEMA_HEADER, ProtobufSchema
 from skewlight.consumer.formats.graphs import GraphGuard, with_node_advice
 from skewlight.consumer.formats.mapping import FieldMap
 from skewlight.consumer.formats.payloads import EMPTY
 from skewlight.consumer.formats.response_fields import ResponseFields
 from skewlight.consumer.formats.responses import holds_answers
 from skewlight.consumer.formats.served_answers import AnswerReader
-from skewlight.consumer.intake import BundleUnavailable, Intake, deferred_row
+from skewlight.consumer.intake import deferred_event
 from skewlight.consumer.refusals import Refused, as_refusal
-from skewlight.consumer.routing import OtherModel
+from skewlight.consumer.routing import BundleUnavailable, Router
 from skewlight.consumer.sources.base import MAX_MESSAGE_BYTES, Batch
 from skewlight.schema import defaults
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.json_text import parse_json
 from skewlight.schema.text import storable
-from skewlight.store import queue
 from skewlight.store.catalog import MissingBundle
+from skewlight.store.database import Transaction
+from skewlight.store.deferred import DeferredEvent
+from skewlight.store.rejects import Reject
+
+if TYPE_CHECKING:
+    from skewlight.consumer.formats.avro import AvroReader
 
 _LONGEST_PAIRING_KEY = 600
 
@@ -73,22 +77,28 @@ class LogFormat:
 @dataclass
 class Translation:
     batches: list[Batch] = field(default_factory=list)
-    #: Rows for the table of rejects.
-    rejects: list[dict[str, Any]] = field(default_factory=list)
-    #: Rows for the table of deferred events: exchanges that cannot be read without their bundle.
-    deferred: list[dict[str, Any]] = field(default_factory=list)
+    rejects: list[Reject] = field(default_factory=list)
+    #: Exchanges that cannot be read without their bundle.
+    deferred: list[DeferredEvent] = field(default_factory=list)
 
 
 def _plain(value: Any) -> Any:
     return float(value) if isinstance(value, Decimal) else str(value)
 
 
+def _avro_reader(registry: str) -> "AvroReader":
+    """Imported here, so that only those who name a schema registry load fastavro."""
+    from skewlight.consumer.formats.avro import AvroReader
+
+    return AvroReader(registry)
+
+
 class Translator:
-    def __init__(self, format: LogFormat, intake: Intake):
+    def __init__(self, format: LogFormat, router: Router):
         self.format = format
-        self._intake = intake
+        self._router = router
         self._map = FieldMap(format.mapping) if format.mapping else None
-        self._avro = AvroReader(format.schema_registry) if format.schema_registry else None
+        self._avro = _avro_reader(format.schema_registry) if format.schema_registry else None
         self._fields = ResponseFields(format.response_fields) if format.response_fields else None
         self._encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
         self._graph_guard = GraphGuard()
@@ -145,7 +155,7 @@ class Translator:
         return exchanges.from_headers(message, headers, key, batch.topic)
 
     def translate(
-        self, connection: sa.Connection, batches: list[Batch], readings: list[list[Reading]]
+        self, connection: Transaction, batches: list[Batch], readings: list[list[Reading]]
     ) -> Translation:
         """The batches as events, and the messages that gave none. Pairing needs the transaction."""
         places = []
@@ -195,7 +205,7 @@ class Translator:
                     self._deferred(reading, unavailable.model, batch, place)
                 )
             except Refused as refusal:
-                if not (self._intake.ignores_other_models and isinstance(refusal, OtherModel)):
+                if not self._router.ignores(refusal):
                     translation.rejects.append(self._reject(reading, refusal, batch, place))
             messages += events
             positions += [batch.positions[place]] * len(events)
@@ -206,23 +216,21 @@ class Translator:
 
     def _deferred(
         self, exchange: Exchange, model: MissingBundle, batch: Batch, place: int
-    ) -> dict[str, Any]:
+    ) -> DeferredEvent:
         # It stays with this version, even if another is live by the time it is read.
         exchange.version = model.version
         message = batch.messages[place]
         payload = self._payload(exchange, message)
-        row = deferred_row(model.id, batch, place, storable(str(exchange.id)))
-        return row | {"payload": payload, "is_exchange": payload is not message}
+        event = deferred_event(model.id, batch, place, storable(str(exchange.id)))
+        return event._replace(payload=payload, is_exchange=payload is not message)
 
-    def _reject(
-        self, reading: Reading, refusal: Refused, batch: Batch, place: int
-    ) -> dict[str, Any]:
+    def _reject(self, reading: Reading, refusal: Refused, batch: Batch, place: int) -> Reject:
         if isinstance(reading, Exchange):
-            model_id = self._intake.blame(self._model_name(reading), reading.version)
+            model_id = self._router.blame(self._model_name(reading), reading.version)
         else:
-            model_id = self._intake.only_model()
+            model_id = self._router.only_model()
         payload = self._payload(reading, batch.messages[place])
-        return queue.reject(model_id, batch.stream, batch.positions[place], payload, str(refusal))
+        return Reject(model_id, batch.stream, batch.positions[place], payload, str(refusal))
 
     def _payload(self, reading: Reading, message: bytes) -> bytes:
         """An exchange is set aside whole, so that it can be fed again."""
@@ -237,7 +245,7 @@ class Translator:
             # KServe logs health checks too.
             return []
         name = self._model_name(exchange)
-        bundle = self._intake.find(name, exchange.version).bundle
+        bundle = self._router.find(name, exchange.version).bundle
         try:
             return self._split(exchange, name, bundle)
         except Exception as error:
@@ -249,7 +257,7 @@ class Translator:
         """A bundle may have the name of a graph's node, or else that of the whole service."""
         if not exchange.node or self.format.model:
             return exchange.model
-        names = {model.name for model in self._intake.catalog.versions()}
+        names = {model.name for model in self._router.catalog.versions()}
         return exchange.node if exchange.node in names else exchange.model
 
     def _may_be_another_node(self, exchange: Exchange, bundle: Bundle) -> bool:

@@ -2,12 +2,10 @@
 
 import uuid
 
-import sqlalchemy as sa
-
 from skewlight.consumer.sources.base import Batch
+from skewlight.store import rejects
 from skewlight.store.database import Database
 from skewlight.store.streams import close_stream, open_stream
-from skewlight.store.tables import rejects
 
 _PAGE = 200
 
@@ -16,16 +14,14 @@ class RejectSource:
     def __init__(self, database: Database, model_ids: list[int]):
         self._database, self._name, self.finished = database, f"rejects:{uuid.uuid4().hex}", False
         with database.read() as connection:
-            newest = connection.scalar(sa.select(sa.func.max(rejects.c.id))) or 0
-        ours = rejects.c.model_id.in_(model_ids) | rejects.c.model_id.is_(None)
-        # The start of a message must not be taken for the message.
-        whole = sa.select(rejects).where(ours, ~rejects.c.cut)
-        self._query = whole.where(rejects.c.id <= newest).order_by(rejects.c.id)
+            # What this source sets aside again gets a higher id, and is not read a second time.
+            self._last_id = rejects.newest_id(connection)
+        self._model_ids = model_ids
 
     def poll(self) -> list[Batch]:
         stream = open_stream(self._database, self._name, 0)
         with self._database.read() as connection:
-            rows = connection.execute(self._query.limit(_PAGE)).all()
+            rows = rejects.oldest_whole(connection, self._model_ids, self._last_id, _PAGE)
         if not rows:
             close_stream(self._database, stream.id)
             self.finished = True

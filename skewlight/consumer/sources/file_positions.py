@@ -7,22 +7,20 @@ the first release lack that second part.
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
-import sqlalchemy as sa
 import xxhash
 
-from skewlight.consumer.tally import Tally, store_tally
-from skewlight.store.database import Database, insert, lock
-from skewlight.store.streams import NOWHERE
-from skewlight.store.tables import rejects, streams
+from skewlight.consumer.tally import Tally, store_tally, tally_withdrawn
+from skewlight.store import rejects, streams
+from skewlight.store.database import Database, lock
+from skewlight.store.streams import NOWHERE, StoredStream
 
 
 @dataclass(frozen=True)
 class Match:
     """How much of a file a stored stream has read."""
 
-    row: Any
+    row: StoredStream
     #: The number of lines to skip, or NOWHERE, and the digest of exactly those lines.
     position: int
     digest: str
@@ -30,7 +28,9 @@ class Match:
     last_line_grew: bool = False
 
 
-def match_stream(row: Any, earlier_lines: xxhash.xxh3_128, last_line: bytes | None) -> Match | None:
+def match_stream(
+    row: StoredStream, earlier_lines: xxhash.xxh3_128, last_line: bytes | None
+) -> Match | None:
     """Compare a stream with the file's line at its position and the digest of the lines before."""
     stored, _, stored_without_last = row.fingerprint.partition(":")
     before = earlier_lines.hexdigest()
@@ -62,37 +62,24 @@ def take_back_last_line(database: Database, match: Match) -> None:
     Nothing happens if another process has moved the stream meanwhile.
     """
     row = match.row
-    step_back = (
-        streams.update()
-        .filter_by(id=row.id, position=row.position, fingerprint=row.fingerprint)
-        .values(position=match.position, fingerprint=match.digest)
-    )
-    withdrawal = rejects.delete().filter_by(stream_id=row.id, position=row.position, messages=1)
     with database.write() as connection:
         lock(connection, "erasure", shared=True)
-        if connection.execute(step_back).rowcount:
+        if streams.reposition(connection, row, match.position, match.digest):
             tally = Tally(Counter)
-            for model_id in connection.scalars(withdrawal.returning(rejects.c.model_id)).all():
-                tally[model_id]["withdrawn"] += 1
+            tally_withdrawn(rejects.withdraw_at(connection, row.id, row.position), tally)
             store_tally(connection, tally)
 
 
 def branch_stream(database: Database, match: Match, part: int) -> None:
     """Start a stream at the lines that a file shares with another. The other keeps its position."""
-    row = {
-        "source": match.row.source,
-        "part": part,
-        "position": match.position,
-        "fingerprint": match.digest,
-        "arrival": match.row.arrival,
-        "active_until": 0,
-    }
+    row = match.row
     with database.write() as connection:
-        connection.execute(insert(connection, streams).on_conflict_do_nothing(), row)
+        streams.create(
+            connection, row.source, part, match.position, match.digest, arrival=row.arrival
+        )
 
 
-def read_streams(database: Database, prefix: str) -> list[Any]:
+def read_streams(database: Database, prefix: str) -> list[StoredStream]:
     """The streams of all files that have the same first line, the shortest first."""
-    query = sa.select(streams).where(streams.c.source.startswith(prefix))
     with database.read() as connection:
-        return list(connection.execute(query.order_by(streams.c.position, streams.c.id)))
+        return streams.with_prefix(connection, prefix)

@@ -4,13 +4,10 @@ import codecs
 import logging
 import os
 import select
-import time
 import uuid
 from collections.abc import Iterable
 from io import BufferedIOBase
-from typing import Any
 
-import sqlalchemy as sa
 import xxhash
 
 from skewlight.consumer.sources import event_files, file_positions
@@ -18,8 +15,7 @@ from skewlight.consumer.sources.base import MAX_MESSAGE_BYTES, Batch
 from skewlight.consumer.sources.file_positions import Match
 from skewlight.schema.base import SkewlightError
 from skewlight.store.database import Database
-from skewlight.store.streams import NOWHERE, close_stream, open_stream
-from skewlight.store.tables import streams
+from skewlight.store.streams import NOWHERE, StoredStream, close_stream, open_stream, position_of
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +37,7 @@ class LineSource:
         name: str = "The input",
     ):
         self.name = name
-        self.opened_at = time.time()
+        self.opened_at = database.clock.now()
         #: How many messages this run has stored. A half-written line after earlier runs is none.
         self.new_messages = 0
         self._database = database
@@ -107,7 +103,7 @@ class LineSource:
         self._skip_to(position)
         self.stream_id = open_stream(self._database, source, part).id
 
-    def _best_match(self, rows: list[sa.Row[Any]]) -> Match | None:
+    def _best_match(self, rows: list[StoredStream]) -> Match | None:
         """The stream that has read most of this file. The rows are in order of position."""
         matches = []
         for row in rows:
@@ -199,7 +195,7 @@ class LineSource:
             if line and not line.isspace()
         ]
         numbers, messages = zip(*kept, strict=True) if kept else ((), ())
-        arrivals = [time.time()] * len(kept)
+        arrivals = [self._database.clock.now()] * len(kept)
         digest = f"{self._digest.hexdigest()}:{self._digest_without_last}"
         self._unstored = [
             Batch(
@@ -216,7 +212,7 @@ class LineSource:
 
     def _stored_position(self) -> int | None:
         with self._database.read() as connection:
-            return connection.scalar(sa.select(streams.c.position).filter_by(id=self.stream_id))
+            return position_of(connection, self.stream_id)
 
     def stored(self, batches: list[Batch]) -> None:
         [batch] = batches

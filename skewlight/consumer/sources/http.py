@@ -1,7 +1,6 @@
 """Messages that are posted over HTTP. A caller is answered once they are in the database."""
 
 import queue
-import time
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -65,7 +64,7 @@ class PostSource:
                 positions.stop,
                 messages,
                 positions,
-                [time.time()] * count,
+                [self._database.clock.now()] * count,
                 (),
                 headers,
             )

@@ -5,13 +5,14 @@ about that, clusters may share an id, and older brokers have no topic ids. So th
 the last message that was read: if the log still has it at its offset, it is the same log.
 """
 
-import time
 from typing import Any
 
 import msgspec
 import xxhash
 from kafka import KafkaConsumer
 from kafka.errors import KafkaTimeoutError
+
+from skewlight.schema.clock import Clock
 
 _TIMEOUT_SECONDS = 5
 _PROBE_SETTINGS = {
@@ -63,21 +64,23 @@ class Fingerprint(msgspec.Struct, frozen=True):
 class LogProbe:
     """Looks at single messages through a consumer of its own, outside the consumer group."""
 
-    def __init__(self, settings: dict[str, Any]):
+    def __init__(self, settings: dict[str, Any], clock: Clock):
+        self._clock = clock
         self._consumer = KafkaConsumer(**settings | _PROBE_SETTINGS)
 
     def close(self) -> None:
         self._consumer.close(timeout_ms=1_000)
 
     def look_at(self, partition: Any) -> "PartitionLog":
-        return PartitionLog(self._consumer, partition)
+        return PartitionLog(self._consumer, partition, self._clock)
 
 
 class PartitionLog:
     """One partition as it is now. Valid until the probe looks at another."""
 
-    def __init__(self, consumer: Any, partition: Any):
+    def __init__(self, consumer: Any, partition: Any, clock: Clock):
         self.partition = partition
+        self._clock = clock
         self._consumer = consumer
         consumer.assign([partition])
         timeout_ms = 1_000 * _TIMEOUT_SECONDS
@@ -94,12 +97,12 @@ class PartitionLog:
     def first_message(self, offset: int = 0) -> Any:
         """The first message at this offset or after it, or None."""
         consumer = self._consumer
-        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        deadline = self._clock.monotonic() + _TIMEOUT_SECONDS
         consumer.seek(self.partition, max(offset, self.beginning))
         while (consumer.position(self.partition, timeout_ms=100) or 0) < self.end:
             if records := consumer.poll(timeout_ms=20, max_records=1):
                 return records[self.partition][0]
-            if time.monotonic() > deadline:
+            if self._clock.monotonic() > deadline:
                 raise KafkaTimeoutError(f"No answer from {self.partition}.")
         return None
 

@@ -6,17 +6,14 @@ after the topic was recreated, are `kafka:TOPIC#2` and so on.
 
 import logging
 import re
-import time
 from dataclasses import dataclass
-from typing import Any
 
-import sqlalchemy as sa
 from msgspec.structs import replace
 
 from skewlight.consumer.sources.kafka_logs import Fingerprint, MessageFingerprint, PartitionLog
-from skewlight.store.database import Database, WriteConflict, insert
-from skewlight.store.streams import ACTIVE_FOR, NOWHERE
-from skewlight.store.tables import gaps, models, records, streams
+from skewlight.store import record_lookups, streams
+from skewlight.store.database import Database, WriteConflict
+from skewlight.store.streams import NOWHERE, StoredStream
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +34,11 @@ class Cursor:
 
 
 def open_cursor(database: Database, partition_log: PartitionLog, start: Start) -> Cursor:
-    """Raises Overtaken if another consumer changes the partition's streams meanwhile."""
+    """Raises WriteConflict if another consumer changes the partition's streams meanwhile."""
     partition = partition_log.partition
     name = f"kafka:{partition.topic}"
-    query = sa.select(streams).where(
-        (streams.c.source == name) | streams.c.source.startswith(f"{name}#", autoescape=True),
-        streams.c.part == partition.partition,
-    )
     with database.read() as connection:
-        rows = list(connection.execute(query.order_by(streams.c.id.desc())))
+        rows = streams.of_partition(connection, name, partition.partition)
     stored = [(row, Fingerprint.decode(row.fingerprint)) for row in rows if row.fingerprint]
     identity = partition_log.identity
 
@@ -72,25 +65,16 @@ def open_cursor(database: Database, partition_log: PartitionLog, start: Start) -
     return _create(database, partition_log, source, rows, start)
 
 
-def _claim(database: Database, row: Any, position: int, fingerprint: Fingerprint) -> Cursor:
+def _claim(
+    database: Database, row: StoredStream, position: int, fingerprint: Fingerprint
+) -> Cursor:
     """Store the fingerprint, and have windows wait for the stream from now on."""
-    change = streams.update().filter_by(
-        id=row.id, position=row.position, fingerprint=row.fingerprint
-    )
-    change = change.values(
-        position=position, fingerprint=fingerprint.encode(), active_until=time.time() + ACTIVE_FOR
-    )
     with database.write() as connection:
-        if not connection.execute(change).rowcount:
+        if not streams.reposition(connection, row, position, fingerprint.encode(), activate=True):
             raise WriteConflict
         if position < row.position:
-            _record_gap(connection, row, position)
+            streams.record_gap(connection, row.id, row.position, position)
     return Cursor(row.id, position, fingerprint)
-
-
-def _record_gap(connection: sa.Connection, row: Any, found: int) -> None:
-    gap = {"stream_id": row.id, "expected": row.position, "found": found, "found_at": time.time()}
-    connection.execute(gaps.insert(), gap)
 
 
 def _anchored(partition_log: PartitionLog, position: int) -> Fingerprint:
@@ -101,7 +85,7 @@ def _anchored(partition_log: PartitionLog, position: int) -> Fingerprint:
 
 
 def _resume_truncated(
-    database: Database, partition_log: PartitionLog, row: Any, fingerprint: Fingerprint
+    database: Database, partition_log: PartitionLog, row: StoredStream, fingerprint: Fingerprint
 ) -> Cursor:
     """The same topic has lost its last messages, as after an unclean leader election."""
     position = min(row.position, partition_log.end)
@@ -111,17 +95,12 @@ def _resume_truncated(
     return _claim(database, row, position, _anchored(partition_log, position))
 
 
-def _was_read_from(database: Database, partition_log: PartitionLog, row: Any) -> bool:
+def _was_read_from(database: Database, partition_log: PartitionLog, row: StoredStream) -> bool:
     """Judge a position of the first release, which has no fingerprint, by what else was stored."""
     if row.position > partition_log.end:
         return False
-    newest = (
-        sa.select(records.c.position, records.c.event, records.c.event_id)
-        .where(records.c.model_id.in_(sa.select(models.c.id)), records.c.stream_id == row.id)
-        .order_by(records.c.id.desc())
-    )
     with database.read() as connection:
-        audited = connection.execute(newest.limit(1)).first()
+        audited = record_lookups.newest_of_stream(connection, row.id)
     message = partition_log.message_at(audited.position) if audited else None
     if audited and message and message.value:
         if message.value.strip() == audited.event:
@@ -148,7 +127,11 @@ def _first_position(partition_log: PartitionLog, start: Start) -> int:
 
 
 def _create(
-    database: Database, partition_log: PartitionLog, source: str, others: list[Any], start: Start
+    database: Database,
+    partition_log: PartitionLog,
+    source: str,
+    others: list[StoredStream],
+    start: Start,
 ) -> Cursor:
     """Start a stream for a new log. `others` have its topic name and number, the newest first."""
     position = _first_position(partition_log, start)
@@ -165,22 +148,19 @@ def _create(
             position = NOWHERE
     # Stored at once: after a restart, "latest" would mean something later.
     fingerprint = _anchored(partition_log, position)
-    stream = {
-        "source": source,
-        "part": partition_log.partition.partition,
-        "position": position,
-        "fingerprint": fingerprint.encode(),
-        "active_until": time.time() + ACTIVE_FOR,
-        "arrival": 0,
-    }
+    part = partition_log.partition.partition
     with database.write() as connection:
-        creation = insert(connection, streams).values(stream).on_conflict_do_nothing()
-        stream_id = connection.scalar(creation.returning(streams.c.id))
+        stream_id = streams.create(
+            connection, source, part, position, fingerprint.encode(), activate=True
+        )
         if stream_id is None:
             raise WriteConflict
         if replaced and replaced[1].high_watermark > replaced[0].position:
             # The old topic was deleted before all of it had been read.
-            _record_gap(connection, replaced[0], replaced[1].high_watermark)
+            old_stream, old_log = replaced
+            streams.record_gap(
+                connection, old_stream.id, old_stream.position, old_log.high_watermark
+            )
     return Cursor(stream_id, position, fingerprint)
 
 

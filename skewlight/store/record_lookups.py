@@ -1,0 +1,55 @@
+"""Reading records before they are explained: by number, by event id, or by stream."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from skewlight.store.database import Transaction, among
+from skewlight.store.tables import models, records
+
+
+class Record(NamedTuple):
+    """A sampled prediction, without its explanation."""
+
+    id: int
+    model_id: int
+    event_id: str
+    item: int
+    time: float
+    #: The event's JSON, as it was received.
+    event: bytes
+    decision: int
+    reason: str
+    stream_id: int
+    position: int
+    #: The digests of its images, end to end.
+    images: bytes | None
+    #: How often workers have claimed it. Only `queue.claim` fills this in.
+    attempts: int = 0
+
+
+RECORD_COLUMNS = [records.c[name] for name in Record._fields if name != "attempts"]
+
+
+def by_id(connection: Transaction, record_id: int) -> Record | None:
+    row = connection.execute(sa.select(*RECORD_COLUMNS).filter_by(id=record_id)).first()
+    return Record(*row) if row else None
+
+
+def newest_of_stream(connection: Transaction, stream_id: int) -> Record | None:
+    # The condition on the model is always true. It lets the database use an index.
+    query = sa.select(*RECORD_COLUMNS).where(
+        records.c.model_id.in_(sa.select(models.c.id)), records.c.stream_id == stream_id
+    )
+    row = connection.execute(query.order_by(records.c.id.desc()).limit(1)).first()
+    return Record(*row) if row else None
+
+
+def stored_events(
+    connection: Transaction, model_id: int, event_ids: Sequence[str]
+) -> dict[tuple[str, int], bytes]:
+    """The events that a model's records with these ids hold, by event id and item."""
+    query = sa.select(*records.c["model_id", "event_id", "item", "event"])
+    rows = connection.execute(query.where(among(connection, records.c.event_id, event_ids)))
+    return {(event_id, item): event for model, event_id, item, event in rows if model == model_id}
