@@ -9,7 +9,6 @@ import numpy as np
 
 from skewlight.consumer.class_labels import ZeroOneReader, class_index
 from skewlight.consumer.envelopes import NOT_JSON_ERRORS, Envelope, event_time, json_problem
-from skewlight.consumer.envelopes import open_envelope as open_envelope
 from skewlight.consumer.feature_readers import not_a_number, reader_for
 from skewlight.consumer.media_events import Unpacker, needs_unpacking
 from skewlight.consumer.prediction_field import PredictionReader

@@ -10,7 +10,8 @@ import sqlalchemy as sa
 
 from skewlight.bundle import storage
 from skewlight.bundle.bundle import Bundle
-from skewlight.consumer.events import EventDecoder, open_envelope
+from skewlight.consumer.envelopes import open_envelope
+from skewlight.consumer.events import EventDecoder
 from skewlight.models.function import import_modules
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.monitors.history import ExplainedSample

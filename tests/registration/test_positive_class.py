@@ -12,7 +12,8 @@ from sklearn.model_selection import FixedThresholdClassifier
 import skewlight
 from skewlight import Calibrator, SkewlightError
 from skewlight.cli.views import show_bundle
-from skewlight.consumer.events import EventDecoder, open_envelope
+from skewlight.consumer.envelopes import open_envelope
+from skewlight.consumer.events import EventDecoder
 from tests.support.models import dense_network
 
 random = np.random.default_rng(0)

@@ -9,7 +9,8 @@ import xgboost
 from sklearn.base import clone
 
 import skewlight
-from skewlight.consumer.events import EventDecoder, open_envelope
+from skewlight.consumer.envelopes import open_envelope
+from skewlight.consumer.events import EventDecoder
 from tests.support.model_zoo import LEVELS, RECIPES, labels_for, table_with
 
 TABLE_FORMATS = ("frame", "parquet", "csv")

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import skewlight
-from skewlight.consumer.events import EventDecoder, open_envelope
+from skewlight.consumer.envelopes import open_envelope
+from skewlight.consumer.events import EventDecoder
 
 
 def by_local_hour(rows):
