@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from skewlight.schema.base import SkewlightError
-from skewlight.schema.text import storable as storable
+from skewlight.schema.text import storable
 from skewlight.schema.times import format_time
 from skewlight.store.database import Transaction, clock_of
 from skewlight.store.entries import EntryRow, NewEntry, insert_entries, newest_entries

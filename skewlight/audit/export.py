@@ -8,15 +8,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from skewlight.audit import entries
-from skewlight.audit.sealing.leaves import (
-    ENTRIES,
-    RECORDS,
-    EntryRow,
-    ModelFacts,
-    RecordRow,
-    model_facts,
-    page_size,
-)
+from skewlight.audit.sealing.leaves import page_size
 from skewlight.explainers import details
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.seeds import identity_seed
@@ -25,7 +17,10 @@ from skewlight.schema.times import format_time
 from skewlight.store import listings, tables
 from skewlight.store.blobs import unpack_rows
 from skewlight.store.database import Database, among, tuples, walk_indexes
+from skewlight.store.entries import ENTRIES, EntryRow
+from skewlight.store.explained_records import RECORDS, RecordRow
 from skewlight.store.listings import Selection
+from skewlight.store.model_facts import ModelFacts, model_facts
 from skewlight.store.tables import explanations, records
 
 _PAGE = 1_000

@@ -5,16 +5,16 @@ from collections import Counter
 from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.proofs import notarise
 from skewlight.audit.sealing.verification import count_problems
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.times import format_time, parse_time
-from skewlight.store.database import Database
+from skewlight.store.database import Database, Transaction
+from skewlight.store.model_facts import ModelFacts, model_facts
 from skewlight.store.queue import HOUR
-from skewlight.store.tables import erased, gaps, hours, models, pending, records, rejects, streams
+from skewlight.store.reconciliation import EventCounts, all_rejects, count_events, gaps_found_since
 
 #: The ways in which a flagged event can have ended.
 OUTCOMES = ("recorded", "pending", "erased", "repeated", "suppressed", "set_aside")
@@ -49,20 +49,16 @@ def reconcile(database: Database, since: float | None, until: float | None) -> d
     end = _LATEST if until is None else math.ceil(until / HOUR) * HOUR
     if start >= end:
         raise SkewlightError("The period ends before it begins.")
-    with database.read() as connection:
-        refused = _rejects(connection, start, end)
+    with database.read() as transaction:
+        refused = _rejects(transaction, start, end)
         lines = [
-            _of_model(connection, model, start, end) | {"rejects": refused[model.id]}
-            for model in connection.execute(sa.select(models).order_by("id")).all()
+            _model_line(model, count_events(transaction, model_id, start, end), refused[model_id])
+            for model_id, model in sorted(model_facts(transaction).items())
         ]
-        lost = sa.select(*streams.c["source", "part"], *gaps.c["expected", "found", "found_at"])
-        lost = lost.join_from(gaps, streams, streams.c.id == gaps.c.stream_id)
         # A gap's events were never seen, so any gap found since the period began may be in it.
-        lost = lost.where(gaps.c.found_at >= start).order_by(gaps.c.id).limit(_MOST_GAPS)
         missed = [
-            {"source": source, "partition": part, "expected": expected, "found": found}
-            | {"found_at": format_time(at)}
-            for source, part, expected, found, at in connection.execute(lost)
+            gap._asdict() | {"found_at": format_time(gap.found_at)}
+            for gap in gaps_found_since(transaction, start, _MOST_GAPS)
         ]
     return {
         "since": None if since is None else format_time(start),
@@ -74,30 +70,21 @@ def reconcile(database: Database, since: float | None, until: float | None) -> d
     }
 
 
-def _of_model(connection: sa.Connection, model: Any, start: float, end: float) -> dict[str, Any]:
-    def flagged_in(table: sa.Table, *more: sa.ColumnElement[bool]) -> int:
-        query = sa.select(sa.func.count()).select_from(table).filter_by(model_id=model.id)
-        query = query.where(table.c.reason == "rare", table.c.time >= start, table.c.time < end)
-        return connection.scalar(query.where(*more)) or 0
-
-    sums = [sa.func.sum(c).label(c.name) for c in hours.c if not c.primary_key]
-    counted = sa.select(*sums).where(hours.c.model_id == model.id)
-    counted = counted.where(hours.c.hour >= start // HOUR, hours.c.hour < end // HOUR)
-    counts = {k: int(n or 0) for k, n in connection.execute(counted).mappings().one().items()}
-    counts["pending"] = flagged_in(records, records.c.id.in_(sa.select(pending.c.record_id)))
-    counts |= {"recorded": flagged_in(records) - counts["pending"], "erased": flagged_in(erased)}
-    unaccounted = counts["flagged"] - sum(counts[name] for name in OUTCOMES)
-    ordered = {name: counts[name] for name in ("events", "flagged", *OUTCOMES)}
-    return {"model": model.name, "version": model.version, **ordered, "unaccounted": unaccounted}
+def _model_line(model: ModelFacts, counts: EventCounts, rejects: int) -> dict[str, Any]:
+    count_by_name = counts._asdict()
+    return {
+        "model": model.name,
+        "version": model.version,
+        **count_by_name,
+        "unaccounted": counts.flagged - sum(count_by_name[name] for name in OUTCOMES),
+        "rejects": rejects,
+    }
 
 
-def _rejects(connection: sa.Connection, start: float, end: float) -> Counter[int | None]:
+def _rejects(transaction: Transaction, start: float, end: float) -> Counter[int | None]:
     """By a message's own time where that can be read, and else by when it was set aside."""
     counts = Counter[int | None]()
-    query = sa.select(*rejects.c["model_id", "payload", "rejected_at", "messages"])
-    for model_id, payload, time, messages in connection.execute(
-        query.execution_options(yield_per=500)
-    ):
+    for model_id, payload, time, messages in all_rejects(transaction):
         try:
             own = parse_time(msgspec.json.decode(payload, type=_Timed).time)
         except (ValueError, OverflowError, RecursionError):

@@ -1,7 +1,7 @@
 """The table of the log's entries: verdicts, labels, exports, erasures and the like."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import sqlalchemy as sa
 
@@ -57,10 +57,14 @@ def insert_entries(transaction: Transaction, new_entries: Sequence[NewEntry]) ->
     return entry_ids
 
 
+def entry_tuples(transaction: Transaction, entry_ids: Sequence[int]) -> list[tuple[Any, ...]]:
+    """Plain tuples in the order of `EntryRow`, for callers that read the whole log."""
+    return tuples(transaction, ENTRIES.where(among(transaction, entries.c.id, entry_ids)))
+
+
 def entries_by_id(transaction: Transaction, entry_ids: Sequence[int]) -> dict[int, EntryRow]:
     """An id that no entry has is left out."""
-    query = ENTRIES.where(among(transaction, entries.c.id, entry_ids))
-    return {entry.id: entry for entry in fetch_entries(transaction, query)}
+    return {row[0]: EntryRow._make(row) for row in entry_tuples(transaction, entry_ids)}
 
 
 def entries_of_records(transaction: Transaction, record_ids: Sequence[int]) -> list[EntryRow]:

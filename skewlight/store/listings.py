@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, get_args
 
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.store.database import insert_tuples, walk_indexes
+from skewlight.store.database import Transaction, among, insert_tuples, tuples, walk_indexes
 from skewlight.store.tables import listings, records
 
 Verdict = Literal["correct", "incorrect", "unsure"]
@@ -18,6 +18,36 @@ BY_TIME = ""
 #: A record can be sorted by its first so many numeric context fields, of names up to that length.
 MOST_FIELDS, _LONGEST_FIELD = 8, 64
 MOST_COUNTED = 10_000
+
+
+class ListingRow(NamedTuple):
+    """One way to sort a record: by time, or by the context field that `field` names."""
+
+    record_id: int
+    field: str
+    model_id: int
+    rare: Literal[0, 1]
+    value: float
+    time: float
+    decision: int
+    leading: int
+    verdict: int
+
+
+class DescribedModel(Protocol):
+    """What a search needs to know about one version of a model."""
+
+    @property
+    def id(self) -> int: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def version(self) -> str: ...
+
+    @property
+    def description(self) -> dict[str, Any]: ...
 
 
 class _Context(msgspec.Struct, gc=False):
@@ -60,14 +90,26 @@ def _number(value: Any) -> float | None:
     return None
 
 
-def add(connection: sa.Connection, explained: Sequence[tuple[Any, int]]) -> None:
+def add(transaction: Transaction, explained: Sequence[tuple[Any, int]]) -> None:
     """From records, each with its leading player."""
     rows = [
         row
         for r, leading in explained
         for row in rows_of(0, r.id, r.model_id, r.reason, r.time, r.decision, r.event, leading)
     ]
-    insert_tuples(connection, listings, listings.c.keys(), rows)
+    insert_tuples(transaction, listings, listings.c.keys(), rows)
+
+
+def listing_tuples(transaction: Transaction, record_ids: Sequence[int]) -> list[tuple[Any, ...]]:
+    """The stored rows of these records, in the form in which `rows_of` makes them."""
+    query = sa.select(listings).where(among(transaction, listings.c.record_id, record_ids))
+    return tuples(transaction, query)
+
+
+def set_verdict(transaction: Transaction, record_id: int, verdict: Verdict) -> bool:
+    """Returns whether the record is listed."""
+    change = listings.update().filter_by(record_id=record_id)
+    return transaction.execute(change.values(verdict=VERDICT_CODES.index(verdict))).rowcount > 0
 
 
 @dataclass(frozen=True)
@@ -100,32 +142,32 @@ Place = tuple[Literal[0, 1], float, Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
 def find(
-    connection: sa.Connection,
-    known: Sequence[Any],
+    transaction: Transaction,
+    known: Sequence[DescribedModel],
     search: Search,
     most: int,
     after: Place | None = None,
-) -> list[Any]:
+) -> list[ListingRow]:
     """The next rows of the queue, among those of the `known` rows of the models table."""
-    walk_indexes(connection, search.id is None)
-    key, found = sa.tuple_(listings.c.value, listings.c.record_id), list[Any]()
+    walk_indexes(transaction, search.id is None)
+    key, found = sa.tuple_(listings.c.value, listings.c.record_id), list[ListingRow]()
     order = [own if search.ascending else own.desc() for own in listings.c["value", "record_id"]]
     for rare in {"rare": [1], "sampled": [0]}.get(search.reason or "", [1, 0]):
         if (after and rare > after[0]) or len(found) >= most:
             continue
-        part: list[Any] = []
+        part: list[ListingRow] = []
         for query in queries(known, search):
             query = query.filter_by(rare=rare).order_by(*order).limit(most - len(found))
             if after and rare == after[0]:
                 query = query.where(key > after[1:] if search.ascending else key < after[1:])
-            part += connection.execute(query).all()
+            part += map(ListingRow._make, transaction.execute(query))
         found += sorted(part, key=lambda r: (r.value, r.record_id), reverse=not search.ascending)
     return found[:most]
 
 
-def queries(known: Sequence[Any], search: Search) -> Iterator[sa.Select[Any]]:
+def queries(known: Sequence[DescribedModel], search: Search) -> Iterator[sa.Select[Any]]:
     """One for each version that can match, since each numbers its classes and players itself."""
-    query = sa.select(listings).filter_by(field=search.sort)
+    query = sa.select(*listings.c[ListingRow._fields]).filter_by(field=search.sort)
     time = listings.c.value if search.sort == BY_TIME else listings.c.time
     if search.since is not None:
         query = query.where(time >= search.since)
@@ -148,7 +190,7 @@ def has_verdict(name: str) -> sa.ColumnElement[bool]:
     return code > 0 if name == "any" else code == VERDICT_CODES.index(name)
 
 
-def codes(model: Any, search: Selection) -> dict[str, int] | None:
+def codes(model: DescribedModel, search: Selection) -> dict[str, int] | None:
     """The class and leading player that are asked for; None if the model cannot match."""
     if search.model not in (None, model.name) or search.version not in (None, model.version):
         return None
@@ -165,21 +207,21 @@ def codes(model: Any, search: Selection) -> dict[str, int] | None:
     return wanted
 
 
-def sortable_fields(connection: sa.Connection, model_ids: Sequence[int]) -> list[str]:
+def sortable_fields(transaction: Transaction, model_ids: Sequence[int]) -> list[str]:
     """Hops along the index from one name to the next."""
     found = set()
     for model_id in model_ids:
         following = sa.select(sa.func.min(listings.c.field)).filter_by(model_id=model_id)
         field: str | None = BY_TIME
         for _ in range(4 * MOST_FIELDS):
-            if not (field := connection.scalar(following.where(listings.c.field > field))):
+            if not (field := transaction.scalar(following.where(listings.c.field > field))):
                 break
             found.add(field)
     return sorted(found)
 
 
-def awaiting(connection: sa.Connection, model_id: int) -> int:
+def awaiting(transaction: Transaction, model_id: int) -> int:
     """Rare records without a verdict, up to MOST_COUNTED."""
     own = sa.select(listings.c.record_id).filter_by(model_id=model_id, field=BY_TIME, rare=1)
     some = own.filter_by(verdict=0).order_by(listings.c.value.desc()).limit(MOST_COUNTED)
-    return connection.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0
+    return transaction.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0

@@ -16,7 +16,9 @@ from skewlight.audit.sealing import checkpoints, leaves, merkle, sealer
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.sealer import Sealer
 from skewlight.audit.sealing.verification import verify
-from skewlight.store import tables
+from skewlight.store import tables, unsealed
+from skewlight.store.entries import EntryRow
+from skewlight.store.explained_records import RecordRow
 from tests.support.logs import Log
 from tests.support.tampering import tampering
 
@@ -41,8 +43,8 @@ def test_trees_and_paths_follow_the_standard(size, data):
 
 def test_the_canonical_bytes_are_fixed_and_cover_every_column():
     stored = {*tables.records.c.keys(), *tables.explanations.c.keys()} - {"record_id"}
-    assert set(leaves.RecordRow._fields) == stored
-    assert set(leaves.EntryRow._fields) == set(tables.entries.c.keys())
+    assert set(RecordRow._fields) == stored
+    assert set(EntryRow._fields) == set(tables.entries.c.keys())
     row = (300, "key", "é", 0.5, "{}", b"\xff", None, b"salt", "note", 0)
     # Written out from the MessagePack specification.
     assert leaves.canonical(5, -300, row, {}) == bytes.fromhex(
@@ -202,7 +204,7 @@ def test_keys_rotate_and_an_old_one_cannot_come_back(full):
     outside, thief = full.keys.checkpoint(), Sealer(full.database, full.keys)
     thief._keys = type("Stolen", (), {"log": full.keys.log, "private": lambda _: old})()
     with full.database.write() as connection:
-        thief._seal(connection, sealer._take(connection, 10), outside)
+        thief._seal(connection, unsealed.take_oldest(connection, 10), outside)
     assert "signed by a key that had been replaced" in full.problems()
     with pytest.raises(SkewlightError, match="does not go on from"):
         full.sealer.step()

@@ -6,15 +6,13 @@ Each batch's checkpoint holds the digest of the one before, so the last signatur
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, repeat
-from typing import Any
-
-import sqlalchemy as sa
 
 from skewlight.audit.sealing import checkpoints, merkle
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
 from skewlight.schema.digests import split_digests
-from skewlight.store.database import Database, among
-from skewlight.store.tables import batches
+from skewlight.store import batches
+from skewlight.store.batches import BatchRow
+from skewlight.store.database import Database, Transaction
 
 PAGE_MEMBERS = 4_096
 _PAGE_BATCHES = 512
@@ -23,16 +21,14 @@ _PAGE_BATCHES = 512
 Sealed = tuple[int, bytes, int, int]
 
 
-def next_rows(connection: sa.Connection, after: int | None) -> Sequence[Any]:
-    later = sa.true() if after is None else batches.c.number > after
-    sizes = sa.select(batches.c.number, sa.func.length(batches.c.members)).where(later)
-    numbers, total = [], 0
-    for number, size in connection.execute(sizes.order_by("number").limit(_PAGE_BATCHES)).all():
-        if total < PAGE_MEMBERS:
+def next_rows(transaction: Transaction, after: int | None) -> list[BatchRow]:
+    numbers = []
+    member_count = 0
+    for number, size in batches.member_bytes(transaction, after, _PAGE_BATCHES).items():
+        if member_count < PAGE_MEMBERS:
             numbers.append(number)
-            total += size // 8
-    page = sa.select(batches).where(among(connection, batches.c.number, numbers))
-    return connection.execute(page.order_by("number")).all()
+            member_count += size // 8
+    return batches.read_many(transaction, numbers)
 
 
 class Chain:
@@ -43,11 +39,11 @@ class Chain:
         self.number: int | None = None
         self.latest: Checkpoint | None = None
 
-    def has_more(self, connection: sa.Connection) -> bool:
-        last = connection.scalar(sa.select(sa.func.max(batches.c.number)))
+    def has_more(self, transaction: Transaction) -> bool:
+        last = batches.last_number(transaction)
         return last is not None and last != self.number
 
-    def follow(self, rows: Sequence[Any]) -> Iterator[Sealed]:
+    def follow(self, rows: Sequence[BatchRow]) -> Iterator[Sealed]:
         """The members of the batches that agree with their own checkpoints."""
         for row in rows:
             expected = 0 if self.number is None else self.number + 1
@@ -74,7 +70,7 @@ class Chain:
             if own.key in self._keys:
                 self._report(f"Batch {own.number} is signed by a key that had been replaced.")
 
-    def _open(self, row: Any, own: Checkpoint) -> Iterable[Sealed]:
+    def _open(self, row: BatchRow, own: Checkpoint) -> Iterable[Sealed]:
         whole = isinstance(row.members, bytes) and isinstance(row.leaves, bytes)
         if whole and hashlib.sha256(row.members).hexdigest() == own.members:
             members, hashes = checkpoints.unpack_members(row.members), split_digests(row.leaves)
@@ -102,8 +98,8 @@ class Chain:
             # The forgery begins after the last checkpoint that is properly signed.
             first = self.latest
             while first.number > 0:
-                with database.read() as connection:
-                    before = checkpoints.stored(connection, first.number - 1)
+                with database.read() as transaction:
+                    before = checkpoints.stored(transaction, first.number - 1)
                 if not before or before.number >= first.number or not before.fault(trusted):
                     break
                 first = before

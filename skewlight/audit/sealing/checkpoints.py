@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import sqlalchemy as sa
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from skewlight.store.tables import batches
+from skewlight.store import batches
+from skewlight.store.database import Transaction
 
 PublicKeys = Mapping[str, Ed25519PublicKey]
 
@@ -67,10 +67,9 @@ def parse(text: Any) -> Checkpoint | None:
         return None
 
 
-def stored(connection: sa.Connection, number: int | None = None) -> Checkpoint | None:
+def stored(transaction: Transaction, number: int | None = None) -> Checkpoint | None:
     """The database's checkpoint of this number, or else its latest."""
-    query = sa.select(batches.c.checkpoint).order_by(batches.c.number.desc()).limit(1)
-    return parse(connection.scalar(query if number is None else query.filter_by(number=number)))
+    return parse(batches.checkpoint_text(transaction, number))
 
 
 def pack_members(members: list[int]) -> bytes:

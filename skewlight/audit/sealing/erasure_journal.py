@@ -9,13 +9,12 @@ from itertools import islice
 from pathlib import Path
 
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.audit import notes
-from skewlight.audit.sealing.leaves import EntryRow
 from skewlight.schema.base import SkewlightError
-from skewlight.store import tables, tombstones
-from skewlight.store.database import among
+from skewlight.store import tombstones
+from skewlight.store.database import Transaction
+from skewlight.store.entries import EntryRow, entries_by_id
 from skewlight.store.tombstones import Tombstones
 from skewlight.tables.private_files import PRIVATE_FILE_MODE
 
@@ -35,7 +34,7 @@ class JournalLine(msgspec.Struct):
     notes: list[tuple[int, bytes]]
 
 
-def append(path: Path, connection: sa.Connection, erasures: Iterable[EntryRow]) -> None:
+def append(path: Path, transaction: Transaction, erasures: Iterable[EntryRow]) -> None:
     """Under the sealing lock. An `upgrade` entry stands for the erasures of an earlier release."""
     try:
         with open(path, "a+b", opener=_open_private) as file:
@@ -45,7 +44,7 @@ def append(path: Path, connection: sa.Connection, erasures: Iterable[EntryRow]) 
                 file.write(b"\n")
             for erasure in erasures:
                 file.writelines(
-                    msgspec.json.encode(line) + b"\n" for line in _lines(connection, erasure)
+                    msgspec.json.encode(line) + b"\n" for line in _lines(transaction, erasure)
                 )
             file.flush()
             os.fsync(file.fileno())
@@ -57,14 +56,12 @@ def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, PRIVATE_FILE_MODE)
 
 
-def _lines(connection: sa.Connection, erasure: EntryRow) -> Iterator[JournalLine]:
-    secret = Tombstones.for_reading(connection).secret
-    columns = tables.entries.c
-    listed = among(connection, columns.id, list(notes.listed_in(erasure)))
-    noted = connection.execute(sa.select(columns.id, columns.commitment).where(listed)).all()
-    remaining_notes = iter([(number, commitment) for number, commitment in noted])
+def _lines(transaction: Transaction, erasure: EntryRow) -> Iterator[JournalLine]:
+    secret = Tombstones.for_reading(transaction).secret
+    noted = entries_by_id(transaction, list(notes.listed_in(erasure)))
+    remaining_notes = ((entry.id, entry.commitment) for entry in noted.values())
     remaining_marks = tombstones.made_by(
-        connection, None if erasure.kind == "upgrade" else erasure.id
+        transaction, None if erasure.kind == "upgrade" else erasure.id
     )
     while True:
         marks = list(islice(remaining_marks, _ITEMS_PER_LINE))

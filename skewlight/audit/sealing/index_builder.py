@@ -1,12 +1,12 @@
 """Building the log's index from the batches, for a log whose index is missing or damaged."""
 
-import sqlalchemy as sa
-
 from skewlight.audit.sealing import leaves, merkle
 from skewlight.audit.sealing.chain import Chain, next_rows
 from skewlight.audit.sealing.checkpoints import Checkpoint
 from skewlight.audit.sealing.log_index import LogIndex, Loss
-from skewlight.store.tables import records
+from skewlight.store import log_integrity
+from skewlight.store.database import Transaction
+from skewlight.store.entries import EntryRow
 
 
 class IndexBuilder:
@@ -18,11 +18,11 @@ class IndexBuilder:
         self._damaged_entries: list[int] = []
         self._last_record = 0
 
-    def advance(self, connection: sa.Connection) -> bool:
+    def advance(self, transaction: Transaction) -> bool:
         """Read one page of batches. Returns whether there are more."""
-        sealed = list(self._chain.follow(next_rows(connection, self._chain.number)))
+        sealed = list(self._chain.follow(next_rows(transaction, self._chain.number)))
         entry_members = [member for member, *_ in sealed if member < 0]
-        rows = leaves.read_members(connection, entry_members, leaves.ModelHashes())
+        rows = leaves.read_members(transaction, entry_members, leaves.ModelHashes())
         for member, leaf_hash, log_position, batch in sealed:
             self._index.add_member(member)
             self._last_record = max(self._last_record, member)
@@ -31,18 +31,18 @@ class IndexBuilder:
             row = rows.get(member)
             leaf = row and leaves.canonical(log_position, member, row, {})
             if row and leaf and merkle.leaf_hash(leaf) == leaf_hash:
-                self._index.list_entry(leaves.EntryRow(*row), batch)
+                self._index.list_entry(EntryRow(*row), batch)
             else:
                 self._damaged_entries.append(-member)
-        return self._chain.has_more(connection)
+        return self._chain.has_more(transaction)
 
-    def finish(self, connection: sa.Connection, latest: Checkpoint | None) -> LogIndex:
-        while self.advance(connection):
+    def finish(self, transaction: Transaction, latest: Checkpoint | None) -> LogIndex:
+        while self.advance(transaction):
             pass
         if self._chain.latest != latest:
             self._damaged_entries.append(0)
         if self._damaged_entries:
             # A label can be sealed before its record is.
-            newest_record = connection.scalar(sa.select(sa.func.max(records.c.id))) or 0
+            newest_record = log_integrity.newest_record_id(transaction)
             self._index.loss = Loss(self._damaged_entries[0], max(self._last_record, newest_record))
         return self._index

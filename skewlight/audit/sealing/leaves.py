@@ -1,91 +1,37 @@
 """The canonical bytes of the log's members.
 
 A leaf is the MessagePack array [format, index, model, row]. `row` has the stored values in the
-order below. `model` is the SHA-256 of a record's model facts, and nil for an entry. A record's row
-includes its salt; an entry's holds a salted hash in place of its note.
+order of `RecordRow` or `EntryRow`. `model` is the SHA-256 of a record's model facts, and nil for an
+entry. A record's row includes its salt; an entry's holds a salted hash in place of its note.
 """
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 
-from skewlight.store.database import among, tuples
+from skewlight.store.database import Transaction
 from skewlight.store.entries import ENTRIES as ENTRIES
 from skewlight.store.entries import EntryRow as EntryRow
-from skewlight.store.tables import entries, explanations, models, records
+from skewlight.store.entries import entry_tuples
+from skewlight.store.explained_records import record_tuples
+from skewlight.store.model_facts import model_facts
 
 FORMAT = 1
 _PAGE_BYTES, _BYTES_OF = 16_000_000, {"image": 100_000, "text": 10_000, "other": 60}
 
 
-class RecordRow(NamedTuple):
-    """This order is part of the format: a new column needs a new format beside this one."""
-
-    id: int
-    model_id: int
-    event_id: str
-    item: int
-    time: float
-    event: bytes
-    decision: int
-    reason: str
-    inclusion_probability: float
-    stream_id: int
-    position: int
-    cell: int
-    bins: bytes
-    prediction: bytes
-    images: bytes | None
-    attributions: bytes
-    watched: bytes
-    scores: bytes
-    output: float
-    baseline_output: float
-    explained_class: int
-    error: float
-    approximation_error: float
-    substituted: str
-    explained_at: float
-    leading: int
-    salt: bytes
-    detail: bytes | None
-
-
 _SEALED_OF_ENTRY = EntryRow._fields.index("salt")
-_JOINED = {column.name: column for column in (*records.c, *explanations.c)}
-RECORDS = sa.select(*(_JOINED[name] for name in RecordRow._fields)).join_from(
-    records, explanations, records.c.id == explanations.c.record_id
-)
-
 _encode = msgspec.msgpack.Encoder().encode
-
-
-class ModelFacts(msgspec.Struct, array_like=True, frozen=True):
-    name: str
-    version: str
-    digest: str
-    #: JSON, as stored.
-    description: str
-
-    def hash(self) -> bytes:
-        return hashlib.sha256(_encode(self)).digest()
-
-
-def model_facts(connection: sa.Connection) -> dict[int, ModelFacts]:
-    columns = *models.c["id", "name", "version", "digest"], sa.cast(models.c.description, sa.Text)
-    return {id: ModelFacts(*rest) for id, *rest in connection.execute(sa.select(*columns))}
 
 
 class ModelHashes(dict[int, bytes]):
     """Read when first needed. A model that is gone has an empty one, which matches no leaf."""
 
-    def refresh(self, connection: sa.Connection, ids: set[int]) -> None:
+    def refresh(self, transaction: Transaction, ids: set[int]) -> None:
         if ids - self.keys():
-            found = {id: facts.hash() for id, facts in model_facts(connection).items()}
+            found = {id: facts.hash() for id, facts in model_facts(transaction).items()}
             self.update(dict.fromkeys(ids, b"") | found)
 
 
@@ -97,10 +43,10 @@ class _Described(msgspec.Struct):
     features: dict[str, _Feature]
 
 
-def page_size(connection: sa.Connection, most: int) -> int:
+def page_size(transaction: Transaction, most: int) -> int:
     """How many records to hold at once. One with an image's map is a hundred times the usual."""
     sizes = [1]
-    for facts in model_facts(connection).values():
+    for facts in model_facts(transaction).values():
         # A description that was damaged must not stop the check that reports it.
         with suppress(msgspec.DecodeError):
             features = msgspec.json.decode(facts.description, type=_Described).features.values()
@@ -109,16 +55,16 @@ def page_size(connection: sa.Connection, most: int) -> int:
 
 
 def read_members(
-    connection: sa.Connection, members: Sequence[int], hashes: ModelHashes
+    transaction: Transaction, members: Sequence[int], hashes: ModelHashes
 ) -> dict[int, tuple[Any, ...]]:
     """The rows of those that exist, as plain tuples in the order of `RecordRow` and `EntryRow`."""
     ids = [member for member in members if member > 0]
-    rows = tuples(connection, RECORDS.where(among(connection, records.c.id, ids))) if ids else []
-    hashes.refresh(connection, {row[1] for row in rows})
+    rows = record_tuples(transaction, ids) if ids else []
+    hashes.refresh(transaction, {row[1] for row in rows})
     found = {row[0]: row for row in rows}
     if len(ids) < len(members):
-        own = among(connection, entries.c.id, [-member for member in members if member < 0])
-        found |= {-row[0]: row for row in tuples(connection, ENTRIES.where(own))}
+        entry_ids = [-member for member in members if member < 0]
+        found |= {-row[0]: row for row in entry_tuples(transaction, entry_ids)}
     return found
 
 

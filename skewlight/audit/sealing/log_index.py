@@ -11,18 +11,17 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
-from skewlight.audit.sealing.leaves import EntryRow
-from skewlight.store.database import setting, upsert
-from skewlight.store.tables import log_index, settings
+from skewlight.store import index_nodes
+from skewlight.store.database import Transaction
+from skewlight.store.entries import EntryRow
+from skewlight.store.index_nodes import IndexNode
 
 #: Holds and their releases are listed under this number, which no record has.
 HOLDS = -1
-_HEAD_SETTING = "log index head"
 _PAGE_SIZE = 256
 _FAN_OUT = 32
 #: Pages are level 0. The root has as many children as it needs.
@@ -78,31 +77,31 @@ class _Page(msgspec.Struct, array_like=True):
 class LogIndex:
     """Reads nodes as they are needed. Use an instance within one transaction."""
 
-    def __init__(self, connection: sa.Connection | None = None, head: Head | None = None):
+    def __init__(self, transaction: Transaction | None = None, head: Head | None = None):
         """Without arguments, the index is empty and lies in memory."""
         self.loss = head.loss if head else None
         self.model_hashes = dict(head.model_hashes) if head else {}
-        self._connection = connection
+        self._transaction = transaction
         self._root = head.root if head else None
         self._nodes: dict[tuple[int, int], Any] = {}
         self._changed_pages: set[int] = set()
 
     @classmethod
     def open(
-        cls, connection: sa.Connection, latest: Checkpoint | None, trusted: PublicKeys | None
+        cls, transaction: Transaction, latest: Checkpoint | None, trusted: PublicKeys | None
     ) -> "LogIndex | None":
         """None unless the stored index goes up to `latest`. Without keys, hashes alone count."""
         if latest is None:
             return cls()
         try:
-            head = msgspec.json.decode(setting(connection, _HEAD_SETTING) or "", type=Head)
+            head = msgspec.json.decode(index_nodes.read_head(transaction) or "", type=Head)
         except msgspec.DecodeError:
             return None
         if head.checkpoint != latest.digest:
             return None
         if trusted is not None and not head.is_signed_with(latest, trusted):
             return None
-        index = cls(connection, head)
+        index = cls(transaction, head)
         try:
             index.entries_of(HOLDS)
         except IndexDamaged:
@@ -136,26 +135,25 @@ class LogIndex:
             self._node(0, position).entries.setdefault(subject, []).append((entry.id, batch))
             self._changed_pages.add(position)
 
-    def save(self, connection: sa.Connection, latest: Checkpoint, key: Ed25519PrivateKey) -> None:
+    def save(self, transaction: Transaction, latest: Checkpoint, key: Ed25519PrivateKey) -> None:
         """Store what was added, and sign the new root."""
         if self._root is None:
-            connection.execute(log_index.delete())
-        rows = []
+            index_nodes.delete_all(transaction)
+        changed_nodes = []
         positions = self._changed_pages
         for level in range(_ROOT_LEVEL):
             for position in positions:
                 content = msgspec.msgpack.encode(self._node(level, position))
-                rows.append({"level": level, "position": position, "content": content})
+                changed_nodes.append(IndexNode(level, position, content))
                 siblings = self._node(level + 1, _parent(level, position))
                 siblings[position] = hashlib.sha256(content).digest()
             positions = {_parent(level, position) for position in positions}
         content = msgspec.msgpack.encode(self._node(_ROOT_LEVEL, 0))
-        rows.append({"level": _ROOT_LEVEL, "position": 0, "content": content})
-        upsert(connection, log_index, rows)
+        changed_nodes.append(IndexNode(_ROOT_LEVEL, 0, content))
+        index_nodes.save(transaction, changed_nodes)
         root = hashlib.sha256(content).digest()
         head = Head(latest.digest, root, self.loss, self.model_hashes).signed(key)
-        head_text = msgspec.json.encode(head).decode()
-        upsert(connection, settings, [{"name": _HEAD_SETTING, "value": head_text}])
+        index_nodes.save_head(transaction, msgspec.json.encode(head).decode())
 
     def check_nodes(self) -> None:
         """Read every node. Raises IndexDamaged."""
@@ -181,10 +179,9 @@ class LogIndex:
             expected_hash = self._root
         else:
             expected_hash = self._node(level + 1, _parent(level, position)).get(position)
-        if expected_hash is None or self._connection is None:
+        if expected_hash is None or self._transaction is None:
             return {} if level else _Page()
-        query = sa.select(log_index.c.content).filter_by(level=level, position=position)
-        content = self._connection.scalar(query)
+        content = index_nodes.read_content(self._transaction, level, position)
         if not isinstance(content, bytes) or hashlib.sha256(content).digest() != expected_hash:
             raise IndexDamaged
         try:

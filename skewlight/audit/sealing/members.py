@@ -5,15 +5,15 @@ from operator import itemgetter
 from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.audit import entries, notes
 from skewlight.audit.sealing import leaves
 from skewlight.audit.sealing.chain import Sealed
-from skewlight.audit.sealing.leaves import EntryRow, RecordRow
 from skewlight.audit.sealing.merkle import leaf_hash
-from skewlight.store import images, listings, tables
-from skewlight.store.database import Database, among, tuples, walk_indexes
+from skewlight.store import images, listings, log_integrity
+from skewlight.store.database import Database, Transaction, walk_indexes
+from skewlight.store.entries import EntryRow, latest_verdict_facts
+from skewlight.store.explained_records import RecordRow
 
 _LISTED = ("id", "model_id", "reason", "time", "decision", "event", "leading")
 _listed = itemgetter(*map(RecordRow._fields.index, _LISTED))
@@ -29,13 +29,13 @@ class MemberCheck:
         #: Sealed entries and records, and those of the records that are erased.
         self.entries = sum(own[0] < 0 for own in sealed)
         self.records, self.erased = len(sealed) - self.entries, 0
-        with database.read() as connection:
-            walk_indexes(connection)
-            self._check(connection, sealed)
+        with database.read() as transaction:
+            walk_indexes(transaction)
+            self._check(transaction, sealed)
 
-    def _check(self, connection: sa.Connection, sealed: Sequence[Sealed]) -> None:
+    def _check(self, transaction: Transaction, sealed: Sequence[Sealed]) -> None:
         members = [own[0] for own in sealed]
-        rows, hashes = leaves.read_members(connection, members, self._hashes), self._hashes
+        rows, hashes = leaves.read_members(transaction, members, self._hashes), self._hashes
         sound, excused = [], list[tuple[Any, int, str, int, int]]()
         for member, leaf, index, batch in sealed:
             row = rows.get(member)
@@ -52,29 +52,27 @@ class MemberCheck:
             elif not entries.has_its_note(entry):
                 self._name(member, row, "was changed", index, batch)
         if excused:
-            column = tables.erased.c.record_id
-            wanted = among(connection, column, [own[0] for own in excused if own[0]])
-            erased = set(connection.scalars(sa.select(column).where(wanted)))
+            record_ids = [record_id for record_id, *_ in excused if record_id]
+            erased = log_integrity.erased_among(transaction, record_ids)
             for record_id, member, fault, index, batch in excused:
                 row = rows.get(member)
                 if record_id in erased:
                     self.erased += member > 0
-                elif not (row and notes.erasure_of(connection, EntryRow(*row))):
+                elif not (row and notes.erasure_of(transaction, EntryRow(*row))):
                     self._name(member, row, fault, index, batch)
         if sound:
-            self._check_dependents(connection, sound)
+            self._check_dependents(transaction, sound)
 
-    def _check_dependents(self, connection: sa.Connection, rows: list[tuple[Any, ...]]) -> None:
+    def _check_dependents(self, transaction: Transaction, rows: list[tuple[Any, ...]]) -> None:
         """A false row in the queue would hide a record from reviewers, or misstate its verdict."""
         ids = [row[0] for row in rows]
-        verdicts, rows_of = _verdict_codes(connection, ids), listings.rows_of
+        verdicts, rows_of = _verdict_codes(transaction, ids), listings.rows_of
         expected = {own for r in rows for own in rows_of(verdicts.get(r[0], 0), *_listed(r))}
-        listed = among(connection, tables.listings.c.record_id, ids)
-        found = tuples(connection, sa.select(tables.listings).where(listed))
+        found = listings.listing_tuples(transaction, ids)
         for id in sorted({own[0] for own in expected.symmetric_difference(found)}):
             self._report(f"The queue's listing of record {id} was changed or removed.")
         for row in rows:
-            if row[_IMAGES] and not images.are_intact(connection, row[0], row[_IMAGES]):
+            if row[_IMAGES] and not images.are_intact(transaction, row[0], row[_IMAGES]):
                 self._report(f"An image of record {row[0]} was changed or removed.")
 
     def _name(self, member: int, row: Any, fault: str, index: int, batch: int) -> None:
@@ -85,12 +83,10 @@ class MemberCheck:
         self._report(f"{name} {fault}; it is index {index} of the log, in batch {batch}.")
 
 
-def _verdict_codes(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:
-    table = tables.entries
-    query = sa.select(*table.c["id", "kind", "record_id", "facts"])
-    found = sorted(tuples(connection, query.where(among(connection, table.c.record_id, ids))))
+def _verdict_codes(transaction: Transaction, ids: Sequence[int]) -> dict[int, int]:
     codes = {
         msgspec.json.encode({"verdict": name}).decode(): code
         for code, name in enumerate(listings.VERDICT_CODES)
     }
-    return {id: codes.get(facts, -1) for _, kind, id, facts in found if kind == "verdict"}
+    latest_facts = latest_verdict_facts(transaction, ids)
+    return {record_id: codes.get(facts, -1) for record_id, facts in latest_facts.items()}

@@ -9,11 +9,12 @@ import msgspec
 
 from skewlight.audit import entries, export
 from skewlight.audit.export_files import FORMATS, Format
-from skewlight.audit.sealing import leaves
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
 from skewlight.audit.sealing.prover import Proof
 from skewlight.audit.sealing.sealed_export import Seal
 from skewlight.audit.sealing.verification import Verification
+from skewlight.store.entries import EntryRow
+from skewlight.store.explained_records import RecordRow
 
 _MALFORMED = (
     msgspec.MsgspecError,
@@ -133,14 +134,14 @@ class _FileCheck:
         if model not in self._models:
             raise _Unproved("names a model that the file does not describe as it was sealed")
         return export.StoredRecord(
-            leaves.RecordRow(*row), self._models[model], list(map(self._entry, seal.entries))
+            RecordRow(*row), self._models[model], list(map(self._entry, seal.entries))
         )
 
-    def _entry(self, proof: Proof) -> Any:
+    def _entry(self, proof: Proof) -> EntryRow:
         self._trust(proof.checkpoint)
         # The closing entry's digest says which notes were already erased at the export.
         salt, note = proof.opening or (None, None)
-        entry = leaves.EntryRow._make([*self._open(proof)[1], salt, note, proof.batch])
+        entry = EntryRow._make([*self._open(proof)[1], salt, note, proof.batch])
         if proof.opening and not entries.has_its_note(entry):
             raise _Unproved("has a note that was changed")
         self.result.entries += 1

@@ -1,16 +1,19 @@
 """Proofs that a member is in the log, which need nothing but the public key to check."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cachetools
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.audit.sealing import checkpoints, leaves, merkle
 from skewlight.audit.sealing.checkpoints import Checkpoint
 from skewlight.schema.digests import split_digests
-from skewlight.store.tables import batches
+from skewlight.store import batches
+from skewlight.store.batches import BatchRow
+from skewlight.store.database import Transaction
+from skewlight.store.entries import EntryRow
+from skewlight.store.explained_records import RecordRow
 
 
 class Proof(msgspec.Struct, omit_defaults=True):
@@ -43,19 +46,21 @@ class Prover:
         self._trees = cachetools.LRUCache[int, _Tree | None](128)
         self._hashes, self._shown = leaves.ModelHashes(), set[int]()
 
-    def of_records(self, connection: sa.Connection, records: Sequence[Any]) -> list[Proof | None]:
+    def of_records(
+        self, transaction: Transaction, records: Sequence[RecordRow]
+    ) -> list[Proof | None]:
         """None for a record that no batch has. Looking for such a record is slow."""
-        self._hashes.refresh(connection, {record.model_id for record in records})
+        self._hashes.refresh(transaction, {record.model_id for record in records})
         proofs: list[Proof | None] = []
         tree = None
         for record in records:
             if not (tree and record.id in tree.places):
-                tree = self._tree_with(connection, record.id)
+                tree = self._tree_with(transaction, record.id)
             proofs.append(tree and self._prove(tree, record.id, record))
         return proofs
 
-    def of_entry(self, connection: sa.Connection, entry: Any) -> Proof | None:
-        tree = self._tree(connection, entry.batch) if isinstance(entry.batch, int) else None
+    def of_entry(self, transaction: Transaction, entry: EntryRow) -> Proof | None:
+        tree = self._tree(transaction, entry.batch) if isinstance(entry.batch, int) else None
         if not (tree and -entry.id in tree.places):
             return None
         proof = self._prove(tree, -entry.id, entry)
@@ -63,26 +68,25 @@ class Prover:
             proof.opening = entry.salt, entry.note
         return proof
 
-    def _prove(self, tree: _Tree, member: int, row: Any) -> Proof:
+    def _prove(self, tree: _Tree, member: int, row: RecordRow | EntryRow) -> Proof:
         place, checkpoint = tree.places[member], tree.checkpoint
         leaf = leaves.canonical(checkpoint.first + place, member, tuple(row), self._hashes)
         self.mismatches += merkle.leaf_hash(leaf) != tree.levels[0][place]
         path = b"".join(merkle.path(tree.levels, place))
         return Proof(leaf, path, checkpoint.number, checkpoint)
 
-    def _tree_with(self, connection: sa.Connection, id: int) -> _Tree | None:
-        near = sa.select(batches.c.number).where(batches.c.highest >= id, batches.c.lowest <= id)
+    def _tree_with(self, transaction: Transaction, id: int) -> _Tree | None:
         for most in 1, 32, None:
             # Nearly always the first. Asking for all would walk the index to its end.
-            for number in connection.scalars(near.order_by("highest").limit(most)).all():
-                if (tree := self._tree(connection, number)) and id in tree.places:
+            for number in batches.numbers_spanning(transaction, id, most):
+                if (tree := self._tree(transaction, number)) and id in tree.places:
                     return tree
         return None
 
-    def _tree(self, connection: sa.Connection, number: int) -> _Tree | None:
+    def _tree(self, transaction: Transaction, number: int) -> _Tree | None:
         if number not in self._trees:
-            row = connection.execute(sa.select(batches).filter_by(number=number)).first()
-            checkpoint = row and checkpoints.parse(row.checkpoint)
+            row = batches.read_one(transaction, number)
+            checkpoint = checkpoints.parse(row.checkpoint) if row else None
             self._trees[number] = None
             if row and checkpoint and _has_the_shape_of(checkpoint, row):
                 members = checkpoints.unpack_members(row.members)
@@ -100,7 +104,7 @@ class Prover:
         return proof
 
 
-def _has_the_shape_of(checkpoint: Checkpoint, batch: Any) -> bool:
+def _has_the_shape_of(checkpoint: Checkpoint, batch: BatchRow) -> bool:
     return (
         batch.number == checkpoint.number
         and isinstance(batch.members, bytes)

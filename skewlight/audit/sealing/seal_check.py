@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.audit import entries, notes
 from skewlight.audit.export import StoredRecord
-from skewlight.audit.sealing import checkpoints, leaves
+from skewlight.audit.sealing import checkpoints
 from skewlight.audit.sealing.index_builder import IndexBuilder
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.log_index import HOLDS, IndexDamaged, LogIndex
 from skewlight.audit.sealing.prover import Proof, Prover
 from skewlight.schema.base import SkewlightError
-from skewlight.store import images, tables
+from skewlight.store import batches, images, log_integrity, unsealed
+from skewlight.store.database import Transaction
+from skewlight.store.entries import EntryRow, entries_by_id
 
 #: "waiting" is for the sealer: to seal something, or to build the index.
 State = Literal["sealed", "waiting", "broken"]
@@ -25,39 +26,36 @@ _SMALL_LOG = 5_000
 class SealCheck:
     """Of the log as one transaction sees it. Without the keys' folder it compares only hashes."""
 
-    def __init__(self, connection: sa.Connection, keys: Keys | None, may_read_all: bool = False):
-        self._connection = connection
+    def __init__(self, transaction: Transaction, keys: Keys | None, may_read_all: bool = False):
+        self._transaction = transaction
         self._prover = Prover()
         self._trusted = keys.public() if keys else None
-        self._latest = checkpoints.stored(connection)
+        self._latest = checkpoints.stored(transaction)
         self.signature_checked = self._trusted is not None
         #: Whether the log was cut short, restored or signed by a stranger.
         self.end_is_wrong = not self._has_a_true_end(keys)
-        self.index = LogIndex.open(connection, self._latest, self._trusted)
+        self.index = LogIndex.open(transaction, self._latest, self._trusted)
         is_small = not self._latest or self._latest.first + self._latest.size <= _SMALL_LOG
         if self.index is None and (is_small or may_read_all):
-            self.index = IndexBuilder().finish(connection, self._latest)
+            self.index = IndexBuilder().finish(transaction, self._latest)
 
     def _has_a_true_end(self, keys: Keys | None) -> bool:
         latest = self._latest
-        if (
-            latest is None
-            and self._connection.scalar(sa.select(tables.batches.c.number)) is not None
-        ):
+        if latest is None and batches.last_number(self._transaction) is not None:
             return False
         try:
             outside = keys.checkpoint() if keys else None
         except SkewlightError:
             return False
         if latest and outside and outside.number <= latest.number:
-            return checkpoints.stored(self._connection, outside.number) == outside and (
+            return checkpoints.stored(self._transaction, outside.number) == outside and (
                 latest == outside or not (self._trusted and latest.fault(self._trusted))
             )
         if outside:
             # A sealer may have gone on since this transaction began.
-            with self._connection.engine.connect() as later:
-                if checkpoints.stored(later, outside.number) != outside:
-                    return False
+            committed = batches.committed_checkpoint_text(self._transaction, outside.number)
+            if checkpoints.parse(committed) != outside:
+                return False
         return not (latest and self._trusted and latest.fault(self._trusted))
 
     def of_record(self, stored: StoredRecord) -> dict[str, Any]:
@@ -77,14 +75,14 @@ class SealCheck:
         if not is_sealed:
             states.add("waiting" if self._is_waiting(record.id) else "broken")
             return {"state": _worst(states)} | about
-        (proof,) = self._prover.of_records(self._connection, [record])
+        (proof,) = self._prover.of_records(self._transaction, [record])
         if not (proof and proof.checkpoint):
             return {"state": "broken"} | about
         _, log_position, model_hash, _ = msgspec.msgpack.decode(proof.leaf)
         # A page draws the record with a description that it may have read earlier.
         is_valid = self._is_valid(proof) and model_hash == stored.model.facts.hash()
         if is_valid and record.images:
-            is_valid = images.are_intact(self._connection, record.id, record.images)
+            is_valid = images.are_intact(self._transaction, record.id, record.images)
         if not is_valid:
             states.add("broken")
         return about | {
@@ -106,16 +104,16 @@ class SealCheck:
         except IndexDamaged:
             return False
 
-    def of_entry(self, entry: leaves.EntryRow) -> State:
+    def of_entry(self, entry: EntryRow) -> State:
         if not (entries.has_its_note(entry) or self.note_was_erased(entry)):
             return "broken"
         return self._of_leaf(entry)
 
     def of_entries(self, numbers: Sequence[int]) -> dict[int, State]:
         """An entry that is missing is broken. The log's end is not taken into account."""
-        rows = leaves.read_members(self._connection, [-n for n in numbers], leaves.ModelHashes())
+        stored = entries_by_id(self._transaction, numbers)
         return {
-            number: self.of_entry(leaves.EntryRow(*rows[-number])) if -number in rows else "broken"
+            number: self.of_entry(stored[number]) if number in stored else "broken"
             for number in numbers
         }
 
@@ -129,8 +127,8 @@ class SealCheck:
             for entry in described
         ]
 
-    def note_was_erased(self, entry: leaves.EntryRow) -> bool:
-        erasure = notes.erasure_of(self._connection, entry)
+    def note_was_erased(self, entry: EntryRow) -> bool:
+        erasure = notes.erasure_of(self._transaction, entry)
         return erasure is not None and self._of_leaf(erasure) != "broken"
 
     def damaged_holds(self) -> set[int]:
@@ -138,18 +136,18 @@ class SealCheck:
         if self.index is None:
             return set()
         sealed = self.index.entries_of(HOLDS)
-        rows = leaves.read_members(self._connection, [-n for n, _ in sealed], leaves.ModelHashes())
+        stored = entries_by_id(self._transaction, [number for number, _ in sealed])
         damaged = {self.index.loss.entry} if self.index.loss else set()
         for number, batch in sealed:
-            entry = leaves.EntryRow(*rows[-number]) if -number in rows else None
+            entry = stored.get(number)
             if not (entry and entry.batch == batch and self._of_leaf(entry) == "sealed"):
                 damaged.add(number)
         return damaged
 
-    def _of_leaf(self, entry: leaves.EntryRow) -> State:
+    def _of_leaf(self, entry: EntryRow) -> State:
         if entry.batch is None:
             return "waiting" if self._is_waiting(-entry.id) else "broken"
-        is_valid = self._is_valid(self._prover.of_entry(self._connection, entry))
+        is_valid = self._is_valid(self._prover.of_entry(self._transaction, entry))
         return "sealed" if is_valid else "broken"
 
     def _is_valid(self, proof: Proof | None) -> bool:
@@ -164,12 +162,10 @@ class SealCheck:
                 return False
         except IndexDamaged:
             return False
-        query = sa.select(tables.unsealed).filter_by(member=member)
-        return self._connection.scalar(query) is not None
+        return unsealed.has(self._transaction, member)
 
     def _is_erased(self, record_id: int) -> bool:
-        query = sa.select(tables.erased.c.record_id).filter_by(record_id=record_id)
-        return self._connection.scalar(query) is not None
+        return record_id in log_integrity.erased_among(self._transaction, [record_id])
 
 
 def _worst(states: set[State]) -> State:

@@ -13,20 +13,19 @@ from dataclasses import asdict
 from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.audit import entries, export
 from skewlight.audit.sealing.keys import Keys
-from skewlight.audit.sealing.leaves import ModelFacts
 from skewlight.audit.sealing.log_index import IndexDamaged
 from skewlight.audit.sealing.proofs import notarise, seal_if_able
 from skewlight.audit.sealing.prover import Proof, Prover
 from skewlight.audit.sealing.seal_check import SealCheck
 from skewlight.audit.sealing.verification import MOST_PROBLEMS, count_problems
 from skewlight.schema.times import format_time
-from skewlight.store.database import Database, among
+from skewlight.store import unsealed
+from skewlight.store.database import Database, Transaction
 from skewlight.store.listings import Selection
-from skewlight.store.tables import unsealed
+from skewlight.store.model_facts import ModelFacts
 
 #: Seconds to wait for the monitor that sealed the export's beginning.
 _CLOSING_WAIT = 60
@@ -61,8 +60,8 @@ class SealedExport:
         if proofs:
             self._entry, sealed = notarise(database, keys, "export", actor, self._asked)
         else:
-            with database.write() as connection:
-                self._entry = entries.append(connection, "export", actor, self._asked)
+            with database.write() as transaction:
+                self._entry = entries.append(transaction, "export", actor, self._asked)
             # After a restore, this erases again what the export must not bring out.
             seal_if_able(database, keys)
         #: Once all lines are read: whether the log was found not to be as it was sealed.
@@ -115,17 +114,17 @@ class SealedExport:
     def _lines(self, prover: Prover) -> Iterator[dict[str, Any]]:
         """All that was there at the start is sealed. What waits came later, and is left out."""
         shown_models = set()
-        for connection, page in export.pages(self._database, self._selection):
-            check = SealCheck(connection, self._keys)
-            came_later = _came_later(connection, check, [stored.record.id for stored in page])
+        for transaction, page in export.pages(self._database, self._selection):
+            check = SealCheck(transaction, self._keys)
+            came_later = _came_later(transaction, check, [stored.record.id for stored in page])
             page = [stored for stored in page if stored.record.id not in came_later]
-            proofs = prover.of_records(connection, [stored.record for stored in page])
+            proofs = prover.of_records(transaction, [stored.record for stored in page])
             lines = []
             for stored, proof in zip(page, proofs, strict=True):
                 sealed = [entry for entry in stored.entries if entry.batch is not None]
                 seal = proof and Seal(prover.shorten(proof))
                 if seal:
-                    entry_proofs = (prover.of_entry(connection, entry) for entry in sealed)
+                    entry_proofs = (prover.of_entry(transaction, entry) for entry in sealed)
                     seal.entries = list(map(prover.shorten, filter(None, entry_proofs)))
                     seal.model = None if stored.model.id in shown_models else stored.model.facts
                     shown_models.add(stored.model.id)
@@ -136,16 +135,13 @@ class SealedExport:
                 if not (seal and has_its_notes and check.has_all_its_entries(stored)):
                     self._incomplete_lines.append(len(self._record_ids))
                 lines.append((stored._replace(entries=sealed), seal))
-            connection.rollback()
+            transaction.rollback()
             yield from (export.describe(stored) | {"seal": seal} for stored, seal in lines)
 
 
-def _came_later(connection: sa.Connection, check: SealCheck, record_ids: list[int]) -> set[int]:
+def _came_later(transaction: Transaction, check: SealCheck, record_ids: list[int]) -> set[int]:
     """Records that wait for the sealer, and have never been sealed."""
-    member = unsealed.c.member
-    waiting = connection.scalars(
-        sa.select(member).where(among(connection, member, record_ids))
-    ).all()
+    waiting = unsealed.waiting_among(transaction, record_ids)
     try:
         return {id for id in waiting if check.index and not check.index.is_sealed(id)}
     except IndexDamaged:

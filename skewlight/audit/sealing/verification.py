@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import sqlalchemy as sa
-
 from skewlight.audit import entries, restores
 from skewlight.audit.sealing import checkpoints, guards, leaves, orphan_rows
 from skewlight.audit.sealing.chain import PAGE_MEMBERS, Chain, next_rows
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
 from skewlight.audit.sealing.log_index import IndexDamaged, LogIndex
 from skewlight.audit.sealing.members import MemberCheck
-from skewlight.store.database import Database
+from skewlight.store import log_integrity
+from skewlight.store.database import Database, Transaction
 
 MOST_PROBLEMS = 50
 _THREADS = 3
@@ -74,13 +73,13 @@ def verify(
     result.checkpoint = chain.latest
     if erasures_file:
         _check_journal(database, erasures_file, result)
-    with database.read() as connection:
-        guards.check(connection, result.report)
-        _check_index(connection, trusted, result)
+    with database.read() as transaction:
+        guards.check(transaction, result.report)
+        _check_index(transaction, trusted, result)
         result.remarks += [
             f"{own['actor']} restarted sealing at {own['time']} ({own['note']}). All before that "
             "is proved unchanged only since then."
-            for own in entries.read(connection, ["recovery"], MOST_PROBLEMS)
+            for own in entries.read(transaction, ["recovery"], MOST_PROBLEMS)
         ]
     return result
 
@@ -106,19 +105,19 @@ def _check_members(
     result: Verification,
     progress: Callable[[int], None],
     skipped: Callable[[int], bool] | None = None,
-) -> orphan_rows.Counts:
+) -> log_integrity.RowCounts:
     hashes = leaves.ModelHashes()
     checking = deque[Any]()
     counts = None
-    with database.read() as connection:
-        size = leaves.page_size(connection, 2 * PAGE_MEMBERS)
+    with database.read() as transaction:
+        size = leaves.page_size(transaction, 2 * PAGE_MEMBERS)
     with ThreadPoolExecutor(_THREADS) as pool:
         while counts is None:
-            with database.read() as connection:
-                sealed = list(chain.follow(next_rows(connection, chain.number)))
-                if not chain.has_more(connection):
+            with database.read() as transaction:
+                sealed = list(chain.follow(next_rows(transaction, chain.number)))
+                if not chain.has_more(transaction):
                     # In the same moment as the last batch, so that the counts must add up.
-                    counts = orphan_rows.count(connection)
+                    counts = log_integrity.count_rows(transaction)
             if skipped:
                 sealed = [leaf for leaf in sealed if not skipped(leaf[0])]
             for page in (sealed[start : start + size] for start in range(0, len(sealed), size)):
@@ -133,9 +132,9 @@ def _check_members(
     return counts
 
 
-def _check_index(connection: sa.Connection, trusted: PublicKeys, result: Verification) -> None:
+def _check_index(transaction: Transaction, trusted: PublicKeys, result: Verification) -> None:
     """An index that cannot be opened is no problem: no page uses it, and the sealer replaces it."""
-    if index := LogIndex.open(connection, checkpoints.stored(connection), trusted):
+    if index := LogIndex.open(transaction, checkpoints.stored(transaction), trusted):
         try:
             index.check_nodes()
         except IndexDamaged:
