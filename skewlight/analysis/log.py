@@ -82,11 +82,10 @@ def log_cases(
         counting = sa.select(records.c.reason, sa.func.count()).filter_by(model_id=model.id)
         counts = connection.execute(counting.where(*chosen).group_by(records.c.reason)).all()
     steps = {reason: -(-count // MOST_REPORTED) for reason, count in counts}
-    kept = [(records.c.reason == own) & (records.c.id % step == 0) for own, step in steps.items()]
     selection = Selection(model.name, model.version, since=since, until=until)
     found = [
         own | {"inclusion_probability": own["inclusion_probability"] / steps[own["reason"]]}
-        for own in export.read_records(database, selection, sa.or_(sa.false(), *kept))
+        for own in export.read_records(database, selection, thinning=steps)
     ]
     if not found:
         period = " in this period" if chosen else ""

@@ -1,27 +1,23 @@
 """Reading the audit log out, in flat memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-import sqlalchemy as sa
 
 from skewlight.audit import entries
 from skewlight.audit.sealing.leaves import page_size
 from skewlight.explainers import details
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.seeds import identity_seed
-from skewlight.schema.text import storable
 from skewlight.schema.times import format_time
-from skewlight.store import listings, tables
 from skewlight.store.blobs import unpack_rows
-from skewlight.store.database import Database, among, tuples, walk_indexes
-from skewlight.store.entries import ENTRIES, EntryRow
-from skewlight.store.explained_records import RECORDS, RecordRow
+from skewlight.store.database import Database, Transaction
+from skewlight.store.entries import EntryRow, entries_of_records
+from skewlight.store.explained_records import RecordPager, RecordRow, records_by_id
 from skewlight.store.listings import Selection
 from skewlight.store.model_facts import ModelFacts, model_facts
-from skewlight.store.tables import explanations, records
 
 _PAGE = 1_000
 
@@ -46,83 +42,63 @@ def to_known(id: int, facts: ModelFacts) -> KnownModel:
     return KnownModel(id, facts.name, facts.version, facts.digest, description, facts)
 
 
-def known_models(connection: sa.Connection) -> dict[int, KnownModel]:
-    return {id: to_known(id, facts) for id, facts in sorted(model_facts(connection).items())}
+def known_models(transaction: Transaction) -> dict[int, KnownModel]:
+    return {id: to_known(id, facts) for id, facts in sorted(model_facts(transaction).items())}
 
 
 class StoredRecord(NamedTuple):
     """A record with its verdicts and labels, the oldest first."""
 
-    record: Any
+    record: RecordRow
     model: KnownModel
-    entries: Sequence[Any]
+    entries: Sequence[EntryRow]
 
 
-def _read_stored(
-    connection: sa.Connection, query: sa.Select[Any], known: dict[int, KnownModel]
+def _with_entries(
+    transaction: Transaction, records: Sequence[RecordRow], known: dict[int, KnownModel]
 ) -> list[StoredRecord]:
-    """`query` narrows `RECORDS`."""
-    found, about = list(map(RecordRow._make, tuples(connection, query))), dict[int, list[Any]]()
-    own = among(connection, tables.entries.c.record_id, [record.id for record in found])
-    for entry in map(EntryRow._make, sorted(tuples(connection, ENTRIES.where(own)))):
-        about.setdefault(entry.record_id or 0, []).append(entry)
-    return [StoredRecord(own, known[own.model_id], about.get(own.id, ())) for own in found]
+    entries_by_record: dict[int | None, list[EntryRow]] = {}
+    for entry in entries_of_records(transaction, [record.id for record in records]):
+        entries_by_record.setdefault(entry.record_id, []).append(entry)
+    return [
+        StoredRecord(record, known[record.model_id], entries_by_record.get(record.id, ()))
+        for record in records
+    ]
 
 
 def read_numbered(
-    connection: sa.Connection, numbers: Sequence[int], known: dict[int, KnownModel]
+    transaction: Transaction, numbers: Sequence[int], known: dict[int, KnownModel]
 ) -> dict[int, StoredRecord]:
     """One that is not explained, or has been erased, is left out."""
-    query = RECORDS.where(among(connection, records.c.id, numbers))
-    return {own.record.id: own for own in _read_stored(connection, query, known)}
+    records = records_by_id(transaction, numbers)
+    return {stored.record.id: stored for stored in _with_entries(transaction, records, known)}
 
 
 def pages(
-    database: Database, selection: Selection, *more: sa.ColumnElement[bool]
-) -> Iterator[tuple[sa.Connection, list[StoredRecord]]]:
+    database: Database, selection: Selection, thinning: Mapping[str, int] | None = None
+) -> Iterator[tuple[Transaction, list[StoredRecord]]]:
     """A transaction for each page. Leave it before doing anything slow with the page."""
-    with database.read() as connection:
-        known, size = known_models(connection), page_size(connection, _PAGE)
-    query, last = _narrowed(known, selection).where(*more).order_by(records.c.id).limit(size), 0
+    with database.read() as transaction:
+        known = known_models(transaction)
+        pager = RecordPager(known.values(), selection, page_size(transaction, _PAGE), thinning)
     while True:
-        # Of both tables, or PostgreSQL would walk the second from its start for every page.
-        later = query.where(records.c.id > last, explanations.c.record_id > last)
-        with database.read() as connection:
-            walk_indexes(connection, selection.id is None)
-            page = _read_stored(connection, later, known)
-            if not page:
+        with database.read() as transaction:
+            records = pager.next_page(transaction)
+            if not records:
                 return
-            yield connection, page
-        last = page[-1].record.id
+            yield transaction, _with_entries(transaction, records, known)
 
 
 def read_records(
-    database: Database, selection: Selection, *more: sa.ColumnElement[bool]
+    database: Database, selection: Selection, thinning: Mapping[str, int] | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Explained records, in the order in which they were sampled."""
-    for connection, page in pages(database, selection, *more):
-        connection.rollback()
+    """Explained records, in the order in which they were sampled.
+
+    `RecordPager` says how `thinning` leaves some of them out.
+    """
+    for transaction, page in pages(database, selection, thinning):
+        transaction.rollback()
         yield from map(describe, page)
-
-
-def _narrowed(known: dict[int, KnownModel], selection: Selection) -> sa.Select[Any]:
-    columns, choices = {"decision": records.c.decision, "leading": explanations.c.leading}, []
-    for model in known.values():
-        if (wanted := listings.codes(model, selection)) is not None:
-            # The sum hides the model's indexes from the planner, which would sort every page.
-            same = [columns[name] == code for name, code in wanted.items()]
-            choices.append(sa.and_(records.c.model_id + 0 == model.id, *same))
-    query = RECORDS.where(sa.or_(sa.false(), *choices))
-    for column, value in (records.c.event_id, selection.id), (records.c.reason, selection.reason):
-        query = query if value is None else query.where(column == storable(value))
-    if selection.since is not None:
-        query = query.where(records.c.time >= selection.since)
-    if selection.until is not None:
-        query = query.where(records.c.time < selection.until)
-    if selection.verdict:
-        listed = tables.listings.c.record_id == records.c.id
-        query = query.where(sa.exists().where(listed, listings.has_verdict(selection.verdict)))
-    return query
 
 
 def describe(stored: StoredRecord, whole: bool = True) -> dict[str, Any]:
