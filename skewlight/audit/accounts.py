@@ -5,18 +5,17 @@ import hashlib
 import os
 import re
 import secrets
-import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.audit import entries
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.times import format_time
-from skewlight.store.database import Database, upsert
-from skewlight.store.tables import accounts, sessions
+from skewlight.store import accounts, sessions
+from skewlight.store.accounts import Account
+from skewlight.store.database import Database, Transaction
 
 Role = Literal["ingest", "viewer", "reviewer", "admin"]
 _INCLUDES = {
@@ -59,70 +58,69 @@ def add(database: Database, name: str, role: Role, actor: str) -> str:
             f"{entries.SYSTEM!r}."
         )
     token = "skw_" + secrets.token_urlsafe(32)
-    with database.write() as connection:
-        row = {"name": name, "role": role, "secret": _hashed(token), "made_at": time.time()}
-        upsert(connection, accounts, [row])
-        connection.execute(sessions.delete().filter_by(name=name))
-        facts = {"name": name, "role": role, "fingerprint": fingerprints(connection)[name]}
-        entries.append(connection, "account", actor, facts)
+    with database.write() as transaction:
+        accounts.save(transaction, Account(name, role, _hashed(token), database.clock.now()))
+        sessions.end_all_of(transaction, name)
+        facts = {"name": name, "role": role, "fingerprint": fingerprints(transaction)[name]}
+        entries.append(transaction, "account", actor, facts)
     return token
 
 
 def remove(database: Database, name: str, actor: str) -> None:
-    with database.write() as connection:
-        if not connection.execute(accounts.delete().filter_by(name=name)).rowcount:
+    with database.write() as transaction:
+        if not accounts.delete(transaction, name):
             raise SkewlightError(f"There is no account {name!r}.")
-        connection.execute(sessions.delete().filter_by(name=name))
-        entries.append(connection, "account", actor, {"name": name, "role": None})
+        sessions.end_all_of(transaction, name)
+        entries.append(transaction, "account", actor, {"name": name, "role": None})
 
 
-def read(connection: sa.Connection) -> list[dict[str, Any]]:
-    rows = connection.execute(sa.select(accounts).order_by("name"))
-    return [{"name": r.name, "role": r.role, "since": format_time(r.made_at)} for r in rows]
+def read(transaction: Transaction) -> list[dict[str, Any]]:
+    return [
+        {"name": account.name, "role": account.role, "since": format_time(account.made_at)}
+        for account in accounts.read_all(transaction)
+    ]
 
 
-def fingerprints(connection: sa.Connection) -> dict[str, str]:
+def fingerprints(transaction: Transaction) -> dict[str, str]:
     """By name, a digest of the account's row. The log holds it, so that any change shows."""
-    rows = connection.execute(sa.select(*accounts.c["name", "role", "secret", "made_at"]))
-    return {row.name: hashlib.sha256(msgspec.json.encode(tuple(row))).hexdigest() for row in rows}
+    return {
+        account.name: hashlib.sha256(msgspec.json.encode(account)).hexdigest()
+        for account in accounts.read_all(transaction)
+    }
 
 
-def _find(connection: sa.Connection, which: sa.ColumnElement[bool]) -> User | None:
-    row = connection.execute(sa.select(*accounts.c["name", "role"]).where(which).limit(1)).first()
-    return User(*row) if row else None
+def _as_user(account: Account | None) -> User | None:
+    return User(account.name, account.role) if account else None
 
 
-def has_people(connection: sa.Connection) -> bool:
-    return _find(connection, accounts.c.role != "ingest") is not None
+def has_people(transaction: Transaction) -> bool:
+    return accounts.has_role_other_than(transaction, "ingest")
 
 
-def by_name(connection: sa.Connection, name: str) -> User | None:
-    return _find(connection, accounts.c.name == name)
+def by_name(transaction: Transaction, name: str) -> User | None:
+    return _as_user(accounts.by_name(transaction, name))
 
 
-def by_token(connection: sa.Connection, token: str) -> User | None:
-    return _find(connection, accounts.c.secret == _hashed(token))
+def by_token(transaction: Transaction, token: str) -> User | None:
+    return _as_user(accounts.by_secret(transaction, _hashed(token)))
 
 
-def by_session(connection: sa.Connection, session: str) -> User | None:
-    current = sa.select(sessions.c.name).filter_by(secret=_hashed(session))
-    return _find(connection, accounts.c.name.in_(current.where(sessions.c.until > time.time())))
+def by_session(transaction: Transaction, session: str) -> User | None:
+    return _as_user(accounts.by_session(transaction, _hashed(session)))
 
 
 def sign_in(database: Database, token: str) -> str | None:
     """A new session's secret; None if the token is not a person's."""
-    with database.read() as connection:
-        user = by_token(connection, token)
+    with database.read() as transaction:
+        user = by_token(transaction, token)
     if not (user and user.may("viewer")):
         return None
-    session, now = secrets.token_urlsafe(32), time.time()
-    with database.write() as connection:
-        connection.execute(sessions.delete().where(sessions.c.until < now))
-        row = {"secret": _hashed(session), "name": user.name, "until": now + SESSION_SECONDS}
-        connection.execute(sessions.insert(), row)
+    session = secrets.token_urlsafe(32)
+    with database.write() as transaction:
+        sessions.start(transaction, _hashed(session), user.name, SESSION_SECONDS)
     return session
 
 
 def sign_out(database: Database, session: str) -> None:
-    with database.write() as connection:
-        connection.execute(sessions.delete().filter_by(secret=_hashed(session)))
+    with database.write() as transaction:
+        sessions.end(transaction, _hashed(session))

@@ -4,18 +4,18 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import sqlalchemy as sa
-
 from skewlight.audit import entries
-from skewlight.audit.id_search import is_half_of, rejects_naming
+from skewlight.audit.id_search import rejects_naming
 from skewlight.audit.sealing.keys import Keys
-from skewlight.audit.sealing.leaves import EntryRow
 from skewlight.audit.sealing.seal_check import SealCheck
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.text import storable
 from skewlight.schema.times import format_time, parse_time
-from skewlight.store.database import Database, among, lock
-from skewlight.store.tables import halves, labels, models, records
+from skewlight.store import event_ids, model_lookup, record_lookup
+from skewlight.store.database import Database, Transaction, lock
+from skewlight.store.entries import EntryRow
+from skewlight.store.record_lookup import SampledEvent
+from skewlight.store.reject_lookup import RejectedMessage
 from skewlight.store.tombstones import Tombstones, ids_in
 
 #: Spaces, and the invisible characters that come along when text is copied from a page or a sheet.
@@ -38,11 +38,9 @@ def place(
     database: Database, scope: HoldScope, actor: str, note: str, in_advance: bool = False
 ) -> int:
     """A hold on an id must cover something that is stored, unless it is placed `in_advance`."""
-    with database.write() as connection:
-        lock(connection, "erasure")
-        if scope.model and not connection.scalar(
-            sa.select(models.c.id).filter_by(name=scope.model)
-        ):
+    with database.write() as transaction:
+        lock(transaction, "erasure")
+        if scope.model and scope.model not in model_lookup.names_by_id(transaction).values():
             raise SkewlightError(f"The database has no model {scope.model!r}.")
         if scope.since is not None and scope.until is not None and scope.since >= scope.until:
             raise SkewlightError("The hold's period ends before it begins, so it covers nothing.")
@@ -50,27 +48,27 @@ def place(
         for name, time in ("since", scope.since), ("until", scope.until):
             facts[name] = None if time is None else format_time(time)
         if scope.id is not None:
-            event_id = _as_stored(connection, scope.id, in_advance)
-            covered = _records_within(connection, event_id, scope)
-            if not (covered or in_advance) and _records_within(connection, event_id, HoldScope()):
+            event_id = _as_stored(transaction, scope.id, in_advance)
+            covered = _records_within(transaction, event_id, scope)
+            if not (covered or in_advance) and _records_within(transaction, event_id, HoldScope()):
                 raise SkewlightError(
                     f"No record with the id {event_id!r} is of that model and period, so the hold "
                     "would protect nothing. Leave the model and the period out."
                 )
-            marks = Tombstones.for_marking(connection)
+            marks = Tombstones.for_marking(transaction)
             # The entry outlives the hold, so it names the id only by its keyed hash.
             facts["id_mark"] = marks.id_mark(event_id).hex()
             facts["tombstone_key"] = marks.fingerprint
             facts["records"] = covered
-        return entries.append(connection, "hold", actor, facts, note)
+        return entries.append(transaction, "hold", actor, facts, note)
 
 
-def _as_stored(connection: sa.Connection, given_id: str, in_advance: bool) -> str:
+def _as_stored(transaction: Transaction, given_id: str, in_advance: bool) -> str:
     """An id is taken without its padding, unless something is stored under it as it was given."""
     given_id = storable(given_id)
     trimmed_id = _PADDED_ENDS.sub("", given_id)
     for event_id in filter(None, dict.fromkeys([given_id, trimmed_id])):
-        if _is_stored(connection, event_id):
+        if _is_stored(transaction, event_id):
             return event_id
     if trimmed_id and in_advance:
         return trimmed_id
@@ -80,62 +78,59 @@ def _as_stored(connection: sa.Connection, given_id: str, in_advance: bool) -> st
     )
 
 
-def _is_stored(connection: sa.Connection, event_id: str) -> bool:
-    conditions = records.c.event_id == event_id, labels.c.event_id == event_id, is_half_of(event_id)
-    for table, condition in zip((records, labels, halves), conditions, strict=True):
-        if connection.execute(sa.select(table).where(condition).limit(1)).first():
-            return True
-    return any(event_id in ids_in(row.payload) for row in rejects_naming(connection, event_id))
+def _is_stored(transaction: Transaction, event_id: str) -> bool:
+    if event_ids.has_record_label_or_half(transaction, event_id):
+        return True
+    return any(event_id in ids_in(row.payload) for row in rejects_naming(transaction, event_id))
 
 
-def _records_within(connection: sa.Connection, event_id: str, scope: HoldScope) -> list[int]:
-    query = sa.select(records.c.id).filter_by(event_id=event_id).order_by(records.c.id)
-    if scope.model:
-        versions = sa.select(models.c.id).filter_by(name=scope.model)
-        query = query.where(records.c.model_id.in_(versions))
-    if scope.since is not None:
-        query = query.where(records.c.time >= scope.since)
-    if scope.until is not None:
-        query = query.where(records.c.time < scope.until)
-    return list(connection.scalars(query))
+def _records_within(transaction: Transaction, event_id: str, scope: HoldScope) -> list[int]:
+    model_names = model_lookup.names_by_id(transaction)
+    return sorted(
+        record.id
+        for record in record_lookup.by_event_id(transaction, event_id)
+        if (not scope.model or model_names.get(record.model_id) == scope.model)
+        and (scope.since is None or record.time >= scope.since)
+        and (scope.until is None or record.time < scope.until)
+    )
 
 
 def release(database: Database, hold: int, actor: str, note: str, keys: Keys | None = None) -> None:
-    with database.write() as connection:
-        _lock_the_log(connection)
+    with database.write() as transaction:
+        _lock_the_log(transaction)
         if hold not in {
-            entry["entry"] for entry in in_force(connection, SealCheck(connection, keys))
+            entry["entry"] for entry in in_force(transaction, SealCheck(transaction, keys))
         }:
             raise SkewlightError(f"There is no hold {hold} in force.")
-        entries.append(connection, "release", actor, {"hold": hold}, note)
+        entries.append(transaction, "release", actor, {"hold": hold}, note)
 
 
-def _lock_the_log(connection: sa.Connection) -> None:
+def _lock_the_log(transaction: Transaction) -> None:
     """The seals must stand still while they are checked. Intake waits only for the second lock."""
-    lock(connection, "sealing")
-    lock(connection, "erasure")
+    lock(transaction, "sealing")
+    lock(transaction, "erasure")
 
 
-def in_force(connection: sa.Connection, check: SealCheck | None = None) -> list[dict[str, Any]]:
+def in_force(transaction: Transaction, check: SealCheck | None = None) -> list[dict[str, Any]]:
     """The newest first, each with the state of its `seal`.
 
     A hold that is damaged or missing may have covered anything. It therefore covers everything
     until it is released, and its `fault` says why.
     """
-    check = check or SealCheck(connection, None)
+    check = check or SealCheck(transaction, None)
     logged = {
         entry["entry"]: entry
-        for entry in entries.read(connection, ["hold", "release"], entries.ALL)
+        for entry in entries.read(transaction, ["hold", "release"], entries.ALL)
     }
     states = check.of_entries(list(logged))
     damaged = check.damaged_holds() | {n for n, state in states.items() if state == "broken"}
     sound = [entry for number, entry in logged.items() if number not in damaged]
     released = {entry.get("hold") for entry in sound if entry["kind"] == "release"}
-    marks = Tombstones.for_reading(connection)
+    marks = Tombstones.for_reading(transaction)
     holds = []
     standing = [e for e in sound if e["kind"] == "hold" and e["entry"] not in released]
     for hold in check.with_seals(standing):
-        if not has_its_key(connection, hold, marks):
+        if not has_its_key(transaction, hold, marks):
             hold |= _as_damaged("The tombstone key was changed, so its id cannot be recognised.")
         holds.append(hold)
     for number in damaged - released:
@@ -148,23 +143,22 @@ def _as_damaged(fault: str) -> dict[str, Any]:
     return _EVERYTHING | {"seal": "broken", "sealed": False, "fault": fault}
 
 
-def has_its_key(connection: sa.Connection, hold: dict[str, Any], marks: Tombstones) -> bool:
+def has_its_key(transaction: Transaction, hold: dict[str, Any], marks: Tombstones) -> bool:
     """Whether the database still has the key under which the hold named its id."""
     if not hold.get("id_mark"):
         return True
     if "tombstone_key" in hold:
         return bool(hold["tombstone_key"] == marks.fingerprint)
     # A hold of the first release has no fingerprint, but the records that it lists have its id.
-    listed = among(connection, records.c.id, hold.get("records", []))
-    event_ids = connection.scalars(sa.select(records.c.event_id).where(listed))
+    listed = record_lookup.by_numbers(transaction, hold.get("records", []))
     return bool(marks.secret) and all(
-        marks.id_mark(event_id).hex() == hold["id_mark"] for event_id in event_ids
+        marks.id_mark(record.event_id).hex() == hold["id_mark"] for record in listed
     )
 
 
-def holds_on_id(connection: sa.Connection, id_mark: bytes) -> list[int]:
+def holds_on_id(transaction: Transaction, id_mark: bytes) -> list[int]:
     """The entries that placed or released a hold on one id."""
-    logged = entries.read(connection, ["hold", "release"], entries.ALL)
+    logged = entries.read(transaction, ["hold", "release"], entries.ALL)
     placed = [entry["entry"] for entry in logged if entry.get("id_mark") == id_mark.hex()]
     return placed + [entry["entry"] for entry in logged if entry.get("hold") in placed]
 
@@ -172,13 +166,11 @@ def holds_on_id(connection: sa.Connection, id_mark: bytes) -> list[int]:
 class Holds:
     """The holds in force. Each `on_` method returns the number of one that applies, or None."""
 
-    def __init__(self, connection: sa.Connection, check: SealCheck):
-        self._connection = connection
-        self._holds = {hold["entry"]: hold for hold in in_force(connection, check)}
-        self.marks = Tombstones.for_marking(connection)
-        self._names: dict[int, str] = dict(
-            connection.execute(sa.select(*models.c["id", "name"])).all()
-        )
+    def __init__(self, transaction: Transaction, check: SealCheck):
+        self._transaction = transaction
+        self._holds = {hold["entry"]: hold for hold in in_force(transaction, check)}
+        self.marks = Tombstones.for_marking(transaction)
+        self._names = model_lookup.names_by_id(transaction)
         self._by_mark: dict[str | None, list[tuple[int, str | None, float, float]]] = {}
         for number, hold in self._holds.items():
             since = parse_time(hold["since"]) if hold["since"] else float("-inf")
@@ -187,17 +179,17 @@ class Holds:
             self._by_mark.setdefault(hold["id_mark"], []).append(scope)
 
     @classmethod
-    def locked(cls, connection: sa.Connection, keys: Keys | None) -> "Holds":
+    def locked(cls, transaction: Transaction, keys: Keys | None) -> "Holds":
         """For a transaction that erases. No hold is placed or released until it ends."""
-        _lock_the_log(connection)
-        check = SealCheck(connection, keys, may_read_all=True)
+        _lock_the_log(transaction)
+        check = SealCheck(transaction, keys, may_read_all=True)
         if check.end_is_wrong:
             raise SkewlightError(
                 "The log does not go on from its outside checkpoint, so legal holds may be missing "
                 "and nothing is erased. Run `skewlight audit verify`; after restoring a backup, "
                 "`skewlight audit recover`."
             )
-        return cls(connection, check)
+        return cls(transaction, check)
 
     def __contains__(self, number: int) -> bool:
         return number in self._holds
@@ -214,20 +206,20 @@ class Holds:
             )
         return f"Legal hold {number} covers what was to be erased."
 
-    def on_record(self, record: Any) -> int | None:
+    def on_record(self, record: SampledEvent) -> int | None:
         return self._find({record.event_id}, self._names.get(record.model_id), record.time)
 
-    def on_reject(self, reject: Any) -> int | None:
-        return self._find(ids_in(reject.payload), self._names.get(reject.model_id))
+    def on_reject(self, reject: RejectedMessage) -> int | None:
+        model = None if reject.model_id is None else self._names.get(reject.model_id)
+        return self._find(ids_in(reject.payload), model)
 
     def on_id(self, event_id: str, model: str | None = None) -> int | None:
         return self._find({event_id}, model)
 
     def on_note(self, entry: EntryRow) -> int | None:
         """A verdict's note is held with its record, and any other by a hold on everything."""
-        query = sa.select(records).filter_by(id=entry.record_id or 0)
-        if record := self._connection.execute(query).first():
-            return self.on_record(record)
+        if records := record_lookup.by_numbers(self._transaction, [entry.record_id or 0]):
+            return self.on_record(records[0])
         for number, hold in self._holds.items():
             if not any(hold[part] for part in _EVERYTHING):
                 return int(number)

@@ -7,12 +7,10 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import sqlalchemy as sa
-
 from skewlight.audit import entries
-from skewlight.audit.sealing.leaves import ENTRIES, EntryRow
-from skewlight.store import tables
-from skewlight.store.database import among, tuples, upsert
+from skewlight.store import entry_notes
+from skewlight.store.database import Transaction
+from skewlight.store.entries import EntryRow, entries_by_id
 
 #: A label's note is the label itself, which no person wrote.
 WRITTEN_KINDS = ("verdict", *entries.ADMINISTRATIVE)
@@ -24,42 +22,26 @@ def as_word(text: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![\w-]){re.escape(text)}(?![\w-])")
 
 
-def mentioning(connection: sa.Connection, event_id: str) -> list[EntryRow]:
+def mentioning(transaction: Transaction, event_id: str) -> list[EntryRow]:
     """The entries whose note has this id as a word."""
     if len(event_id) < _SHORTEST_PLAIN_ID and (event_id.isdigit() or event_id.isalpha()):
         return []
-    columns = tables.entries.c
-    query = ENTRIES.where(
-        columns.kind.in_(WRITTEN_KINDS), columns.note.contains(event_id, autoescape=True)
-    )
-    candidates = map(EntryRow._make, connection.execute(query))
+    candidates = entry_notes.entries_containing(transaction, WRITTEN_KINDS, event_id)
     return [entry for entry in candidates if as_word(event_id).search(entry.note or "")]
 
 
-def written(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[EntryRow]:
-    """Among the entries that meet the conditions, those that still have a note."""
-    columns = tables.entries.c
-    query = ENTRIES.where(columns.kind.in_(WRITTEN_KINDS), columns.note != "", *conditions)
-    return list(map(EntryRow._make, connection.execute(query)))
+def written(transaction: Transaction, entry_ids: Sequence[int]) -> list[EntryRow]:
+    """Among these entries, those that still have a note that a person wrote."""
+    candidates = entries_by_id(transaction, entry_ids).values()
+    return [entry for entry in candidates if entry.kind in WRITTEN_KINDS and entry.note]
 
 
-def remove(connection: sa.Connection, numbers: Sequence[int], erasure: int) -> None:
-    chosen = among(connection, tables.entries.c.id, numbers)
-    connection.execute(tables.entries.update().where(chosen).values(salt=None, note=None))
-    rows = [{"entry_id": number, "erasure_id": erasure} for number in numbers]
-    upsert(connection, tables.erased_notes, rows)
-
-
-def erasure_of(connection: sa.Connection, entry: EntryRow) -> EntryRow | None:
+def erasure_of(transaction: Transaction, entry: EntryRow) -> EntryRow | None:
     """The erasure that accounts for the entry's missing note. Its own seal is not checked."""
     if entry.note is not None or entry.salt is not None:
         return None
-    pointer = sa.select(tables.erased_notes.c.erasure_id).filter_by(entry_id=entry.id)
-    query = ENTRIES.where(tables.entries.c.id.in_(pointer), tables.entries.c.kind == "erasure")
-    for erasure in map(EntryRow._make, tuples(connection, query)):
-        if entry.id in listed_in(erasure):
-            return erasure
-    return None
+    erasure = entry_notes.recorded_erasure(transaction, entry.id)
+    return erasure if erasure and entry.id in listed_in(erasure) else None
 
 
 def listed_in(erasure: Any) -> Collection[int]:

@@ -21,7 +21,7 @@ def environment(*packages: str) -> jinja2.Environment:
         auto_reload=False,
         extensions=["jinja2.ext.do"],
     )
-    for name in ("number", "signed", "percent", "shown", "moment", "ago"):
+    for name in ("number", "signed", "percent", "shown", "moment"):
         found.filters[name] = getattr(formats, name)
     found.filters["count"] = "{:,}".format
     for name in ("Line", "line_chart", "share_chart", "bar", "sparkline"):

@@ -1,9 +1,9 @@
 """Numbers, values and times as people read them."""
 
 import math
-import time
 from typing import Any
 
+from skewlight.schema.clock import SYSTEM_CLOCK, Clock
 from skewlight.schema.times import format_time, parse_time
 
 _MINUS = "\u2212"
@@ -45,9 +45,9 @@ def moment(when: float | str) -> str:
     return (when if isinstance(when, str) else format_time(when))[:16].replace("T", " ")
 
 
-def ago(when: str) -> str:
+def ago(when: str, clock: Clock = SYSTEM_CLOCK) -> str:
     """How long before now a time that `format_time` gave was, such as "3 minutes ago"."""
-    seconds = max(time.time() - parse_time(when), 0)
+    seconds = max(clock.now() - parse_time(when), 0)
     for unit, length in ("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1):
         if seconds >= 2 * length:
             return f"{seconds // length:,.0f} {unit}s ago"

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -19,7 +19,12 @@ from skewlight.tables.private_files import PRIVATE_FILE_MODE
 
 #: The newest migration. Knowing it spares every command the import of Alembic.
 REVISION = "0004"
-_LOCKS = {"migration": 0x536B6577, "sealing": 0x536B6578, "erasure": 0x536B6579}
+LockName = Literal["migration", "sealing", "erasure"]
+_LOCKS: dict[LockName, int] = {
+    "migration": 0x536B6577,
+    "sealing": 0x536B6578,
+    "erasure": 0x536B6579,
+}
 _WORTH_COPYING = 32
 
 #: What `Database.read` and `Database.write` yield. Code outside the store only passes it on.
@@ -75,6 +80,11 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    def ping(self) -> None:
+        """Raise `DatabaseError` unless the database answers a query."""
+        with self.read() as connection:
+            connection.execute(sa.select(tables.settings.c.name).limit(1))
 
     def identity(self) -> str:
         """A random name, made once, that tells this database from any other."""
@@ -206,7 +216,7 @@ def walk_indexes(connection: sa.Connection, wanted: bool = True) -> None:
         )
 
 
-def lock(connection: sa.Connection, name: str, shared: bool = False) -> None:
+def lock(connection: sa.Connection, name: LockName, shared: bool = False) -> None:
     """Wait for a named lock, and hold it until the transaction ends. SQLite has one writer."""
     if connection.dialect.name != "sqlite":
         take = sa.func.pg_advisory_xact_lock_shared if shared else sa.func.pg_advisory_xact_lock
@@ -215,6 +225,10 @@ def lock(connection: sa.Connection, name: str, shared: bool = False) -> None:
 
 def setting(connection: sa.Connection, name: str) -> str | None:
     return connection.scalar(sa.select(tables.settings.c.value).filter_by(name=name))
+
+
+def save_setting(connection: sa.Connection, name: str, value: str) -> None:
+    upsert(connection, tables.settings, [{"name": name, "value": value}])
 
 
 def random_setting(connection: sa.Connection, name: str, size: int) -> str:

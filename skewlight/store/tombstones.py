@@ -13,8 +13,15 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.store.database import among, insert_tuples, lock, random_setting, setting, upsert
-from skewlight.store.tables import settings, tombstones
+from skewlight.store.database import (
+    among,
+    insert_tuples,
+    lock,
+    random_setting,
+    save_setting,
+    setting,
+)
+from skewlight.store.tables import tombstones
 
 _SECRET = "tombstone key"
 _VALUE = rb'"\s*:\s*("(?:[^"\\]|\\.){1,1600}+"|-?\d+)'
@@ -62,7 +69,7 @@ class Tombstones:
     @classmethod
     def with_key(cls, connection: sa.Connection, secret: str) -> "Tombstones":
         """Give the database this key in place of any that it has."""
-        upsert(connection, settings, [{"name": _SECRET, "value": secret}])
+        save_setting(connection, _SECRET, secret)
         return cls(connection, secret)
 
     @property

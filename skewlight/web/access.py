@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-import sqlalchemy as sa
 from fastapi import Depends, HTTPException, Request
 
 from skewlight.audit import accounts, owner
 from skewlight.audit.accounts import User
 from skewlight.schema import defaults
 from skewlight.schema.base import SkewlightError
-from skewlight.store.database import Database
+from skewlight.store.database import Database, Transaction
 from skewlight.web.token_file import TokenFile
 
 log = logging.getLogger(__name__)
@@ -55,8 +54,8 @@ class Gate:
         self.cookie = f"skewlight_session_{database.identity()}"
 
     def check_setup(self, has_pages: bool, takes_events: bool) -> None:
-        with self._database.read() as connection:
-            roles = {own["role"] for own in accounts.read(connection)}
+        with self._database.read() as transaction:
+            roles = {own["role"] for own in accounts.read(transaction)}
         shortest = min(map(len, self._ingest_tokens), default=_SHORTEST_TOKEN * ("ingest" in roles))
         if takes_events and shortest < _SHORTEST_TOKEN:
             raise SkewlightError(
@@ -75,9 +74,9 @@ class Gate:
 
     def welcome(self, url: str, show_token: bool) -> str:
         """Say where the pages are and how to get in. Logs that are kept must not show the token."""
-        with self._database.read() as connection:
-            needs_owner = self._admits_owner and not accounts.has_people(connection)
-            if not needs_owner or owner.is_public(connection):
+        with self._database.read() as transaction:
+            needs_owner = self._admits_owner and not accounts.has_people(transaction)
+            if not needs_owner or owner.is_public(transaction):
                 return f"The review pages are at {url}"
         token = self._token_file.read()
         path = self._token_file.path
@@ -92,8 +91,8 @@ class Gate:
         return accounts.sign_in(self._database, token) or self.sign_in_owner(token)
 
     def sign_in_owner(self, token: str) -> str | None:
-        with self._database.read() as connection:
-            owner_token = self._owner_token(connection)
+        with self._database.read() as transaction:
+            owner_token = self._owner_token(transaction)
         if owner_token and _matches(token.encode(errors="replace"), owner_token):
             return owner.start_session(self._database, owner_token)
         return None
@@ -103,9 +102,9 @@ class Gate:
         if owner_token := self._token_file.read():
             owner.end_session(self._database, owner_token, session)
 
-    def _owner_token(self, connection: sa.Connection) -> str | None:
+    def _owner_token(self, transaction: Transaction) -> str | None:
         """The owner's token, as long as it counts."""
-        if self._admits_owner and not accounts.has_people(connection):
+        if self._admits_owner and not accounts.has_people(transaction):
             return self._token_file.read()
         return None
 
@@ -130,18 +129,18 @@ class Gate:
         token = _token(request)
         if any(hmac.compare_digest(token, own) for own in self._ingest_tokens):
             return User("ingest token", "ingest")
-        with self._database.read() as connection:
+        with self._database.read() as transaction:
             # A proxy may pass on a token of its own, which means nothing here.
-            if token and (user := accounts.by_token(connection, token.decode(errors="replace"))):
+            if token and (user := accounts.by_token(transaction, token.decode(errors="replace"))):
                 return user
             if name := self._named_by_proxy(request):
-                return accounts.by_name(connection, name) or User(name, self._proxy_role)
+                return accounts.by_name(transaction, name) or User(name, self._proxy_role)
             session = None if token else request.cookies.get(self.cookie)
-            if session and (user := accounts.by_session(connection, session)):
+            if session and (user := accounts.by_session(transaction, session)):
                 return user
-            if not self._admits_owner or accounts.has_people(connection):
+            if not self._admits_owner or accounts.has_people(transaction):
                 return None
-            is_owner = self._is_owner(connection, token, session)
+            is_owner = self._is_owner(transaction, token, session)
         if not _is_local(request):
             raise HTTPException(
                 403,
@@ -150,13 +149,13 @@ class Gate:
             )
         return User(accounts.system_user(), "admin") if is_owner else None
 
-    def _is_owner(self, connection: sa.Connection, token: bytes, session: str | None) -> bool:
+    def _is_owner(self, transaction: Transaction, token: bytes, session: str | None) -> bool:
         owner_token = self._token_file.read()
         if token:
             return owner_token is not None and _matches(token, owner_token)
-        if session and owner_token and owner.has_session(connection, owner_token, session):
+        if session and owner_token and owner.has_session(transaction, owner_token, session):
             return True
-        return owner.is_public(connection)
+        return owner.is_public(transaction)
 
     def _named_by_proxy(self, request: Request) -> str | None:
         names = request.headers.getlist(self._user_header)

@@ -3,10 +3,8 @@
 import base64
 import hashlib
 import logging
-import time
 from urllib.parse import urlencode
 
-import sqlalchemy as sa
 from fastapi import HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
@@ -22,6 +20,7 @@ from skewlight.drawing.environment import STYLESHEET
 from skewlight.metrics.definitions import REQUEST_SECONDS
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.failures import Unavailable
+from skewlight.store.database import DatabaseUnavailable
 from skewlight.web.access import PROBES, SIGN_IN, is_link_with_token
 from skewlight.web.sign_in import follow_link
 from skewlight.web.site import Site
@@ -54,7 +53,8 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, started, received = Request(scope), False, 0
-        began = time.perf_counter()
+        clock = self._site.database.clock
+        began = clock.monotonic()
         limit = _SIGN_IN_BYTES if scope["path"] == SIGN_IN else MAX_MESSAGE_BYTES
 
         async def limited() -> Message:
@@ -71,7 +71,7 @@ class Guard:
                 MutableHeaders(scope=message).update(_POLICIES)
                 if scope["path"] not in PROBES:
                     status = f"{message['status'] // 100}xx"
-                    REQUEST_SECONDS.labels(status).observe(time.perf_counter() - began)
+                    REQUEST_SECONDS.labels(status).observe(clock.monotonic() - began)
             await send(message)
 
         try:
@@ -113,7 +113,7 @@ def _cause(error: Exception) -> tuple[int, str]:
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             return status, str(error)
-    if isinstance(error, sa.exc.OperationalError):
+    if isinstance(error, DatabaseUnavailable):
         return 503, "The database does not answer."
     # Its message may quote a row.
     log.error("A request failed with %s.", type(error).__name__)

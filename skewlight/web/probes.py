@@ -1,19 +1,17 @@
 """`/healthz`, `/readyz` and `/metrics`. They answer within a second, whatever the database does."""
 
 import asyncio
-import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from typing import Generic
 
-import sqlalchemy as sa
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 
 from skewlight.metrics.definitions import DATABASE_UP, READY, REGISTRY, ROLE
+from skewlight.schema.clock import Clock
 from skewlight.store.database import Database
-from skewlight.store.tables import settings
 from skewlight.web.stored_metrics import StoredMetrics
 from skewlight.workers.model_tasks import Result, start_thread
 
@@ -28,8 +26,9 @@ _OLDEST_FIGURES = 90.0
 class _BackgroundRead(Generic[Result]):
     """One read at a time, on its own thread, so that a frozen database ties up only that."""
 
-    def __init__(self, read: Callable[[], Result]):
+    def __init__(self, read: Callable[[], Result], clock: Clock):
         self._read = read
+        self._clock = clock
         self._running: Future[Result] | None = None
         self._latest: tuple[float, Result] | None = None
 
@@ -38,18 +37,18 @@ class _BackgroundRead(Generic[Result]):
         if self._running is None or self._running.done():
             self._running, _ = start_thread(self._read_and_keep)
         running = self._running
-        deadline = time.monotonic() + _DATABASE_SECONDS
-        while not running.done() and time.monotonic() < deadline:
+        deadline = self._clock.monotonic() + _DATABASE_SECONDS
+        while not running.done() and self._clock.monotonic() < deadline:
             await asyncio.sleep(0.005)
         if running.done():
             return None if running.exception() else running.result()
-        if self._latest and time.monotonic() - self._latest[0] < stand_in_age:
+        if self._latest and self._clock.monotonic() - self._latest[0] < stand_in_age:
             return self._latest[1]
         return None
 
     def _read_and_keep(self) -> Result:
         result = self._read()
-        self._latest = time.monotonic(), result
+        self._latest = self._clock.monotonic(), result
         return result
 
 
@@ -65,12 +64,11 @@ def probe_routes(
         ROLE.labels(role).set(1)
 
     def ping() -> bool:
-        with database.read() as connection:
-            connection.execute(sa.select(settings.c.name).limit(1))
+        database.ping()
         return True
 
-    pings = _BackgroundRead(ping)
-    figures = _BackgroundRead(lambda: generate_latest(stored))
+    pings = _BackgroundRead(ping, database.clock)
+    figures = _BackgroundRead(lambda: generate_latest(stored), database.clock)
 
     def verdict(problems: dict[str, str]) -> Response:
         return JSONResponse({"ok": not problems, "problems": problems}, 503 if problems else 200)

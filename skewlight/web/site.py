@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Iterable
+from functools import partial
 from typing import Annotated, Any
 
-import sqlalchemy as sa
 from fastapi import Depends, HTTPException, Request
 from fastapi.responses import HTMLResponse
 
@@ -12,12 +12,12 @@ from skewlight.audit import entries, export
 from skewlight.audit.export import KnownModel
 from skewlight.audit.sealing.keys import Keys
 from skewlight.drawing.environment import environment
+from skewlight.drawing.formats import ago
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.times import format_time
-from skewlight.store import questions
-from skewlight.store.database import Database
-from skewlight.store.tables import models
+from skewlight.store import model_lookup, questions
+from skewlight.store.database import Database, Transaction
 from skewlight.web.access import Gate
 
 #: Each holds a thread while it waits, and the pages need the others.
@@ -43,6 +43,7 @@ class Site:
         self._asking = threading.Semaphore(_OPEN_QUESTIONS)
         self.templates = environment("skewlight.web")
         self.templates.filters |= {
+            "ago": partial(ago, clock=database.clock),
             "display": self.display,
             "field_time": _field_time,
             "in_words": entries.in_words,
@@ -52,23 +53,19 @@ class Site:
     def display(self, name: str) -> str:
         return self._names.get(name, name)
 
-    def known(self, connection: sa.Connection) -> dict[int, KnownModel]:
+    def known(self, transaction: Transaction) -> dict[int, KnownModel]:
         """Models are only ever added, and their descriptions never change."""
-        if connection.scalar(sa.select(sa.func.count(models.c.id))) != len(self._known):
-            self._known = export.known_models(connection)
+        if model_lookup.count(transaction) != len(self._known):
+            self._known = export.known_models(transaction)
         return self._known
 
     def model(self, name: str | None, version: str | None = None) -> KnownModel:
         """Without a version, the live one; without a name, of the first model."""
-        query = sa.select(models.c.id).order_by(
-            models.c.stage != "live", "name", models.c.id.desc()
-        )
-        given = {"name": name, "version": version}
-        with self.database.read() as connection:
-            id = connection.scalar(query.filter_by(**{k: v for k, v in given.items() if v}))
+        with self.database.read() as transaction:
+            id = model_lookup.best_match(transaction, name, version)
             if id is None:
                 raise HTTPException(404, "The database has no such model or version.")
-            return self.known(connection)[id]
+            return self.known(transaction)[id]
 
     def ask(self, model: KnownModel, kind: str, body: dict[str, Any]) -> Any:
         if not self._asking.acquire(blocking=False):

@@ -4,17 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import sqlalchemy as sa
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from skewlight.alerts.records import read_alerts
 from skewlight.metrics.definitions import StoredGauge
 from skewlight.schema.times import parse_time
-from skewlight.store.database import Database
+from skewlight.store import backlog_gauges
+from skewlight.store.database import Database, DatabaseError
 from skewlight.store.health import read_sealing
 from skewlight.store.status import read_status
-from skewlight.store.tables import cells, deliveries, models
 
 _LEVELS = ["healthy", "too-little-data", "notice", "page", "degraded", "stale"]
 
@@ -26,7 +25,7 @@ class StoredMetrics(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
             figures = self._read()
-        except sa.exc.DBAPIError:
+        except DatabaseError:
             # The process's own counters must still get out while the database is away.
             return
         for gauge in (member.value for member in StoredGauge):
@@ -38,14 +37,10 @@ class StoredMetrics(Collector):
 
     def _read(self) -> dict[tuple[str, ...], dict[str, Any]]:
         """By model and version; and under no labels, what is true of the whole database."""
-        with self._database.read() as connection:
-            refused = sa.select(sa.func.count(deliveries.c.id)).where(deliveries.c.attempts > 0)
-            figures: dict[Any, Any] = {(): read_sealing(connection)}
-            figures[()]["undelivered"] = connection.scalar(refused)
-            waiting = sa.select(sa.func.sum(cells.c.events)).where(cells.c.model_id == models.c.id)
-            waiting = waiting.where(cells.c.block.is_(None), cells.c.closed)
-            query = sa.select(models.c.digest, waiting.scalar_subquery())
-            unmonitored: dict[str, int] = dict(connection.execute(query).all())
+        with self._database.read() as transaction:
+            figures: dict[Any, Any] = {(): read_sealing(transaction)}
+            figures[()]["undelivered"] = backlog_gauges.count_failed_deliveries(transaction)
+            unmonitored = backlog_gauges.count_unmonitored_events(transaction)
         alerts: dict[tuple[str, str], Counter[tuple[str, ...]]] = defaultdict(Counter)
         for alert in read_alerts(self._database, resolved=False):
             labels = alert["kind"], alert["feature"] or "", alert["severity"], alert["state"]
@@ -64,7 +59,7 @@ class StoredMetrics(Collector):
                 "problem_kinds": {problem["kind"]: 1 for problem in status["problems"]},
                 "last_event_seconds": status["last_event"] and parse_time(status["last_event"]),
                 "last_judged_seconds": status["last_judged"] and parse_time(status["last_judged"]),
-                "unmonitored": unmonitored.get(status["bundle_digest"]) or 0,
+                "unmonitored": unmonitored.get(status["bundle_digest"], 0),
                 "alerts": alerts[key],
             }
         return figures

@@ -2,7 +2,6 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from skewlight.audit.reconciliation import reconcile
 from skewlight.audit.retention import Retention
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.sampler import Sampling
+from skewlight.schema.clock import Clock
 from skewlight.schema.times import parse_time
 from skewlight.service.runner import Plan, Service
 from skewlight.store import queue, tables
@@ -116,8 +116,10 @@ def test_retention_erases_what_is_old_and_leaves_its_id_usable(log, monkeypatch)
     log.add(*personal(), b'{"id": "customer-7-unsampled", "label": 0}')
     reviews.give_verdict(log.database, log.number(ID), "unsure", "reviewer", "Secret note")
     a_day_later = time.time() + 86_400
-    monkeypatch.setattr("skewlight.audit.retention.time", SimpleNamespace(time=lambda: a_day_later))
-    sweep(log.add("new"), 86_400)
+    log.add("new")
+    log.database.clock = Clock()
+    monkeypatch.setattr(log.database.clock, "now", lambda: a_day_later)
+    sweep(log, 86_400)
     assert (ids(log), left(log), log.problems()) == (["new"], [], "")
     log.add(personal()[0], "later")
     assert ids(log) == ["later", "new"]

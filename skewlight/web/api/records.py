@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
-import sqlalchemy as sa
 from fastapi import APIRouter, Query
 
 from skewlight.audit import export, reviews
@@ -12,8 +11,8 @@ from skewlight.audit.export import KnownModel, StoredRecord
 from skewlight.audit.reviews import NoSuchRecord
 from skewlight.audit.sealing.proofs import seal_state
 from skewlight.schema.base import SkewlightError
-from skewlight.store import listings
-from skewlight.store.tables import erased, records
+from skewlight.store import erasures, listings, record_lookup
+from skewlight.store.database import Transaction
 from skewlight.web.access import Reviewer
 from skewlight.web.api import shapes
 from skewlight.web.site import Site, TheSite
@@ -21,15 +20,15 @@ from skewlight.web.site import Site, TheSite
 router = APIRouter(prefix="/api", tags=["records"])
 
 
-def _read(site: Site, connection: sa.Connection, numbers: Sequence[int]) -> list[StoredRecord]:
-    found = export.read_numbered(connection, numbers, site.known(connection))
+def _read(site: Site, transaction: Transaction, numbers: Sequence[int]) -> list[StoredRecord]:
+    found = export.read_numbered(transaction, numbers, site.known(transaction))
     return [found[number] for number in numbers if number in found]
 
 
-def read_one(site: Site, connection: sa.Connection, number: int) -> StoredRecord:
-    if found := _read(site, connection, [number]):
+def read_one(site: Site, transaction: Transaction, number: int) -> StoredRecord:
+    if found := _read(site, transaction, [number]):
         return found[0]
-    if entry := connection.scalar(sa.select(erased.c.entry_id).filter_by(record_id=number)):
+    if entry := erasures.erasure_of_record(transaction, number):
         raise NoSuchRecord(f"Record {number} was erased; see entry {entry} of the log.")
     raise NoSuchRecord(f"There is no explained record {number}.")
 
@@ -48,11 +47,11 @@ def queue(site: TheSite, asked: Annotated[shapes.QueuePage, Query()]) -> dict[st
             after = msgspec.json.decode(f"[{asked.after}]", type=listings.Place)
         except msgspec.DecodeError:
             raise SkewlightError("`after` is not the `next` of a page.") from None
-    with site.database.read() as connection:
-        known = list(site.known(connection).values())
-        rows = listings.find(connection, known, asked.search, asked.limit + 1, after)
-        shown, holders = rows[: asked.limit], reviews.holders(connection)
-        found = _read(site, connection, [row.record_id for row in shown])
+    with site.database.read() as transaction:
+        known = list(site.known(transaction).values())
+        rows = listings.find(transaction, known, asked.search, asked.limit + 1, after)
+        shown, holders = rows[: asked.limit], reviews.holders(transaction)
+        found = _read(site, transaction, [row.record_id for row in shown])
     last = shown[-1] if len(rows) > len(shown) else None
     return {
         "records": [_describe(stored, holders, whole=False) for stored in found],
@@ -63,18 +62,18 @@ def queue(site: TheSite, asked: Annotated[shapes.QueuePage, Query()]) -> dict[st
 @router.post("/queue/next", response_model=shapes.Claim)
 def claim(site: TheSite, user: Reviewer, asked: Annotated[shapes.Order, Query()]) -> dict[str, Any]:
     """Take the first record without a verdict. For 15 minutes nobody else is handed it."""
-    with site.database.read() as connection:
-        known = list(site.known(connection).values())
+    with site.database.read() as transaction:
+        known = list(site.known(transaction).values())
     return {"record": reviews.claim_next(site.database, known, asked.search, user.name)}
 
 
 @router.get("/records/{number}", response_model=shapes.SealedRecord)
 def record(site: TheSite, number: shapes.Number) -> dict[str, Any]:
     """One record, checked against its seal."""
-    with site.database.read() as connection:
-        stored = read_one(site, connection, number)
-        seal = seal_state(connection, site.keys, stored)
-        return _describe(stored, reviews.holders(connection)) | {"seal": seal}
+    with site.database.read() as transaction:
+        stored = read_one(site, transaction, number)
+        seal = seal_state(transaction, site.keys, stored)
+        return _describe(stored, reviews.holders(transaction)) | {"seal": seal}
 
 
 @router.post("/records/{number}/verdicts", response_model=shapes.Entry, status_code=201)
@@ -96,11 +95,10 @@ def what_if(site: TheSite, _: Reviewer, asked: shapes.WhatIf) -> dict[str, Any]:
     body = asked.model_dump(include={"record", "features", "baseline"})
     model = model_of(site, asked)
     if asked.baseline_id:
-        with site.database.read() as connection:
-            known = site.known(connection)
-            named = sa.select(*records.c["id", "model_id"]).filter_by(event_id=asked.baseline_id)
-            rows = connection.execute(named.order_by("item")).all()
-        ours = [id for id, model_id in rows if known[model_id].name == model.name]
+        with site.database.read() as transaction:
+            known = site.known(transaction)
+            named = record_lookup.by_event_id(transaction, asked.baseline_id)
+        ours = [record.id for record in named if known[record.model_id].name == model.name]
         if not ours:
             raise NoSuchRecord(f"No record of {model.name} has the id {asked.baseline_id!r}.")
         body["baseline_record"] = ours[0]
@@ -108,8 +106,8 @@ def what_if(site: TheSite, _: Reviewer, asked: shapes.WhatIf) -> dict[str, Any]:
 
 
 def stored_record(site: Site, number: int) -> StoredRecord:
-    with site.database.read() as connection:
-        return read_one(site, connection, number)
+    with site.database.read() as transaction:
+        return read_one(site, transaction, number)
 
 
 def model_of(site: Site, asked: shapes.WhatIf) -> KnownModel:
@@ -121,7 +119,7 @@ def model_of(site: Site, asked: shapes.WhatIf) -> KnownModel:
                 "`model` and `version`, or give `features` in place of `record`."
             )
         return model
-    with site.database.read() as connection:
-        if not asked.model and len({own.name for own in site.known(connection).values()}) > 1:
+    with site.database.read() as transaction:
+        if not asked.model and len({own.name for own in site.known(transaction).values()}) > 1:
             raise SkewlightError("The database has several models. Name one as `model`.")
     return site.model(asked.model, asked.version)

@@ -1,0 +1,113 @@
+"""The latest label of each prediction. A label is "matched" once the audit log holds it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from skewlight.store.database import Transaction, among, insert
+from skewlight.store.tables import labels, models, records
+
+
+class LabelKey(NamedTuple):
+    """The prediction that a label is for."""
+
+    event_id: str
+    item: int
+    #: The model's name. It is empty if the label is for every model.
+    model: str
+
+
+class Match(NamedTuple):
+    """A label, and a record that it belongs to."""
+
+    #: The label as JSON.
+    label: str
+    record_id: int
+
+
+_KEY = labels.c[LabelKey._fields]
+_IS_UNMATCHED = labels.c.matched == sa.false()
+_HAS_NO_RECORD = ~sa.exists().where(records.c.event_id == labels.c.event_id)
+_IS_FOR_RECORD = (records.c.event_id == labels.c.event_id) & (records.c.item == labels.c.item)
+_IS_FOR_MODEL = (labels.c.model == "") | (labels.c.model == models.c.name)
+_MATCHABLE = (
+    sa.select(*_KEY, labels.c.label, records.c.id)
+    .join_from(labels, records, _IS_FOR_RECORD)
+    .join(models, models.c.id == records.c.model_id)
+    .where(_IS_FOR_MODEL, _IS_UNMATCHED)
+)
+
+
+def store(transaction: Transaction, rows: list[dict[str, Any]]) -> None:
+    """Store labels. A label replaces an earlier one for the same prediction."""
+    if rows:
+        statement = insert(transaction, labels)
+        new = statement.excluded
+        correction = statement.on_conflict_do_update(
+            index_elements=labels.primary_key.columns.keys(),
+            set_={name: new[name] for name in ("label", "time", "received_at")}
+            | {"matched": labels.c.matched & (labels.c.label == new.label)},
+            where=labels.c.time <= new.time,
+        )
+        transaction.execute(correction, rows)
+
+
+def matchable_ids(
+    transaction: Transaction, limit: int, since: float | None = None, before: float | None = None
+) -> list[str]:
+    """Return the event ids of unmatched labels that have a record, once for each such record.
+
+    `since` and `before` bound the time at which the labels were received.
+    """
+    query = _MATCHABLE.with_only_columns(labels.c.event_id).limit(limit)
+    if since is not None:
+        query = query.where(labels.c.received_at >= since)
+    if before is not None:
+        query = query.where(labels.c.received_at < before)
+    return list(transaction.scalars(query))
+
+
+def mark_matched(transaction: Transaction, event_ids: Sequence[str]) -> list[Match]:
+    """Mark the matchable labels of these events, and return their matches, the oldest first.
+
+    Labels that another transaction is matching at this moment are left out.
+    """
+    query = _MATCHABLE.where(among(transaction, records.c.event_id, event_ids))
+    query = query.order_by(labels.c.time).with_for_update(of=labels, skip_locked=True)
+    rows = transaction.execute(query).all()
+    if rows:
+        # In an UPDATE, a parameter cannot have the name of a column.
+        has_key = [column == sa.bindparam(f"key_{column.name}") for column in _KEY]
+        keys = [{f"key_{name}": getattr(row, name) for name in LabelKey._fields} for row in rows]
+        transaction.execute(labels.update().where(*has_key).values(matched=True), keys)
+    return [Match(row.label, row.id) for row in rows]
+
+
+def unmatched_keys(
+    transaction: Transaction, received_before: float, after: LabelKey, limit: int
+) -> list[LabelKey]:
+    """Return the next page of old unmatched labels, in the order of their keys."""
+    query = sa.select(*_KEY).where(_IS_UNMATCHED, labels.c.received_at < received_before)
+    query = query.where(sa.tuple_(*_KEY) > tuple(after)).order_by(*_KEY).limit(limit)
+    return list(map(LabelKey._make, transaction.execute(query)))
+
+
+def delete_unmatched(transaction: Transaction, received_before: float) -> None:
+    is_old = labels.c.received_at < received_before
+    transaction.execute(labels.delete().where(_IS_UNMATCHED, is_old))
+
+
+def delete_with_id(transaction: Transaction, event_id: str) -> int:
+    """Delete every label of an event, and return how many there were."""
+    return transaction.execute(labels.delete().filter_by(event_id=event_id)).rowcount
+
+
+def delete_without_record(
+    transaction: Transaction, event_ids: Sequence[str], received_before: float | None = None
+) -> None:
+    """Delete the labels of these events, except where a record still has the event's id."""
+    removal = labels.delete().where(among(transaction, labels.c.event_id, event_ids))
+    if received_before is not None:
+        removal = removal.where(labels.c.received_at < received_before)
+    transaction.execute(removal.where(_HAS_NO_RECORD))
