@@ -102,8 +102,7 @@ def summarise_log(database: Database, search: Search, count: int) -> Json:
             empty = msgspec.to_builtins(QueueSummary(0, [], [], []))
             return {"model": None, "version": None} | empty
         model = known[Counter(row.model_id for row in head).most_common(1)[0][0]]
-        kinds = {name: own["kind"] for name, own in model.description["features"].items()}
-        refuse_media(name for name, kind in kinds.items() if kind in ("image", "text"))
+        refuse_media(model.media_features)
         ours = [row.record_id for row in head if row.model_id == model.id]
         query = sa.select(*explanations.c["record_id", "attributions"]).order_by("record_id")
         rows = connection.execute(query.where(among(connection, explanations.c.record_id, ours)))

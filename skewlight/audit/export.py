@@ -36,6 +36,16 @@ class KnownModel(NamedTuple):
     description: dict[str, Any]
     facts: ModelFacts
 
+    @property
+    def media_features(self) -> list[str]:
+        """The names of the features that are images or texts."""
+        features = self.description["features"]
+        return [name for name in features if features[name]["kind"] in ("image", "text")]
+
+    @property
+    def is_tabular(self) -> bool:
+        return not self.media_features
+
 
 def to_known(id: int, facts: ModelFacts) -> KnownModel:
     description = msgspec.json.decode(facts.description)
