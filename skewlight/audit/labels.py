@@ -10,8 +10,6 @@ _UNMATCHED_SECONDS = 86_400
 _OVERLAP_SECONDS = 30
 _PAGE = 2_000
 
-store = labels.store
-
 
 class LabelMatcher:
     """Looks at a label when it is new, and once more before it expires."""

@@ -5,12 +5,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from skewlight.audit import labels
 from skewlight.consumer.histograms import add_to_cells
 from skewlight.consumer.intake import CountedEvents, Prepared
 from skewlight.consumer.sources.base import Batch
 from skewlight.consumer.tally import Tally, store_deferred, store_rejects, tally_hours
-from skewlight.store import images, queue, record_lookups
+from skewlight.store import images, labels, queue, record_lookups
 from skewlight.store.database import Transaction, clock_of
 from skewlight.store.rejects import Reject
 from skewlight.store.tombstones import Tombstones
