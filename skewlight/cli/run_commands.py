@@ -2,9 +2,8 @@
 
 import signal
 import sys
-import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
@@ -22,9 +21,12 @@ from skewlight.cli.options import (
     options,
 )
 from skewlight.schema import defaults
+from skewlight.schema.clock import SYSTEM_CLOCK
 
 if TYPE_CHECKING:
-    from skewlight.service.runner import Plan
+    from skewlight.bundle.bundle import Bundle
+    from skewlight.service.plan import Plan
+    from skewlight.service.runner import Service
 
 _web_options = options(
     option(
@@ -205,11 +207,11 @@ def run(
 def _plan(given: dict[str, Any]) -> "Plan":
     from dataclasses import replace
 
-    from skewlight.alerts.targets import Alertmanager, Apprise, Webhook
+    from skewlight.alerts.targets import TARGET_CLASSES
     from skewlight.consumer.formats.translator import LogFormat
     from skewlight.consumer.sampler import Sampling
     from skewlight.monitors.findings import Policy, parse_overrides
-    from skewlight.service.runner import Plan
+    from skewlight.service.plan import Plan
 
     take = given.pop
     sampling = Sampling(take("sample_rate"), take("max_backlog"), take("shed"))
@@ -233,7 +235,7 @@ def _plan(given: dict[str, Any]) -> "Plan":
             take("nodes"),
             take("first_index"),
         ),
-        targets=[kind(url) for kind in (Alertmanager, Webhook, Apprise) for url in take(kind.kind)],
+        targets=[target(url) for target in TARGET_CLASSES for url in take(target.kind)],
         **given,
     )
     # A file that has ended is not a stream that has gone silent.
@@ -241,60 +243,55 @@ def _plan(given: dict[str, Any]) -> "Plan":
 
 
 def _run(
-    db: str, bundles: Sequence[Any], plan: "Plan", log_format: str | None, as_json: bool
+    db: str, bundles: Sequence["Bundle"], plan: "Plan", log_format: str | None, as_json: bool
 ) -> None:
     from dataclasses import replace
 
-    from skewlight.cli import console, status_views
+    from skewlight.cli import console
     from skewlight.service.loops import while_database_starts
 
     logs_json = log_format == "json" if log_format else not (plan.finite or sys.stderr.isatty())
     console.start_logging(logs_json)
     plan = replace(plan, show_token=not logs_json)
-    if not plan.finite:
-        while_database_starts(lambda: _run_service(db, bundles, plan))
-        return
-    started = time.monotonic()
-    failures, statuses = _run_service(db, bundles, plan)
-    if as_json:
-        console.print_json(statuses)
+    if plan.finite:
+        _run_on_files(db, bundles, plan, as_json)
     else:
-        status_views.show_status(statuses, with_features=False)
-        pages, notices = (sum(status[name] for status in statuses) for name in ("pages", "notices"))
-        console.say(
-            f"Took {time.monotonic() - started:.1f} s. Unresolved pages: {pages}; notices: "
-            f"{notices}."
-        )
-    if failures:
-        raise click.ClickException("\n".join(failures))
+        while_database_starts(lambda: _run_until_stopped(db, bundles, plan))
 
 
-def _run_service(
-    db: str, bundles: Sequence[Any], plan: "Plan"
-) -> tuple[list[str], list[dict[str, Any]]]:
-    """For a run that has an end: why it did not succeed, if so, and its models' status."""
-    from skewlight.cli import console
-    from skewlight.consumer.sources.file_outcomes import describe_fruitless_files
-    from skewlight.consumer.sources.files import LineSource
+@contextmanager
+def _open_service(db: str, bundles: Sequence["Bundle"], plan: "Plan") -> Iterator["Service"]:
+    """Yield a service that Ctrl-C and SIGTERM stop."""
     from skewlight.service.runner import Service
     from skewlight.store.database import Database
-    from skewlight.store.status import read_status
 
     with closing(Database(db)) as database:
         service = Service(database, bundles, plan)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: service.stop.set())
-        if not plan.finite:
-            service.run()
-            return [], []
+        yield service
+
+
+def _run_until_stopped(db: str, bundles: Sequence["Bundle"], plan: "Plan") -> None:
+    with _open_service(db, bundles, plan) as service:
+        service.run()
+
+
+def _run_on_files(db: str, bundles: Sequence["Bundle"], plan: "Plan", as_json: bool) -> None:
+    from skewlight.cli import console, status_views
+    from skewlight.service.file_run import read_outcome
+
+    started = SYSTEM_CLOCK.monotonic()
+    with _open_service(db, bundles, plan) as service:
         with console.progress_bar() as progress:
             finished = service.run(progress if sys.stderr.isatty() else None)
-        ours = {model.bundle.digest for model in service.catalog.deployed()}
-        statuses = [status for status in read_status(database) if status["bundle_digest"] in ours]
-        if not finished:
-            return ["Stopped before the end. Run again to go on."], statuses
-        files = [source for source in service.sources if isinstance(source, LineSource)]
-        return describe_fruitless_files(database, files), statuses
+        outcome = read_outcome(service.roles, finished)
+    if as_json:
+        console.print_json(outcome.statuses)
+    else:
+        status_views.show_run(outcome.statuses, SYSTEM_CLOCK.monotonic() - started)
+    if outcome.failures:
+        raise click.ClickException("\n".join(outcome.failures))
 
 
 @click.command()
@@ -305,7 +302,7 @@ def _run_service(
 @config_option
 def serve(db: str, log_format: str | None, **given: Any) -> None:
     """Serve a database's review pages and API, and answer their what-ifs."""
-    from skewlight.service.runner import Plan
+    from skewlight.service.plan import Plan
     from skewlight.store.database import Database
 
     Database(db, create=False).close()

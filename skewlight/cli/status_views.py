@@ -38,6 +38,14 @@ def show_status(statuses: Sequence[dict[str, Any]], with_features: bool = True) 
             _show_performance(own)
 
 
+def show_run(statuses: Sequence[dict[str, Any]], seconds: float) -> None:
+    """Show how a run on files has left its models."""
+    show_status(statuses, with_features=False)
+    pages = sum(status["pages"] for status in statuses)
+    notices = sum(status["notices"] for status in statuses)
+    say(f"Took {seconds:.1f} s. Unresolved pages: {pages}; notices: {notices}.")
+
+
 def _show_freshness(status: dict[str, Any]) -> None:
     title = f"{status['model']} {status['version']}"
     if status["stage"] != "retired":

@@ -2,13 +2,12 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
-
-import sqlalchemy as sa
 
 from skewlight.metrics import definitions as metrics
 from skewlight.schema.base import SkewlightError
+from skewlight.schema.clock import SYSTEM_CLOCK, Clock
+from skewlight.store.database import DatabaseUnavailable
 from skewlight.store.errors import safe_cause
 
 log = logging.getLogger(__name__)
@@ -18,19 +17,19 @@ _LONGEST_BACKOFF, _STARTING_SECONDS, _STUCK_SECONDS = 15, 60, 900
 _FINITE_FAILURES = 5
 
 
-def while_database_starts(start: Callable[[], object]) -> None:
+def while_database_starts(start: Callable[[], object], clock: Clock = SYSTEM_CLOCK) -> None:
     """A service may be started along with its database, so it waits a while before giving up."""
-    deadline = time.monotonic() + _STARTING_SECONDS
+    deadline = clock.monotonic() + _STARTING_SECONDS
     while True:
         try:
             start()
             return
-        except (sa.exc.OperationalError, SkewlightError) as error:
+        except (DatabaseUnavailable, SkewlightError) as error:
             cause = error.__cause__ if isinstance(error, SkewlightError) else error
-            if not isinstance(cause, sa.exc.OperationalError) or time.monotonic() > deadline:
+            if not isinstance(cause, DatabaseUnavailable) or clock.monotonic() > deadline:
                 raise
             log.error("Cannot start yet: %s", safe_cause(cause))
-            time.sleep(1)
+            clock.sleep(1)
 
 
 class Loop(threading.Thread):
@@ -45,16 +44,16 @@ class Loop(threading.Thread):
         finite: bool,
         pace: float,
         rest: float,
+        clock: Clock,
     ):
         super().__init__(name=role, daemon=True)
-        self._step, self._stopping, self._finite, self._pace, self._rest = (
-            step,
-            stop,
-            finite,
-            pace,
-            rest,
-        )
-        self._step_began = time.monotonic()
+        self._step = step
+        self._stopping = stop
+        self._finite = finite
+        self._pace = pace
+        self._rest = rest
+        self._clock = clock
+        self._step_began = self._clock.monotonic()
         #: Why the role is not ready; and the error that ended a finite run.
         self.problem: str | None = "starting"
         self.fatal: BaseException | None = None
@@ -62,15 +61,15 @@ class Loop(threading.Thread):
 
     @property
     def stuck(self) -> bool:
-        return time.monotonic() - self._step_began > _STUCK_SECONDS
+        return self._clock.monotonic() - self._step_began > _STUCK_SECONDS
 
     def run(self) -> None:
         failures = 0
         while not self._stopping.is_set():
-            self._step_began = time.monotonic()
+            self._step_began = self._clock.monotonic()
             try:
                 wait = (self._pace if self._step() else self._rest) - (
-                    time.monotonic() - self._step_began
+                    self._clock.monotonic() - self._step_began
                 )
                 failures, self.problem = 0, None
             except Exception as error:
