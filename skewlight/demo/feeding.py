@@ -1,0 +1,40 @@
+"""Sending the demo's flights to Kafka, as a model server would."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from kafka import KafkaProducer
+
+from skewlight.consumer.publisher import Publisher
+from skewlight.consumer.sources.kafka_settings import parse_settings
+from skewlight.demo.folder import EVENTS_FILE, FED_MARKER, MODEL_NAME
+from skewlight.schema.base import SkewlightError
+from skewlight.schema.clock import SYSTEM_CLOCK, Clock
+
+#: Room for all the flights, so that none is dropped while Kafka starts.
+_BUFFERED_EVENTS = 1_000_000
+_EVENTS_PER_PAUSE = 50
+_CLOSING_SECONDS = 120
+
+
+def was_fed(folder: Path) -> bool:
+    return (folder / FED_MARKER).exists()
+
+
+def open_publisher(address: str, kafka_settings: Sequence[str]) -> Publisher:
+    settings = parse_settings(kafka_settings, KafkaProducer.DEFAULT_CONFIG)
+    return Publisher(address, model=MODEL_NAME, buffer=_BUFFERED_EVENTS, **settings)
+
+
+def feed(folder: Path, publisher: Publisher, rate: int, clock: Clock = SYSTEM_CLOCK) -> None:
+    """Publish the folder's events at `rate` a second, and close the publisher."""
+    with (folder / EVENTS_FILE).open("rb") as file:
+        began = clock.monotonic()
+        for number, line in enumerate(file):
+            publisher.publish(**msgspec.json.decode(line))
+            if number % _EVENTS_PER_PAUSE == 0:
+                clock.sleep(max(began + number / rate - clock.monotonic(), 0))
+    if lost := publisher.close(_CLOSING_SECONDS):
+        raise SkewlightError(f"{lost:,} flights did not reach Kafka.")
+    (folder / FED_MARKER).touch()
