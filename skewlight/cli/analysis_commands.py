@@ -8,20 +8,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from skewlight.cli.options import (
-    Time,
     config_option,
     db_option,
     json_option,
     open_database,
     option,
     options,
+    period_options,
 )
 from skewlight.schema import defaults
 
 if TYPE_CHECKING:
     from skewlight.bundle.bundle import Bundle
 
-_period = options(option("--since", type=Time()), option("--until", type=Time()))
 _class_option = option("--class", "target", metavar="CLASS", help="The class to explain.")
 _about_rows = options(
     click.argument("bundle"),
@@ -40,7 +39,7 @@ _about_rows = options(
 @option("--label", metavar="COL", help="The column of labels; by default the registered one.")
 @option("--time", metavar="COL", help="Each row's time, for periods and honest intervals.")
 @option("--weight", metavar="COL", help="How many rows each one stands for.")
-@_period
+@period_options
 @option("--where", multiple=True, metavar="SLICE", help="Only rows such as origin=JFK or temp<32.")
 @option(
     "--compare",
@@ -203,7 +202,7 @@ def similar(context: click.Context, /, **given: Any) -> None:
 @option("--version")
 @option("--reason", type=click.Choice(["rare", "sampled"]))
 @option("--verdict", type=click.Choice(["none", "any", "correct", "incorrect", "unsure"]))
-@_period
+@period_options
 @option("--count", default=defaults.SUMMARY_COUNT, help="How many of each kind.")
 @db_option
 @json_option

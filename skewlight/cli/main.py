@@ -9,7 +9,6 @@ import click
 from skewlight.cli import (
     account_commands,
     analysis_commands,
-    audit_commands,
     bundle_commands,
     dashboard_commands,
     demo_command,
@@ -17,6 +16,7 @@ from skewlight.cli import (
     run_commands,
     status_commands,
 )
+from skewlight.cli.audit.group import audit
 
 
 class _Commands(click.Group):
@@ -30,9 +30,9 @@ class _Commands(click.Group):
                 raise click.ClickException(
                     f"{error.strerror or error}: {error.filename or ''}".rstrip(": ")
                 ) from error
-            if "sqlalchemy" in sys.modules and isinstance(
-                error, sys.modules["sqlalchemy"].exc.OperationalError
-            ):
+            # Importing the store is slow, and a command that has not used it has no such error.
+            store = sys.modules.get("skewlight.store.database")
+            if store and isinstance(error, store.DatabaseUnavailable):
                 raise click.ClickException(f"The database failed: {error.orig}") from error
             if isinstance(error, SkewlightError):
                 raise click.ClickException(str(error)) from error
@@ -61,7 +61,7 @@ for command in (
     *run_commands.COMMANDS,
     *model_commands.COMMANDS,
     *status_commands.COMMANDS,
-    *audit_commands.COMMANDS,
+    audit,
     *account_commands.COMMANDS,
     *dashboard_commands.COMMANDS,
 ):

@@ -190,6 +190,9 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+period_options = options(option("--since", type=Time()), option("--until", type=Time()))
+
+
 def open_database(url: str, create: bool = False) -> "Database":
     """Open until the command ends."""
     from skewlight.store.database import Database

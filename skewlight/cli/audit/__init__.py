@@ -1,0 +1,1 @@
+"""The `skewlight audit` commands."""
