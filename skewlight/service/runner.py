@@ -46,10 +46,6 @@ class Service:
                 seal_if_able(self._database, self.roles.keys)
         return finished
 
-    @property
-    def _started(self) -> bool:
-        return self.roles.started
-
     def _start(self, cleanup: ExitStack) -> None:
         cleanup.callback(self.roles.close)
         if self._plan.listen or not self._plan.finite:

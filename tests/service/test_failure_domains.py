@@ -16,7 +16,8 @@ from skewlight.audit.erasure import erase
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.sampler import Sampling
 from skewlight.monitors.findings import Policy
-from skewlight.service.runner import Plan, Service
+from skewlight.service.plan import Plan
+from skewlight.service.runner import Service
 from skewlight.store import health
 from skewlight.store.catalog import Catalog, set_stage
 from skewlight.store.database import Database
@@ -93,7 +94,7 @@ def service(database, bundles, **settings):
         assert client.post("/events", data=b"\n".join(lines), headers=headers).status_code == 200
 
     try:
-        wait_for(lambda: running._started)
+        wait_for(lambda: running.roles.started)
         yield post
     finally:
         running.stop.set()
