@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 import requests
 
 from harness.running import free_port, wait_for
-from skewlight.service.runner import Plan, Service
+from skewlight.service.plan import Plan
+from skewlight.service.runner import Service
 from skewlight.web.token_file import TokenFile
 
 #: The links that sign the owner in to the servers that are running.

@@ -18,7 +18,8 @@ from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.sampler import Sampling
 from skewlight.schema.clock import Clock
 from skewlight.schema.times import parse_time
-from skewlight.service.runner import Plan, Service
+from skewlight.service.plan import Plan
+from skewlight.service.runner import Service
 from skewlight.store import queue, tables
 from skewlight.store.status import read_rejects, read_status
 from tests.support.logs import Log

@@ -24,7 +24,8 @@ from skewlight.consumer.sources import files
 from skewlight.consumer.sources.base import Batch
 from skewlight.consumer.storing import store_prepared
 from skewlight.consumer.tally import Tally, store_tally
-from skewlight.service.runner import Plan, Service
+from skewlight.service.plan import Plan
+from skewlight.service.runner import Service
 from skewlight.store import queue, tables
 from skewlight.store.catalog import enrol, set_stage
 from skewlight.store.database import REVISION, Database, WriteConflict

@@ -10,7 +10,8 @@ from harness.broker import Broker
 from harness.running import audit_log, event_lines, wait_for
 from skewlight.alerts.records import read_alerts
 from skewlight.consumer.sources.kafka_settings import parse_settings
-from skewlight.service.runner import Plan, Service
+from skewlight.service.plan import Plan
+from skewlight.service.runner import Service
 from skewlight.store.database import Database
 from skewlight.store.status import read_status
 from tests.support.gate import Gate

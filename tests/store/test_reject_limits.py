@@ -8,7 +8,8 @@ import pytest
 from harness.pipeline import Pipeline
 from harness.running import event, event_lines
 from skewlight.audit.erasure import erase
-from skewlight.service.runner import Plan, Service
+from skewlight.service.plan import Plan
+from skewlight.service.runner import Service
 from skewlight.store import rejects
 from skewlight.store.status import read_rejects, read_status
 from tests.support.models import payments
