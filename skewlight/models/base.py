@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from skewlight.models.blocks import ColumnBlock
+from skewlight.models.framework import Framework
 from skewlight.models.media_masking import Pieces
 from skewlight.models.tensors import TensorInput
 from skewlight.schema.base import Array, SkewlightError
@@ -63,6 +64,7 @@ class Network:
     """`score` as a function of tensors, which can be compiled into an explainer."""
 
     forward: Callable[[Any], Any]
+    framework: Framework
     differentiable: bool
     #: Roughly how many numbers one evaluation holds at once; it sizes batches.
     activations: int
@@ -122,7 +124,7 @@ class Adapter(ABC):
 
 
 def to_scores(raw: Any, emits: Emits, xp: Any = np) -> Any:
-    """Scores from a model's raw numbers, shape (rows, outputs), in numpy or `keras.ops`."""
+    """Scores from a model's raw numbers, shape (rows, outputs), in numpy or `ArrayOps`."""
     if emits == "class-probability":
         raw = xp.log(xp.clip(raw, PROBABILITY_CLIP, 1)) - xp.log(
             xp.clip(1 - raw, PROBABILITY_CLIP, 1)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from skewlight.models import backend
+from skewlight.models.framework import Framework
 from skewlight.schema.base import Array
 
 log = logging.getLogger(__name__)
@@ -38,11 +39,14 @@ class Kernel:
         evaluations_per_item: int,
         activations: int,
         large: bool = False,
+        *,
+        framework: Framework | None = None,
     ):
+        self._framework: Framework = framework or backend._process_framework()
         self._function, self._evaluations_per_item = function, evaluations_per_item
         self._compiled: dict[tuple[int, int], Callable[..., Any]] = {}
         self._lock = threading.Lock()
-        memory = backend.current_device().memory
+        memory = self._framework.device.memory
         self._on_gpu = memory is not None
         self._large = large
         if memory is None and large:
@@ -100,13 +104,13 @@ class Kernel:
         with self._lock:
             if (capacity, step) not in self._compiled:
                 looped = self._looped(capacity, step)
-                self._compiled[capacity, step] = backend.compile_function(
+                self._compiled[capacity, step] = self._framework.compile(
                     looped, inputs, self._on_gpu or not self._large
                 )
         return np.asarray(self._compiled[capacity, step](*inputs))[:filled]
 
     def _looped(self, capacity: int, step: int) -> Callable[..., Any]:
-        ops = backend.load_keras().ops
+        ops = self._framework.ops
 
         def run_step(index: Any, arrays: tuple[Any, ...]) -> Any:
             pieces = [
@@ -120,11 +124,9 @@ class Kernel:
                 return self._function(*arrays)
             # Traced for its shape alone; the compiler drops it.
             shape = tuple(run_step(0, arrays).shape[1:])
-
-            def body(index: Any, results: Any) -> Any:
-                start = (index * step,) + (0,) * len(shape)
-                return ops.slice_update(results, start, run_step(index, arrays))
-
-            return ops.fori_loop(0, steps, body, ops.zeros((capacity, *shape), "float32"))
+            results = self._framework.loop(
+                lambda index: run_step(index, arrays), steps, (capacity // step, step, *shape)
+            )
+            return ops.reshape(results, (capacity, *shape))
 
         return looped

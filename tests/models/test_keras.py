@@ -8,7 +8,7 @@ import pytest
 import skewlight
 from harness.running import environment
 from skewlight import SkewlightError
-from skewlight.models.backend import load_keras, uses_jax
+from skewlight.models.backend import load_keras
 from tests.support.models import dense_network
 from tests.support.oracles import brute_force_shapley, logits, random_weights
 
@@ -186,7 +186,7 @@ def call_named(model, table, rows):
     import tensorflow as tf
 
     given = {name: np.array([[value] for value in rows[:, j]]) for j, name in enumerate(table)}
-    if uses_jax():
+    if load_keras().backend.backend() == "jax":
         # JAX takes no strings at a model's door, but each layer takes its own.
         return np.asarray(model._run_through_graph(given, operation_fn=lambda operation: operation))
     return model({name: tf.constant(values) for name, values in given.items()}).numpy()

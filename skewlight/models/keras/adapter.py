@@ -27,6 +27,7 @@ from skewlight.models.base import (
 )
 from skewlight.models.keras import graph as keras_graph
 from skewlight.models.keras import text as keras_text
+from skewlight.models.keras.framework import keras_framework
 from skewlight.models.keras.graph import Graph, LayerCall, Slot
 from skewlight.models.keras.preprocessing import (
     CODE_READERS,
@@ -73,7 +74,10 @@ class KerasAdapter(Adapter):
             self.signature = replace(self.signature, inputs=wanted)
 
     def bind(self, examples: Rows, emits: Emits) -> Model:
-        graph, features, ops = self._graph, examples.features, load_keras().ops
+        graph = self._graph
+        features = examples.features
+        framework = keras_framework()
+        ops = framework.ops
         columns = dict(zip(graph.inputs.values(), columns_of(self._inputs, features), strict=True))
         leading = {slot: features[own[0]] for slot, own in columns.items()}
         whole = not (self.signature.inputs or features[0].tensor)
@@ -119,6 +123,7 @@ class KerasAdapter(Adapter):
         pixels = {slot for slot, feature in leading.items() if feature.image}
         network = Network(
             forward,
+            framework,
             all(s.is_float or s.dtype == "bool" or s in pixels for c in core for s in c.inputs),
             len(owner) + sum(_activations(slot, found) for step in core for slot in step.outputs),
             any(feature.is_media for feature in features),
@@ -128,7 +133,7 @@ class KerasAdapter(Adapter):
                 if (last := _last_spatial(self._own[slot]))
             },
         )
-        kernel = Kernel(forward, 1, network.activations, network.large)
+        kernel = Kernel(forward, 1, network.activations, network.large, framework=framework)
 
         def encode(rows: Rows) -> Encoded:
             pieces = [rows.numbers()] if whole else [front(rows) for front in fronts]

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.models.backend import load_keras, uses_jax
+from skewlight.models.backend import load_keras
 from skewlight.models.blocks import Cut
 from skewlight.models.keras import graph as keras_graph
+from skewlight.models.keras.framework import keras_framework
 from skewlight.models.keras.graph import Graph, LayerCall, Slot
 from skewlight.models.tensors import TensorInput, stacked_pixels
 from skewlight.schema.base import Array, SkewlightError, quoted
@@ -115,8 +116,7 @@ def as_tensor(array: Array) -> Any:
         import tensorflow as tf
 
         return tf.constant(array)
-    # JAX would narrow 64-bit ids to 32 bits.
-    return array if uses_jax() else load_keras().ops.convert_to_tensor(array)
+    return keras_framework().as_input(array)
 
 
 def slot_width(slot: Slot) -> int:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.models import backend, blocks
+from skewlight.models import blocks
+from skewlight.models.backend import load_tensorflow
 from skewlight.models.base import (
     Adapter,
     Emits,
@@ -18,11 +19,11 @@ from skewlight.models.base import (
     Network,
     black_box,
     describe_inputs,
-    require,
     to_scores,
 )
 from skewlight.models.blocks import Cut, Reader
 from skewlight.models.kernel import Kernel
+from skewlight.models.tensorflow.framework import tensorflow_framework
 from skewlight.models.tensorflow.frozen_graph import FrozenGraph, ancestors
 from skewlight.models.tensors import TensorInput, bare_name, columns_of, feed, stacked_pixels
 from skewlight.schema.base import Array, SkewlightError, quoted
@@ -36,8 +37,7 @@ _SIGNATURES = ("serving_default", "xai_model")
 
 class SavedModelAdapter(Adapter):
     def __init__(self, path: Path, inputs: tuple[str, ...] = (), output: str = ""):
-        backend.load_keras()
-        self._tf = require("tensorflow", "gpu")
+        self._tf = load_tensorflow()
         # The signature's variables live only as long as this object.
         self._loaded = self._tf.saved_model.load(str(path))
         if not self._loaded.signatures:
@@ -67,17 +67,15 @@ class SavedModelAdapter(Adapter):
     def bind(self, examples: Rows, emits: Emits) -> Model:
         features = examples.features
         wanted = self._whole and (self._floats or any(f.is_media or f.encoded for f in features))
-        network = self._cut(examples, emits) if wanted and not backend.uses_jax() else None
+        network = self._cut(examples, emits) if wanted else None
         return network or black_box(self._predict, features, emits)
 
     def _cut(self, examples: Rows, emits: Emits) -> Model | None:
         """None if no cut leaves a core that takes numbers alone, a fixed count for each row."""
-        tf, ops, graph, features = (
-            self._tf,
-            backend.load_keras().ops,
-            self._graph,
-            examples.features,
-        )
+        tf = self._tf
+        framework = tensorflow_framework()
+        graph = self._graph
+        features = examples.features
         columns = columns_of(self._inputs, features)
         fronts = [
             _Front(graph, *own, examples[:3])
@@ -107,7 +105,7 @@ class SavedModelAdapter(Adapter):
 
         def scores(raw: Any, matrix: Any) -> Any:
             return to_scores(
-                tf.reshape(tf.cast(raw, "float32"), (matrix.shape[0], width)), emits, ops
+                tf.reshape(tf.cast(raw, "float32"), (matrix.shape[0], width)), emits, framework.ops
             )
 
         def halves(middle: Any) -> FeatureMap:
@@ -122,6 +120,7 @@ class SavedModelAdapter(Adapter):
         sizes = [t.shape[1:] if large else t.shape[-1:] for t in inner if _is_counted(t, large)]
         network = Network(
             lambda matrix: scores(core(*given(matrix)), matrix),
+            framework,
             all(t.dtype.is_floating or cut.held for t, cut in zip(tensors, cuts, strict=True)),
             sum(math.prod(size or 1 for size in shape) for shape in sizes) + len(owner),
             large,
@@ -131,7 +130,7 @@ class SavedModelAdapter(Adapter):
                 if features[own[0]].image and (middle := _last_spatial(graph, tensor)) is not None
             },
         )
-        kernel = Kernel(network.forward, 1, network.activations, large)
+        kernel = Kernel(network.forward, 1, network.activations, large, framework=framework)
 
         def encode(rows: Rows) -> Encoded:
             if large or any(feature.tensor for feature in features):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.models.backend import load_keras, uses_jax
+from skewlight.models.backend import load_keras
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.schema.base import Array
 
@@ -68,8 +68,12 @@ class KerasModel(UntouchedModel):
         return np.asarray(answer, float).reshape(len(listed[0]), -1)
 
 
+def _on_jax() -> bool:
+    return bool(load_keras().backend.backend() == "jax")
+
+
 def _keras_tensor(array: Array) -> Any:
-    if uses_jax() and array.dtype != object:
+    if _on_jax() and array.dtype != object:
         return array
     import tensorflow as tf
 
@@ -78,7 +82,7 @@ def _keras_tensor(array: Array) -> Any:
 
 def _full_precision() -> Any:
     """On a GPU, JAX multiplies with three digits unless it is told otherwise."""
-    if not uses_jax():
+    if not _on_jax():
         return nullcontext()
     import jax
 

@@ -1,0 +1,1 @@
+"""JAX, on which Keras models can run."""
