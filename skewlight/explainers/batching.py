@@ -10,7 +10,6 @@ import numpy as np
 import threadpoolctl
 
 from skewlight.explainers.base import Effort, Estimate, Games, Method
-from skewlight.models import backend
 from skewlight.models.base import Encoded, Model
 from skewlight.schema.base import Array
 from skewlight.schema.seeds import streams
@@ -80,11 +79,11 @@ def _blas() -> threadpoolctl.ThreadpoolController:
 def _slicing(model: Model) -> _Slicing:
     if model.blocks:
         # The framework has threads of its own. A game holds each of its gradients.
-        on_gpu = model.network and backend.current_device().memory
+        on_gpu = model.network and model.network.framework.device.memory
         units = sum(block.units for block in model.blocks)
         return _Slicing(1, 1, min(256, max(1, (1 << (19 if on_gpu else 16)) // units)))
     if model.network:
-        return _GPU_NETWORK if backend.current_device().memory else _CPU_NETWORK
+        return _GPU_NETWORK if model.network.framework.device.memory else _CPU_NETWORK
     return _FORESTS if model.forests else _BLACK_BOX
 
 

@@ -83,7 +83,7 @@ class Explainer:
 
     @property
     def device(self) -> str:
-        return backend.current_device().name if self.model.network else "CPU"
+        return self.model.network.framework.device.name if self.model.network else "CPU"
 
     @cached_property
     def tile_scorer(self) -> TileScorer:

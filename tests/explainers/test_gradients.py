@@ -5,6 +5,7 @@ from skewlight import SkewlightError
 from skewlight.explainers.explainer import ExplainConfig
 from skewlight.explainers.method_choice import choose_method
 from skewlight.models import backend
+from skewlight.models.keras.framework import keras_framework
 from skewlight.models.kernel import Kernel
 from tests.support.models import dense_network, function_explainer, network_explainer, numeric_rows
 from tests.support.oracles import path_integral, random_weights, relative_error
@@ -100,4 +101,4 @@ def test_a_kernel_halves_its_batch_after_running_out_of_memory():
         return items * 2
 
     items = np.arange(3000, dtype=np.float32).reshape(-1, 2)
-    assert (Kernel(double, 1, 2)(items) == 2 * items).all()
+    assert (Kernel(double, 1, 2, framework=keras_framework())(items) == 2 * items).all()

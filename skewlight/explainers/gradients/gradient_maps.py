@@ -11,8 +11,8 @@ import numpy as np
 from skewlight.explainers.attribution_layout import AttributionLayout
 from skewlight.explainers.base import Effort, Estimate, Games
 from skewlight.explainers.gradients.path_integral import slope_kernel
-from skewlight.models import backend
 from skewlight.models.base import FeatureMap, Model, Network
+from skewlight.models.framework import Framework
 from skewlight.models.kernel import Kernel
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import Schema
@@ -84,8 +84,12 @@ class GradCam:
             if feature.image:
                 if j not in network.feature_maps:
                     raise SkewlightError(f"Grad-CAM needs a convolution on {feature.name!r}.")
-                function = _class_activation(network.feature_maps[j], feature.image)
-                self._kernels[j] = Kernel(function, 1, network.activations, large=True)
+                function = _class_activation(
+                    network.framework, network.feature_maps[j], feature.image
+                )
+                self._kernels[j] = Kernel(
+                    function, 1, network.activations, large=True, framework=network.framework
+                )
 
     def __call__(self, games: Games, effort: Effort) -> Estimate:
         points, contrast = games.ends.matrix[:: games.baselines], games.contrast[:: games.baselines]
@@ -95,17 +99,17 @@ class GradCam:
         return Estimate(maps, nothing, nothing, nothing + 1)
 
 
-def _class_activation(halves: FeatureMap, image: ImageInput) -> Any:
-    ops = backend.load_keras().ops
+def _class_activation(framework: Framework, halves: FeatureMap, image: ImageInput) -> Any:
+    ops = framework.ops
 
     def cam(points: Any, contrast: Any) -> Any:
         maps = halves.before(points)
-        slopes = backend.gradient(lambda own: ops.sum(halves.after(points, own) * contrast), maps)
+        slopes = framework.gradient(lambda own: ops.sum(halves.after(points, own) * contrast), maps)
         if image.channels_first:
             maps, slopes = (ops.transpose(own, (0, 2, 3, 1)) for own in (maps, slopes))
         weighted = ops.cast(maps * ops.mean(slopes, axis=(1, 2), keepdims=True), "float32")
         coarse = ops.relu(ops.sum(weighted, axis=3, keepdims=True))
-        fine = ops.image.resize(coarse, image.shape[:2], data_format="channels_last")
+        fine = ops.resize(coarse, image.shape[:2])
         return ops.reshape(fine, (points.shape[0], -1))
 
     return cam

@@ -20,7 +20,6 @@ from skewlight.explainers.base import (
     Method,
     sum_by_player,
 )
-from skewlight.models import backend
 from skewlight.models.base import Network
 from skewlight.models.kernel import Kernel
 from skewlight.schema.base import Array
@@ -45,7 +44,7 @@ def _rules() -> tuple[Array, Array]:
 class IntegratedGradients:
     def __init__(self, network: Network, player_of_column: Array, players: int, shapley: Method):
         self._player_of_column, self._players, self._shapley = player_of_column, players, shapley
-        ops, (nodes, rules) = backend.load_keras().ops, _rules()
+        ops, (nodes, rules) = network.framework.ops, _rules()
         one_each = np.array_equal(player_of_column, np.arange(players))
         to_players = None if one_each else np.eye(players, dtype=np.float32)[player_of_column]
 
@@ -59,7 +58,7 @@ class IntegratedGradients:
                     ops.reshape(scores, (-1, NODES, scores.shape[1])) * contrast[:, None]
                 )
 
-            slopes = backend.gradient(explained, points)
+            slopes = network.framework.gradient(explained, points)
             moving = ops.not_equal(steps, 0)
             sums = [
                 ops.where(moving, ops.sum(slopes * rule[None, :, None], axis=1) * steps, 0.0)
@@ -69,7 +68,9 @@ class IntegratedGradients:
                 sums = [ops.matmul(by_column, to_players) for by_column in sums]
             return ops.stack([sums[0], sum(ops.square(null) for null in sums[1:]) / 3], axis=1)
 
-        self.kernel = Kernel(integrate_panels, NODES, network.activations)
+        self.kernel = Kernel(
+            integrate_panels, NODES, network.activations, framework=network.framework
+        )
 
     def __call__(self, games: Games, effort: Effort) -> Estimate:
         path, attributions, step_error = split_off_missing(

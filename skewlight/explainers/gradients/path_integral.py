@@ -11,7 +11,6 @@ import numpy as np
 from skewlight.explainers.attribution_layout import AttributionLayout
 from skewlight.explainers.base import ROUNDING_FLOOR, Effort, Estimate, Games, Method
 from skewlight.explainers.gradients.integrated_gradients import split_off_missing
-from skewlight.models import backend
 from skewlight.models.base import Network
 from skewlight.models.kernel import Kernel
 from skewlight.schema.base import Array
@@ -29,7 +28,7 @@ _LARGEST_GAP = 0.4
 
 
 def slope_kernel(network: Network, units: AttributionLayout, nodes: int) -> Kernel:
-    ops = backend.load_keras().ops
+    ops = network.framework.ops
 
     def slopes(starts: Any, steps: Any, contrast: Any, places: Any) -> Any:
         """Shape (items, nodes, 1 + units): the output at each place, and its slope by unit."""
@@ -39,14 +38,14 @@ def slope_kernel(network: Network, units: AttributionLayout, nodes: int) -> Kern
             return ops.sum(ops.reshape(scores, (-1, nodes, scores.shape[1])) * contrast[:, None], 2)
 
         points = starts[:, None] + places[:, :, None] * steps[:, None]
-        outputs, gradients = backend.values_and_gradient(explained, points)
+        outputs, gradients = network.framework.values_and_gradient(explained, points)
         along = ops.where(ops.not_equal(steps, 0)[:, None], gradients * steps[:, None], 0.0)
         by_unit = units.summed(ops, ops.reshape(along, (-1, steps.shape[1])))
         return ops.concatenate(
             [outputs[:, :, None], ops.reshape(by_unit, (-1, nodes, units.count))], 2
         )
 
-    return Kernel(slopes, nodes, network.activations, large=True)
+    return Kernel(slopes, nodes, network.activations, large=True, framework=network.framework)
 
 
 class _Path:

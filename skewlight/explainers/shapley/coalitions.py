@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from skewlight.explainers.base import Games
-from skewlight.models.backend import load_keras
 from skewlight.models.base import Model
 from skewlight.models.kernel import Kernel
 from skewlight.schema.base import Array
@@ -46,12 +45,13 @@ class TileScorer:
     def __init__(self, model: Model):
         self.kernel = None
         if network := model.network:
-            ops = load_keras().ops
+            ops = network.framework.ops
             self.kernel = Kernel(
                 lambda *tiles: _score_tiles(ops, network.forward, *tiles),
                 EVALUATIONS_PER_TILE,
                 network.activations,
                 network.large,
+                framework=network.framework,
             )
 
     def __call__(self, games: Games, game_of_tile: Array, words: Array) -> Array:
