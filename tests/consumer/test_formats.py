@@ -1,4 +1,4 @@
-"""Each server's log of the same two predictions gives the same two records."""
+"""Pairing, expiry and schema registries. test_format_contract.py has what all formats share."""
 
 import base64
 import io
@@ -102,15 +102,6 @@ def post(run, format, *messages):
     run.worker.step()
 
 
-@pytest.mark.parametrize("kind", BODIES)
-def test_bodies(run, kind):
-    request, response = BODIES[kind]
-    run.feed_bytes(
-        json.dumps({"id": "r1", "request": request, "response": response}).encode(), EXCHANGES
-    )
-    assert_both_audited(run.database)
-
-
 @pytest.mark.parametrize("order", [1, -1])
 def test_halves_pair_in_either_order_across_restarts(database, bundle, order):
     request, response = (json.dumps(body).encode() for body in BODIES["rows"])
@@ -143,31 +134,13 @@ def test_halves_pair_in_either_order_across_restarts(database, bundle, order):
     assert audit_log(database)["r1", 0]["time"] == "2026-01-01T00:00:00Z"
 
 
-def test_seldon_core_1_under_another_name(run):
-    sides = zip(("request", "response"), BODIES["Seldon"], strict=True)
-    halves = [
-        (
-            json.dumps(body).encode(),
-            {
-                "type": f"io.seldon.serving.inference.{side}",
-                "requestid": "r1",
-                "modelid": "classifier",
-            },
-        )
-        for side, body in sides
-    ]
-    post(run, LogFormat(exchanges=True, model="payments"), *halves)
-    assert_both_audited(run.database)
-
-
 def field(number, payload):
     """A length-delimited protobuf field, by the wire format's own rules."""
     return bytes([number << 3 | 2, len(payload)]) + payload
 
 
-def test_seldon_core_2_protobuf_pairs_by_key(run, broker):
-    from harness.running import wait_for
-    from skewlight.consumer.sources.kafka import KafkaSource
+def protobuf_bodies():
+    """The request and the response in Open Inference protobuf."""
 
     def tensor(name, datatype, contents=b""):
         return field(5, field(1, name.encode()) + field(2, datatype) + field(3, b"\2") + contents)
@@ -179,6 +152,14 @@ def test_seldon_core_2_protobuf_pairs_by_key(run, broker):
         for name, values in COLUMNS.items()
     )
     response = tensor("y", b"FP32") + field(6, struct.pack("<2f", *ANSWERS))
+    return request, response
+
+
+def test_seldon_core_2_protobuf_pairs_by_key(run, broker):
+    from harness.running import wait_for
+    from skewlight.consumer.sources.kafka import KafkaSource
+
+    request, response = protobuf_bodies()
     topics = [
         broker.topic(1, f"seldon.n{time.time_ns()}.model.payments.{side}")
         for side in ("inputs", "outputs")
@@ -203,7 +184,7 @@ def test_seldon_core_2_protobuf_pairs_by_key(run, broker):
     assert_both_audited(run.database)
 
 
-def test_a_half_without_its_partner_expires_and_can_be_fed_again(database, bundle):
+def test_a_half_without_its_partner_expires_and_can_be_fed_again(database, clock, bundle):
     run, (request, response) = Pipeline(database, bundle), BODIES["rows"]
     source = PostSource(database)
     consumer = Consumer(
@@ -215,43 +196,13 @@ def test_a_half_without_its_partner_expires_and_can_be_fed_again(database, bundl
     )
     for message in cloud_event("request", request), b'{"id": "x", "label": 1}':
         source.post([message], [])
-        time.sleep(0.1)
+        clock.advance(0.1)
         consumer.step()
     (expired,) = read_rejects(database)
     assert "No response came" in expired["reason"]
     assert read_status(database)[0]["rejected"] == 1
     run.feed_bytes(expired["payload"] + b"\n" + cloud_event("response", response), EXCHANGES)
     assert len(audit_log(database)) == 2
-
-
-@pytest.mark.parametrize("encoding", ["CSV", "BASE64"])
-def test_sagemaker_capture(run, encoding):
-    def side(text):
-        data = base64.b64encode(text.encode()).decode() if encoding == "BASE64" else text
-        return {"observedContentType": "text/csv", "encoding": encoding, "data": data}
-
-    capture = {
-        "endpointInput": side("\n".join(",".join(map(str, row)) for row in ROWS)),
-        "endpointOutput": side("0.75,0.875"),
-    }
-    about = {"eventId": "r1", "inferenceTime": "2026-01-01T00:00:00Z"}
-    run.feed_bytes(json.dumps({"captureData": capture, "eventMetadata": about}).encode(), EXCHANGES)
-    assert_both_audited(run.database)
-
-
-def test_any_json_through_a_mapping(run):
-    lines = [
-        {
-            "meta": {"n": i},
-            "input": row | {"age": None},
-            "who": {"years": row["age"]},
-            "out": [{"p": p}],
-        }
-        for i, (row, p) in enumerate(zip(NAMED, ANSWERS, strict=True))
-    ]
-    mapping = ["features.age=who.years", "id=meta.n", "features=input", "prediction=out[0].p"]
-    run.feed_bytes("\n".join(map(json.dumps, lines)).encode(), LogFormat(mapping=mapping))
-    assert_both_audited(run.database, [("0", 0), ("1", 0)])
 
 
 def test_avro_waits_for_its_registry(run):

@@ -2,7 +2,6 @@
 
 import gc
 import json
-import time
 import weakref
 from collections import Counter
 
@@ -27,7 +26,7 @@ from skewlight.consumer.tally import Tally, store_tally
 from skewlight.service.plan import Plan
 from skewlight.service.runner import Service
 from skewlight.store import queue, tables
-from skewlight.store.catalog import enrol, set_stage
+from skewlight.store.catalog import DORMANT_AFTER, enrol, set_stage
 from skewlight.store.database import REVISION, Database, WriteConflict
 from skewlight.store.status import read_rejects, read_status
 from skewlight.store.streams import NOWHERE, advance, open_stream
@@ -245,7 +244,7 @@ def test_a_file_of_another_kind_is_refused_whole(run, tmp_path, text, message):
         ingest(run.database, [run.bundle], tmp_path / "events")
 
 
-def test_rare_records_go_first_and_a_lease_runs_out(database, bundle, tmp_path):
+def test_rare_records_go_first_and_a_lease_runs_out(database, clock, bundle, tmp_path):
     (tmp_path / "events").write_bytes(b"\n".join([event("common", 0.1), event("rare")]))
     ingest(database, [bundle], tmp_path / "events", sampling=Sampling(1))
 
@@ -253,8 +252,8 @@ def test_rare_records_go_first_and_a_lease_runs_out(database, bundle, tmp_path):
         with database.write() as connection:
             return [row.event_id for row in queue.claim(connection, 1, 1, lease)]
 
-    assert [claim(0.5), claim(60), claim(60)] == [["rare"], ["common"], []]
-    time.sleep(0.5)
+    assert [claim(30), claim(60), claim(60)] == [["rare"], ["common"], []]
+    clock.advance(30)
     assert claim(60) == ["rare"]
 
 
@@ -286,7 +285,7 @@ def test_a_full_disk_loses_nothing(bundle, tmp_path):
     assert counts(roomy, "events") == [30_000]
 
 
-def test_versions(database, bundle, tmp_path):
+def test_versions(database, clock, bundle, tmp_path):
     new = skewlight.register(
         models.PAYMENTS,
         models.payments(500, 2),
@@ -299,7 +298,7 @@ def test_versions(database, bundle, tmp_path):
     with database.write() as connection:
         enrol(connection, new, "shadow")
         set_stage(connection, "payments", "2", "shadow")
-    time.sleep(0.11)
+    clock.advance(0.11)
     run.feed_bytes(b"\n".join([event("shadowed", version=2), event("plain")]))
     with database.write() as connection:
         set_stage(connection, "payments", "2", "live")
@@ -319,13 +318,12 @@ def test_versions(database, bundle, tmp_path):
         Pipeline(database, other)
 
 
-def test_a_retired_version_leaves_the_memory_and_wakes_for_an_event(run, monkeypatch):
-    run = Pipeline(run.database, skewlight.load(run.bundle.folder)).feed_bytes(event("early"))
+def test_a_retired_version_leaves_the_memory_and_wakes_for_an_event(database, clock, bundle):
+    run = Pipeline(database, skewlight.load(bundle.folder)).feed_bytes(event("early"))
     loaded, run.bundle = weakref.ref(run.bundle.explainer), None
     with run.database.write() as connection:
         set_stage(connection, "payments", "1", "retired")
-    monkeypatch.setattr("skewlight.store.catalog.DORMANT_AFTER", 0.5)
-    time.sleep(0.5)
+    clock.advance(DORMANT_AFTER + 1)
     assert run.catalog.deployed(max_age=0)[0].dormant
     run.worker.step(), run.monitor.step(), gc.collect()
     assert loaded() is None
