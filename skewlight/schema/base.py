@@ -1,10 +1,14 @@
 """Types that every layer uses."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy.typing as npt
+if TYPE_CHECKING:
+    import numpy.typing as npt
 
-Array = npt.NDArray[Any]
+    Array = npt.NDArray[Any]
+else:
+    # `Publisher` imports this module, and must not load numpy into a model server.
+    Array = Any
 
 #: A feature's value as it appears in JSON.
 Value = str | float | int | bool | None
