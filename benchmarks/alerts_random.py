@@ -1,6 +1,11 @@
-"""Random faults on shuffled traffic: what pages, beside other monitors and their rules."""
+"""Which random faults page, on shuffled rows, and how other monitors judge the same faults.
+
+The rows are shuffled, so the live traffic differs from the training rows only by the fault. Real
+traffic also drifts; `alerts_ordered` measures that.
+"""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -8,162 +13,172 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from benchmarks import datasets, faults, rules
+from benchmarks import faults, rival_rules
+from benchmarks.command_line import make_parser, print_table, work_folder
+from benchmarks.training import MODEL_KINDS, shuffled_case
 from harness.pipeline import pipeline
 from skewlight.monitors.window_store import EXPLAINED_COLUMNS, to_explained
 from skewlight.store.tables import explanations, records
 
-WINDOW = 2_000
-#: Skewlight's constants are chosen on the first two tables only.
-TUNED_ON = ("adult", "bike")
+#: A fault has this many events in which to page. At least as many healthy events come before it.
+WINDOW_EVENTS = 2_000
+#: Choose Skewlight's constants on the "tuning" tables, and never on the "held out" tables.
+TABLE_GROUPS = {
+    "held out": ("bank_marketing", "spambase"),
+    # The seasonal margins were chosen with the flights in view.
+    "flights": ("flights", "outcomes"),
+    "tuning": ("adult", "bike"),
+}
+#: A model's position in this list is part of its seed, so add new models at the end.
 MODELS = [
-    (name, kind)
-    for name in (*TUNED_ON, "bank_marketing", "spambase")
-    for kind in ("network", "trees")
-]
-MODELS += [("flights", "network"), ("flights", "trees"), ("outcomes", "network")]
-_PEER_WINDOWS = 14
+    (table_name, kind)
+    for table_name in ("adult", "bike", "bank_marketing", "spambase", "flights")
+    for kind in MODEL_KINDS
+] + [("outcomes", "network")]
+GRADES = ("harmful", "in between", "harmless")
+PEERS = ("evidently", "nannyml")
+_PEER_REFERENCE_ROWS = 24_000
 
 
-def prepare(name, kind, options, work):
-    """The bundle, its training half and the half that stands for live traffic."""
-    trained, pool = datasets.shuffled_halves(datasets.load_table(name, options.data))
-    flagged = 0.025 if name == "flights" else None
-    return datasets.bundle_for(work / f"{name}-{kind}", kind, trained, flagged), trained, pool
+def explained_sample_after(position, run):
+    """Read the explanations of the events after the first `position`."""
+    query = sa.select(*EXPLAINED_COLUMNS).where(
+        records.c.id == explanations.c.record_id, records.c.position > position
+    )
+    with run.database.read() as connection:
+        return to_explained(run.bundle, connection.execute(query).all(), [])
 
 
-def draw(pool, count, random):
-    rows = random.choice(len(pool.labels), count, replace=count > len(pool.labels))
-    return pool.take(rows).features
-
-
-def one_trial(bundle, trained, pool, random):
-    before = WINDOW + int(random.integers(250))
-    rows = draw(pool, before + WINDOW, random)
-    fault = faults.inject(trained, rows[before:], random)
+def run_trial(bundle, training, live, random):
+    """Serve healthy rows and then faulty rows. Return what happened, and the faulty rows."""
+    # The fault starts anywhere in one of the monitor's blocks of 250 events.
+    healthy_count = WINDOW_EVENTS + int(random.integers(250))
+    row_count = healthy_count + WINDOW_EVENTS
+    rows = live.take(random.choice(len(live), row_count, replace=row_count > len(live))).features
+    fault = faults.inject(training, rows[healthy_count:], random)
     with pipeline(bundle) as run:
-        run.feed(pd.concat([rows[:before], fault.rows]), prefix=f"{random.integers(1 << 40)}-")
-        pages = run.pages()
-        query = sa.select(*EXPLAINED_COLUMNS).where(
-            records.c.id == explanations.c.record_id, records.c.position > before
-        )
-        with run.database.read() as connection:
-            sample = to_explained(bundle, connection.execute(query).all(), [])
-    moved, flipped = faults.harm(bundle, rows[before:], fault.rows)
+        served_rows = pd.concat([rows[:healthy_count], fault.faulty_rows])
+        run.feed(served_rows, prefix=f"{random.integers(1 << 40)}-")
+        alerts = run.alerts()
+        sample = explained_sample_after(healthy_count, run)
+    later_alerts = [alert for alert in alerts if alert["events_seen"] > healthy_count]
+    pages = [alert for alert in later_alerts if alert["severity"] == "page"]
+    harm = faults.measure_harm(bundle, rows[healthy_count:], fault.faulty_rows)
     result = {
         "kind": fault.kind,
         "features": fault.features,
         "share": fault.share,
-        "moved": moved,
-        "flipped": flipped,
+        "swaps_equally_common": fault.swaps_equally_common,
+        **harm._asdict(),
+        "grade": harm.grade,
+        "pages": len(pages),
+        "notices": len(later_alerts) - len(pages),
+        "pages_before_fault": sum(alert["severity"] == "page" for alert in alerts) - len(pages),
+        "names_faulty_feature": bool(pages) and pages[0]["feature"] in fault.features,
     }
-    result["verdict"] = "invisible" if fault.invisible else faults.verdict(moved, flipped)
-    result["pages"], result["paged"] = (
-        len(pages),
-        any(page["events_seen"] > before for page in pages),
+    scores = rival_rules.score_window(
+        bundle, training, fault.faulty_rows, sample.attributions, sample.weights
     )
-    result["right"] = bool(pages) and pages[0]["feature"] in fault.features
-    return result | rules.score_rules(
-        bundle, trained, fault.rows, sample.attributions, sample.weights
-    ), fault.rows
+    return result | scores, fault.faulty_rows
 
 
-def summarise(label, trials):
-    harmful, harmless = (trials[trials.verdict == verdict] for verdict in ("harmful", "harmless"))
-    caught = harmful[harmful.paged]
+def run_group(group, options, work, window_folder):
+    """Run the trials of a group of tables, and save their windows for the peers."""
+    shutil.rmtree(window_folder, ignore_errors=True)
+    window_folder.mkdir()
+    results = []
+    for model_index, (table_name, kind) in enumerate(MODELS):
+        if table_name not in TABLE_GROUPS[group]:
+            continue
+        model = f"{table_name}-{kind}"
+        bundle, training, live = shuffled_case(table_name, kind, options.data, work)
+        reference = training.features[:_PEER_REFERENCE_ROWS]
+        reference.to_parquet(window_folder / f"{model}.reference.parquet")
+        for number in range(options.faults):
+            random = np.random.default_rng([options.seed, model_index, number])
+            result, window = run_trial(bundle, training, live, random)
+            window_name = f"{model}.{number}"
+            window.to_parquet(window_folder / f"{window_name}.parquet")
+            results.append(result | {"model": model, "window": window_name})
+    return pd.DataFrame(results)
 
-    def share(part, whole):
-        return f"{part}/{whole} ({part / max(whole, 1):.1%})"
 
-    return [
-        label,
-        len(trials),
-        share(len(caught), len(harmful)),
-        share(caught.right.sum(), len(caught)),
-        share((harmless.pages > 0).sum(), len(harmless)),
-        (trials.pages > 1).sum(),
-    ]
-
-
-def errors(flags, trials):
-    harmful = trials.verdict == "harmful"
-    return int((harmful & ~flags).sum()), int((~harmful & flags).sum())
-
-
-def compare(trials, options, folder):
-    judged = trials[trials.verdict.isin(["harmful", "harmless"])]
-    rows = [["Skewlight, at its defaults", len(judged), *errors(judged.pages > 0, judged)]]
-    for rule in rules.RULES:
+def print_outcomes(group, trials):
+    """Print what happened to every fault."""
+    rows = []
+    for grade in GRADES:
+        graded = trials[trials.grade == grade]
+        paged = graded.pages > 0
+        noticed = graded.notices > 0
         rows.append(
             [
-                f"{rule}, best threshold",
-                len(judged),
-                *rules.best_in_hindsight(judged[rule], judged.verdict == "harmful"),
+                grade,
+                len(graded),
+                paged.sum(),
+                (~paged & noticed).sum(),
+                (~paged & ~noticed).sum(),
+                graded.names_faulty_feature.sum(),
             ]
         )
-    subset = judged[judged.number < _PEER_WINDOWS]
-    rows.append(["Skewlight, on the peers' subset", len(subset), *errors(subset.pages > 0, subset)])
-    for peer in ("evidently", "nannyml"):
+    headers = ["Faults", "Page", "Notice only", "No alert", "Page names the feature"]
+    print_table([f"Shuffled rows, {group}", *headers], rows)
+    missed = trials[(trials.grade == "harmful") & (trials.pages == 0)]
+    only_by_flips = missed.output_change < faults.HARMFUL_OUTPUT_CHANGE
+    print(f"Harmful faults without a page: {len(missed)}")
+    print(f"- harmful only by their flipped decisions: {only_by_flips.sum()}")
+    print(f"- swaps of equally common categories: {missed.swaps_equally_common.sum()}")
+    print(f"Faults that paged more than once: {(trials.pages > 1).sum()}")
+    print(f"Pages before the fault began: {trials.pages_before_fault.sum()}")
+
+
+def run_peer(peer, python, window_folder):
+    """Return, for each window, the share of its columns that the peer flags."""
+    script = Path(__file__).with_name("drift_peers.py")
+    output = subprocess.check_output([python, "-I", script, peer, window_folder], text=True)
+    return json.loads(output.splitlines()[-1])
+
+
+def print_comparison(group, trials, options, window_folder):
+    """Print how many faults of each grade Skewlight, the rival rules and the peers flag."""
+    is_harmful = trials.grade == "harmful"
+    is_harmless = trials.grade == "harmless"
+    flags_by_monitor = {"Skewlight's pages": trials.pages > 0}
+    for rule in rival_rules.RULES:
+        threshold = rival_rules.best_threshold(trials[rule][is_harmful], trials[rule][is_harmless])
+        flags_by_monitor[f"{rule}, best threshold"] = trials[rule] >= threshold
+    for peer in PEERS:
         if python := getattr(options, peer):
-            script = Path(__file__).with_name("drift_peers.py")
-            output = subprocess.run(
-                [python, "-I", script, peer, folder], stdout=subprocess.PIPE, check=True, text=True
-            )
-            flagged = (subset.model + "." + subset.number.astype(str)).map(
-                json.loads(output.stdout.splitlines()[-1])
-            )
-            rows.append([f"{peer}, any column", len(subset), *errors(flagged > 0, subset)])
-            rows.append(
-                [f"{peer}, half of the columns", len(subset), *errors(flagged >= 0.5, subset)]
-            )
-    datasets.print_table(
-        ["Rule", "Faults", "Missed", "Needless", "Sum"], [[*row, sum(row[2:])] for row in rows]
-    )
+            flagged_shares = trials.window.map(run_peer(peer, python, window_folder))
+            flags_by_monitor[f"{peer}, any column"] = flagged_shares > 0
+            flags_by_monitor[f"{peer}, half of the columns"] = flagged_shares >= 0.5
+    rows = [
+        [
+            monitor,
+            (is_harmful & ~flags).sum(),
+            (is_harmless & flags).sum(),
+            (~is_harmful & ~is_harmless & flags).sum(),
+        ]
+        for monitor, flags in flags_by_monitor.items()
+    ]
+    headers = ["Harmful missed", "Harmless flagged", "In between flagged"]
+    print_table([f"Shuffled rows, {group}", *headers], rows)
 
 
 def main():
-    parser = datasets.arguments(__doc__)
-    parser.add_argument("--faults", type=int, default=50, help="for each model")
+    parser = make_parser(__doc__)
+    parser.add_argument("--groups", nargs="+", choices=TABLE_GROUPS, default=list(TABLE_GROUPS))
+    parser.add_argument("--faults", type=int, default=50, help="how many for each model")
     parser.add_argument("--seed", type=int, default=3)
-    parser.add_argument(
-        "--tuning", action="store_true", help="only the tables that constants are chosen on"
-    )
-    for peer in ("evidently", "nannyml"):
+    for peer in PEERS:
         parser.add_argument(f"--{peer}", metavar="PYTHON", help="the Python of its environment")
     options = parser.parse_args()
-    work, results = datasets.work_folder(options), []
-    windows = work / f"windows-{options.seed}"
-    windows.mkdir(exist_ok=True)
-    for index, (name, kind) in enumerate(MODELS[: 2 * len(TUNED_ON)] if options.tuning else MODELS):
-        bundle, trained, pool = prepare(name, kind, options, work)
-        model = f"{name}-{kind}"
-        trained.features[:24_000].to_parquet(windows / f"{model}.reference.parquet")
-        for number in range(options.faults):
-            result, rows = one_trial(
-                bundle, trained, pool, np.random.default_rng([options.seed, index, number])
-            )
-            results.append(result | {"model": model, "number": number, "tuned": name in TUNED_ON})
-            if number < _PEER_WINDOWS and result["verdict"] in ("harmful", "harmless"):
-                rows.to_parquet(windows / f"{model}.{number}.parquet")
-    trials = pd.DataFrame(results)
-    trials.to_json(work / "trials.jsonl", orient="records", lines=True)
-    groups = [*trials.groupby("model", sort=False), ("Tuning tables", trials[trials.tuned])]
-    groups += [("Other tables", trials[~trials.tuned]), ("All", trials)]
-    headers = [
-        "Model",
-        "Faults",
-        "Harmful that page",
-        "Right feature first",
-        "Harmless that page",
-        "Paged twice",
-    ]
-    datasets.print_table(headers, [summarise(*group) for group in groups])
-    moving = trials[(trials.verdict == "harmful") & (trials.moved >= 0.1)]
-    flipping = trials[(trials.verdict == "harmful") & (trials.moved < 0.1)]
-    print(f"Of those with a harm of 0.10 or more, {moving.paged.sum()}/{len(moving)} page.")
-    print(f"Of those that are harmful by flips alone, {flipping.paged.sum()}/{len(flipping)} page.")
-    print("Verdicts:", trials.verdict.value_counts().to_dict())
-    compare(trials, options, windows)
+    work = work_folder(options)
+    for group in options.groups:
+        window_folder = work / f"windows-{group.replace(' ', '-')}-{options.seed}"
+        trials = run_group(group, options, work, window_folder)
+        trials.to_json(window_folder / "trials.jsonl", orient="records", lines=True)
+        print_outcomes(group, trials)
+        print_comparison(group, trials, options, window_folder)
 
 
 if __name__ == "__main__":

@@ -1,148 +1,173 @@
-"""Long healthy traffic, 300 correlated features, and faults that need labels or patience."""
+"""Alerts in three special cases.
 
-import json
+healthy   Millions of unchanged events. They are drawn again and again from shuffled rows.
+wide      A synthetic table of 300 correlated features.
+labelled  Faults that are brief, slow, or visible only through labels.
+"""
+
+import math
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from benchmarks import datasets, faults
-from benchmarks.alerts_random import MODELS, prepare
+from benchmarks.alerts_random import MODELS
+from benchmarks.command_line import make_parser, print_table, work_folder
+from benchmarks.labels import feed_with_labels
+from benchmarks.training import shuffled_case, trained_bundle
 from harness.pipeline import pipeline
 
-_CHUNK = 50_000
+_CHUNK_EVENTS = 50_000
+#: The healthy events that come before each change.
+_WIDE_HEALTHY_EVENTS = 20_000
+_LABELLED_HEALTHY_EVENTS = 50_000
+#: `load_table` gives this name to adult's column "hours-per-week".
+_HOURS = "x12"
 
 
 def healthy(options, work):
-    rows, each = [], -(-options.events // len(MODELS) // _CHUNK) * _CHUNK
-    for index, (name, kind) in enumerate(MODELS):
-        bundle, _, pool = prepare(name, kind, options, work)
-        random, served = np.random.default_rng(index), bundle.predict(pool.features)
+    chunk_count = math.ceil(options.events / len(MODELS) / _CHUNK_EVENTS)
+    rows = []
+    for model_index, (table_name, kind) in enumerate(MODELS):
+        model = f"{table_name}-{kind}"
+        bundle, _, live = shuffled_case(table_name, kind, options.data, work)
+        random = np.random.default_rng(model_index)
+        predictions = bundle.predict(live.features)
         with pipeline(bundle) as run:
-            for _ in range(each // _CHUNK):
-                chosen = random.integers(len(served), size=_CHUNK)
-                run.feed(pool.features.iloc[chosen], served=served[chosen])
+            for _ in range(chunk_count):
+                positions = random.integers(len(live), size=_CHUNK_EVENTS)
+                run.feed(live.features.iloc[positions], served=predictions[positions])
             pages = run.pages()
-            rows.append([f"{name}-{kind}", each, len(pages), len(run.alerts()) - len(pages)])
+            notice_count = len(run.alerts()) - len(pages)
+        rows.append([model, chunk_count * _CHUNK_EVENTS, len(pages), notice_count])
         for page in pages:
-            print(f"- {name}-{kind}: {page['summary']}")
+            print(f"- {model}: {page['summary']}")
     rows.append(["All", *np.sum([row[1:] for row in rows], axis=0)])
-    datasets.print_table(["Unchanged traffic", "Events", "Pages", "Notices"], rows)
+    print_table(["Unchanged traffic", "Events", "Pages", "Notices"], rows)
 
 
-def _correlated(count, seed):
-    """Features in groups of forty that share a factor, and a label that is seldom 1."""
-    shape, random = np.random.default_rng(0), np.random.default_rng(seed + 1)
-    factors = random.normal(size=(count, 8))
-    values = 0.7 * factors[:, np.arange(300) // 40] + 0.7 * random.normal(size=(count, 300))
-    score = values @ (0.025 + 0.015 * shape.normal(size=300)) + 0.3 * factors[:, 0] * factors[:, 1]
-    labels = random.random(count) < 1 / (1 + np.exp(7 - score))
-    return datasets.Table(
-        pd.DataFrame(values.round(3)).add_prefix("x"), pd.Series(labels.astype(int))
-    )
+def _correlated_table(row_count, seed):
+    """Make 300 features in groups of forty that share a factor, and a label that is seldom 1."""
+    # The coefficients have a fixed seed, so that every table comes from the same population.
+    coefficients = 0.025 + 0.015 * np.random.default_rng(0).normal(size=300)
+    random = np.random.default_rng(seed + 1)
+    factors = random.normal(size=(row_count, 8))
+    values = 0.7 * factors[:, np.arange(300) // 40] + 0.7 * random.normal(size=(row_count, 300))
+    scores = values @ coefficients + 0.3 * factors[:, 0] * factors[:, 1]
+    labels = random.random(row_count) < 1 / (1 + np.exp(7 - scores))
+    features = pd.DataFrame(values.round(3)).add_prefix("x")
+    return datasets.Table(features, pd.Series(labels.astype(int)))
+
+
+def _describe_page(page, healthy_events):
+    subject = f"{page['kind']} of {page['feature']}" if page["feature"] else page["kind"]
+    return f"{subject}, after {page['events_seen'] - healthy_events:,}"
 
 
 def wide(options, work):
-    bundle = datasets.bundle_for(work / "wide", "network", _correlated(100_000, 0), flagged=0.002)
-    group = [f"x{j}" for j in range(80, 120)]
-    strongest = sorted(bundle.manifest.influence, key=bundle.manifest.influence.get)[-5:]
+    training = _correlated_table(100_000, seed=0)
+    bundle = trained_bundle(work / "wide", "network", training, flagged_share=0.002)
+    influence = bundle.manifest.influence
+    strongest_features = sorted(influence, key=influence.get)[-5:]
 
-    def defaulted(rows):
-        return rows.assign(**dict.fromkeys(group, 0.0))
+    def default_one_group(rows):
+        return rows.assign(**{f"x{index}": 0.0 for index in range(80, 120)})
 
-    def top_scores(rows):
-        rows, served = rows.copy(), bundle.predict(rows)
-        rows.loc[served >= np.quantile(served, 0.995), strongest] = np.nan
+    def null_in_top_scores(rows):
+        predictions = bundle.predict(rows)
+        rows = rows.copy()
+        rows.loc[predictions >= np.quantile(predictions, 0.995), strongest_features] = np.nan
         return rows
 
-    results = []
-    changes = {
-        "none": None,
-        "forty features defaulted": defaulted,
-        "five null in the top 0.5%": top_scores,
-    }
-    for seed, (name, change) in enumerate(changes.items(), 1):
-        rows = _correlated(100_000 if change is None else 60_000, seed).features
-        faulty = change(rows[20_000:]) if change else rows[20_000:]
-        with pipeline(bundle) as run:
-            pages = run.feed(rows[:20_000]).feed(faulty).pages()
-        moved, flipped = faults.harm(bundle, rows[20_000:], faulty)
-        first = (
-            f"{pages[0]['feature'] or pages[0]['kind']}, after {pages[0]['events_seen'] - 20_000:,}"
-            if pages
-            else "-"
-        )
-        results.append(
-            [name, f"{len(rows):,}", f"{moved:.3f}", f"{flipped:.0%}", len(pages), first]
-        )
-    datasets.print_table(
-        ["Change, 300 features", "Events", "Harm", "Flipped", "Pages", "First"], results
-    )
-
-
-def patient(options, work):
-    """Every event is labelled, and 1% of the common ones are explained."""
-    bundle, trained, pool = prepare("adult", "trees", options, work)
-    random, results = np.random.default_rng(0), []
-    # Of the pairs that are equally common, the one whose swap does most harm.
-    swaps = [
-        (name, {one: other, other: one})
-        for name in trained.categories
-        for counts in [trained.features[name].value_counts()]
-        for one, other in zip(counts.index, counts.index[1:], strict=False)
-        if counts[other] >= 0.95 * counts[one]
+    cases = [
+        ("none", 100_000, lambda rows: rows),
+        ("forty features defaulted", 60_000, default_one_group),
+        ("five null in the top 0.5%", 60_000, null_in_top_scores),
     ]
-    name, swap = max(
-        swaps,
-        key=lambda own: faults.harm(bundle, pool.features, pool.features.replace(dict([own])))[0],
-    )
-    hours = "x12"
-
-    def spike(rows, start):
-        return rows.assign(
-            **{hours: rows[hours].where((start > 0) | (rows.index >= 200), rows[hours] * 60)}
+    results = []
+    for seed, (name, event_count, change) in enumerate(cases, 1):
+        rows = _correlated_table(event_count, seed).features
+        clean_rows = rows[_WIDE_HEALTHY_EVENTS:]
+        changed_rows = change(clean_rows)
+        with pipeline(bundle) as run:
+            pages = run.feed(rows[:_WIDE_HEALTHY_EVENTS]).feed(changed_rows).pages()
+        harm = faults.measure_harm(bundle, clean_rows, changed_rows)
+        results.append(
+            [
+                name,
+                f"{event_count:,}",
+                f"{harm.output_change:.3f}",
+                f"{harm.flipped_share:.0%}",
+                len(pages),
+                _describe_page(pages[0], _WIDE_HEALTHY_EVENTS) if pages else "-",
+            ]
         )
+    print_table(["Change, 300 features", "Events", "Harm", "Flipped", "Pages", "First"], results)
+
+
+def _most_harmful_even_swap(bundle, training, live):
+    """Among the pairs of equally common categories, find the one whose swap does most harm.
+
+    Return the swap as an argument for `DataFrame.replace`, and its harm.
+    """
+    candidates = []
+    for feature in training.categorical_names:
+        counts = training.features[feature].value_counts()
+        for first, second in pairwise(counts.index):
+            if counts[second] >= 0.95 * counts[first]:
+                swap = {feature: {first: second, second: first}}
+                harm = faults.measure_harm(bundle, live.features, live.features.replace(swap))
+                candidates.append((swap, harm.output_change))
+    return max(candidates, key=lambda candidate: candidate[1])
+
+
+def labelled(options, work):
+    """Run on adult, which is a tuning table. Every event gets a label."""
+    bundle, training, live = shuffled_case("adult", "trees", options.data, work)
+    swap, swap_harm = _most_harmful_even_swap(bundle, training, live)
+
+    # Each change takes a chunk of rows, and the rows' positions since the change began.
+    def hours_in_minutes(rows, positions):
+        return rows.assign(**{_HOURS: rows[_HOURS].where(positions >= 200, rows[_HOURS] * 60)})
+
+    def age_rises(rows, positions):
+        return rows.assign(age=(rows.age + positions / 30_000).round())
 
     changes = {
-        "none": (None, lambda rows, start: rows),
-        f"{' and '.join(swap)} swapped": (name, lambda rows, start: rows.replace({name: swap})),
-        "hours in minutes for 200 events": (hours, spike),
-        "age slides a year every 30,000 events": (
-            "age",
-            lambda rows, start: rows.assign(age=(rows.age + (start + rows.index) / 30_000).round()),
-        ),
+        "none": lambda rows, positions: rows,
+        f"{swap} (harm {swap_harm:.3f})": lambda rows, positions: rows.replace(swap),
+        "hours in minutes for 200 events": hours_in_minutes,
+        "age rises by a year every 30,000 events": age_rises,
     }
-    for label, (feature, change) in changes.items():
+    random = np.random.default_rng(0)
+    chunk_events = _CHUNK_EVENTS // 2
+    results = []
+    for name, change in changes.items():
         with pipeline(bundle) as run:
-            for start in range(-_CHUNK, 500_000, _CHUNK // 2):
-                chosen = pool.take(random.integers(len(pool.labels), size=_CHUNK // 2))
-                run.feed(
-                    change(chosen.features, start) if start >= 0 else chosen.features,
-                    prefix=f"{start}:",
-                )
-                lines = (
-                    json.dumps({"id": f"{start}:{i}", "label": int(y == ">50K")})
-                    for i, y in enumerate(chosen.labels)
-                )
-                if run.feed_bytes("\n".join(lines).encode()).pages():
+            for start in range(-_LABELLED_HEALTHY_EVENTS, options.labelled_events, chunk_events):
+                chunk = live.take(random.integers(len(live), size=chunk_events))
+                rows = chunk.features
+                if start >= 0:
+                    rows = change(rows, start + np.arange(chunk_events))
+                feed_with_labels(run, rows, (chunk.labels == ">50K").astype(int), f"{start}:")
+                if run.pages():
                     break
-            found = [
-                f"{p['kind']} of {p['feature']}, after {p['events_seen'] - _CHUNK:,}"
-                for p in run.pages()
-            ]
-        results.append([label, feature or "-", "; ".join(found) or "none"])
-    datasets.print_table(["Change, with labels", "Feature", "Pages"], results)
+            pages = [_describe_page(page, _LABELLED_HEALTHY_EVENTS) for page in run.pages()]
+        results.append([name, "; ".join(pages) or "none"])
+    print_table(["Change, with labels", "Pages"], results)
 
 
 def main():
-    parser, parts = (
-        datasets.arguments(__doc__),
-        {part.__name__: part for part in (healthy, wide, patient)},
-    )
+    parts = {part.__name__: part for part in (healthy, wide, labelled)}
+    parser = make_parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--events", type=int, default=10_000_000, help="of healthy traffic")
+    parser.add_argument("--labelled-events", type=int, default=500_000, help="after each change")
     options = parser.parse_args()
+    work = work_folder(options)
     for name in options.parts:
-        parts[name](options, datasets.work_folder(options))
+        parts[name](options, work)
 
 
 if __name__ == "__main__":

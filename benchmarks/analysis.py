@@ -1,224 +1,261 @@
-"""The single-record answers beside lime, dice-ml and anchor-exp, and the report, on the demo model.
+"""Counterfactuals, anchors and LIME beside dice-ml, anchor-exp and lime, on the demo's model.
 
-Both sides' answers are judged by the same code, on the real training rows.
+The same code judges both sides' answers, on the real training rows. The first call on each side
+is not timed. Skewlight prepares part of its work in that call; the part `first-calls` times it.
 """
 
-import subprocess
-import sys
-import time
 import warnings
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 from sklearn.linear_model import Ridge
 
 import skewlight
-from benchmarks import analysis_peers, datasets
-from benchmarks.measuring import true_errors
+from benchmarks import analysis_peers
+from benchmarks.analysis_peers import Condition
+from benchmarks.command_line import make_parser, print_table, work_folder
+from benchmarks.measuring import relative_errors, timed_call
+from harness.running import cli
 from skewlight.analysis.space import space_of
 from skewlight.demo.flights import CATEGORIES, FEATURES, NUMBERS
 
 _REPORT_ROWS = 100_000
 
 
-def timed(answer, rows):
-    """The answers; and the median and the longest time, in ms, after one call to warm up."""
-    answers, times = [answer(rows[0])], []
-    for row in rows:
-        start = time.perf_counter()
-        answers.append(answer(row))
-        times.append(1e3 * (time.perf_counter() - start))
-    return answers[1:], np.median(times), max(times)
+class Contestant(NamedTuple):
+    name: str
+    #: A function from one row to an answer. Only this is timed.
+    ask: Callable
+    #: The rows to ask about, in the form that `ask` takes.
+    rows: list | np.ndarray
+    #: A function from all the answers to the table's cells about their quality.
+    judge: Callable
 
 
-def race(title, headers, runners, judge):
-    """`runners` are ours and then the peers, each with its rows and how to read an answer."""
-    lines, own = [], None
-    for name, (answer, rows, read) in runners.items():
-        answers, median, longest = timed(answer, rows)
-        own = own or median
-        quality = judge([read(found) for found in answers])
-        lines.append([name, f"{median:,.1f}", f"{longest:,.0f}", f"{median / own:.1f}x", *quality])
-    datasets.print_table([title, "Median ms", "Longest", "Ours is", *headers], lines)
+def time_answers(ask, rows):
+    """Return the answers and their times in milliseconds, after one untimed call."""
+    ask(rows[0])
+    answers, seconds = zip(*(timed_call(ask, row) for row in rows), strict=True)
+    return answers, 1e3 * np.array(seconds)
 
 
-def counterfactuals(bundle, flights, dicts, matrix):
-    spreads = flights.everything.std(axis=0)
+def race(title, quality_headers, contestants):
+    """Print each contestant's times and quality. Skewlight must come first."""
+    rows = []
+    medians = []
+    for contestant in contestants:
+        answers, times = time_answers(contestant.ask, contestant.rows)
+        medians.append(np.median(times))
+        speed = [f"{medians[-1]:,.1f}", f"{times.max():,.0f}", f"{medians[-1] / medians[0]:.1f}x"]
+        rows.append([contestant.name, *speed, *contestant.judge(answers)])
+    print_table([title, "Median ms", "Longest", "Ours is", *quality_headers], rows)
 
+
+def counterfactuals(bundle, model, records, matrix):
     def judge(answers):
-        valid = [
-            found[flights.decisions(found) != flights.decisions(row[None])] - row
-            for row, found in zip(matrix, answers, strict=True)
+        """Each answer is a matrix of counterfactuals. A changed category is a distance of 1."""
+        valid_changes = [
+            candidates[model.decisions(candidates) != model.decisions(row[None])] - row
+            for row, candidates in zip(matrix, answers, strict=True)
         ]
-        gaps = np.abs(np.vstack(valid)) / spreads
-        moved = gaps > 1e-4
-        gaps[:, : len(CATEGORIES)] = moved[:, : len(CATEGORIES)]
-        sizes = (f"{own.sum(axis=1).mean():.2f}" for own in (moved, gaps))
-        return [f"{len(gaps) / 3 / len(matrix):.0%}", *sizes]
+        distances = np.abs(np.vstack(valid_changes)) / model.training_matrix.std(axis=0)
+        is_changed = distances > 1e-4
+        distances[:, : len(CATEGORIES)] = is_changed[:, : len(CATEGORIES)]
+        return [
+            f"{len(distances) / (3 * len(matrix)):.0%}",
+            f"{is_changed.sum(axis=1).mean():.2f}",
+            f"{distances.sum(axis=1).mean():.2f}",
+        ]
 
-    def read(answer):
-        rows = pd.DataFrame([own.features for own in answer.found], columns=FEATURES)
-        return flights.matrix(rows)
+    def to_matrix(answer):
+        rows = [counterfactual.features for counterfactual in answer.found]
+        return model.to_matrix(pd.DataFrame(rows, columns=FEATURES))
 
-    runners = {"Skewlight": (partial(skewlight.counterfactuals, bundle), dicts, read)}
+    ask = partial(skewlight.counterfactuals, bundle)
+    contestants = [
+        Contestant("Skewlight", ask, records, lambda answers: judge(map(to_matrix, answers)))
+    ]
     for name, method, settings in [
         ("100 random draws", "random", {"sample_size": 100, "random_seed": 0}),
         ("1,000 random draws", "random", {"random_seed": 0}),
         ("genetic", "genetic", {}),
     ]:
-        peer = analysis_peers.dice(flights, method, **settings)
-        runners[f"dice-ml, {name}"] = peer, matrix, np.asarray
-    race("Three counterfactuals", ["Valid", "Changes", "Distance (sd)"], runners, judge)
+        peer = analysis_peers.dice_peer(model, method, **settings)
+        contestants.append(Contestant(f"dice-ml, {name}", peer, matrix, judge))
+    race("Three counterfactuals", ["Valid", "Changes", "Distance (sd)"], contestants)
 
 
-def anchors(bundle, flights, dicts, matrix):
-    def measure(row, rule):
-        random, every = np.random.default_rng(1), flights.everything
-        rows, covered = every[random.integers(len(every), size=20_000)], np.ones(len(every), bool)
-        for column in {own[0] for own in rule}:
-            ends = np.array([own[1:] for own in rule if own[0] == column])
-            low, high = ends[:, 0].max(), ends[:, 1].min()
-            covered &= (inside := (low <= every[:, column]) & (every[:, column] <= high))
-            outside = (rows[:, column] < low) | (rows[:, column] > high)
-            pool = every[inside, column] if inside.any() else row[column, None]
-            rows[outside, column] = random.choice(pool, outside.sum())
-        same = flights.decisions(rows) == flights.decisions(row[None])
-        return same.mean(), covered.mean(), len({own[0] for own in rule})
+def measure_anchor(model, row, conditions):
+    """Return an anchor's precision, its coverage and its number of features.
 
-    def judge(rules):
-        precision, coverage, size = np.transpose(list(map(measure, matrix, rules)))
-        reached = f"{np.mean(precision >= 0.94):.0%}"
-        covers = f"{coverage.mean():.3%}, {np.median(coverage):.3%}"
-        return [f"{precision.mean():.1%}", reached, covers, f"{size.mean():.1f}"]
-
-    def read(answer):
-        rule = []
-        for own in answer.conditions:
-            if own.low is None and own.high is None:
-                row = pd.DataFrame([dicts[0] | {own.feature: own.equals}])
-                ends = (flights.matrix(row)[0, FEATURES.index(own.feature)],) * 2
-            else:
-                ends = (
-                    -np.inf if own.low is None else own.low,
-                    np.inf if own.high is None else own.high,
-                )
-            rule.append((FEATURES.index(own.feature), *ends))
-        return rule
-
-    runners = {"Skewlight": (partial(skewlight.anchor, bundle), dicts, read)}
-    for kind in "quartile", "decile":
-        runners[f"anchor-exp, {kind}s"] = analysis_peers.anchor(flights, kind), matrix, list
-    race(
-        "An anchor",
-        ["Precision", "At 94% or more", "Coverage: mean, median", "Features"],
-        runners,
-        judge,
-    )
+    The precision is measured on training rows whose values are drawn again to meet the conditions.
+    """
+    random = np.random.default_rng(1)
+    training = model.training_matrix
+    samples = training[random.integers(len(training), size=20_000)]
+    is_covered = np.ones(len(training), bool)
+    columns = {condition.column for condition in conditions}
+    for column in columns:
+        low = max(condition.low for condition in conditions if condition.column == column)
+        high = min(condition.high for condition in conditions if condition.column == column)
+        is_inside = (low <= training[:, column]) & (training[:, column] <= high)
+        is_covered &= is_inside
+        allowed_values = training[is_inside, column] if is_inside.any() else row[column, None]
+        is_outside = (samples[:, column] < low) | (samples[:, column] > high)
+        samples[is_outside, column] = random.choice(allowed_values, is_outside.sum())
+    precision = np.mean(model.decisions(samples) == model.decisions(row[None]))
+    return precision, is_covered.mean(), len(columns)
 
 
-def lime(bundle, flights, dicts, matrix):
-    random, peer = np.random.default_rng(1), analysis_peers.lime(flights)
-    drawn = random.integers(len(flights.everything), size=(400_000, len(FEATURES)))
-    values, missing = (
-        np.take_along_axis(own, drawn, 0) for own in (flights.everything, flights.missing)
-    )
-    logits = flights.logits(values)
-
-    def converged(row, edges, missing_apart):
-        """The weights for these ranges, from very many samples of the real training values."""
-        same = values == row
-        for j, own in enumerate(edges, len(CATEGORIES)):
-            same[:, j] = np.searchsorted(own, values[:, j]) == np.searchsorted(own, row[j])
-        same &= ~(missing & missing_apart)
-        kernel = np.exp(-(~same).sum(axis=1) / 2 / 0.75**2 / len(FEATURES))
-        return Ridge().fit(same.astype(float), logits, kernel).coef_
-
-    quartiles = np.percentile(flights.everything[:, len(CATEGORIES) :], [25, 50, 75], axis=0).T
-    variables = {own.name: own for own in space_of(bundle).variables}
-    truths = {
-        True: [converged(row, [variables[n].edges(4) for n in NUMBERS], True) for row in matrix],
-        False: [converged(row, quartiles, False) for row in matrix],
-    }
-
+def anchors(bundle, model, records, matrix):
     def judge(answers):
-        truth, weights = np.array(truths[answers[0][0]]), np.array([own for _, own in answers])
-        return [f"{true_errors(weights, truth).mean():.1%}"]
+        measures = list(map(partial(measure_anchor, model), matrix, answers))
+        precisions, coverages, feature_counts = np.transpose(measures)
+        return [
+            f"{precisions.mean():.1%}",
+            f"{np.mean(precisions >= 0.94):.0%}",
+            f"{coverages.mean():.3%}, {np.median(coverages):.3%}",
+            f"{feature_counts.mean():.1f}",
+        ]
 
-    def ours(answer):
-        weights = {own.feature: own.weight for own in answer.terms}
-        return True, [weights[name] for name in FEATURES]
+    def convert(condition):
+        column = FEATURES.index(condition.feature)
+        if condition.low is None and condition.high is None:
+            frame = pd.DataFrame([records[0] | {condition.feature: condition.equals}])
+            value = model.to_matrix(frame)[0, column]
+            return Condition(column, value, value)
+        low = -np.inf if condition.low is None else condition.low
+        high = np.inf if condition.high is None else condition.high
+        return Condition(column, low, high)
 
-    def theirs(weights):
-        return False, weights
+    def judge_ours(answers):
+        return judge([list(map(convert, answer.conditions)) for answer in answers])
 
-    runners = {
-        "Skewlight, 5 seeds": (partial(skewlight.lime, bundle, terms=len(FEATURES)), dicts, ours),
-        "lime, 1 seed": (peer, matrix, theirs),
-        "lime, 5 seeds": (lambda row: np.mean([peer(row) for _ in range(5)], 0), matrix, theirs),
-    }
-    race("LIME", ["Error of the weights"], runners, judge)
-
-
-def first_calls(folder, dicts):
-    """With the model loaded and compiled, but nothing of the analysis prepared."""
-    lines, warm = [], skewlight.load(folder / "bundle")
-    for question in skewlight.counterfactuals, skewlight.anchor, skewlight.lime:
-        question(warm, dicts[0])
-        (bundle := skewlight.load(folder / "bundle")).adopt(warm.explainer)
-        start = time.perf_counter()
-        question(bundle, dicts[0])
-        lines.append([question.__name__, f"{1e3 * (time.perf_counter() - start):.0f}", ""])
-    log = f"sqlite:///{folder / 'skewlight.db'}"
-    _, median, longest = timed(partial(skewlight.similar, warm, db=log), dicts)
-    lines.append(["similar, in the demo's log", f"{longest:.0f}", f"{median:.0f}"])
-    datasets.print_table(["Question", "First or longest, ms", "Median"], lines)
+    contestants = [Contestant("Skewlight", partial(skewlight.anchor, bundle), records, judge_ours)]
+    for discretizer in "quartile", "decile":
+        peer = analysis_peers.anchor_peer(model, discretizer)
+        contestants.append(Contestant(f"anchor-exp, {discretizer}s", peer, matrix, judge))
+    headers = ["Precision", "At 94% or more", "Coverage: mean, median", "Features"]
+    race("An anchor", headers, contestants)
 
 
-def skewlight_command(*arguments, cwd):
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "skewlight", *arguments]
-    subprocess.run(command, cwd=cwd, check=True, capture_output=True)
-    return f"{time.perf_counter() - start:.1f}"
+def true_lime_weights(model, matrix, bin_edges, missing_is_a_bin):
+    """Return the weights that LIME tends to, by fitting it on very many real training values."""
+    random = np.random.default_rng(1)
+    positions = random.integers(len(model.training_matrix), size=(400_000, len(FEATURES)))
+    samples = np.take_along_axis(model.training_matrix, positions, axis=0)
+    is_missing = np.take_along_axis(model.training_is_missing, positions, axis=0)
+    logits = model.logits(samples)
+    weights = []
+    for row in matrix:
+        in_same_bin = samples == row
+        for column, edges in enumerate(bin_edges, len(CATEGORIES)):
+            sample_bins = np.searchsorted(edges, samples[:, column])
+            in_same_bin[:, column] = sample_bins == np.searchsorted(edges, row[column])
+        if missing_is_a_bin:
+            in_same_bin &= ~is_missing
+        # This is lime's default kernel, whose width is 0.75 times the root of the feature count.
+        kernel = np.exp(-(~in_same_bin).sum(axis=1) / (2 * 0.75**2 * len(FEATURES)))
+        weights.append(Ridge().fit(in_same_bin.astype(float), logits, kernel).coef_)
+    return np.array(weights)
 
 
-def report(folder, training):
-    training[:_REPORT_ROWS].to_parquet(folder / "rows.parquet")
-    table = ["rows.parquet", "--label", "cancelled", "--time", "time", "--compare", "origin=JFK"]
-    lines = [
-        [title, skewlight_command("report", "bundle", *more, "--out", "report.html", cwd=folder)]
-        for title, more in [(f"{_REPORT_ROWS:,} rows", table), ("The demo's audit log", [])]
+def lime(bundle, model, records, matrix):
+    """The two sides bin numbers a little differently, so each is judged on its own bins."""
+    variables = {variable.name: variable for variable in space_of(bundle).variables}
+    our_edges = [variables[name].edges(4) for name in NUMBERS]
+    our_truth = true_lime_weights(model, matrix, our_edges, missing_is_a_bin=True)
+    numbers = model.training_matrix[:, len(CATEGORIES) :]
+    peer_edges = np.percentile(numbers, [25, 50, 75], axis=0).T
+    peer_truth = true_lime_weights(model, matrix, peer_edges, missing_is_a_bin=False)
+
+    def judge(weights, truth=peer_truth):
+        return [f"{relative_errors(np.array(weights), truth).mean():.1%}"]
+
+    def to_weights(answer):
+        weight_by_feature = {term.feature: term.weight for term in answer.terms}
+        return [weight_by_feature[name] for name in FEATURES]
+
+    def judge_ours(answers):
+        return judge(list(map(to_weights, answers)), our_truth)
+
+    peer = analysis_peers.lime_peer(model)
+
+    def mean_of_five(row):
+        return np.mean([peer(row) for _ in range(5)], axis=0)
+
+    ask = partial(skewlight.lime, bundle, terms=len(FEATURES))
+    contestants = [
+        Contestant("Skewlight, 5 seeds", ask, records, judge_ours),
+        Contestant("lime, 1 seed", peer, matrix, judge),
+        Contestant("lime, 5 seeds", mean_of_five, matrix, judge),
     ]
-    datasets.print_table(["`skewlight report`, from start to HTML", "Seconds"], lines)
+    race("LIME", ["Error of the weights"], contestants)
+
+
+def first_calls(demo_folder, records):
+    """Time each question on a bundle whose model is compiled, but that has answered nothing."""
+    warm_bundle = skewlight.load(demo_folder / "bundle")
+    rows = []
+    for question in skewlight.counterfactuals, skewlight.anchor, skewlight.lime:
+        question(warm_bundle, records[0])
+        fresh_bundle = skewlight.load(demo_folder / "bundle")
+        fresh_bundle.adopt(warm_bundle.explainer)
+        _, seconds = timed_call(question, fresh_bundle, records[0])
+        rows.append([question.__name__, f"{1e3 * seconds:.0f}", ""])
+    url = f"sqlite:///{demo_folder / 'skewlight.db'}"
+    _, times = time_answers(partial(skewlight.similar, warm_bundle, db=url), records)
+    rows.append(["similar, in the demo's log", f"{times.max():.0f}", f"{np.median(times):.0f}"])
+    print_table(["Question", "First or longest, ms", "Median"], rows)
+
+
+def report(demo_folder, training):
+    training[:_REPORT_ROWS].to_parquet(demo_folder / "rows.parquet")
+    inputs = {
+        f"{_REPORT_ROWS:,} rows": "rows.parquet --label cancelled --time time --compare origin=JFK",
+        "The demo's audit log": "",
+    }
+    rows = []
+    for title, arguments in inputs.items():
+        words = f"report bundle {arguments} --out report.html".split()
+        _, seconds = timed_call(cli, *words, cwd=demo_folder)
+        rows.append([title, f"{seconds:.1f}"])
+    print_table(["`skewlight report`, from start to HTML", "Seconds"], rows)
 
 
 def main():
-    races = {"counterfactuals": counterfactuals, "anchors": anchors, "lime": lime}
-    parser = datasets.arguments(__doc__)
-    parser.add_argument("--only", nargs="*", default=[*races, "first-calls", "report"])
-    parser.add_argument("--records", type=int, default=20, help="flagged ones, drawn at random")
+    races = {race.__name__: race for race in (counterfactuals, anchors, lime)}
+    parts = [*races, "first-calls", "report"]
+    parser = make_parser(__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--records", type=int, default=20, help="flagged flights, drawn at random")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    work = datasets.work_folder(options)
-    if not (folder := work / "demo").exists():
-        skewlight_command("demo", "--no-serve", "--dir", "demo", cwd=work)
-    bundle, training = (
-        skewlight.load(folder / "bundle"),
-        pd.read_parquet(folder / "training.parquet"),
-    )
-    flights = analysis_peers.Flights(folder / "model.keras", training, bundle.output.threshold)
-    served = bundle.predict(training)
-    assert np.allclose(analysis_peers.expit(flights.logits(flights.everything)), served, atol=1e-3)
-    # A reviewer asks about flagged records. Peers take no missing values, so these have none.
-    flagged = training[served >= bundle.output.threshold][FEATURES].dropna()
+    demo_folder = work_folder(options) / "demo"
+    if not demo_folder.exists():
+        cli("demo", "--no-serve", "--dir", "demo", cwd=demo_folder.parent)
+    bundle = skewlight.load(demo_folder / "bundle")
+    training = pd.read_parquet(demo_folder / "training.parquet")
+    threshold = bundle.output.threshold
+    model = analysis_peers.NumpyFlightModel(demo_folder / "model.keras", training, threshold)
+    predictions = bundle.predict(training)
+    assert np.allclose(expit(model.logits(model.training_matrix)), predictions, atol=1e-3)
+
+    # A reviewer asks about flagged records. The peers take no missing values, so these have none.
+    flagged = training[predictions >= threshold][FEATURES].dropna()
     chosen = flagged.sample(options.records, random_state=0)
-    dicts = chosen.to_dict("records")
-    for name in filter(options.only.__contains__, races):
-        races[name](bundle, flights, dicts, flights.matrix(chosen))
-    if "first-calls" in options.only:
-        first_calls(folder, dicts)
-    if "report" in options.only:
-        report(folder, training)
+    records = chosen.to_dict("records")
+    for name in options.parts:
+        if name in races:
+            races[name](bundle, model, records, model.to_matrix(chosen))
+        elif name == "first-calls":
+            first_calls(demo_folder, records)
+        else:
+            report(demo_folder, training)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,11 @@
-"""Evidently or NannyML at its defaults, in its own environment: PEER FOLDER.
+"""Run Evidently or NannyML on saved windows of events: drift_peers.py PEER FOLDER.
 
-The folder holds MODEL.reference.parquet and MODEL.N.parquet. Prints, for each window, whether
-the peer flags any column, and whether it flags half of them.
+Each peer needs its own environment, so this script imports nothing from the project. The folder
+holds MODEL.reference.parquet and the windows MODEL.N.parquet. The last line of the output is a
+JSON object that gives, for each window, the share of the columns that the peer flags.
+
+Both peers keep their default thresholds. Their drift tests leave nulls out, so each is also
+asked about the share of nulls in every column.
 """
 
 import json
@@ -12,55 +16,79 @@ from pathlib import Path
 
 import pandas as pd
 
+_NULL_SUFFIX = " is null"
 
-def evidently_flags(reference):
+
+def evidently_detector(reference):
+    """Return a function from a window to the names of the columns that Evidently flags."""
     from evidently import Report
-    from evidently.presets import DataDriftPreset
+    from evidently.metrics import ValueDrift
 
-    def flags(window):
-        try:
-            return (
-                Report([DataDriftPreset()])
-                .run(window, reference)
-                .dict()["metrics"][0]["value"]["share"]
-            )
-        except ValueError:
-            # It refuses a column that is all null, which its user would notice.
-            return 1.0
+    def flagged_columns(window):
+        # Evidently refuses a column that is all null. Its user would notice, so that is a flag.
+        all_null = {name for name in window if window[name].isna().all()}
+        with_nulls = [name for name in window if window[name].hasnans or reference[name].hasnans]
 
-    return flags
+        def with_null_indicators(frame):
+            indicators = frame[with_nulls].isna().astype(str).astype(object)
+            return frame.drop(columns=list(all_null)).join(indicators.add_suffix(_NULL_SUFFIX))
+
+        current = with_null_indicators(window)
+        report = Report([ValueDrift(column=name) for name in current], include_tests=True)
+        tests = report.run(current, with_null_indicators(reference)).dict()["tests"]
+        return all_null | {
+            test["metric_config"]["params"]["column"].removesuffix(_NULL_SUFFIX)
+            for test in tests
+            if test["status"] == "FAIL"
+        }
+
+    return flagged_columns
 
 
-def nannyml_flags(reference):
+def nannyml_detector(reference):
+    """Return a function from a window to the names of the columns that NannyML flags."""
     import nannyml
 
-    size = min(2000, len(reference) // 6)
-    calculator = nannyml.UnivariateDriftCalculator(
-        column_names=list(reference), chunk_size=size
-    ).fit(reference)
+    # NannyML sets its thresholds from the reference's chunks, and asks for at least six.
+    chunk_size = min(2000, len(reference) // 6)
+    calculators = [
+        calculator(column_names=list(reference), chunk_size=chunk_size).fit(reference)
+        for calculator in (nannyml.UnivariateDriftCalculator, nannyml.MissingValuesCalculator)
+    ]
 
-    def flags(window):
-        calculator.result = None
-        result = calculator.calculate(window).filter(period="analysis").to_df()
-        return float(result.xs("alert", axis=1, level=2).any().mean())
+    def flagged_columns(window):
+        names = set()
+        for calculator in calculators:
+            # Without this, a calculator adds each window's results to those of the last.
+            calculator.result = None
+            results = calculator.calculate(window).filter(period="analysis").to_df()
+            names |= {key[0] for key in results if key[-1] == "alert" and results[key].any()}
+        return names
 
-    return flags
+    return flagged_columns
 
 
-def read(path):
+DETECTORS = {"evidently": evidently_detector, "nannyml": nannyml_detector}
+
+
+def read_window(path):
     frame = pd.read_parquet(path)
-    return frame.astype(
-        dict.fromkeys(frame.columns.difference(frame.select_dtypes("number").columns), object)
-    )
+    text_columns = frame.columns.difference(frame.select_dtypes("number").columns)
+    return frame.astype(dict.fromkeys(text_columns, object))
+
+
+def main(peer, folder):
+    # Both peers would otherwise report their use to their makers.
+    os.environ |= {"NML_DISABLE_USAGE_LOGGING": "1", "DO_NOT_TRACK": "1"}
+    warnings.simplefilter("ignore")
+    flagged_shares = {}
+    for reference_path in Path(folder).glob("*.reference.parquet"):
+        flagged_columns = DETECTORS[peer](read_window(reference_path))
+        for path in Path(folder).glob(reference_path.name.replace("reference", "[0-9]*")):
+            window = read_window(path)
+            flagged_shares[path.stem] = len(flagged_columns(window)) / window.shape[1]
+    print(json.dumps(flagged_shares))
 
 
 if __name__ == "__main__":
-    # Both would otherwise report their use to their makers.
-    os.environ |= {"NML_DISABLE_USAGE_LOGGING": "1", "DO_NOT_TRACK": "1"}
-    warnings.simplefilter("ignore")
-    found = {}
-    for path in Path(sys.argv[2]).glob("*.reference.parquet"):
-        flags = {"evidently": evidently_flags, "nannyml": nannyml_flags}[sys.argv[1]](read(path))
-        for window in path.parent.glob(path.name.replace("reference", "[0-9]*")):
-            found[window.stem] = flags(read(window))
-    print(json.dumps(found))
+    main(*sys.argv[1:])

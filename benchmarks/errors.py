@@ -1,82 +1,81 @@
-"""Whether `error` can be trusted: true errors of networks, trees and black boxes, row by row."""
+"""Whether an explanation's stated `error` can be trusted, for networks, trees and black boxes.
+
+Each row's true error is compared with the bound that was asked for, and with its stated error.
+"""
 
 import numpy as np
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.svm import SVR
 
 import skewlight
-from benchmarks import datasets, measuring
+from benchmarks import dense_networks
+from benchmarks.command_line import make_parser, print_table, work_folder
+from benchmarks.measuring import relative_errors, true_attributions
 from skewlight.explainers.base import ROUNDING_FLOOR
 
-ROWS = 300
+#: Each trial is a method and the bound on its error.
+SHAPLEY_TRIALS = [("kernel-shap", 0.05), ("kernel-shap", 0.02), ("sampled-shapley", 0.05)]
+GRADIENT_TRIALS = [("integrated-gradients", 0.05), ("integrated-gradients", 0.02)]
+#: Beyond 16 features a black box's truth is slow to compute, so it gets fewer rows.
+_WIDE_BLACK_BOX_ROWS = 40
 
 
-def judge(label, bundle, rows, method, truth, bounds):
-    results = []
-    for bound in bounds:
-        found = bundle.explain(rows, method=method, max_error=bound)
-        errors = measuring.true_errors(found.attributions, truth)
-        within, honest = errors < 1.5 * bound, errors < np.maximum(2 * found.error, ROUNDING_FLOOR)
-        figures = within.mean(), honest.mean(), found.converged.mean()
-        results.append(
-            [
-                label,
-                method,
-                bound,
-                f"{found.evaluations.mean():,.0f}",
-                *(f"{x:.1%}" for x in figures),
-            ]
-        )
-    return results
+def judge(model_name, bundle, rows, true_method, trials):
+    """Yield a row of the table for each trial."""
+    truth = true_attributions(bundle, rows, true_method)
+    for method, bound in trials:
+        explanations = bundle.explain(rows, method=method, max_error=bound)
+        errors = relative_errors(explanations.attributions, truth)
+        yield [
+            model_name,
+            method,
+            bound,
+            f"{explanations.evaluations.mean():,.0f}",
+            f"{np.mean(errors < 1.5 * bound):.1%}",
+            f"{np.mean(errors < np.maximum(2 * explanations.error, ROUNDING_FLOOR)):.1%}",
+            f"{explanations.converged.mean():.1%}",
+        ]
+
+
+def judge_table(table_name, options, work):
+    network = dense_networks.dense_network(table_name, options.data, work)
+    features, labels = dense_networks.numeric_table(table_name, options.data)
+    feature_count = features.shape[1]
+    rows = network.rows[: options.rows if feature_count < 100 else options.rows // 2]
+
+    def fitted_bundle(kind, model, training_rows):
+        folder = work / f"errors-{kind}-{table_name}"
+        if not folder.exists():
+            model.fit(features[:training_rows], labels[:training_rows])
+            skewlight.register(model, features[:300], folder)
+        return skewlight.load(folder)
+
+    name = f"{table_name}, network"
+    yield from judge(name, network.bundle, rows, "shapley", SHAPLEY_TRIALS)
+    yield from judge(name, network.bundle, rows, "integrated-gradients", GRADIENT_TRIALS)
+
+    trees = GradientBoostingClassifier(
+        n_estimators=60, max_depth=5, max_features="sqrt", random_state=0
+    )
+    bundle = fitted_bundle("trees", trees, training_rows=3_000)
+    yield from judge(f"{table_name}, trees", bundle, rows, "shapley", SHAPLEY_TRIALS)
+
+    bundle = fitted_bundle("black box", SVR(gamma=2 / feature_count), training_rows=60)
+    if feature_count > 16:
+        rows = rows[:_WIDE_BLACK_BOX_ROWS]
+    yield from judge(f"{table_name}, black box", bundle, rows, "shapley", SHAPLEY_TRIALS)
 
 
 def main():
-    from sklearn.ensemble import GradientBoostingClassifier
-    from sklearn.svm import SVR
-
-    parser = datasets.arguments(__doc__)
-    parser.add_argument("--tables", nargs="+", default=measuring.DENSE_TABLES)
+    parser = make_parser(__doc__)
+    parser.add_argument("--tables", nargs="+", default=dense_networks.TABLES)
+    parser.add_argument("--rows", type=int, default=300, help="halved from 100 features up")
     options = parser.parse_args()
-    work, results = datasets.work_folder(options), []
-    for name in options.tables:
-        network, _, rows = measuring.dense_case(name, options, work)
-        rows = rows[: ROWS if rows.shape[1] < 100 else ROWS // 2]
-        frame, labels = measuring.numeric_table(name, options.data)
-        others = {
-            "trees": GradientBoostingClassifier(
-                n_estimators=60, max_depth=5, max_features="sqrt", random_state=0
-            ),
-            "black box": SVR(gamma=2 / rows.shape[1]),
-        }
-        bundles = {"network": network}
-        for kind, model in others.items():
-            folder, count = work / f"errors-{kind}-{name}", 3_000 if kind == "trees" else 60
-            if not folder.exists():
-                skewlight.register(model.fit(frame[:count], labels[:count]), frame[:300], folder)
-            bundles[kind] = skewlight.load(folder)
-        for kind, bundle in bundles.items():
-            # The black box's truth is costly where it can't be exact.
-            own = rows[: 40 if kind == "black box" and rows.shape[1] > 16 else None]
-            label, truth = f"{name}, {kind}", measuring.truth(bundle, own, "shapley")
-            results += judge(label, bundle, own, "kernel-shap", truth, (0.05, 0.02))
-            results += judge(label, bundle, own, "sampled-shapley", truth, (0.05,))
-        method = "integrated-gradients"
-        results += judge(
-            f"{name}, network",
-            network,
-            rows,
-            method,
-            measuring.truth(network, rows, method),
-            (0.05, 0.02),
-        )
-    headers = [
-        "Model",
-        "Method",
-        "Bound",
-        "Evaluations",
-        "Under 1.5 x bound",
-        "Under 2 x error",
-        "Met the bound",
-    ]
-    datasets.print_table(headers, results)
+    work = work_folder(options)
+    headers = ["Model", "Method", "Bound", "Evaluations"]
+    headers += ["Under 1.5 x bound", "Under 2 x error", "Met the bound"]
+    for table_name in options.tables:
+        print_table(headers, list(judge_table(table_name, options, work)))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,28 @@
-"""Random upstream faults, and the harm that each does to a model's answers."""
+"""Random faults in a model's inputs, and the harm that each does to the model's answers."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from skewlight.tables.columns import to_rows
 
 KINDS = ("unit", "offset", "default", "null", "stuck", "swapped categories", "swapped columns")
+#: The shares of the rows that a fault may affect.
 SHARES = (0.1, 0.3, 1.0)
-_UNITS = (0.001, 0.01, 0.1, 0.3048, 0.4536, 1.609, 2.54, 10, 100, 1000)
+_UNIT_FACTORS = (0.001, 0.01, 0.1, 0.3048, 0.4536, 1.609, 2.54, 10, 100, 1000)
+#: In standard deviations of the feature.
 _OFFSETS = (0.05, 0.2, 0.5, 1, 2)
-#: Two categories this alike in frequency can be swapped without moving any distribution much.
-_EQUALLY_COMMON = 0.8
+#: Two categories are equally common if the rarer has at least this share of the other's count.
+_EQUALLY_COMMON_RATIO = 0.8
+
+#: A fault is harmful if it reaches either of these.
+HARMFUL_OUTPUT_CHANGE = 0.1
+HARMFUL_FLIPPED_SHARE = 0.25
+#: A fault is harmless if it stays within both of these.
+HARMLESS_OUTPUT_CHANGE = 0.02
+HARMLESS_FLIPPED_SHARE = 0.05
 
 
 @dataclass
@@ -19,70 +30,81 @@ class Fault:
     kind: str
     features: tuple[str, ...]
     share: float
-    rows: object
-    invisible: bool = False
+    faulty_rows: pd.DataFrame
+    #: Such a swap leaves the feature's distribution nearly as it was, so it is hard to detect.
+    swaps_equally_common: bool = False
 
 
-def inject(table, rows, random):
-    """A random fault on a random share of `rows`. Sizes come from the training `table`."""
-    kinds = KINDS if table.categories else [kind for kind in KINDS if kind != "swapped categories"]
-    kind, share = str(random.choice(kinds)), float(random.choice(SHARES))
-    pool = {"swapped categories": table.categories}.get(kind, table.numbers)
-    pool = list(table.features) if kind in ("default", "null", "stuck") else pool
-    name, hit, rows = str(random.choice(pool)), random.random(len(rows)) < share, rows.copy()
-    trained, values, fault = (
-        table.features[name].dropna(),
-        rows.loc[hit, name],
-        Fault(kind, (name,), share, rows),
-    )
+class Harm(NamedTuple):
+    #: The mean absolute change of the output, in standard deviations of the reference output.
+    output_change: float
+    #: The decisions that became rare or stopped being rare, as a share of the rare decisions.
+    flipped_share: float
+
+    @property
+    def grade(self):
+        change, flipped = self
+        if change >= HARMFUL_OUTPUT_CHANGE or flipped >= HARMFUL_FLIPPED_SHARE:
+            return "harmful"
+        if change <= HARMLESS_OUTPUT_CHANGE and flipped < HARMLESS_FLIPPED_SHARE:
+            return "harmless"
+        return "in between"
+
+
+def _features_for(kind, training):
+    if kind in ("default", "null", "stuck"):
+        return list(training.features)
+    return training.categorical_names if kind == "swapped categories" else training.numeric_names
+
+
+def inject(training, clean_rows, random):
+    """Put a random fault into a copy of the rows. Its size comes from the training table."""
+    kind = str(random.choice([kind for kind in KINDS if _features_for(kind, training)]))
+    share = float(random.choice(SHARES))
+    feature = str(random.choice(_features_for(kind, training)))
+    affected = random.random(len(clean_rows)) < share
+    rows = clean_rows.copy()
+    values = rows.loc[affected, feature]
+    training_values = training.features[feature].dropna()
+    fault = Fault(kind, (feature,), share, rows)
     if kind == "unit":
-        rows.loc[hit, name] = values * random.choice(_UNITS)
+        rows.loc[affected, feature] = values * random.choice(_UNIT_FACTORS)
     elif kind == "offset":
-        rows.loc[hit, name] = (
-            values + random.choice((-1, 1)) * random.choice(_OFFSETS) * trained.std()
-        )
+        offset = random.choice((-1, 1)) * random.choice(_OFFSETS) * training_values.std()
+        rows.loc[affected, feature] = values + offset
     elif kind == "default":
-        rows.loc[hit, name] = (
-            "unknown" if name in table.categories else float(random.choice((0, -1)))
-        )
+        is_categorical = feature in training.categorical_names
+        rows.loc[affected, feature] = "unknown" if is_categorical else float(random.choice((0, -1)))
     elif kind == "null":
-        rows.loc[hit, name] = None
+        rows.loc[affected, feature] = None
     elif kind == "stuck":
-        rows.loc[hit, name] = trained.iloc[random.integers(len(trained))]
+        rows.loc[affected, feature] = training_values.iloc[random.integers(len(training_values))]
     elif kind == "swapped categories":
-        counts = trained.value_counts()
-        one, other = random.choice(counts.index, 2, replace=False, p=counts / counts.sum())
-        rows.loc[hit, name] = values.replace({one: other, other: one})
-        fault.invisible = min(counts[one], counts[other]) >= _EQUALLY_COMMON * max(
-            counts[one], counts[other]
-        )
+        counts = training_values.value_counts()
+        first, second = random.choice(counts.index, 2, replace=False, p=counts / counts.sum())
+        rows.loc[affected, feature] = values.replace({first: second, second: first})
+        smaller, larger = sorted([counts[first], counts[second]])
+        fault.swaps_equally_common = bool(smaller >= _EQUALLY_COMMON_RATIO * larger)
     else:
-        other = str(random.choice([column for column in table.numbers if column != name]))
-        rows.loc[hit, [name, other]] = rows.loc[hit, [other, name]].to_numpy()
-        fault.features = name, other
+        other = str(random.choice([name for name in training.numeric_names if name != feature]))
+        rows.loc[affected, [feature, other]] = rows.loc[affected, [other, feature]].to_numpy()
+        fault.features = (feature, other)
     return fault
 
 
-def outputs_and_flags(bundle, rows):
+def _outputs_and_rare_flags(bundle, rows):
     scores = bundle.explainer.scores(to_rows(rows, bundle.schema.features))
     predictions = bundle.output.predictions(scores)
-    rare = bundle.manifest.rarity.flags(predictions, bundle.output.decisions(predictions))
-    return scores @ bundle.output.contrast(np.arange(scores.shape[1])).T, rare
+    is_rare = bundle.manifest.rarity.flags(predictions, bundle.output.decisions(predictions))
+    outputs = scores @ bundle.output.contrast(np.arange(scores.shape[1])).T
+    return outputs, is_rare
 
 
-def harm(bundle, clean, faulty):
-    """The mean absolute change of the output over its spread; and flips over rare decisions."""
-    (before, was), (after, now) = (
-        outputs_and_flags(bundle, clean),
-        outputs_and_flags(bundle, faulty),
-    )
-    moved = (
-        np.abs(after - before).mean(axis=0) / bundle.reference.distributions.output_spread
-    ).max()
-    return float(moved), float((was != now).sum() / max(was.sum(), 1))
-
-
-def verdict(moved, flipped):
-    if moved >= 0.1 or flipped >= 0.25:
-        return "harmful"
-    return "harmless" if moved <= 0.02 and flipped < 0.05 else "between"
+def measure_harm(bundle, clean_rows, faulty_rows):
+    """Compare the model's answers on the same rows with and without the fault."""
+    clean_outputs, was_rare = _outputs_and_rare_flags(bundle, clean_rows)
+    faulty_outputs, is_rare = _outputs_and_rare_flags(bundle, faulty_rows)
+    mean_changes = np.abs(faulty_outputs - clean_outputs).mean(axis=0)
+    output_change = (mean_changes / bundle.reference.distributions.output_spread).max()
+    flipped_share = (was_rare != is_rare).sum() / max(was_rare.sum(), 1)
+    return Harm(float(output_change), float(flipped_share))

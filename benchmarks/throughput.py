@@ -1,366 +1,324 @@
-"""Events a second on flights: each role, the whole path, latency, and memory over a long run."""
+"""The service's speed on flights: events a second, latency, and memory over a long run.
 
-import atexit
-import logging
+About 2.5% of the events are rare, and 1% of the others are sampled. So about 3.5% of the events
+are explained and sealed, except in the part `every_event`.
+"""
+
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
-from contextlib import closing, contextmanager
-from itertools import count, islice
-from pathlib import Path
+from contextlib import ExitStack, closing, suppress
 
 import msgspec
 import numpy as np
+import requests
 import sqlalchemy as sa
 
-from benchmarks import datasets
-from harness.running import event_lines, free_port, wait_for
+from benchmarks.command_line import make_parser, print_table
+from benchmarks.flight_traffic import add_postgres_option, count_unsealed, flight_traffic
+from benchmarks.processes import background_command, resident_megabytes
+from harness.running import free_port, wait_for
+from harness.web import Client
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.sampler import Sampling
-from skewlight.demo import flights
 from skewlight.monitors.findings import Policy
 from skewlight.service.monitor import Monitor
-from skewlight.service.runner import Plan, Service
-from skewlight.store import tables
+from skewlight.service.plan import Plan
+from skewlight.service.runner import Service
+from skewlight.stats.tolerances import BLOCK_EVENTS
 from skewlight.store.catalog import Catalog
 from skewlight.store.database import Database
 from skewlight.store.status import read_status
+from skewlight.store.tables import explanations, records
 
-logging.getLogger("skewlight").setLevel(logging.ERROR)
-_UNLIMITED = Sampling(max_backlog=10**9)
-
-
-class Bench:
-    def __init__(self, options):
-        self.work, self.postgres, self._numbers = datasets.work_folder(options), None, count()
-        if options.postgres:
-            from harness.servers import Postgres
-
-            self.postgres = Postgres()
-        trained, pool = datasets.shuffled_halves(datasets.load_table("flights", None))
-        self.bundle = datasets.bundle_for(self.work / "flights-network", "network", trained, 0.025)
-        self.template = b"\n".join(
-            event_lines(self.bundle, pool.features[flights.FEATURES][:100_000], "@")
-        )
-
-    def url(self):
-        return (
-            self.postgres.new_database()
-            if self.postgres
-            else f"sqlite:///{self.work}/{time.time_ns()}.db"
-        )
-
-    def chunks(self, events):
-        """The same 100,000 flights again and again, under new ids."""
-        return (
-            self.template.replace(b'"@', b'"%d-' % next(self._numbers)) + b"\n"
-            for _ in range(events // 100_000)
-        )
-
-    def file(self, events, convert=None):
-        with open(self.work / "events.jsonl", "wb") as file:
-            for chunk in self.chunks(events):
-                file.write(
-                    b"".join(map(convert, map(msgspec.json.decode, chunk.splitlines())))
-                    if convert
-                    else chunk
-                )
-        return str(self.work / "events.jsonl")
-
-    def timed_run(self, database, sources, roles, **plan):
-        started = time.perf_counter()
-        Service(
-            database, [self.bundle], Plan(sources, roles, policy=Policy(silent_after=0), **plan)
-        ).run()
-        return time.perf_counter() - started
-
-    @contextmanager
-    def serving(self, database, source, roles, **plan):
-        service = Service(
-            database, [self.bundle], Plan([source], roles, listen="127.0.0.1:0", **plan)
-        )
-        thread = threading.Thread(target=service.run)
-        thread.start()
-        yield
-        service.stop.set()
-        thread.join()
+ALL_ROLES = ("consumer", "worker", "monitor")
+#: By default the sampler takes fewer events when the workers fall behind, which would flatter us.
+_FIXED_SAMPLING = Sampling(max_backlog=10**9)
+#: Time for a new process to import its framework and load the model.
+_STARTUP_SECONDS = 12
+_ANY_PORT = ("--listen", "127.0.0.1:0")
 
 
-def _halves(event):
+def _status(database):
+    return read_status(database)[0]
+
+
+def _start_run(traffic, url, *options, **settings):
+    return background_command("run", traffic.bundle.folder, "--db", url, *options, **settings)
+
+
+def _send(process, chunks):
+    process.stdin.writelines(chunks)
+    process.stdin.flush()
+
+
+def _file_rate(traffic, event_count, roles, convert=None, sampling=_FIXED_SAMPLING):
+    """Return the events a second at which the roles get through a file."""
+    # Loading the model is not timed.
+    traffic.bundle.explain(traffic.bundle.examples)
+    path = traffic.write_file(event_count, convert)
+    with closing(Database(traffic.new_database_url())) as database:
+        log_format = LogFormat(convert is not None)
+        seconds = traffic.run_service(database, path, roles, format=log_format, sampling=sampling)
+        assert _status(database)["events"] == event_count
+        if roles == ALL_ROLES:
+            assert _status(database)["pending"] == 0
+            assert count_unsealed(database) == 0
+    return event_count / seconds
+
+
+def consumer(traffic, scale):
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    rate = _file_rate(traffic, int(1_000_000 * scale), ("consumer",))
+    os.sched_setaffinity(0, cores)
+    yield "Consumer alone, from a file, on one core", f"{rate:,.0f} events/s"
+
+
+def whole_path(traffic, scale):
+    yield "Whole path", f"{_file_rate(traffic, int(1_000_000 * scale), ALL_ROLES):,.0f} events/s"
+
+
+def every_event(traffic, scale):
+    rate = _file_rate(traffic, int(100_000 * scale), ALL_ROLES, sampling=Sampling(1))
+    yield "Every event queued, explained, stored and sealed", f"{rate:,.0f} records/s"
+
+
+def _to_kserve_pair(event):
     bodies = {
         "request": {"instances": [event["features"]]},
         "response": {"predictions": [event["prediction"]]},
     }
-    kind = "org.kubeflow.serving.inference."
-    shared = {"specversion": "1.0", "id": event["id"], "time": event["time"]}
-    return b"".join(
-        msgspec.json.encode(shared | {"type": kind + side, "data": body}) + b"\n"
+    attributes = {"specversion": "1.0", "id": event["id"], "time": event["time"]}
+    messages = [
+        attributes | {"type": f"org.kubeflow.serving.inference.{side}", "data": body}
         for side, body in bodies.items()
-    )
+    ]
+    return b"".join(msgspec.json.encode(message) + b"\n" for message in messages)
 
 
-def _capture(event):
-    def side(values):
-        return {
-            "observedContentType": "text/csv",
-            "data": ",".join("" if v is None else str(v) for v in values),
-        }
+def _to_sagemaker_capture(event):
+    def csv_payload(values):
+        line = ",".join("" if value is None else str(value) for value in values)
+        return {"observedContentType": "text/csv", "data": line}
 
-    sides = {
-        "endpointInput": side(v for _, v in sorted(event["features"].items())),
-        "endpointOutput": side([event["prediction"]]),
+    capture = {
+        "captureData": {
+            "endpointInput": csv_payload(value for _, value in sorted(event["features"].items())),
+            "endpointOutput": csv_payload([event["prediction"]]),
+        },
+        "eventMetadata": {"eventId": event["id"], "inferenceTime": event["time"]},
     }
-    return (
-        msgspec.json.encode(
-            {
-                "captureData": sides,
-                "eventMetadata": {"eventId": event["id"], "inferenceTime": event["time"]},
-            }
-        )
-        + b"\n"
-    )
+    return msgspec.json.encode(capture) + b"\n"
 
 
-def files(bench):
-    bench.bundle.explain(bench.bundle.examples)
-    everything, rows = ("consumer", "worker", "monitor"), []
-    cases = [
-        ("Consumer alone, one core", 10**6, None, ("consumer",)),
-        ("Whole path", 10**6, None, everything),
-    ]
-    cases += [
-        ("Whole path, KServe pairs", 300_000, _halves, everything),
-        ("Whole path, SageMaker", 300_000, _capture, everything),
-    ]
-    for name, events, convert, roles in cases:
-        path, cores = bench.file(events, convert), os.sched_getaffinity(0)
-        os.sched_setaffinity(0, cores if len(roles) > 1 else [min(cores)])
-        with closing(Database(bench.url())) as database:
-            seconds = bench.timed_run(
-                database, [path], roles, format=LogFormat(bool(convert)), sampling=_UNLIMITED
-            )
-            assert read_status(database)[0]["events"] == events
-        os.sched_setaffinity(0, cores)
-        rows.append([name, f"{events / seconds:,.0f} events/s"])
-    with closing(Database(bench.url())) as database:
-        seconds = bench.timed_run(database, [bench.file(100_000)], everything, sampling=Sampling(1))
-    return [
-        *rows,
-        ["Every event queued, explained and stored", f"{100_000 / seconds:,.0f} records/s"],
-    ]
+def log_formats(traffic, scale):
+    converters = {"KServe pairs": _to_kserve_pair, "SageMaker capture": _to_sagemaker_capture}
+    for name, convert in converters.items():
+        rate = _file_rate(traffic, int(300_000 * scale), ALL_ROLES, convert)
+        yield f"Whole path, {name}", f"{rate:,.0f} events/s"
 
 
-def kafka(bench):
+def _steady_rate(count_so_far, total, pause):
+    """Return the rate from the first progress on, because joining a Kafka group takes a while."""
+    first_count = wait_for(count_so_far)
+    started = time.perf_counter()
+    while count_so_far() < total:
+        time.sleep(pause)
+    return (total - first_count) / (time.perf_counter() - started)
+
+
+def _bare_polling_rate(broker, topic, event_count):
     from kafka import KafkaConsumer
 
-    from harness.broker import Broker
     from skewlight.consumer.sources.kafka_settings import parse_settings
 
-    with closing(Broker()) as broker, closing(Database(bench.url())) as database:
-        # The mock keeps 5 MiB of a partition.
-        topic, events = broker.topic(8), 400_000
-        broker.send(topic, b"".join(bench.chunks(events)).splitlines(), compression_type="zstd")
-        settings = parse_settings(broker.options, KafkaConsumer.DEFAULT_CONFIG) | {
-            "max_poll_records": 10_000,
-            "metrics_enabled": False,
-        }
-        bare = KafkaConsumer(
-            bootstrap_servers=broker.address,
-            group_id="bare",
-            auto_offset_reset="earliest",
-            **settings,
-        )
-        bare.partitions_for_topic(topic), bare.subscribe([topic])
-        polled = 0
+    client = KafkaConsumer(
+        bootstrap_servers=broker.address,
+        group_id="bare",
+        auto_offset_reset="earliest",
+        max_poll_records=10_000,
+        metrics_enabled=False,
+        **parse_settings(broker.options, KafkaConsumer.DEFAULT_CONFIG),
+    )
+    polled = 0
 
-        def poll():
-            nonlocal polled
-            polled += sum(map(len, bare.poll(1_000).values()))
-            return polled
+    def poll():
+        nonlocal polled
+        polled += sum(map(len, client.poll(1_000).values()))
+        return polled
 
-        bare_rate = _steady_rate(poll, events, 0)
-        bare.close()
-        with bench.serving(database, broker.url(topic), ["consumer"], kafka=broker.options):
-            rate = _steady_rate(lambda: read_status(database)[0]["events"], events, 0.05)
-    return [
-        [
-            "Consumer from Kafka",
-            f"{rate:,.0f} events/s, {rate / bare_rate:.0%} of bare polling ({bare_rate:,.0f})",
-        ]
-    ]
+    with closing(client):
+        # The mock broker needs this call before a subscription.
+        client.partitions_for_topic(topic)
+        client.subscribe([topic])
+        return _steady_rate(poll, event_count, pause=0)
 
 
-def _steady_rate(progress, total, pause):
-    """From the first progress on: joining a group takes a while."""
-    first, started = wait_for(progress), time.perf_counter()
-    while progress() < total:
-        time.sleep(pause)
-    return (total - first) / (time.perf_counter() - started)
+def kafka(traffic, scale):
+    from harness.broker import Broker
+
+    # The mock broker keeps only 5 MiB of each partition, so more events would not fit.
+    event_count = int(400_000 * min(scale, 1))
+    with closing(Broker()) as broker, closing(Database(traffic.new_database_url())) as database:
+        topic = broker.topic(partitions=8)
+        broker.send(topic, map(bytes.rstrip, traffic.lines(event_count)), compression_type="zstd")
+        bare_rate = _bare_polling_rate(broker, topic, event_count)
+        plan = Plan([broker.url(topic)], ["consumer"], listen="127.0.0.1:0", kafka=broker.options)
+        service = Service(database, [traffic.bundle], plan)
+        thread = threading.Thread(target=service.run)
+        thread.start()
+        try:
+            rate = _steady_rate(lambda: _status(database)["events"], event_count, pause=0.05)
+        finally:
+            service.stop.set()
+            thread.join()
+    yield "Consumer from Kafka", f"{rate:,.0f} events/s, {rate / bare_rate:.0%} of bare polling"
 
 
-def latency(bench, load=20_000, seconds=20):
-    """A pipe at a steady load; from an event's writing until its explanation is stored."""
-    url, lines = bench.url(), iter(b"".join(bench.chunks(load * seconds)).splitlines(keepends=True))
-    process = _start(bench, url, "--source", "-", stdin=subprocess.PIPE)
-    time.sleep(12)
-    written, started, tick = [], time.time(), 0.02
-    while batch := list(islice(lines, int(load * tick))):
-        # Latency counts from when the event was due, even if the pipe was full.
-        written.append(started + len(written) * tick)
-        time.sleep(max(written[-1] - time.time(), 0))
-        process.stdin.writelines(batch), process.stdin.flush()
-    process.communicate()
-    records, explanations = tables.records, tables.explanations
+def latency(traffic, scale):
+    """Write events to a pipe at a steady rate, and time each rare one until it is explained."""
+    events_per_second = 20_000
+    batch_events = 400
+    url = traffic.new_database_url()
+    lines = traffic.lines(int(20 * events_per_second * scale))
+    with _start_run(traffic, url, "--source", "-", stdin=subprocess.PIPE) as process:
+        time.sleep(_STARTUP_SECONDS)
+        # Latency counts from when a batch was due, even if the pipe was full then.
+        starts = np.arange(0, len(lines), batch_events)
+        due_times = time.time() + starts / events_per_second
+        for start, due_time in zip(starts, due_times, strict=True):
+            time.sleep(max(due_time - time.time(), 0))
+            _send(process, lines[start : start + batch_events])
+        process.communicate()
     query = sa.select(records.c.position, explanations.c.explained_at).where(
         records.c.id == explanations.c.record_id, records.c.reason == "rare"
     )
     with closing(Database(url)) as database, database.read() as connection:
         waits = [
-            at - written[(position - 1) // int(load * tick)]
-            for position, at in connection.execute(query)
+            explained_at - due_times[(position - 1) // batch_events]
+            for position, explained_at in connection.execute(query)
         ]
-    return [
-        [
-            f"Rare prediction to audit log, at {load:,} events/s",
-            "median {:.2f} s, 99th percentile {:.2f} s".format(*np.quantile(waits, [0.5, 0.99])),
-        ]
-    ]
-
-
-def http(bench):
-    import requests
-
-    address, token, lines = (
-        f"127.0.0.1:{free_port()}",
-        "a-benchmark-token",
-        bench.template.splitlines(),
+    median, slowest = np.quantile(waits, [0.5, 0.99])
+    yield (
+        f"Rare prediction to stored explanation, at {events_per_second:,} events/s",
+        f"median {median:.2f} s, 99th percentile {slowest:.2f} s",
     )
-    process = _start(
-        bench, bench.url(), "--source", "http", "--ingest-token", token, "--listen", address
-    )
-    time.sleep(12)
-    session, rows = requests.Session(), []
-    for size, posts in (1, 300), (1_000, 90):
-        started = time.perf_counter()
-        for post in range(posts):
-            body = b"\n".join(lines[size * (post + 1) : size * (post + 2)])
-            session.post(f"http://{address}/events", body, auth=("", token)).raise_for_status()
-        each = (time.perf_counter() - started) / posts
-        rows.append(
-            [
-                f"HTTP, one caller, {size:,} a post",
-                f"{each * 1e3:.1f} ms a post, {size / each:,.0f} events/s",
-            ]
-        )
-    process.terminate(), process.wait()
-    return rows
 
 
-def _start(bench, url, *options, **settings):
-    command = [sys.executable, "-m", "skewlight", "run", bench.bundle.folder, "--db", url, *options]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen(command, **quiet, **settings)
-    atexit.register(process.kill)
-    return process
+def http(traffic, scale):
+    address = f"127.0.0.1:{free_port()}"
+    token = "a-benchmark-token"
+    options = ("--source", "http", "--ingest-token", token, "--listen", address)
+    with (
+        _start_run(traffic, traffic.new_database_url(), *options),
+        Client(f"http://{address}", token) as client,
+    ):
+
+        def is_ready():
+            with suppress(requests.ConnectionError):
+                return client.get("/readyz").ok
+
+        wait_for(is_ready)
+        time.sleep(_STARTUP_SECONDS)
+        for events_per_post, full_post_count in (1, 300), (1_000, 90):
+            post_count = max(1, int(full_post_count * scale))
+            lines = traffic.lines(events_per_post * post_count)
+            started = time.perf_counter()
+            for start in range(0, len(lines), events_per_post):
+                body = b"".join(lines[start : start + events_per_post])
+                client.post("/events", data=body).raise_for_status()
+            seconds = (time.perf_counter() - started) / post_count
+            yield (
+                f"HTTP, one caller, {events_per_post:,} a post",
+                f"{seconds * 1e3:.1f} ms a post, {events_per_post / seconds:,.0f} events/s",
+            )
 
 
-def _resident(process):
-    status = dict(
-        line.split(":") for line in Path(f"/proc/{process.pid}/status").read_text().splitlines()
-    )
-    return int(status["VmRSS"].split()[0]) // 1024
+def worker_memory(traffic, scale):
+    url = traffic.new_database_url()
+    consumer_options = ("--role", "consumer", "--source", "-", "--sample-rate", "1")
+    with (
+        closing(Database(url)) as database,
+        _start_run(traffic, url, *consumer_options, stdin=subprocess.PIPE) as consumer_process,
+        _start_run(traffic, url, "--role", "worker", *_ANY_PORT) as worker_process,
+    ):
+        sent = 0
+
+        def all_are_explained():
+            return [model["explained"] for model in read_status(database)] == [sent]
+
+        for event_count in int(10_000 * scale), int(40_000 * scale), int(50_000 * scale):
+            _send(consumer_process, traffic.chunks(event_count))
+            sent += event_count
+            wait_for(all_are_explained, 120)
+            yield f"A worker after {sent:,} rows", f"{resident_megabytes(worker_process)} MB"
 
 
-def _monitored(database):
-    return (read_status(database)[0]["window"] or {}).get("events_seen")
+def soak(traffic, scale):
+    """Run each role as a process, and read its memory after one and ten million events.
 
-
-def soak(bench):
-    """Each role as a process. The monitor's rounds are timed on a second monitor, in this one."""
-    url, rows = bench.url(), []
-    with closing(Database(url)) as database:
-        timed = Monitor(database, Catalog(database, [bench.bundle]), Policy(silent_after=0))
+    To time the monitor, its process is paused, and a monitor in this process takes over.
+    """
+    url = traffic.new_database_url()
+    timed_events = int(100_000 * scale)
+    with ExitStack() as stack:
+        database = stack.enter_context(closing(Database(url)))
+        monitor = Monitor(database, Catalog(database, [traffic.bundle]), Policy(silent_after=0))
+        role_options = {"consumer": ("--source", "-"), "worker": _ANY_PORT, "monitor": _ANY_PORT}
         processes = {
-            "consumer": _start(
-                bench, url, "--role", "consumer", "--source", "-", stdin=subprocess.PIPE
+            role: stack.enter_context(
+                _start_run(traffic, url, "--role", role, *options, stdin=subprocess.PIPE)
             )
-        }
-        processes |= {
-            role: _start(bench, url, "--role", role, "--listen", "127.0.0.1:0")
-            for role in ("worker", "monitor")
+            for role, options in role_options.items()
         }
 
-        def feed(events):
-            total = read_status(database)[0]["events"] + events
-            (
-                processes["consumer"].stdin.writelines(bench.chunks(events)),
-                processes["consumer"].stdin.flush(),
-            )
-            wait_for(
-                lambda: (
-                    [read_status(database)[0][name] for name in ("events", "pending")] == [total, 0]
-                ),
-                600,
-            )
-            return total
+        def feed(event_count):
+            total = _status(database)["events"] + event_count
+            _send(processes["consumer"], traffic.chunks(event_count))
+            wait_for(lambda: _status(database)["events"] == total, 600)
+            wait_for(lambda: _status(database)["pending"] == 0, 600)
 
-        for events in 900_000, 8_900_000:
-            total = feed(events)
-            wait_for(lambda total=total: _monitored(database) == total, 600)
+        def monitor_has_caught_up():
+            status = _status(database)
+            return (status["window"] or {}).get("events_seen") == status["events"]
+
+        for event_count in int(900_000 * scale), int(8_900_000 * scale):
+            feed(event_count)
+            wait_for(monitor_has_caught_up, 600)
             time.sleep(0.5)
             processes["monitor"].send_signal(signal.SIGSTOP)
-            timed.step(), timed.step()
-            total, started = feed(100_000), time.perf_counter()
-            while timed.step():
+            # These steps load the state that the paused monitor left, and are not timed.
+            monitor.step()
+            monitor.step()
+            feed(timed_events)
+            started = time.perf_counter()
+            while monitor.step():
                 pass
-            each = (time.perf_counter() - started) / 400 * 1e3
+            block_seconds = (time.perf_counter() - started) / (timed_events / BLOCK_EVENTS)
             processes["monitor"].send_signal(signal.SIGCONT)
             memory = ", ".join(
-                f"{role} {_resident(process)} MB" for role, process in processes.items()
+                f"{role} {resident_megabytes(process)} MB" for role, process in processes.items()
             )
-            rows.append(
-                [f"After {total:,} events", f"{memory}; {each:.2f} ms of monitoring a block"]
+            yield (
+                f"After {_status(database)['events']:,} events",
+                f"{memory}; {block_seconds * 1e3:.2f} ms of monitoring a block",
             )
-        for process in processes.values():
-            process.kill()
-    return rows
-
-
-def worker_memory(bench):
-    url, rows = bench.url(), []
-    options = "--role", "consumer", "--source", "-", "--sample-rate", "1"
-    process = _start(bench, url, *options, stdin=subprocess.PIPE)
-    worker = _start(bench, url, "--role", "worker", "--listen", "127.0.0.1:0")
-    with closing(Database(url)) as database:
-        lines = bench.template.splitlines(keepends=True)
-        for start, end in (0, 10_000), (10_000, 50_000), (50_000, 99_999):
-            process.stdin.writelines(lines[start:end]), process.stdin.flush()
-            wait_for(
-                lambda end=end: [own["explained"] for own in read_status(database)] == [end], 120
-            )
-            rows.append(f"{_resident(worker)} MB at {round(end, -3):,}")
-    process.communicate(), worker.kill()
-    return [["A worker, by rows explained", ", ".join(rows)]]
 
 
 def main():
-    parser = datasets.arguments(__doc__)
-    parts = {part.__name__: part for part in (files, kafka, latency, http, worker_memory, soak)}
+    functions = (whole_path, every_event, consumer, log_formats, kafka, latency, http)
+    parts = {part.__name__: part for part in (*functions, worker_memory, soak)}
+    parser = make_parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument(
-        "--postgres", action="store_true", help="on a PostgreSQL server that it starts"
-    )
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of events")
+    add_postgres_option(parser)
     options = parser.parse_args()
-    bench = Bench(options)
-    try:
+    with flight_traffic(options) as traffic:
         for name in options.parts:
-            datasets.print_table([name, "Result"], parts[name](bench))
-    finally:
-        if bench.postgres:
-            bench.postgres.close()
+            print_table([name, "Result"], list(parts[name](traffic, options.scale)))
 
 
 if __name__ == "__main__":
