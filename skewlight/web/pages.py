@@ -103,8 +103,7 @@ def alert(site: TheSite, request: Request, id: shapes.Number) -> Response:
         alert=found,
         seals=seals,
         moments=moments,
-        is_tabular={f["kind"] for f in model.description["features"].values()}
-        <= {"numeric", "categorical"},
+        is_tabular=model.is_tabular,
         history=history,
         rows=_rows(site, list({own["record"]: own for own in behind}.values())[:_EXAMPLES]),
         filters=urlencode({name: value for name, value in filters.items() if value}),
@@ -157,14 +156,16 @@ def queue(site: TheSite, request: Request, asked: Annotated[shapes.QueuePage, Qu
 
 
 def _explained(site: Site, explanation: dict[str, Any]) -> dict[str, Any]:
-    about = site.model(explanation["model"], explanation["version"]).description
+    model = site.model(explanation["model"], explanation["version"])
+    about = model.description
     return {
         "explanation": explanation,
+        "model": model,
         "about": about,
         "media": media.panels(site, explanation, about),
         "served": waterfall.served(explanation, about),
         "waterfall": waterfall.waterfall(explanation, about),
-        "reasons": waterfall.reasons(explanation, about, site.display),
+        "reasons": waterfall.reasons(explanation, model, site.display),
     }
 
 

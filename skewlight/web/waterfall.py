@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+from skewlight.audit.export import KnownModel
 from skewlight.drawing.formats import number, percent, shown
 
 _MOST_STEPS, _MOST_REASONS = 12, 3
@@ -80,16 +81,16 @@ def served(explanation: dict[str, Any], about: dict[str, Any]) -> str:
 
 
 def reasons(
-    explanation: dict[str, Any], about: dict[str, Any], display: Callable[[str], str]
+    explanation: dict[str, Any], model: KnownModel, display: Callable[[str], str]
 ) -> list[str]:
     order, sentences = ranked(explanation), list[str]()
     total = sum(abs(size) for _, size in order)
     for name, size in order[:_MOST_REASONS]:
         if size and (not sentences or abs(size) >= _NOTABLE * total):
-            value, baseline = _values(explanation, name, about["groups"])
+            value, baseline = _values(explanation, name, model.description["groups"])
             contrast = "the baselines' values" if baseline == "several" else baseline
             effect = _effect(size, explanation["scale"], explanation["class"])
-            if about["features"].get(name, {}).get("kind") in ("image", "text"):
+            if name in model.media_features:
                 contrast = "no text" if contrast == "empty" else contrast
                 sentences.append(f"Compared with {contrast}, this {display(name)} {effect}.")
             else:
