@@ -37,7 +37,6 @@ from skewlight.store.record_lookup import SampledEvent
 from skewlight.store.reject_lookup import RejectedMessage
 from skewlight.store.tombstones import Tombstones
 
-STUB_COLUMNS = Stub._fields
 #: How long an erasure waits for the readers that keep the old pages of a SQLite file alive.
 FLUSH_SECONDS = 20.0
 #: Writers wait while a checkpoint does, so each attempt is short.

@@ -16,12 +16,13 @@ from skewlight.audit.reconciliation import reconcile
 from skewlight.audit.retention import Retention
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.sampler import Sampling
-from skewlight.schema.clock import Clock
 from skewlight.schema.times import parse_time
 from skewlight.service.plan import Plan
 from skewlight.service.runner import Service
 from skewlight.store import queue, tables
+from skewlight.store.database import Database
 from skewlight.store.status import read_rejects, read_status
+from tests.support.clock import ShiftedClock
 from tests.support.logs import Log
 from tests.support.models import payments
 
@@ -113,14 +114,15 @@ def sweep(log, seconds):
     return log.seal()
 
 
-def test_retention_erases_what_is_old_and_leaves_its_id_usable(log, monkeypatch):
+def test_retention_erases_what_is_old_and_leaves_its_id_usable(url, bundle, tmp_path, request):
+    clock = ShiftedClock()
+    log = Log(Database(url, clock=clock), bundle, tmp_path)
+    request.addfinalizer(log.database.close)
     log.add(*personal(), b'{"id": "customer-7-unsampled", "label": 0}')
     reviews.give_verdict(log.database, log.number(ID), "unsure", "reviewer", "Secret note")
-    a_day_later = time.time() + 86_400
-    log.add("new")
-    log.database.clock = Clock()
-    monkeypatch.setattr(log.database.clock, "now", lambda: a_day_later)
-    sweep(log, 86_400)
+    # After a day, the unmatched label would expire without any help from retention.
+    clock.advance(3_600)
+    sweep(log.add("new"), 3_600)
     assert (ids(log), left(log), log.problems()) == (["new"], [], "")
     log.add(personal()[0], "later")
     assert ids(log) == ["later", "new"]
