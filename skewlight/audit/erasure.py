@@ -25,7 +25,7 @@ from skewlight.store import (
     labels,
     queue,
     quoted_ids,
-    record_lookup,
+    record_lookups,
     reject_lookup,
     tombstones,
     write_ahead_log,
@@ -33,7 +33,7 @@ from skewlight.store import (
 from skewlight.store.database import Database, Transaction
 from skewlight.store.entries import EntryRow
 from skewlight.store.erasures import Stub
-from skewlight.store.record_lookup import SampledEvent
+from skewlight.store.record_lookups import Record
 from skewlight.store.reject_lookup import RejectedMessage
 from skewlight.store.tombstones import Tombstones
 
@@ -59,7 +59,7 @@ def erase(
     with database.write() as transaction:
         holds = Holds.locked(transaction, keys)
         marks = holds.marks
-        its_records = record_lookup.by_event_id(transaction, event_id)
+        its_records = record_lookups.by_event_id(transaction, event_id)
         its_rejects = rejects_naming(transaction, event_id)
         blocking = [*map(holds.on_record, its_records), *map(holds.on_reject, its_rejects)]
         _refuse_if_held(holds, blocking or [holds.on_id(event_id)])
@@ -107,7 +107,7 @@ def _refuse_if_held(holds: Holds, blocking: Sequence[int | None]) -> None:
 
 
 def _notes_about(
-    transaction: Transaction, event_id: str, its_records: Sequence[SampledEvent], marks: Tombstones
+    transaction: Transaction, event_id: str, its_records: Sequence[Record], marks: Tombstones
 ) -> list[EntryRow]:
     """Notes that name the id, those of past holds on it, and those of alerts that quote it.
 
@@ -144,7 +144,7 @@ def remove_unsealed_copies(
 
 def remove_records(
     transaction: Transaction,
-    records: Sequence[SampledEvent],
+    records: Sequence[Record],
     facts: dict[str, Any],
     actor: str,
     note: str,

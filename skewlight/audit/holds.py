@@ -11,10 +11,10 @@ from skewlight.audit.sealing.seal_check import SealCheck
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.text import storable
 from skewlight.schema.times import format_time, parse_time
-from skewlight.store import event_ids, model_lookup, record_lookup
+from skewlight.store import event_ids, model_versions, record_lookups
 from skewlight.store.database import Database, Transaction, lock
 from skewlight.store.entries import EntryRow
-from skewlight.store.record_lookup import SampledEvent
+from skewlight.store.record_lookups import Record
 from skewlight.store.reject_lookup import RejectedMessage
 from skewlight.store.tombstones import Tombstones, ids_in
 
@@ -40,7 +40,7 @@ def place(
     """A hold on an id must cover something that is stored, unless it is placed `in_advance`."""
     with database.write() as transaction:
         lock(transaction, "erasure")
-        if scope.model and scope.model not in model_lookup.names_by_id(transaction).values():
+        if scope.model and scope.model not in model_versions.names_by_id(transaction).values():
             raise SkewlightError(f"The database has no model {scope.model!r}.")
         if scope.since is not None and scope.until is not None and scope.since >= scope.until:
             raise SkewlightError("The hold's period ends before it begins, so it covers nothing.")
@@ -85,10 +85,10 @@ def _is_stored(transaction: Transaction, event_id: str) -> bool:
 
 
 def _records_within(transaction: Transaction, event_id: str, scope: HoldScope) -> list[int]:
-    model_names = model_lookup.names_by_id(transaction)
+    model_names = model_versions.names_by_id(transaction)
     return sorted(
         record.id
-        for record in record_lookup.by_event_id(transaction, event_id)
+        for record in record_lookups.by_event_id(transaction, event_id)
         if (not scope.model or model_names.get(record.model_id) == scope.model)
         and (scope.since is None or record.time >= scope.since)
         and (scope.until is None or record.time < scope.until)
@@ -150,7 +150,7 @@ def has_its_key(transaction: Transaction, hold: dict[str, Any], marks: Tombstone
     if "tombstone_key" in hold:
         return bool(hold["tombstone_key"] == marks.fingerprint)
     # A hold of the first release has no fingerprint, but the records that it lists have its id.
-    listed = record_lookup.by_numbers(transaction, hold.get("records", []))
+    listed = record_lookups.by_ids(transaction, hold.get("records", []))
     return bool(marks.secret) and all(
         marks.id_mark(record.event_id).hex() == hold["id_mark"] for record in listed
     )
@@ -170,7 +170,7 @@ class Holds:
         self._transaction = transaction
         self._holds = {hold["entry"]: hold for hold in in_force(transaction, check)}
         self.marks = Tombstones.for_marking(transaction)
-        self._names = model_lookup.names_by_id(transaction)
+        self._names = model_versions.names_by_id(transaction)
         self._by_mark: dict[str | None, list[tuple[int, str | None, float, float]]] = {}
         for number, hold in self._holds.items():
             since = parse_time(hold["since"]) if hold["since"] else float("-inf")
@@ -206,7 +206,7 @@ class Holds:
             )
         return f"Legal hold {number} covers what was to be erased."
 
-    def on_record(self, record: SampledEvent) -> int | None:
+    def on_record(self, record: Record) -> int | None:
         return self._find({record.event_id}, self._names.get(record.model_id), record.time)
 
     def on_reject(self, reject: RejectedMessage) -> int | None:
@@ -218,8 +218,8 @@ class Holds:
 
     def on_note(self, entry: EntryRow) -> int | None:
         """A verdict's note is held with its record, and any other by a hold on everything."""
-        if records := record_lookup.by_numbers(self._transaction, [entry.record_id or 0]):
-            return self.on_record(records[0])
+        if record := record_lookups.by_id(self._transaction, entry.record_id or 0):
+            return self.on_record(record)
         for number, hold in self._holds.items():
             if not any(hold[part] for part in _EVERYTHING):
                 return int(number)

@@ -4,7 +4,7 @@ import hmac
 import secrets
 
 from skewlight.audit.accounts import SESSION_SECONDS
-from skewlight.store import model_lookup, sessions
+from skewlight.store import model_versions, sessions
 from skewlight.store.database import Database, Transaction, save_setting, setting
 from skewlight.store.entries import newest_entries
 
@@ -42,7 +42,7 @@ def is_public(transaction: Transaction) -> bool:
     digest = setting(transaction, _PUBLIC_BUNDLE)
     if digest is None or _latest_account_change(transaction) is not None:
         return False
-    return model_lookup.bundle_digests(transaction) == {digest}
+    return model_versions.bundle_digests(transaction) == {digest}
 
 
 def _session_hash(transaction: Transaction, token: str, session: str) -> str:

@@ -11,7 +11,7 @@ from skewlight.audit.id_search import rejects_naming
 from skewlight.audit.sealing import erasure_journal
 from skewlight.audit.sealing.erasure_journal import JournalLine
 from skewlight.audit.sealing.keys import Keys
-from skewlight.store import erasures, event_ids, labels, record_lookup
+from skewlight.store import erasures, event_ids, labels, record_lookups
 from skewlight.store.database import Database, Transaction, lock
 from skewlight.store.entries import entries_by_id
 from skewlight.store.tombstones import Tombstones
@@ -99,7 +99,7 @@ def _erase(transaction: Transaction, missing: Missing, last: JournalLine) -> int
         marker = Tombstones(transaction, secret)
         stored_ids = event_ids.stream_all(transaction)
         erased_ids |= {id for id in stored_ids if marker.id_mark(id) in marks}
-        for record in record_lookup.stream_all(transaction):
+        for record in record_lookups.stream_all(transaction):
             if (
                 record.event_id in erased_ids
                 or marker.event_mark(record.model_id, record.event) in marks
@@ -124,7 +124,7 @@ def _erase(transaction: Transaction, missing: Missing, last: JournalLine) -> int
 
 
 def _remove_page(transaction: Transaction, record_ids: list[int]) -> None:
-    page = record_lookup.by_numbers(transaction, record_ids)
+    page = record_lookups.by_ids(transaction, record_ids)
     erasure.remove_records(transaction, page, {"cause": "restore"}, entries.SYSTEM, "", [], [])
     labels.delete_without_record(transaction, [record.event_id for record in page])
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from skewlight.audit import entries, erasure
 from skewlight.audit.holds import Holds
 from skewlight.audit.sealing.keys import Keys
-from skewlight.store import entry_notes, labels, record_lookup, reject_lookup
+from skewlight.store import entry_notes, labels, record_lookups, reject_lookup
 from skewlight.store.database import Database, Transaction
 from skewlight.store.labels import LabelKey
-from skewlight.store.record_lookup import SampledEvent
+from skewlight.store.record_lookups import Record
 from skewlight.store.reject_lookup import RejectedMessage
 
 _PAGE = 2_000
@@ -70,11 +70,11 @@ class Retention:
         old = entry_notes.entries_with_note(transaction, ["alert", "hold", "release"], cutoff)
         return [entry.id for entry in old if entry.id not in holds][:_PAGE]
 
-    def _old_records(self, transaction: Transaction, cutoff: float) -> list[SampledEvent]:
-        times = record_lookup.explanation_times(transaction, self._record, _PAGE)
+    def _old_records(self, transaction: Transaction, cutoff: float) -> list[Record]:
+        times = record_lookups.explanation_times(transaction, self._record, _PAGE)
         record_ids = [record_id for record_id, time in times.items() if time < cutoff]
         self._record = max(record_ids, default=self._record)
-        return record_lookup.by_numbers(transaction, record_ids)
+        return record_lookups.by_ids(transaction, record_ids)
 
     def _old_rejects(self, transaction: Transaction, cutoff: float) -> list[RejectedMessage]:
         page = reject_lookup.page(transaction, self._reject, _PAGE // 10)

@@ -1,4 +1,4 @@
-"""Adding model versions to the database, and changing their stages."""
+"""The table of model versions: reading and adding them, and changing their stages."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -31,6 +31,32 @@ def read(connection: Transaction, **wanted: str | int) -> list[StoredVersion]:
     """The versions with the wanted `id`, `name` or `version`, the oldest first."""
     query = sa.select(*models.c[StoredVersion._fields]).filter_by(**wanted).order_by(models.c.id)
     return [StoredVersion(*row) for row in connection.execute(query)]
+
+
+def count(connection: Transaction) -> int:
+    """Return the number of model versions."""
+    return connection.execute(sa.select(sa.func.count(models.c.id))).scalar_one()
+
+
+def names_by_id(connection: Transaction) -> dict[int, str]:
+    return dict(connection.execute(sa.select(models.c.id, models.c.name)).all())
+
+
+def bundle_digests(connection: Transaction) -> set[str]:
+    return set(connection.scalars(sa.select(models.c.digest)))
+
+
+def best_match(connection: Transaction, name: str | None, version: str | None) -> int | None:
+    """Return the id of a model with this name and version. Either may be left open.
+
+    Among several, a live version comes first, then the first name, then the newest version.
+    """
+    query = sa.select(models.c.id).order_by(models.c.stage != "live", "name", models.c.id.desc())
+    if name:
+        query = query.filter_by(name=name)
+    if version:
+        query = query.filter_by(version=version)
+    return connection.scalar(query)
 
 
 def add_if_new(

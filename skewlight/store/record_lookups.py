@@ -1,12 +1,14 @@
-"""Reading records before they are explained: by number, by event id, or by stream."""
+"""Reading records, whether or not they are explained: by number, by event id, or by stream."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from skewlight.store.database import Transaction, among
-from skewlight.store.tables import models, records
+from skewlight.store.tables import explanations, models, records
+
+_ROWS_PER_FETCH = 2_000
 
 
 class Record(NamedTuple):
@@ -23,6 +25,7 @@ class Record(NamedTuple):
     reason: str
     stream_id: int
     position: int
+    cell: int
     #: The digests of its images, end to end.
     images: bytes | None
     #: How often workers have claimed it. Only `queue.claim` fills this in.
@@ -35,6 +38,30 @@ RECORD_COLUMNS = [records.c[name] for name in Record._fields if name != "attempt
 def by_id(connection: Transaction, record_id: int) -> Record | None:
     row = connection.execute(sa.select(*RECORD_COLUMNS).filter_by(id=record_id)).first()
     return Record(*row) if row else None
+
+
+def by_ids(connection: Transaction, record_ids: Sequence[int]) -> list[Record]:
+    query = sa.select(*RECORD_COLUMNS).where(among(connection, records.c.id, record_ids))
+    return [Record(*row) for row in connection.execute(query)]
+
+
+def by_event_id(connection: Transaction, event_id: str) -> list[Record]:
+    """Return every model's records with this id, in the order of the event's items."""
+    query = sa.select(*RECORD_COLUMNS).filter_by(event_id=event_id).order_by("item", "model_id")
+    return [Record(*row) for row in connection.execute(query)]
+
+
+def stream_all(connection: Transaction) -> Iterator[Record]:
+    """Yield every record, with only a page of them in memory at a time."""
+    query = sa.select(*RECORD_COLUMNS).execution_options(yield_per=_ROWS_PER_FETCH)
+    return (Record(*row) for row in connection.execute(query))
+
+
+def explanation_times(connection: Transaction, after: int, limit: int) -> dict[int, float]:
+    """Return when each of the next explained records was explained, by the record's number."""
+    query = sa.select(explanations.c.record_id, explanations.c.explained_at)
+    query = query.where(explanations.c.record_id > after).order_by("record_id").limit(limit)
+    return dict(connection.execute(query).all())
 
 
 def newest_of_stream(connection: Transaction, stream_id: int) -> Record | None:

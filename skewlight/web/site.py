@@ -16,7 +16,7 @@ from skewlight.drawing.formats import ago
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.times import format_time
-from skewlight.store import model_lookup, questions
+from skewlight.store import model_versions, questions
 from skewlight.store.database import Database, Transaction
 from skewlight.web.access import Gate
 
@@ -55,14 +55,14 @@ class Site:
 
     def known(self, transaction: Transaction) -> dict[int, KnownModel]:
         """Models are only ever added, and their descriptions never change."""
-        if model_lookup.count(transaction) != len(self._known):
+        if model_versions.count(transaction) != len(self._known):
             self._known = export.known_models(transaction)
         return self._known
 
     def model(self, name: str | None, version: str | None = None) -> KnownModel:
         """Without a version, the live one; without a name, of the first model."""
         with self.database.read() as transaction:
-            id = model_lookup.best_match(transaction, name, version)
+            id = model_versions.best_match(transaction, name, version)
             if id is None:
                 raise HTTPException(404, "The database has no such model or version.")
             return self.known(transaction)[id]

@@ -11,7 +11,7 @@ from skewlight.audit.export import KnownModel, StoredRecord
 from skewlight.audit.reviews import NoSuchRecord
 from skewlight.audit.sealing.proofs import seal_state
 from skewlight.schema.base import SkewlightError
-from skewlight.store import erasures, listings, record_lookup
+from skewlight.store import erasures, listings, record_lookups
 from skewlight.store.database import Transaction
 from skewlight.web.access import Reviewer
 from skewlight.web.api import shapes
@@ -97,7 +97,7 @@ def what_if(site: TheSite, _: Reviewer, asked: shapes.WhatIf) -> dict[str, Any]:
     if asked.baseline_id:
         with site.database.read() as transaction:
             known = site.known(transaction)
-            named = record_lookup.by_event_id(transaction, asked.baseline_id)
+            named = record_lookups.by_event_id(transaction, asked.baseline_id)
         ours = [record.id for record in named if known[record.model_id].name == model.name]
         if not ours:
             raise NoSuchRecord(f"No record of {model.name} has the id {asked.baseline_id!r}.")
