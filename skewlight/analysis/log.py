@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 
 from skewlight.analysis.examples.queue_summary import QueueSummary, summarise_queue
 from skewlight.analysis.report.cases import Cases, from_records
@@ -16,11 +15,10 @@ from skewlight.audit import export
 from skewlight.audit.export import KnownModel
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.base import SkewlightError
-from skewlight.store import listings
+from skewlight.store import listings, record_columns
 from skewlight.store.blobs import unpack_rows
-from skewlight.store.database import Database, among
+from skewlight.store.database import Database, Transaction
 from skewlight.store.listings import Search, Selection
-from skewlight.store.tables import explanations, records
 
 Json = dict[str, Any]
 
@@ -42,7 +40,7 @@ def own_model(known: dict[int, KnownModel], bundle: Bundle) -> KnownModel:
     )
 
 
-def described(connection: sa.Connection, numbers: Sequence[int]) -> dict[int, Json]:
+def described(connection: Transaction, numbers: Sequence[int]) -> dict[int, Json]:
     """By their numbers; one that has been erased meanwhile is left out."""
     found = export.read_numbered(connection, numbers, export.known_models(connection))
     return {number: {"record": number} | export.describe(own) for number, own in found.items()}
@@ -62,12 +60,11 @@ def find_record(database: Database, bundle: Bundle, event_id: str) -> list[Json]
 
 
 def latest_features(
-    connection: sa.Connection, known: Sequence[KnownModel], search: Search, most: int
+    connection: Transaction, known: Sequence[KnownModel], search: Search, most: int
 ) -> dict[int, Json]:
     """The features of the first records of a queue, by their numbers."""
     numbers = [row.record_id for row in listings.find(connection, known, search, most)]
-    query = sa.select(*records.c["id", "event"]).where(among(connection, records.c.id, numbers))
-    events: dict[int, bytes] = dict(connection.execute(query).all())
+    events = record_columns.read_events(connection, numbers)
     return {n: msgspec.json.decode(events[n])["features"] for n in numbers if n in events}
 
 
@@ -77,18 +74,15 @@ def log_cases(
     """A period's records, thinned evenly where they are very many, and weighted for both."""
     with database.read() as connection:
         model = own_model(export.known_models(connection), bundle)
-        chosen = [] if since is None else [records.c.time >= since]
-        chosen += [] if until is None else [records.c.time < until]
-        counting = sa.select(records.c.reason, sa.func.count()).filter_by(model_id=model.id)
-        counts = connection.execute(counting.where(*chosen).group_by(records.c.reason)).all()
-    steps = {reason: -(-count // MOST_REPORTED) for reason, count in counts}
+        counts = record_columns.count_by_reason(connection, model.id, since, until)
+    steps = {reason: -(-count // MOST_REPORTED) for reason, count in counts.items()}
     selection = Selection(model.name, model.version, since=since, until=until)
     found = [
         own | {"inclusion_probability": own["inclusion_probability"] / steps[own["reason"]]}
         for own in export.read_records(database, selection, thinning=steps)
     ]
     if not found:
-        period = " in this period" if chosen else ""
+        period = "" if since is None and until is None else " in this period"
         raise SkewlightError(f"{bundle.name} {bundle.version} has no explained record{period}.")
     return replace(from_records(bundle, found), source="audit log")
 
@@ -104,11 +98,10 @@ def summarise_log(database: Database, search: Search, count: int) -> Json:
         model = known[Counter(row.model_id for row in head).most_common(1)[0][0]]
         refuse_media(model.media_features)
         ours = [row.record_id for row in head if row.model_id == model.id]
-        query = sa.select(*explanations.c["record_id", "attributions"]).order_by("record_id")
-        rows = connection.execute(query.where(among(connection, explanations.c.record_id, ours)))
-        numbers, blobs = zip(*rows, strict=True)
+        blobs = record_columns.read_attributions(connection, ours)
+        numbers = list(blobs)
         players = model.description["players"]
-        attributions = unpack_rows(blobs, (len(players),)).astype(float)
+        attributions = unpack_rows(list(blobs.values()), (len(players),)).astype(float)
         summary = msgspec.to_builtins(summarise_queue(players, attributions, count=count))
         picks = [own for kind in ("varied", "prototypes", "criticisms") for own in summary[kind]]
         found = described(connection, [numbers[own["index"]] for own in picks])

@@ -9,7 +9,7 @@ from skewlight.analysis.examples.precedents import similar
 from skewlight.analysis.report.builder import report
 from skewlight.analysis.space import require_tabular
 from skewlight.bundle.bundle import Bundle
-from skewlight.store import model_progress
+from skewlight.store import model_versions
 from skewlight.store.catalog import open_bundle
 from skewlight.workers.questions import Asked
 
@@ -34,5 +34,5 @@ def answer(kind: str, asked: Asked) -> Any:
 
 def _other_version(asked: Asked, model_id: int) -> Bundle:
     with asked.database.read() as transaction:
-        model = model_progress.read_one(transaction, model_id)
+        [model] = model_versions.read(transaction, id=model_id)
     return open_bundle(model, asked.bundle.folder.parent)

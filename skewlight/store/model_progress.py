@@ -13,8 +13,6 @@ class ModelProgress(NamedTuple):
     name: str
     version: str
     digest: str
-    #: The folder in which the bundle was when the version was added.
-    path: str
     stage: str
     events: int
     rejected: int
@@ -31,7 +29,3 @@ _PROGRESS = sa.select(*models.c[ModelProgress._fields])
 def read_all(transaction: Transaction) -> list[ModelProgress]:
     """Return every version of every model, in the order in which they were added."""
     return [ModelProgress(*row) for row in transaction.execute(_PROGRESS.order_by(models.c.id))]
-
-
-def read_one(transaction: Transaction, model_id: int) -> ModelProgress:
-    return ModelProgress(*transaction.execute(_PROGRESS.where(models.c.id == model_id)).one())
