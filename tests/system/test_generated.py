@@ -10,6 +10,9 @@ import itertools
 import json
 import os
 import struct
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
 import click
 import fastavro
@@ -200,33 +203,81 @@ ARGUMENTS = {
     "ROWS": "one.json",
     "DATA": "rows.csv",
 }
+COMMANDS = dict(leaf_commands(main))
+
+
+class Setting(NamedTuple):
+    """An option of a command, and the three ways to give it."""
+
+    path: tuple[str, ...]
+    name: str
+
+    @property
+    def option(self):
+        return next(each for each in COMMANDS[self.path].params if f"--{self.name}" in each.opts)
+
+    def as_variable(self, text):
+        return {"SKEWLIGHT_" + self.name.upper().replace("-", "_"): text}
+
+    def as_toml(self, value):
+        return f"[{'.'.join(self.path)}]\n{self.name} = {value}"
+
+    def as_arguments(self, texts):
+        if self.option.is_flag:
+            return [f"--{self.name}" for text in texts if FLAG_TEXTS[text]]
+        return [f"--{self.name}={text}" for text in texts]
+
+    def command_line(self, bundle_folder):
+        """The command with all that it requires, but for this setting."""
+        arguments = list(self.path)
+        for parameter in COMMANDS[self.path].params:
+            if isinstance(parameter, click.Option):
+                if parameter.required and parameter is not self.option:
+                    arguments += [parameter.opts[0], f"new-{len(os.listdir())}"]
+            elif "bundle" in parameter.name and (parameter.required or parameter.nargs == -1):
+                arguments.append(str(bundle_folder))
+            elif parameter.required:
+                choice = getattr(parameter.type, "choices", ["1"])[0]
+                arguments.append(ARGUMENTS.get(parameter.name.upper(), choice))
+        return [*arguments, "--source", "events"] if self.path == ("run",) else arguments
+
+
 SETTINGS = [
-    (path, option.opts[0].removeprefix("--"))
-    for path, command in leaf_commands(main)
+    Setting(path, option.opts[0].removeprefix("--"))
+    for path, command in COMMANDS.items()
     for option in command.params
     if isinstance(option, click.Option)
     and not LEFT_OUT & {*path, option.opts[0].removeprefix("--")}
 ]
-typed = st.sampled_from(
-    [*ODD_TEXTS[:8], "amount", "shop=", "a=b=c", "5m", "9" * 30, "9" * 400 + "d", "../x", "1,2"]
-)
-toml_values = typed.map(json.dumps) | st.sampled_from(
-    [
-        "true",
-        "-1",
-        "0",
-        "1e400",
-        "nan",
-        "2026-01-01",
-        "[]",
-        "[[1]]",
-        "{a = 1}",
-        "{a = {b = []}}",
-        "[{a = 1}]",
-        "'",
-        "",
-    ]
-)
+TYPED = [*ODD_TEXTS[:8], "amount", "shop=", "a=b=c", "5m", "9" * 30, "9" * 400 + "d", "../x", "1,2"]
+typed = st.sampled_from(TYPED)
+#: Values in TOML, each with what it means on the command line. A list or a table means a list.
+TOML_VALUES = {json.dumps(text): text for text in TYPED} | {
+    "true": "True",
+    "-1": "-1",
+    "0": "0",
+    "1e400": "inf",
+    "nan": "nan",
+    "2026-01-01": "2026-01-01",
+    "[]": [],
+    "[[1]]": ["[1]"],
+    "{a = 1}": ["a=1"],
+    "{a = {b = []}}": ["a.b=[]"],
+    "[{a = 1}]": ["{'a': 1}"],
+}
+#: Of all the texts above, these are the only ones that a flag takes.
+FLAG_TEXTS = {"True": True, "0": False, "": False, " ": False}
+#: By the name of an option's type, a value that is valid and is no option's default.
+VALID_TEXTS = {
+    "text": "amount",
+    "Path": "some/file",
+    "integer": "7",
+    "integer range": "101",
+    "float": "0.625",
+    "duration": "5m",
+    "time": "2026-01-01",
+    "boolean": "True",
+}
 
 
 @pytest.fixture
@@ -243,28 +294,93 @@ def folder(bundle, tmp_path, monkeypatch):
     return tmp_path
 
 
-@settings(many, max_examples=3 * many.max_examples)
-@given(st.sampled_from(SETTINGS), st.one_of(typed.map(lambda own: [own]), toml_values))
-def test_settings(folder, bundle, setting, value):
-    path, name = setting
-    command = dict(leaf_commands(main))[path]
-    arguments, variables = list(path), {}
-    for own in command.params:
-        if isinstance(own, click.Argument) and (own.required or own.nargs == -1):
-            choice = getattr(own.type, "choices", ["1"])[0]
-            arguments.append(
-                str(bundle.folder)
-                if "bundle" in own.name
-                else ARGUMENTS.get(own.name.upper(), choice)
-            )
-    new = f"bundle-{len(list(folder.iterdir()))}"
-    arguments += {"run": ["--source", "events"], "register": ["--out", new]}.get(path[0], [])
-    text = "" if isinstance(value, list) else f"{name} = {value}"
-    (folder / "skewlight.toml").write_text(f"[{'.'.join(path)}]\n{text}")
+def invoke(setting, arguments, variables=None, toml="", run=False):
+    """Return the result, and the values that reached the command: None if they were refused.
+
+    The command itself runs only if `run` is true.
+    """
+    command = COMMANDS[setting.path]
+    callback = command.callback
+    received = []
+
+    def record(**values):
+        # As text, so that NaN equals NaN.
+        received.append({name: repr(value) for name, value in values.items()})
+        return callback(**values) if run else None
+
+    Path("skewlight.toml").write_text(toml)
+    with mock.patch.object(command, "callback", record):
+        result = CliRunner().invoke(main, arguments, env=variables, catch_exceptions=False)
+    return result, received[0] if received else None
+
+
+def test_every_setting_takes_effect_as_on_the_command_line(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for setting in SETTINGS:
+        kind = setting.option.type
+        if isinstance(kind, click.Choice):
+            text = next(choice for choice in kind.choices if choice != setting.option.default)
+        else:
+            text = "1" if setting.name == "first-index" else VALID_TEXTS[kind.name]
+        arguments = setting.command_line("bundle")
+        _, unset = invoke(setting, arguments)
+        _, expected = invoke(setting, arguments + setting.as_arguments([text]))
+        assert expected not in (None, unset), setting
+        assert invoke(setting, arguments, setting.as_variable(text))[1] == expected, setting
+        assert invoke(setting, arguments, toml=setting.as_toml(f'"{text}"'))[1] == expected, setting
+
+
+def texts_meant(option, value):
+    """The values that the command line would give. None if it has no way to say the same."""
     if isinstance(value, list):
-        variables["SKEWLIGHT_" + name.upper().replace("-", "_")] = value[0].replace("\0", "")
-    result = CliRunner().invoke(main, arguments, env=variables, catch_exceptions=False)
-    assert result.exit_code == 0 or "Error: " in result.stderr
+        return value if option.multiple else None
+    if "\0" in value or (option.is_flag and value not in FLAG_TEXTS):
+        return None
+    return [value]
+
+
+@settings(many, max_examples=3 * many.max_examples)
+@given(st.sampled_from(SETTINGS), st.data())
+def test_settings(folder, bundle, setting, data):
+    """An odd value is taken just as on the command line, or is refused by the setting's name."""
+    arguments = setting.command_line(bundle.folder)
+    if data.draw(st.booleans(), label="from a variable"):
+        text = data.draw(typed).replace("\0", "")
+        source = {"variables": setting.as_variable(text)}
+        if setting.option.multiple or not text:
+            # Spaces separate repeated values, and an empty variable counts as unset.
+            texts = text.split()
+        else:
+            texts = texts_meant(setting.option, text)
+    else:
+        value = data.draw(st.sampled_from(list(TOML_VALUES)))
+        source = {"toml": setting.as_toml(value)}
+        texts = texts_meant(setting.option, TOML_VALUES[value])
+    expected = None
+    if texts is not None:
+        _, expected = invoke(setting, arguments + setting.as_arguments(texts))
+
+    result, received = invoke(setting, arguments, run=True, **source)
+    assert received == expected
+    refusal = result.stderr.partition("Error: ")[2]
+    if expected is None:
+        assert result.exit_code == 2
+        assert (
+            f"'--{setting.name}'" in refusal
+            or f"setting {setting.name.replace('-', '_')} " in refusal
+        )
+    else:
+        # The command may still refuse its work, as when there is no such alert, but it says why.
+        assert (result.exit_code != 0) == bool(refusal.strip())
+
+
+@pytest.mark.parametrize("value", ["'", ""])
+def test_a_broken_settings_file_is_refused_by_its_name(tmp_path, monkeypatch, value):
+    monkeypatch.chdir(tmp_path)
+    setting = Setting(("status",), "json")
+    result, received = invoke(setting, ["status"], toml=setting.as_toml(value))
+    assert (result.exit_code, received) == (2, None)
+    assert "Cannot read skewlight.toml" in result.stderr
 
 
 @pytest.fixture
