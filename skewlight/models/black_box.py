@@ -6,15 +6,21 @@ from typing import Any
 from skewlight.models.base import Adapter, Emits, Model, Signature, black_box
 from skewlight.models.tensors import feed, plain_batch
 from skewlight.models.untouched.base import UntouchedModel
-from skewlight.models.untouched.callables import Function
 from skewlight.schema.base import Array
 from skewlight.schema.rows import Rows, call_by_types
+from skewlight.tables.columns import Wants
 
 
 class BlackBoxAdapter(Adapter):
     def __init__(self, untouched: UntouchedModel, signature: Signature):
         self._untouched = untouched
         self.signature = signature
+
+    @classmethod
+    def of(cls, untouched: UntouchedModel) -> "BlackBoxAdapter":
+        """With a signature that holds only what the untouched model says about itself."""
+        inputs: dict[str, Wants] = dict.fromkeys(untouched.columns, "any")
+        return cls(untouched, Signature(inputs or None, classes=untouched.classes))
 
     def bind(self, examples: Rows, emits: Emits) -> Model:
         # The first call settles whether a function takes a matrix or a frame.
@@ -34,7 +40,7 @@ def model_input(untouched: UntouchedModel, signature: Signature, rows: Rows) -> 
     """Rows as the untouched model takes them: a frame, tensors by name, images or texts."""
     if signature.tensors and not is_tabular(rows):
         return feed(signature.tensors, rows)
-    if isinstance(untouched, Function) and rows.media:
+    if untouched.takes_whole_images and rows.media:
         return plain_batch(rows)
     if rows.media and len(rows.features) == 1 and not untouched.columns:
         batch = plain_batch(rows)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from skewlight.models.base import Adapter, Emits, Model, black_box, describe_inputs, require
+from skewlight.models.base import Adapter, Emits, Model, black_box, describe_inputs
 from skewlight.models.tensors import TensorInput, bare_name, feed
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.rows import Rows
@@ -15,12 +15,13 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 class OnnxAdapter(Adapter):
     def __init__(self, path: Path, inputs: tuple[str, ...] = (), output: str = ""):
-        runtime = require("onnxruntime", "onnx")
-        options = runtime.SessionOptions()
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         # The explainer brings its own threads.
         options.intra_op_num_threads = 1
-        self._session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         self._inputs = []
         for node in self._session.get_inputs():
             dtype = node.type.removeprefix("tensor(").removesuffix(")")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.models.base import Adapter, Emits, Model, Signature, black_box, require
+from skewlight.models.base import Adapter, Emits, Model, Signature, black_box
 from skewlight.models.forest import forest_model
 from skewlight.models.sklearn.trees import FinalEstimator, booster_adapter, read_estimator
 from skewlight.models.tensors import plain_batch
@@ -24,7 +24,9 @@ _WIDEST_DENSE = 4096
 
 def load_pickle(path: Path, all_trees: bool = False) -> Adapter:
     """Unpickling runs code: see `skewlight.bundle.storage` for which files may get here."""
-    estimator = require("joblib", "sklearn").load(path)
+    import joblib
+
+    estimator = joblib.load(path)
     estimator = getattr(estimator, "best_estimator_", estimator)
     library = type(estimator).__module__.partition(".")[0]
     if library in ("xgboost", "lightgbm"):

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from skewlight.models.base import Emits
-from skewlight.models.boosting.adapter import BoosterAdapter, LightGBMAdapter, XGBoostAdapter
+from skewlight.models.booster import BoosterAdapter
 from skewlight.models.forest import LEAF, Tree
+from skewlight.models.lightgbm.adapter import LightGBMAdapter
+from skewlight.models.xgboost.adapter import XGBoostAdapter
 from skewlight.schema.base import Array
 
 

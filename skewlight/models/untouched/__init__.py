@@ -1,4 +1,6 @@
-"""Models as their own libraries call them. Nothing here may import an adapter.
+"""What the formats' untouched models have in common.
 
-Registration checks every adapter against these, and explains one as a black box where they differ.
+An untouched model is a model as its own library calls it. Registration checks every adapter
+against it, and explains it as a black box where the two differ. So no module in this folder, and
+no format's `untouched` module, may import an adapter.
 """

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from skewlight.schema.base import Array
+from skewlight.schema.base import Array, SkewlightError
 
 #: What a model's documented prediction is. A margin is a classifier's score before any link.
 AnswerKind = Literal["probability", "margin", "value", "unknown"]
@@ -57,6 +57,8 @@ class UntouchedModel(ABC):
     detects_outliers: bool = False
     #: Whether it stores column names with underscores in place of spaces, as LightGBM does.
     respells_columns: bool = False
+    #: Whether it takes an image as an array of pixels, and not flattened into a row of numbers.
+    takes_whole_images: bool = False
     early_stopping: EarlyStopping | None = None
     #: The relative rounding error of arithmetic in fewer than 32 bits.
     rounding: float = 0.0
@@ -74,3 +76,10 @@ class UntouchedModel(ABC):
     ) -> dict[str, FittedColumn]:
         """The categorical ones among the columns `names`, which are all that it takes, in order."""
         return {}
+
+
+def several_outputs(count: int) -> SkewlightError:
+    return SkewlightError(
+        f"The model has {count} separate outputs (it is multi-label or multi-output), and a bundle "
+        "explains one. Register a function that returns one of them, as module:function."
+    )

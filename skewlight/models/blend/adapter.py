@@ -1,16 +1,14 @@
 """A weighted blend of models, as one model."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
 from skewlight.models.base import LINKS, Adapter, Emits, Encoded, Model, Signature, to_scores
+from skewlight.models.files import Average
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.outputs import unlink
 from skewlight.schema.rows import Rows
-
-Average = Literal["prediction", "score"]
 
 
 class BlendAdapter(Adapter):

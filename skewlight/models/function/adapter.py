@@ -1,38 +1,20 @@
-"""A Python callable, named by its import path: `package.module:function`."""
+"""A Python callable, explained as a black box."""
 
-import os
-import pkgutil
-import sys
-from collections.abc import Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from skewlight.models.base import Adapter, Emits, Model, Signature, black_box
 from skewlight.models.tensors import plain_batch
-from skewlight.schema.base import ModelRefusal, SkewlightError
+from skewlight.schema.base import ModelRefusal
 from skewlight.schema.rows import Rows, call_by_types
-
-
-def import_named(path: str) -> Any:
-    """Import as `python -m` would, with the working folder on the path."""
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    return pkgutil.resolve_name(path)
-
-
-def import_modules(names: Iterable[str]) -> None:
-    for name in names:
-        try:
-            import_named(name)
-        except (ImportError, ValueError) as error:
-            raise SkewlightError(f"Cannot import {name}, which the model needs: {error}") from error
 
 
 class FunctionAdapter(Adapter):
     """The callable gets a numpy matrix if it takes one, and otherwise a pandas frame."""
 
-    def __init__(self, path: str):
-        self._function = import_named(path)
+    def __init__(self, function: Callable[[Any], Any]):
+        self._function = function
         self.signature = Signature()
 
     def bind(self, examples: Rows, emits: Emits) -> Model:

@@ -1,6 +1,6 @@
-"""A Python function, and a weighted blend of untouched models."""
+"""A weighted blend of untouched models."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,30 +8,6 @@ import numpy as np
 from skewlight.models.untouched.base import DistinctValues, FittedColumn, UntouchedModel
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.outputs import PROBABILITY_CLIP, logit, unlink
-
-
-class Function(UntouchedModel):
-    """It gets a numpy matrix if it takes one, and otherwise the frame."""
-
-    def __init__(self, function: Callable[[Any], Any]):
-        self._function = function
-        self._takes_matrix: bool | None = None
-
-    def predict(self, data: Any) -> Array:
-        is_frame = hasattr(data, "iloc")
-        if is_frame and self._takes_matrix is None:
-            try:
-                answer = self._function(data.to_numpy(float, copy=True))
-                self._takes_matrix = True
-            except Exception:
-                answer = self._function(data.copy())
-                self._takes_matrix = False
-        elif is_frame:
-            given = data.to_numpy(float, copy=True) if self._takes_matrix else data.copy()
-            answer = self._function(given)
-        else:
-            answer = self._function(data)
-        return np.asarray(answer, float).reshape(len(data), -1)
 
 
 class Blend(UntouchedModel):

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from skewlight.models.lightgbm.untouched import lightgbm_columns
 from skewlight.models.untouched.base import DistinctValues, FittedColumn
-from skewlight.models.untouched.boosters import lightgbm_columns, xgboost_columns
+from skewlight.models.xgboost.untouched import xgboost_columns
 
 #: Where wrappers keep the fitted models that they pass their input to.
 _WRAPPED = ("best_estimator_", "estimator_", "regressor_", "_preprocessor")

@@ -1,0 +1,1 @@
+"""Weighted blends of other models."""
