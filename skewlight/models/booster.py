@@ -24,7 +24,7 @@ def _emits(objective: str) -> Emits | None:
 
 
 def booster_signature(
-    names: list[str] | None, width: int, native: dict[int, Any], objective: str
+    names: Sequence[str] | None, width: int, native: dict[int, Any], objective: str
 ) -> Signature:
     """`native` has the categorical columns, each with its categories where the model kept them."""
     if not names:
