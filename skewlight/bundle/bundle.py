@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from skewlight.bundle import storage
-from skewlight.bundle.baselines import named_baselines, stand_ins
+from skewlight.bundle.baselines import named_baselines
 from skewlight.bundle.manifest import Manifest
 from skewlight.bundle.old_bundles import find_problem
 from skewlight.bundle.reference import Binner, Reference
 from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.explanations import Explanations
-from skewlight.explainers.media import make_explainer
 from skewlight.models.function import import_modules
 from skewlight.models.other_class import for_other_class
 from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError, Value
+from skewlight.schema.kinds import stand_ins
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import to_rows
 
@@ -71,7 +71,7 @@ class Bundle:
                 baselines = to_rows(
                     list(manifest.baselines), features, storage.read_images(self.folder, manifest)
                 )
-                self._explainer = make_explainer(model, self.schema, self.output, baselines)
+                self._explainer = Explainer(model, self.schema, self.output, baselines)
             return self._explainer
 
     @property

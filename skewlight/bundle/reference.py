@@ -11,9 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from skewlight.bundle.manifest import Slice
-from skewlight.schema.aspects import aspects, gauges
 from skewlight.schema.base import Array
 from skewlight.schema.features import Schema
+from skewlight.schema.kinds import media_kind
 from skewlight.schema.rows import Rows
 from skewlight.stats import bins as binning
 from skewlight.stats.g_test import value_gaps
@@ -147,7 +147,7 @@ class Binner:
         """For each image and text, the tracks of its aspects. The first is the feature's own."""
         found, start = {}, len(self.schema.features) + len(self.schema.groups)
         for j in self.schema.media:
-            further = len(aspects(self.schema.features[j])) - 1
+            further = len(media_kind(self.schema.features[j]).aspects()) - 1
             found[j], start = [j, *range(start, start + further)], start + further
         return found
 
@@ -155,7 +155,7 @@ class Binner:
         """For each image and text, shape (rows, aspects)."""
         return {
             j: np.reshape(
-                [gauges(rows.features[j], own) for own in rows.items(j)], (-1, len(tracks))
+                list(map(media_kind(rows.features[j]).gauges, rows.items(j))), (-1, len(tracks))
             )
             for j, tracks in self.aspect_tracks.items()
         }

@@ -1,5 +1,6 @@
-"""What a method credits in a model with images or texts: each player, then each pixel and token."""
+"""The *units* that a method credits: each player, and then any pixels and tokens."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ from skewlight.explainers.details import Detail
 from skewlight.models.base import Model
 from skewlight.models.blocks import ColumnBlock, Tokens
 from skewlight.models.media_masking import patch_grid, patch_of_pixel
-from skewlight.schema.aspects import Credit
+from skewlight.schema.aspects import Credit, pixels_of
 from skewlight.schema.base import Array
 from skewlight.schema.features import Schema
+from skewlight.schema.kinds import media_kinds
 from skewlight.schema.rows import Rows
 
 
@@ -20,6 +22,7 @@ class AttributionLayout:
     def __init__(self, model: Model, schema: Schema, patches: bool):
         self._schema, self._blocks, self._patches = schema, model.blocks, patches
         self.of_column, self.count = schema.player_of[model.owner], len(schema.players)
+        self._media_kinds = media_kinds(schema.features).values()
         self._slices: dict[ColumnBlock, slice] = {}
         for block in model.blocks:
             feature, place = schema.features[block.feature], np.arange(block.units)
@@ -59,23 +62,30 @@ class AttributionLayout:
             totals[:, self._schema.player_of[block.feature]] += by_unit[:, own].sum(axis=1)
         return totals
 
-    def details(self, by_unit: Array, rows: Rows) -> dict[str, list[Detail]]:
-        """Each image's map and each text's tokens."""
+    def details(
+        self, by_unit: Array, rows: Rows, redraw_map: Callable[[Array, Array], Array] | None
+    ) -> dict[str, list[Detail]]:
+        """Each text's tokens, and each image's map after `redraw_map(pixels, map)`."""
         found: dict[str, list[Detail]] = {
-            rows.features[j].name: [Credit([], np.empty(0), [])] * len(rows)
-            for j in self._schema.media
-            if rows.features[j].text
+            kind.feature.name: [detail] * len(rows)
+            for kind in self._media_kinds
+            if (detail := kind.empty_detail())
         }
         for block, own in self._slices.items():
             feature, values = rows.features[block.feature], by_unit[:, own]
             if block.read:
                 tokens = block.read(rows.items(block.feature))
                 found[feature.name] = list(map(_credit, tokens, values))
-            elif self._patches:
+                continue
+            if self._patches:
                 patch = patch_of_pixel(feature)
-                found[feature.name] = list((values / np.bincount(patch.ravel()))[:, patch])
+                maps = list((values / np.bincount(patch.ravel()))[:, patch])
             else:
-                found[feature.name] = list(values.reshape(len(rows), *block.grid))
+                maps = list(values.reshape(len(rows), *block.grid))
+            if redraw_map:
+                pixels = (pixels_of(feature, picture) for picture in rows.items(block.feature))
+                maps = list(map(redraw_map, pixels, maps))
+            found[feature.name] = maps
         return found
 
 

@@ -12,9 +12,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from skewlight.schema.aspects import GRID, KEY_TOKENS, Credit, summaries
+from skewlight.schema.aspects import GRID, KEY_TOKENS, Credit
 from skewlight.schema.base import Array
 from skewlight.schema.features import Feature
+from skewlight.schema.kinds import media_kinds
 from skewlight.schema.media import MAX_MEDIA_FEATURES
 
 #: An image's map, shape (height, width), or a text's tokens.
@@ -25,12 +26,11 @@ HEAD_BYTES = 4 + 4 * MAX_MEDIA_FEATURES * (4 + max(GRID * GRID, KEY_TOKENS))
 
 def summarise(features: Sequence[Feature], details: Mapping[str, Detail], totals: Any) -> Array:
     """One row's summaries, feature after feature. `totals` has each feature's attribution."""
-    own = [
-        summaries(f, details[f.name], total)
-        for f, total in zip(features, totals, strict=True)
-        if f.is_media
+    summaries = [
+        kind.summaries(details[kind.feature.name], totals[column])
+        for column, kind in media_kinds(features).items()
     ]
-    return np.concatenate(own, dtype="<f4")
+    return np.concatenate(summaries, dtype="<f4")
 
 
 def pack(head: Array, details: Mapping[str, Detail]) -> bytes:

@@ -1,38 +1,31 @@
 """From rows to explanations: choose the output and the method, and spread the work."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from xxhash import xxh32_intdigest
 
+from skewlight.explainers.attribution_layout import AttributionLayout
 from skewlight.explainers.base import Effort, Method
 from skewlight.explainers.batching import ScoredRows, spread
-from skewlight.explainers.explanations import Explanations
-from skewlight.explainers.gradients.integrated_gradients import IntegratedGradients
+from skewlight.explainers.explanations import Explanations, joined
+from skewlight.explainers.methods import METHODS, MethodParts, MethodSpec, require_suitable
 from skewlight.explainers.shapley.coalitions import TileScorer
-from skewlight.explainers.shapley.exact import EXACT
-from skewlight.explainers.shapley.leverage_shap import LEVERAGE
-from skewlight.explainers.shapley.permutation_sampling import PERMUTATIONS
-from skewlight.explainers.shapley.refinement import RefinedShapley
 from skewlight.models import backend
-from skewlight.models.base import Encoded, Model, Network
+from skewlight.models.base import Encoded, Model
 from skewlight.schema import defaults
 from skewlight.schema.base import Array, ModelRefusal, SkewlightError, quoted
 from skewlight.schema.features import Schema
+from skewlight.schema.kinds import media_kinds
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows, concatenate
 from skewlight.schema.seeds import content_seeds
 
-#: These show what the output is sensitive to, and do not add up to it.
-SENSITIVITIES = ("gradients", "smoothgrad", "grad-cam")
-IMAGE_METHODS = ("xrai", *SENSITIVITIES)
-METHODS = (
-    *("shapley", "exact-shapley", "kernel-shap", "sampled-shapley", "integrated-gradients"),
-    *IMAGE_METHODS,
-)
 MAX_BASELINES = 1_000
-_DESIGNS = {"exact-shapley": EXACT, "sampled-shapley": PERMUTATIONS}
+#: Encoded numbers of the rows that are worked on at once, where images or texts make rows large.
+_NUMBERS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -50,8 +43,6 @@ class ExplainConfig:
     against: int | None = None
     #: Further classes to attribute from the same evaluations.
     watched: Sequence[int] = ()
-    #: Where these rows lie in a longer batch, for messages.
-    first_row: int = 0
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -67,11 +58,13 @@ class ExplainConfig:
 
 
 class Explainer:
+    """Explains one model's rows by any method, whatever the kinds of its features."""
+
     def __init__(self, model: Model, schema: Schema, output: Output, baselines: Rows):
         self.model, self.schema, self.output, self.baselines = model, schema, output, baselines
-        self._player_of_column = schema.player_of[model.owner]
-        self._methods: dict[str, Method] = {}
+        self._methods: dict[Callable[[MethodParts], Method], Method] = {}
         features = schema.features
+        self._media_kinds = media_kinds(features)
         self._given_encoded = [(j, f) for j, f in enumerate(features) if f.encoded_baselines]
         self._refuses_missing = np.array([not feature.takes_missing for feature in features])
         self._last_code = np.array(
@@ -89,6 +82,14 @@ class Explainer:
     def tile_scorer(self) -> TileScorer:
         return TileScorer(self.model)
 
+    @cached_property
+    def rows_at_once(self) -> int:
+        """How many rows fit in memory together. It is 0, for no limit, if all rows are small."""
+        if not self._media_kinds:
+            return 0
+        decoded = sum(kind.size for kind in self._media_kinds.values())
+        return max(1, _NUMBERS_AT_ONCE // max(len(self.model.owner), decoded))
+
     def acceptable(self, rows: Rows) -> tuple[Rows, Array]:
         """The rows with the baseline's value wherever the model cannot take theirs; and where."""
         refused = (np.isnan(rows.values) & self._refuses_missing) | (rows.values > self._last_code)
@@ -97,32 +98,81 @@ class Explainer:
         return rows, refused
 
     def scores(self, rows: Rows) -> Array:
+        size = self.rows_at_once or len(rows)
+        if len(rows) > size:
+            parts = (rows[start : start + size] for start in range(0, len(rows), size))
+            return np.concatenate([self.scores(part) for part in parts])
         return self.model.scores(self.acceptable(rows)[0])
 
     def explain(
         self, rows: Rows, question: ExplainConfig, seeds: Array | None = None
     ) -> Explanations:
         """Raises ModelRefusal if the model cannot take one of the rows."""
-        method, count = self.method(question.method), len(rows)
-        if not count:
+        method = self._method(question.method)
+        if not len(rows):
             raise SkewlightError("There are no rows to explain.")
         baselines = self.baselines if question.baselines is None else question.baselines
+        size = self._rows_per_part(baselines)
+        if size is None:
+            return self._explain_part(method, rows, baselines, question, seeds, first_row=0)
+        parts = []
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            classes = question.classes
+            parts.append(
+                self._explain_part(
+                    method,
+                    rows[part],
+                    self._baselines_for(rows[part], baselines),
+                    replace(
+                        question,
+                        classes=classes[part] if isinstance(classes, np.ndarray) else classes,
+                    ),
+                    None if seeds is None else seeds[part],
+                    first_row=start,
+                )
+            )
+        return replace(joined(parts), rows=rows, baselines=self.acceptable(baselines)[0])
+
+    def _rows_per_part(self, baselines: Rows) -> int | None:
+        """How many rows can be explained together from these baselines; None for any number."""
+        if self._columns_that_depend_on_row(baselines):
+            return 1
+        return max(1, self.rows_at_once // len(baselines)) if self.rows_at_once else None
+
+    def _columns_that_depend_on_row(self, baselines: Rows) -> list[int]:
+        return [
+            column
+            for column, kind in self._media_kinds.items()
+            if any(map(kind.depends_on_row, baselines.items(column)))
+        ]
+
+    def _baselines_for(self, rows: Rows, baselines: Rows) -> Rows:
+        """The baselines, with any that depend on the row, such as a blur, made from the first."""
+        for column in self._columns_that_depend_on_row(baselines):
+            kind = self._media_kinds[column]
+            item = rows.items(column)[0]
+            items = tuple(kind.baseline_for(baseline, item) for baseline in baselines.media[column])
+            baselines = replace(baselines, media=baselines.media | {column: items})
+        return baselines
+
+    def _explain_part(
+        self,
+        method: Method,
+        rows: Rows,
+        baselines: Rows,
+        question: ExplainConfig,
+        seeds: Array | None,
+        first_row: int,
+    ) -> Explanations:
+        """Explain rows that fit in memory together. `first_row` numbers them in messages."""
+        count = len(rows)
         own_baselines = baselines is self.baselines
         both, substituted = self.acceptable(concatenate([rows, baselines]))
-        try:
-            encoded = self._encode(both, count, own_baselines)
-            scores = encoded.score(encoded.matrix)
-        except Exception as error:
-            if backend.is_out_of_memory(error):
-                raise
-            raise ModelRefusal(f"The model cannot take a row: {error}") from error
-        _require_finite(scores, count, question.first_row)
+        encoded, scores = self._encode_and_score(both, count, own_baselines)
+        _require_finite(scores, count, first_row)
         classes = self._classes(scores[:count], question)
-        watched = [np.full(count, index) for index in question.watched]
-        contrast = np.stack(
-            [self.output.contrast(classes, question.against), *map(self.output.contrast, watched)],
-            2,
-        )
+        contrast = self._contrast(classes, question)
         batch = ScoredRows(
             encoded,
             scores,
@@ -133,19 +183,25 @@ class Explainer:
         estimate, baseline_output = spread(
             batch, self.model, method, Effort(question.max_error, question.budget)
         )
-        _require_finite(estimate.attributions[:, :, 0], count, question.first_row)
+        by_unit = estimate.attributions[:, :, 0]
+        _require_finite(by_unit, count, first_row)
         output = np.einsum("rs,rs->r", scores[:count], contrast[:, :, 0])
-        attributions = estimate.attributions[:, :, 0]
         if self.output.task == "binary" and classes[:1].tolist() == [0]:
             whole = float(self.output.link == "identity")
-            attributions, output, baseline_output = (
-                -attributions,
-                whole - output,
-                whole - baseline_output,
-            )
+            by_unit = -by_unit
+            output = whole - output
+            baseline_output = whole - baseline_output
+        by_unit = _rounded(by_unit)
+        spec = METHODS[question.method]
+        layout = self._layout(spec)
+        attributions = layout.totals(by_unit)
+        if self._attributes_watched_classes:
+            watched = layout.totals(_rounded(estimate.attributions[:, :, 1:]))
+        else:
+            watched = np.repeat(attributions[:, :, None], len(question.watched), axis=2)
         return Explanations(
             names=self.schema.players,
-            attributions=_rounded(attributions),
+            attributions=attributions,
             output=output,
             baseline_output=baseline_output,
             classes=classes,
@@ -159,40 +215,54 @@ class Explainer:
             model_output=self.output,
             scores=scores[:count],
             substituted=substituted[:count],
-            watched=_rounded(estimate.attributions[:, :, 1:]),
+            watched=watched,
             fixed=tuple(self.schema.names[j] for j in self._fixed_columns(question.fixed)),
             against=question.against,
             encoded_baselines=own_baselines,
+            details=layout.details(by_unit, rows, spec.redraw_map),
         )
 
-    def method(self, name: str) -> Method:
-        if name not in self._methods:
-            self._methods[name] = self._build(name)
-        return self._methods[name]
+    def _method(self, name: str) -> Method:
+        require_suitable(name, self.model, self.schema)
+        spec = METHODS[name]
+        if spec.build not in self._methods:
+            parts = MethodParts(self.model, self.schema, self._layout(spec), self.tile_scorer)
+            self._methods[spec.build] = spec.build(parts)
+        return self._methods[spec.build]
 
-    def _build(self, name: str) -> Method:
-        players = self._player_of_column, len(self.schema.players)
-        if name in IMAGE_METHODS:
-            raise SkewlightError(f"The method {name} is for images, and this model takes none.")
-        if name == "integrated-gradients":
-            return IntegratedGradients(self._differentiable(name), *players, self.method("shapley"))
-        return self._shapley(name, *players)
+    def _layout(self, spec: MethodSpec) -> AttributionLayout:
+        return self._layout_by_pixel if spec.needs_gradients else self._layout_by_patch
 
-    def _differentiable(self, method: str) -> Network:
-        if not (self.model.network and self.model.network.differentiable):
-            title = "Integrated Gradients" if method == "integrated-gradients" else method
-            raise SkewlightError(
-                f"{title} needs gradients, which this model does not give. Use the method shapley."
-            )
-        return self.model.network
+    @cached_property
+    def _layout_by_pixel(self) -> AttributionLayout:
+        return AttributionLayout(self.model, self.schema, patches=False)
 
-    def _shapley(self, name: str, player_of_column: Array, count: int) -> Method:
-        players = player_of_column, count
-        if self.model.forests and name in ("shapley", "exact-shapley"):
-            from skewlight.explainers.shapley.tree_shap import TreeShapley
+    @cached_property
+    def _layout_by_patch(self) -> AttributionLayout:
+        return AttributionLayout(self.model, self.schema, patches=True)
 
-            return TreeShapley(self.model, *players)
-        return RefinedShapley(_DESIGNS.get(name, LEVERAGE), self.tile_scorer, *players)
+    @property
+    def _attributes_watched_classes(self) -> bool:
+        """The monitor follows only numbers and categories by class, so only they need it."""
+        return len(self._media_kinds) < len(self.schema.features)
+
+    def _contrast(self, classes: Array, question: ExplainConfig) -> Array:
+        """Shape (rows, scores, outputs): the explained output, and then the watched ones."""
+        watched = question.watched if self._attributes_watched_classes else ()
+        contrasts = [self.output.contrast(classes, question.against)]
+        contrasts += [self.output.contrast(np.full(len(classes), index)) for index in watched]
+        return np.stack(contrasts, 2)
+
+    def _encode_and_score(
+        self, both: Rows, count: int, own_baselines: bool
+    ) -> tuple[Encoded, Array]:
+        try:
+            encoded = self._encode(both, count, own_baselines)
+            return encoded, encoded.score(encoded.matrix)
+        except Exception as error:
+            if backend.is_out_of_memory(error):
+                raise
+            raise ModelRefusal(f"The model cannot take a row: {error}") from error
 
     def _encode(self, both: Rows, count: int, own_baselines: bool) -> Encoded:
         """The rows and then the baselines."""
@@ -207,10 +277,20 @@ class Explainer:
         return encoded
 
     def _fixed(self, names: Sequence[str]) -> Array | None:
-        return np.isin(self.model.owner, self._fixed_columns(names)) if names else None
+        """A mask of the encoded columns in which a baseline keeps the row's value, if any do."""
+        held = self.model.held
+        if not names:
+            return held
+        fixed = np.isin(self.model.owner, self._fixed_columns(names))
+        return fixed if held is None else fixed | held
 
     def _seed_values(self, rows: Rows) -> Array:
-        return np.minimum(rows.values, self._seed_caps)
+        values: Array = np.minimum(rows.values, self._seed_caps)
+        for column, kind in self._media_kinds.items():
+            fingerprints = map(kind.fingerprint, rows.items(column))
+            # 24 bits, since seeds are made from 32-bit floats.
+            values[:, column] = [xxh32_intdigest(text.encode()) >> 8 for text in fingerprints]
+        return values
 
     @cached_property
     def _seed_caps(self) -> Array:

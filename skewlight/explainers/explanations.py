@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -86,10 +85,9 @@ class Explanations:
         }
         if self.details:
             described |= detailing.described(described["attributions"], self._details(row))
-            sources = (
-                getattr(self.rows[row : row + 1].items(j)[0], "source", 0) for j in self.rows.media
-            )
-            described |= next(({"file": str(own)} for own in sources if isinstance(own, Path)), {})
+            items = (self.rows[row : row + 1].items(column)[0] for column in self.rows.media)
+            paths = (getattr(item, "path", None) for item in items)
+            described |= next(({"file": str(path)} for path in paths if path), {})
         if self.against is not None:
             described["against"] = self.model_output.class_value(self.against)
             described["scale"] = self.model_output.scale.removeprefix("centered-")

@@ -18,7 +18,7 @@ def choose_method(explainer: Explainer, rows: Rows, question: ExplainConfig) -> 
     network = explainer.model.network
     if not (network and network.differentiable):
         return "shapley"
-    if explainer.schema.media:
+    if network.large:
         return "integrated-gradients"
     gradients = explainer.explain(rows, replace(question, method="integrated-gradients"))
     if gradients.converged.mean() < 0.95:

@@ -10,6 +10,7 @@ from skewlight.models.base import Model
 from skewlight.registration.vertex_metadata import InputMetadata
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.features import Feature
+from skewlight.schema.kinds import kind_of, media_kind, media_kinds
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import to_rows
 
@@ -34,28 +35,31 @@ def bundle_baselines(typical: Rows, entries: Entries) -> Rows:
             "input_baselines", f"has {max(counts)} baselines, but another input has {min(counts)}"
         )
     count = max(counts, default=1)
-    if shaded := [f.name for f in features if f.image and f.name not in given]:
-        given |= {name: ["black"] * count + ["white"] * count for name in shaded}
-        count *= 2
+    defaults = {
+        feature.name: names
+        for feature in features
+        if feature.name not in given and (names := kind_of(feature).default_baselines)
+    }
+    for name, names in defaults.items():
+        given[name] = np.repeat(names, count).tolist()
+    count *= max(map(len, defaults.values()), default=1)
     if not given:
         return typical[np.zeros(count, int)]
     base = typical.to_dicts()[0]
     rows = [base | {name: own[at % len(own)] for name, own in given.items()} for at in range(count)]
     try:
         found = to_rows(rows, features)
-        for j in found.media:
-            for picture in found.items(j) if (image := features[j].image) else ():
-                picture.pixels(image)
+        for column, kind in media_kinds(features).items():
+            for item in found.items(column):
+                kind.check(item)
     except SkewlightError as error:
         raise SkewlightError(f"In the metadata, input_baselines cannot be used: {error}") from None
     return found
 
 
 def _value(feature: Feature, entry: InputMetadata, given: Any, at: int, width: int) -> Any:
-    if feature.image:
-        return given
-    if text := feature.text:
-        return given if text.form == "string" or isinstance(given, list) else [given] * text.length
+    if feature.is_media:
+        return media_kind(feature).baseline_cell(given)
     flat = np.array(given, object).ravel()
     if len(flat) not in (1, width):
         raise entry.refusal("input_baselines", f"has {len(flat)} values for a tensor of {width}")

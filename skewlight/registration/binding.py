@@ -9,7 +9,6 @@ import numpy as np
 
 from skewlight.bundle.baselines import named_baselines
 from skewlight.explainers.explainer import ExplainConfig, Explainer
-from skewlight.explainers.media import make_explainer
 from skewlight.models.base import Adapter, Emits, Model
 from skewlight.registration import baselines, media_inputs, media_sample, output_inference, probing
 from skewlight.registration.options import Options
@@ -46,7 +45,7 @@ def bind(
     model, emits, examples = _bind(adapter, training, baseline, options, emits)
     features = baselines.with_encoded_baselines(examples.features, model, training.entries)
     training, own = training.with_features(features), replace(baseline, features=features)
-    explainer = make_explainer(model, training.schema, Output("regression", "identity"), own)
+    explainer = Explainer(model, training.schema, Output("regression", "identity"), own)
     if options.baseline is None:
         given = baselines.bundle_baselines(own, training.entries)
     else:

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from skewlight.explainers.explainer import ExplainConfig, Explainer
-from skewlight.schema.aspects import KEY_TOKENS, Credit, aspects
+from skewlight.schema.aspects import KEY_TOKENS, Credit
 from skewlight.schema.features import Feature, Schema
+from skewlight.schema.kinds import media_kinds
 from skewlight.schema.rows import Rows
 
 #: Work is counted in activations, not timed, so that the same inputs give the same bundle.
@@ -63,7 +64,8 @@ def with_key_tokens(
 
 def fine_aspects(schema: Schema) -> list[bool]:
     """The summaries that too few nodes would bias: noise adds to sizes, and cancels in sums."""
-    return [own.unit != "output" for j in schema.media for own in aspects(schema.features[j])]
+    kinds = media_kinds(schema.features).values()
+    return [aspect.unit != "output" for kind in kinds for aspect in kind.aspects()]
 
 
 def _spaced(rows: Rows, count: int) -> Rows:

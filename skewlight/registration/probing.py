@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from skewlight.bundle.baselines import stand_ins
 from skewlight.explainers.explainer import Explainer
 from skewlight.schema.base import Array
 from skewlight.schema.features import MAX_MAGNITUDE, Feature
+from skewlight.schema.kinds import stand_ins
 from skewlight.schema.rows import Rows, concatenate
 from skewlight.stats.bins import BINS, FIRST_ABOVE, FIRST_INSIDE, UNSEEN
 

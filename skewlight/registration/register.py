@@ -11,9 +11,9 @@ import numpy as np
 from skewlight.bundle import storage
 from skewlight.bundle.bundle import Bundle, load
 from skewlight.bundle.manifest import Manifest
-from skewlight.explainers.explainer import SENSITIVITIES, ExplainConfig, Explainer
-from skewlight.explainers.media import make_explainer
+from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.method_choice import choose_method
+from skewlight.explainers.methods import METHODS
 from skewlight.models.base import Adapter, Signature
 from skewlight.models.black_box import BlackBoxAdapter
 from skewlight.models.files import ModelFile, identify, save_object
@@ -32,6 +32,7 @@ from skewlight.registration.typed_training import read_typed_training
 from skewlight.registration.vertex_metadata import read_metadata
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.features import MAX_MAGNITUDE
+from skewlight.schema.kinds import media_kinds
 from skewlight.schema.outputs import Output, Rarity
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import Wants
@@ -90,7 +91,7 @@ def _build(
     explainer.output = output
     if output.positive_first:
         model = for_other_class(explainer.model, output.link)
-        explainer = make_explainer(model, explainer.schema, output, explainer.baselines)
+        explainer = Explainer(model, explainer.schema, output, explainer.baselines)
         scores = float(output.link == "identity") - scores
     predictions = output.predictions(scores)
     rarity = output_inference.choose_rarity(output, predictions, training.weights, options)
@@ -183,7 +184,7 @@ def _check_options(file: ModelFile, training: Training, options: Options) -> Non
     schema = training.schema
     if unknown := [name for name in options.fixed if name not in (*schema.names, *schema.players)]:
         raise SkewlightError(f"--fixed: the model has no feature {quoted(unknown)}.")
-    if options.method in SENSITIVITIES:
+    if options.method in METHODS and not METHODS[options.method].adds_up:
         raise SkewlightError(
             f"The maps of {options.method} do not add up to the output, so the audit log cannot "
             "rest on them. Ask for them with `explain --method`."
@@ -208,8 +209,10 @@ def _label_values(training: Training, output: Output) -> Array | None:
 
 
 def _images(baselines: Rows) -> dict[str, bytes]:
-    images = [j for j, feature in enumerate(baselines.features) if feature.image]
-    return {p.digest: p.content for j in images for p in baselines.items(j) if not p.is_plain}
+    images: dict[str, bytes] = {}
+    for column, kind in media_kinds(baselines.features).items():
+        images |= kind.files(baselines.items(column))
+    return images
 
 
 def _rows_to_keep(rows: Rows, labels: Array | None) -> dict[str, Array]:

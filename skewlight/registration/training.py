@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from skewlight.bundle.baselines import stand_ins
 from skewlight.bundle.manifest import Slice
 from skewlight.models.base import Signature
 from skewlight.registration.baselines import Entries
@@ -19,6 +18,7 @@ from skewlight.registration.options import Options
 from skewlight.registration.vertex_metadata import Metadata
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.features import Feature, Schema
+from skewlight.schema.kinds import kind_of, stand_ins
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import infer_feature, to_numbers, to_rows
 from skewlight.tables.media_columns import FOLDER, IMAGE, Sheet
@@ -213,18 +213,8 @@ def default_baseline(rows: Rows, weights: Array) -> Rows:
     """Medians and modes; for a one-hot block, its most frequent category."""
     values = np.zeros(len(rows.features))
     for j, feature in enumerate(rows.features):
-        if feature.is_media or feature.sparse:
-            continue
-        present = ~np.isnan(rows.values[:, j])
-        column, mass = rows.values[present, j], weights[present]
-        if not present.any():
-            values[j] = np.nan if feature.categorical else 0
-        elif feature.categorical:
-            values[j] = np.bincount(column.astype(int), mass).argmax()
-        elif np.ptp(mass) == 0 and not (feature.column_type and feature.column_type.strict):
-            values[j] = np.median(column)
-        else:
-            values[j] = np.quantile(column, 0.5, weights=mass, method="inverted_cdf")
+        if not feature.sparse:
+            values[j] = kind_of(feature).typical_value(rows.values[:, j], weights)
     for block in one_hot_blocks(rows).values():
         mass = weights @ rows.values[:, block]
         values[block] = np.arange(len(block)) == np.r_[mass, weights.sum() - mass.sum()].argmax()

@@ -8,8 +8,8 @@ import numpy as np
 
 from skewlight.bundle.bundle import Bundle, load
 from skewlight.bundle.reference import ALL
-from skewlight.schema.aspects import aspects
 from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.kinds import media_kind
 from skewlight.stats import bins, skew
 from skewlight.tables.columns import to_numbers, to_rows
 from skewlight.tables.media_columns import read_sheet
@@ -107,12 +107,13 @@ def _media_shift(previous: Bundle, new: Bundle, column: int) -> list[Shift]:
     def distributions(bundle: Bundle) -> dict[str, tuple[Array, Array]]:
         j = bundle.schema.names.index(feature.name)
         tracks, reference = bundle.binner.aspect_tracks.get(j, []), bundle.reference
+        aspects = media_kind(bundle.schema.features[j]).aspects() if tracks else []
         return {
             aspect.gauge: (
                 reference.tracks.typical[track, bins.FIRST_VALUE :],
                 reference.distributions.counts[ALL, track, bins.FIRST_VALUE :],
             )
-            for aspect, track in zip(aspects(bundle.schema.features[j]), tracks, strict=False)
+            for aspect, track in zip(aspects, tracks, strict=False)
         }
 
     before, now = distributions(previous), distributions(new)

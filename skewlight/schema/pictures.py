@@ -1,13 +1,13 @@
-"""Images as users give them: files, base64 and arrays. They are decoded when they are needed."""
+"""Images in memory: a file's bytes, base64 or an array. They are decoded when they are needed."""
 
 import binascii
 import hashlib
 import io
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,12 @@ _HUNGRY = ("WEBP", "TIFF")
 
 
 class Picture:
-    """One image: a file, a file's bytes, an array, a shade's name, or one number for all pixels."""
+    """One image: a file's bytes, an array, a shade's name, or one number for all pixels."""
 
-    def __init__(self, source: Path | bytes | Array | str | float):
+    #: The file that it comes from, if it does. `tables.picture_files` reads those.
+    path: PurePath | None = None
+
+    def __init__(self, source: bytes | Array | str | float):
         self.source = source
         #: What the monitor counts of it, once that has been measured.
         self.gauges: Array | None = None
@@ -41,8 +44,6 @@ class Picture:
     def content(self) -> bytes:
         """The bytes that are stored: the file as it came, or the array in NumPy's format."""
         source = self.source
-        if isinstance(source, Path):
-            return _read_file(source)
         if isinstance(source, np.ndarray):
             buffer = io.BytesIO()
             np.save(buffer, source.astype(np.uint8 if is_8_bit(source) else "<f4", order="C"))
@@ -88,8 +89,8 @@ class Picture:
                 return _from_array(_load_array(content), image)
             return _decode(content, image)
         except SkewlightError as error:
-            if isinstance(source, Path):
-                raise SkewlightError(f"({source}) {error}") from None
+            if self.path:
+                raise SkewlightError(f"({self.path}) {error}") from None
             raise
 
     def shape(self) -> tuple[int, ...]:
@@ -100,10 +101,14 @@ class Picture:
         return file.height, file.width, 1 if file.mode[0] in "1LIF" else 3
 
 
+#: Gives the picture at a path that a cell holds.
+OpenFile = Callable[[Any], Picture]
+
+
 def read_picture(
-    value: Any, stored: Mapping[str, bytes] | None = None, folder: Path | None = None
+    value: Any, stored: Mapping[str, bytes] | None = None, open_file: OpenFile | None = None
 ) -> Picture:
-    """A cell as a picture. Text is a path only where `folder` says what it is relative to."""
+    """A cell as a picture. Only a trusted cell, read with `open_file`, names a file or a shade."""
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str | dict):
         value = value[0]
     if isinstance(value, Mapping):
@@ -120,13 +125,13 @@ def read_picture(
         return Picture(value)
     if isinstance(value, list | np.ndarray):
         return Picture(_numbers(value))
-    if folder is not None:
+    if open_file is not None:
         if isinstance(value, str) and value in SHADES:
             return Picture(value)
         if isinstance(value, int | float):
             return Picture(float(value))
         if isinstance(value, PathLike) or str(value)[-8:].lower().endswith(SUFFIXES):
-            return Picture(folder / value)
+            return open_file(value)
     if isinstance(value, str) and value:
         return Picture(_from_base64(value))
     raise SkewlightError('holds no image: give base64, {"b64": ...} or an array')
@@ -155,17 +160,8 @@ def data_url(picture: Picture, image: ImageInput) -> str:
     return "data:image/png;base64," + binascii.b2a_base64(buffer.getvalue(), newline=False).decode()
 
 
-def _too_large() -> SkewlightError:
+def too_large() -> SkewlightError:
     return SkewlightError(f"is over the limit of {MAX_IMAGE_BYTES:,} bytes for an image")
-
-
-def _read_file(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_IMAGE_BYTES:
-            raise _too_large()
-        return path.read_bytes()
-    except OSError as error:
-        raise SkewlightError(f"cannot be read: {error.strerror}") from None
 
 
 def _from_base64(text: str) -> bytes:
@@ -226,7 +222,7 @@ def _open(content: bytes) -> Any:
     from PIL import Image
 
     if len(content) > MAX_IMAGE_BYTES:
-        raise _too_large()
+        raise too_large()
     too_many = "has over {:,} pixels, the limit for an image of its format"
     try:
         file = Image.open(io.BytesIO(content), formats=_FORMATS)

@@ -8,6 +8,7 @@ import numpy as np
 
 from skewlight.schema.base import Array, Value
 from skewlight.schema.features import Feature
+from skewlight.schema.kinds import kind_of
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,7 @@ class Rows:
 
     def to_dicts(self) -> list[dict[str, Value]]:
         columns = [
-            [picture.shown for picture in self.items(j)]
-            if feature.image
-            else [None if value != value else value for value in self.column(j).tolist()]
-            for j, feature in enumerate(self.features)
+            kind_of(feature).shown(self.column(j)) for j, feature in enumerate(self.features)
         ]
         names = [feature.name for feature in self.features]
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -1,6 +1,5 @@
 """Images and texts from folders, files, arrays and the cells of tables."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
@@ -13,7 +12,9 @@ import pyarrow as pa
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.json_text import parse_json
-from skewlight.schema.pictures import SUFFIXES, Picture, read_picture
+from skewlight.schema.kinds import kind_of, media_kind
+from skewlight.schema.pictures import SUFFIXES, Picture
+from skewlight.tables.picture_files import PictureFile
 from skewlight.tables.reading import read_table, read_text
 
 #: The columns of a folder: each file, and the subfolder that it is in.
@@ -99,28 +100,23 @@ def as_batch(source: Any, features: Sequence[Feature]) -> Any:
 def _is_one(feature: Feature, value: Any) -> bool:
     if isinstance(value, str | bytes | Mapping | PathLike | int | float | None):
         return True
-    if feature.text:
-        return feature.text.form != "string" and all(np.isscalar(token) for token in value)
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        shape = value.shape
-    else:
-        shape = np.shape(value) if isinstance(next(iter(value), None), list | int | float) else ()
-    return bool(feature.image and math.prod(shape) == feature.image.size and shape[0] != 1)
+    return kind_of(feature).is_one_value(value)
 
 
 def to_items(
     sheet: Sheet, column: str, feature: Feature, stored: Mapping[str, bytes] | None = None
 ) -> tuple[Any, ...]:
     """A column's pictures or documents."""
+
+    def open_file(path: Any) -> Picture:
+        return PictureFile(sheet.folder / path)
+
+    kind = media_kind(feature)
+    takes_lists = kind.takes_lists
     items: list[Any] = []
-    takes_lists = not feature.text or feature.text.form != "string"
     for number, cell in enumerate(sheet.cells(column), 1):
         try:
-            cell = listed(cell) if takes_lists else cell
-            if feature.text:
-                items.append(feature.text.read(cell.tolist() if hasattr(cell, "tolist") else cell))
-            else:
-                items.append(read_picture(cell, stored, sheet.folder))
+            items.append(kind.read(listed(cell) if takes_lists else cell, stored, open_file))
         except SkewlightError as error:
             raise SkewlightError(f"Column {column!r} in row {number} {error}.") from None
     return tuple(items)

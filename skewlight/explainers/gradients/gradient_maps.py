@@ -10,7 +10,7 @@ import numpy as np
 
 from skewlight.explainers.attribution_layout import AttributionLayout
 from skewlight.explainers.base import Effort, Estimate, Games
-from skewlight.explainers.gradients.path_integral import slope_kernel
+from skewlight.explainers.gradients.slopes import slope_kernel
 from skewlight.models.base import FeatureMap, Model, Network
 from skewlight.models.framework import Framework
 from skewlight.models.kernel import Kernel

@@ -1,0 +1,46 @@
+"""The kinds of feature: numbers, categories, images and texts.
+
+Code that works on any feature asks its kind, in place of testing which kind it is.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from skewlight.schema.features import Feature
+from skewlight.schema.kinds.base import FeatureKind, MediaKind
+from skewlight.schema.kinds.image import ImageKind
+from skewlight.schema.kinds.tabular import CategoricalKind, NumericKind
+from skewlight.schema.kinds.text import TextKind
+
+_MEDIA_KINDS: dict[str, type[MediaKind]] = {"image": ImageKind, "text": TextKind}
+_KINDS: dict[str, type[FeatureKind]] = {
+    "numeric": NumericKind,
+    "categorical": CategoricalKind,
+    **_MEDIA_KINDS,
+}
+
+
+def kind_of(feature: Feature) -> FeatureKind:
+    return _KINDS[feature.kind](feature)
+
+
+def media_kind(feature: Feature) -> MediaKind:
+    """The kind of a feature that is known to be an image or a text."""
+    return _MEDIA_KINDS[feature.kind](feature)
+
+
+def media_kinds(features: Sequence[Feature]) -> dict[int, MediaKind]:
+    """By column, the kinds of those features whose values are items beside the matrix of rows."""
+    return {
+        column: media_kind(feature)
+        for column, feature in enumerate(features)
+        if feature.kind in _MEDIA_KINDS
+    }
+
+
+def stand_ins(features: Sequence[Feature], blank: bool) -> dict[int, tuple[Any, ...]]:
+    """For each image and text, one item that is no real row's: a blank one, or a simple one."""
+    return {
+        column: (kind.blank_item() if blank else kind.example_item(),)
+        for column, kind in media_kinds(features).items()
+    }

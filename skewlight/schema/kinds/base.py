@@ -1,0 +1,114 @@
+"""What every kind of feature says about its values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from skewlight.schema.aspects import Aspect
+from skewlight.schema.base import Array
+from skewlight.schema.features import Feature
+from skewlight.schema.pictures import OpenFile
+
+
+class FeatureKind(ABC):
+    """How one feature's values are given a baseline and shown."""
+
+    #: Baselines that a bundle has for this feature, each by its name, unless the user gives some.
+    default_baselines: tuple[str, ...] = ()
+
+    def __init__(self, feature: Feature):
+        self.feature = feature
+
+    @abstractmethod
+    def typical_value(self, values: Array, weights: Array) -> float:
+        """The default baseline's entry in a row, from the training rows' entries."""
+
+    def shown(self, values: Array) -> list[Any]:
+        """A column of real values as they appear in JSON."""
+        return [None if value != value else value for value in values.tolist()]
+
+    def is_one_value(self, sequence: Any) -> bool:
+        """Whether a list or an array is one row's value, and not a value for each row."""
+        return False
+
+
+class MediaKind(FeatureKind):
+    """A kind whose values are *items*, pictures or documents, that no one number can hold.
+
+    A row holds an index into its batch's items. The kind also says how an item is read from a
+    cell, and which numbers the monitor bins in its place.
+    """
+
+    @property
+    def size(self) -> int:
+        """The numbers that one item is decoded into, before the model encodes it."""
+        return 0
+
+    @property
+    def takes_lists(self) -> bool:
+        """Whether a cell that looks like a JSON list is one."""
+        return True
+
+    @abstractmethod
+    def read(
+        self,
+        cell: Any,
+        stored: Mapping[str, bytes] | None = None,
+        open_file: OpenFile | None = None,
+    ) -> Any:
+        """A cell as an item. `stored` holds the files that cells name by their digest."""
+
+    def check(self, item: Any) -> None:
+        """Raise SkewlightError if an item that was read cannot be decoded for the model."""
+
+    def files(self, items: Sequence[Any]) -> dict[str, bytes]:
+        """What must be stored, by digest, to read these items again from how they are shown."""
+        return {}
+
+    @abstractmethod
+    def fingerprint(self, item: Any) -> str:
+        """Text that is the same for equal items, to seed their explanations."""
+
+    def typical_value(self, values: Array, weights: Array) -> float:
+        """The index of the default baseline's only item, which is `blank_item()`."""
+        return 0
+
+    @abstractmethod
+    def blank_item(self) -> Any:
+        """An item with nothing in it."""
+
+    @abstractmethod
+    def example_item(self) -> Any:
+        """A simple item that is not blank, and is no real row's."""
+
+    def named_baselines(self, names: Sequence[str]) -> tuple[Any, ...]:
+        """The items that a user means by these names, or none if the kind does not know all."""
+        return ()
+
+    def baseline_cell(self, given: Any) -> Any:
+        """A baseline that the model's metadata gives, as a cell to read."""
+        return given
+
+    def depends_on_row(self, baseline: Any) -> bool:
+        """Whether this baseline is made anew from each row that is explained."""
+        return False
+
+    def baseline_for(self, baseline: Any, item: Any) -> Any:
+        """The baseline to use for the row that holds `item`."""
+        return baseline
+
+    @abstractmethod
+    def aspects(self) -> list[Aspect]:
+        """What the monitor follows of each item. The first aspect is the whole feature."""
+
+    @abstractmethod
+    def gauges(self, item: Any) -> Array:
+        """Shape (aspects,). Raises SkewlightError for an item that cannot be decoded."""
+
+    @abstractmethod
+    def summaries(self, detail: Any, total: float) -> Array:
+        """Shape (aspects,), from the attributions inside an item and their `total`."""
+
+    def empty_detail(self) -> Any:
+        """The detail where the model's input cannot be taken apart, or None to show none."""
+        return None

@@ -1,0 +1,30 @@
+"""Numbers and categories: the kinds whose value is one entry in a row."""
+
+import numpy as np
+
+from skewlight.schema.base import Array
+from skewlight.schema.kinds.base import FeatureKind
+
+
+class NumericKind(FeatureKind):
+    def typical_value(self, values: Array, weights: Array) -> float:
+        """The weighted median."""
+        present = ~np.isnan(values)
+        if not present.any():
+            return 0
+        values = values[present]
+        weights = weights[present]
+        column_type = self.feature.column_type
+        # The usual median may lie between two whole numbers, which a strict column cannot hold.
+        if np.ptp(weights) == 0 and not (column_type and column_type.strict):
+            return float(np.median(values))
+        return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+
+
+class CategoricalKind(FeatureKind):
+    def typical_value(self, values: Array, weights: Array) -> float:
+        """The code of the most frequent category."""
+        present = ~np.isnan(values)
+        if not present.any():
+            return np.nan
+        return float(np.bincount(values[present].astype(int), weights[present]).argmax())

@@ -1,0 +1,93 @@
+"""Texts: an item is a `Document`, and its attributions go to its tokens."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from skewlight.schema.aspects import CONCENTRATION, Aspect, Credit, concentration
+from skewlight.schema.base import Array
+from skewlight.schema.kinds.base import MediaKind
+from skewlight.schema.media import Document, TextInput
+from skewlight.schema.pictures import OpenFile
+
+
+class TextKind(MediaKind):
+    @property
+    def _text(self) -> TextInput:
+        assert self.feature.text
+        return self.feature.text
+
+    @property
+    def takes_lists(self) -> bool:
+        return self._text.form != "string"
+
+    def read(
+        self,
+        cell: Any,
+        stored: Mapping[str, bytes] | None = None,
+        open_file: OpenFile | None = None,
+    ) -> Document:
+        return self._text.read(cell.tolist() if hasattr(cell, "tolist") else cell)
+
+    def is_one_value(self, sequence: Any) -> bool:
+        return self.takes_lists and all(np.isscalar(token) for token in sequence)
+
+    def fingerprint(self, item: Document) -> str:
+        return repr(item)
+
+    def blank_item(self) -> Document:
+        return self._text.read(None)
+
+    def example_item(self) -> Document:
+        text = self._text
+        known_words = [word for word in text.vocabulary[:8] if word in text.known and word]
+        words = known_words[:2] or ["a"]
+        by_form = {"string": " ".join(words), "tokens": words[:1], "ids": [text.unknown]}
+        return text.read(by_form[text.form])
+
+    def baseline_cell(self, given: Any) -> Any:
+        """One token or id stands for a sequence that is full of it."""
+        if self.takes_lists and not isinstance(given, list):
+            return [given] * self._text.length
+        return given
+
+    def aspects(self) -> list[Aspect]:
+        return [
+            Aspect("the number of tokens", "the attribution of the whole text"),
+            Aspect("the share of distinct tokens", f"{CONCENTRATION} tokens", "share"),
+            Aspect(
+                "the share of unknown tokens", "the share of attribution on unknown tokens", "share"
+            ),
+            Aspect("the number of key tokens", "the size of the key tokens' attributions"),
+            *(
+                Aspect(f"the count of {key!r}", f"the attribution of {key!r}")
+                for key in self._text.keys
+            ),
+        ]
+
+    def gauges(self, item: Document) -> Array:
+        text = self._text
+        words = text.words(item)
+        counts = Counter(words)
+        is_unknown = text.unknown_flags(list(counts))
+        unknown = sum(
+            count for count, flag in zip(counts.values(), is_unknown, strict=True) if flag
+        )
+        keys = [counts.get(key, 0) for key in text.keys]
+        size = max(len(words), 1)
+        return np.array([len(words), len(counts) / size, unknown / size, sum(keys), *keys], float)
+
+    def summaries(self, detail: Credit, total: float) -> Array:
+        sizes = np.abs(detail.attributions)
+        by_key = dict.fromkeys(self._text.keys, 0.0)
+        for token, value in zip(detail.tokens, detail.attributions.tolist(), strict=True):
+            if token in by_key:
+                by_key[token] += value
+        unknown = sizes[np.array(detail.unknown, bool)].sum() / max(sizes.sum(), 1e-30)
+        keys = list(by_key.values())
+        return np.array([total, concentration(sizes), unknown, np.abs(keys).sum(), *keys])
+
+    def empty_detail(self) -> Credit:
+        return Credit([], np.empty(0), [])

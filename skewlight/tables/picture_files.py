@@ -1,0 +1,25 @@
+"""Images in files, which are read only when they are needed."""
+
+from pathlib import Path
+
+from skewlight.schema.base import SkewlightError
+from skewlight.schema.pictures import MAX_IMAGE_BYTES, Picture, too_large
+
+
+class PictureFile(Picture):
+    """It keeps none of the file's bytes, so that a large folder fits in memory."""
+
+    path: Path
+
+    def __init__(self, path: Path):
+        super().__init__(b"")
+        self.path = path
+
+    @property
+    def content(self) -> bytes:
+        try:
+            if self.path.stat().st_size > MAX_IMAGE_BYTES:
+                raise too_large()
+            return self.path.read_bytes()
+        except OSError as error:
+            raise SkewlightError(f"cannot be read: {error.strerror}") from None
