@@ -23,8 +23,7 @@ from scipy.stats import spearmanr
 from benchmarks import resnet
 from benchmarks.command_line import make_parser, work_folder
 from benchmarks.measuring import median_seconds, timed_call
-from skewlight.explainers.explainer import ExplainConfig
-from skewlight.explainers.media import make_explainer
+from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.regions.xrai import xrai
 from skewlight.models.backend import current_device
 from skewlight.models.keras.adapter import KerasAdapter
@@ -88,7 +87,7 @@ def _resnet_explainer(weights, work):
     baselines = to_rows(["black"], features)
     output = Output("multiclass", "logit", tuple(map(str, range(1000))))
     model = KerasAdapter(path).bind(baselines, "logit")
-    return make_explainer(model, Schema(features), output, baselines)
+    return Explainer(model, Schema(features), output, baselines)
 
 
 def _captum_gradients(forward, device, batch_size, image, target, steps, rule, span=(0, 1)):
