@@ -180,7 +180,7 @@ def explain(
     foils = None if baseline is None else named_baselines(baseline, loaded.explainer.baselines)
     if not len(given):
         raise click.ClickException(f"{rows} has no rows.")
-    step = min(_MEDIA_ROWS_PER_STEP, getattr(loaded.explainer, "rows_at_once", 0)) or _ROWS_PER_STEP
+    step = min(_MEDIA_ROWS_PER_STEP, loaded.explainer.rows_at_once) or _ROWS_PER_STEP
     for start in range(0, len(given), step):
         part = given[start : start + step]
         with console.progress_bar() as progress:
