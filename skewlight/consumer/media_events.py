@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 
 from skewlight.consumer.refusals import as_refusal
-from skewlight.schema.aspects import gauges
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.json_text import nan_as_null
+from skewlight.schema.kinds import media_kind
 from skewlight.schema.pictures import Picture, digests_in, read_picture
 from skewlight.schema.rows import Rows
 from skewlight.tables.media_columns import tensor_members
@@ -125,7 +125,7 @@ def picture_of(feature: Feature, value: Any, stored: Mapping[str, bytes] | None 
         picture = read_picture(_image_value(value, feature.image.size) if raw else value, stored)
     except SkewlightError as error:
         raise SkewlightError(f"Feature {feature.name!r} {error}.") from None
-    gauges(feature, picture)
+    media_kind(feature).gauges(picture)
     return picture
 
 
