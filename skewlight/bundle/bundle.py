@@ -15,7 +15,7 @@ from skewlight.bundle.old_bundles import find_problem
 from skewlight.bundle.reference import Binner, Reference
 from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.explanations import Explanations
-from skewlight.models.function import import_modules
+from skewlight.models.imports import import_modules
 from skewlight.models.other_class import for_other_class
 from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError, Value

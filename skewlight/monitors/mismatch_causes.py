@@ -12,7 +12,7 @@ from skewlight.bundle import storage
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.envelopes import open_envelope
 from skewlight.consumer.events import EventDecoder
-from skewlight.models.function import import_modules
+from skewlight.models.imports import import_modules
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.monitors.history import ExplainedSample
 from skewlight.schema.base import Array

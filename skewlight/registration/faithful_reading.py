@@ -10,8 +10,7 @@ from skewlight.explainers.explainer import Explainer
 from skewlight.models.agreement import differing_rows, in_unit_range
 from skewlight.models.base import Adapter, Emits
 from skewlight.models.black_box import BlackBoxAdapter, is_tabular, model_input
-from skewlight.models.untouched.base import AnswerKind, UntouchedModel
-from skewlight.models.untouched.estimator import several_outputs
+from skewlight.models.untouched.base import AnswerKind, UntouchedModel, several_outputs
 from skewlight.registration import output_inference
 from skewlight.registration.binding import as_misfit, bind
 from skewlight.registration.options import Options

@@ -14,11 +14,12 @@ from skewlight.bundle.manifest import Manifest
 from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.method_choice import choose_method
 from skewlight.explainers.methods import METHODS
-from skewlight.models.base import Adapter, Signature
+from skewlight.models.base import Adapter
 from skewlight.models.black_box import BlackBoxAdapter
-from skewlight.models.files import ModelFile, identify, save_object
-from skewlight.models.function import import_modules
+from skewlight.models.files import ModelFile
+from skewlight.models.imports import import_modules
 from skewlight.models.other_class import for_other_class
+from skewlight.models.recognition import identify
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.registration import output_inference
 from skewlight.registration.binding import bind, score_all
@@ -35,7 +36,6 @@ from skewlight.schema.features import MAX_MAGNITUDE
 from skewlight.schema.kinds import media_kinds
 from skewlight.schema.outputs import Output, Rarity
 from skewlight.schema.rows import Rows
-from skewlight.tables.columns import Wants
 from skewlight.tables.media_columns import Sheet, read_sheet
 
 #: The monitor follows the rare classes and then the most predicted, up to this many.
@@ -61,8 +61,7 @@ def register(
     storage.require_vacant(folder)
     import_modules(settings.imports)
     with tempfile.TemporaryDirectory() as scratch:
-        named = isinstance(model, str | PathLike)
-        file = identify(model if named else save_object(model, Path(scratch)))
+        file = identify(model, Path(scratch))
         explainer = _build(file, read_sheet(training_data), settings, folder, progress)
     bundle = load(folder)
     bundle.adopt(explainer)
@@ -148,10 +147,10 @@ def _open(file: ModelFile) -> tuple[ModelFile, Adapter, UntouchedModel | None]:
     """The file with its reading of early stopping settled, its adapter, and the untouched model."""
     if file.trees not in (None, "best", "all"):
         raise SkewlightError(f"--trees is best or all, not {file.trees!r}.")
-    if file.format == "blend":
+    if file.members:
         members = (_open(replace(member, trees=file.trees))[0] for member in file.members)
         file = replace(file, members=tuple(members))
-    if file.format not in ("pickle", "xgboost"):
+    if not file.model_format.falls_back_to_black_box:
         return file, file.open(), file.open_untouched()
     untouched = file.open_untouched()
     assert untouched
@@ -161,9 +160,7 @@ def _open(file: ModelFile) -> tuple[ModelFile, Adapter, UntouchedModel | None]:
         return file, file.open(), untouched
     except SkewlightError:
         # The library loads it, so it is a kind of model that no adapter can take apart.
-        inputs: dict[str, Wants] = dict.fromkeys(untouched.columns, "any")
-        signature = Signature(inputs or None, classes=untouched.classes)
-        return file, BlackBoxAdapter(untouched, signature), untouched
+        return file, BlackBoxAdapter.of(untouched), untouched
 
 
 def _reading_notes(reading: ModelReading, untouched: UntouchedModel | None) -> list[str]:
@@ -191,7 +188,7 @@ def _check_options(file: ModelFile, training: Training, options: Options) -> Non
         )
     if schema.media and options.keep_rows:
         raise SkewlightError("--keep-rows is for tabular models; this one takes an image or text.")
-    if schema.media and file.format in ("blend", "xgboost", "lightgbm"):
+    if schema.media and not file.model_format.takes_media:
         raise SkewlightError(f"A model of the kind {file.format} cannot take an image or a text.")
 
 
