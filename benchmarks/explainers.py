@@ -20,7 +20,7 @@ import skewlight
 from benchmarks import dense_networks, explainer_peers
 from benchmarks.command_line import make_parser, print_table, work_folder
 from benchmarks.measuring import median_seconds, relative_errors, true_attributions
-from skewlight.models import backend
+from skewlight.models.keras.framework import keras_framework
 
 #: Errors are measured on this many rows.
 _JUDGED_ROWS = 48
@@ -116,7 +116,7 @@ def race(network, method, peers, efforts, options):
 
 
 def has_gpu():
-    return bool(backend.current_device().memory)
+    return bool(keras_framework().device.memory)
 
 
 def shapley(table_name, options, work):
@@ -173,7 +173,8 @@ def trees(table_name, options, work):
 
 def _bare_model_rate(bundle, rows, batch_size):
     batch = np.resize(rows, (batch_size, rows.shape[1])).astype(np.float32)
-    compiled = backend.compile_function(bundle.explainer.model.network.forward, [batch])
+    network = bundle.explainer.model.network
+    compiled = network.framework.compile(network.forward, [batch])
     return batch_size / median_seconds(lambda: np.asarray(compiled(batch)))
 
 
@@ -214,7 +215,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     work = work_folder(options)
-    print(f"On {backend.current_device().name}. Rates are rows a second, Skewlight's first.")
+    print(f"On {keras_framework().device.name}. Rates are rows a second, Skewlight's first.")
     size_headers = [f"{size:,} rows" for size in sorted(options.sizes)]
     for name in options.parts:
         measure, first_header = PARTS[name]

@@ -25,8 +25,8 @@ from benchmarks.command_line import make_parser, work_folder
 from benchmarks.measuring import median_seconds, timed_call
 from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.regions.xrai import xrai
-from skewlight.models.backend import current_device
 from skewlight.models.keras.adapter import KerasAdapter
+from skewlight.models.keras.framework import keras_framework
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.features import Feature, Schema
 from skewlight.schema.media import ImageInput
@@ -139,7 +139,7 @@ def gradients(options, work):
 
     weights = load_file(options.weights)
     explainer = _resnet_explainer(weights, work)
-    device = "cuda" if current_device().memory and torch.cuda.is_available() else "cpu"
+    device = "cuda" if keras_framework().device.memory and torch.cuda.is_available() else "cpu"
     forward = resnet.torch_function(weights, device)
     batch_size = options.batch or (2 if device == "cpu" else 128)
     print(f"Skewlight runs on {explainer.device}, and Captum on {device}.")
