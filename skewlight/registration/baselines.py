@@ -35,14 +35,14 @@ def bundle_baselines(typical: Rows, entries: Entries) -> Rows:
             "input_baselines", f"has {max(counts)} baselines, but another input has {min(counts)}"
         )
     count = max(counts, default=1)
-    defaults = {
+    default_names = {
         feature.name: names
         for feature in features
         if feature.name not in given and (names := kind_of(feature).default_baselines)
     }
-    for name, names in defaults.items():
+    for name, names in default_names.items():
         given[name] = np.repeat(names, count).tolist()
-    count *= max(map(len, defaults.values()), default=1)
+    count *= max(map(len, default_names.values()), default=1)
     if not given:
         return typical[np.zeros(count, int)]
     base = typical.to_dicts()[0]

@@ -13,13 +13,13 @@ from skewlight.models.base import Adapter, Emits, Model
 from skewlight.registration import baselines, media_inputs, media_sample, output_inference, probing
 from skewlight.registration.options import Options
 from skewlight.registration.reference_builder import Progress
+from skewlight.registration.sample_sizes import sample_sizes
 from skewlight.registration.training import Training, default_baseline
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 
-_EXAMPLES, _MEDIA_EXAMPLES = 128, 8
 _CELLS_PER_CALL = 1 << 21
 
 
@@ -73,7 +73,7 @@ def _bind(
     """The bound model, what it emits, and example rows whose features say what it can take."""
     random, rows = np.random.default_rng(0), training.rows
     # Each column is drawn apart, so that the bundle holds no real row.
-    count = _MEDIA_EXAMPLES if rows.media else _EXAMPLES
+    count = sample_sizes(rows).examples
     values = np.column_stack([random.choice(column, count) for column in rows.values.T])
     examples = rows.with_values(np.where(np.isnan(values), baseline.values, values))
     with as_misfit(examples):

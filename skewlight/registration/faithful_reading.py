@@ -14,6 +14,7 @@ from skewlight.models.untouched.base import AnswerKind, UntouchedModel, several_
 from skewlight.registration import output_inference
 from skewlight.registration.binding import as_misfit, bind
 from skewlight.registration.options import Options
+from skewlight.registration.sample_sizes import sample_sizes
 from skewlight.registration.training import Training
 from skewlight.registration.typed_training import TypedTraining
 from skewlight.schema.base import Array, SkewlightError, quoted
@@ -23,7 +24,6 @@ from skewlight.tables.columns import is_untyped
 _MIXED_ROWS = 256
 #: Two outputs are one yes-or-no answer if the larger is above a half in nearly all rows.
 _MOST_CONTRADICTIONS = 0.05
-_MOST_ROWS, _MOST_MEDIA_ROWS = 5_000, 8
 
 
 @dataclass(frozen=True)
@@ -250,7 +250,7 @@ def _has_fractions(labels: Rows | None) -> bool:
 
 def _rows_to_check(rows: Rows) -> Array:
     """An even sample, with each column's extremes, a missing value and each of its categories."""
-    most = _MOST_MEDIA_ROWS if rows.media else _MOST_ROWS
+    most = sample_sizes(rows).checked_rows
     if len(rows) <= most:
         return np.arange(len(rows))
     chosen = [np.linspace(0, len(rows) - 1, most).astype(int)]

@@ -24,6 +24,7 @@ from skewlight.registration.category_reference import (
     expected_counts,
     scores_as_served,
 )
+from skewlight.registration.sample_sizes import sample_sizes
 from skewlight.registration.training import Training
 from skewlight.schema.base import Array
 from skewlight.schema.outputs import Rarity
@@ -40,8 +41,8 @@ Progress = Callable[[str, float], None]
 _EXPLAINED_ROWS = 3_000
 #: Evaluations for the whole explained sample, which shrinks to a tenth for a costly model.
 _EXPLAINED_EVALUATIONS = 20_000_000
-_BACKGROUNDS, _BACKGROUNDS_PER_SLICE, _CURVE_BACKGROUNDS = 512, 24, 64
-_MEDIA_BACKGROUNDS = 96
+_BACKGROUNDS_PER_SLICE = 24
+_CURVE_BACKGROUNDS = 64
 _STRETCHES = 32
 _MOST_RESPONSES = 30_000_000
 #: Probing grows with the square of the features. Beyond this many it may be off by this share of
@@ -123,9 +124,9 @@ class ReferenceBuilder:
         """Rows from each stratum: the rare, those nearest to being rare, each slice, and all."""
         weights, rare = self.training.weights, scopes[RARE]
         cells = len(self.training.schema.features) * BINS * len(self.watched)
-        total = int(np.clip(_MOST_RESPONSES // cells, 48, _BACKGROUNDS))
-        if self.training.schema.media:
-            total = _MEDIA_BACKGROUNDS
+        sizes = sample_sizes(self.training.rows)
+        affordable = _MOST_RESPONSES // cells
+        total = int(np.clip(affordable, sizes.fewest_backgrounds, sizes.most_backgrounds))
         if self.rarity.classes and predictions.shape[1] > 1:
             nearness = predictions[:, self.rarity.classes].sum(axis=1)
         else:
@@ -278,7 +279,7 @@ class ReferenceBuilder:
         inclusion = chances(weights, count * 5 // 6) + chances(weights * rare, count // 6)
         chosen, inclusion = systematic_sample(np.minimum(inclusion, 1), random)
         parts, summaries = [], []
-        for part in np.array_split(chosen, min(len(chosen), 48 if schema.media else 8)):
+        for part in np.array_split(chosen, min(len(chosen), sample_sizes(rows).explained_parts)):
             explained = self.explainer.explain(rows[part], question)
             parts.append(
                 explained.watched if question.watched else explained.attributions[:, :, None]

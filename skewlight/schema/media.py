@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError
 
 MAX_MEDIA_FEATURES = 16
@@ -47,7 +48,7 @@ class ImageInput:
     black: tuple[float, ...] = (0,)
     white: tuple[float, ...] = (1,)
     channels_first: bool = False
-    resize: Resize = "bilinear"
+    resize: Resize = defaults.RESIZE
     view: View = field(default_factory=View)
     #: Where the training table had a column for each pixel, their names.
     columns: tuple[str, ...] = ()
@@ -78,7 +79,7 @@ class TextInput:
     length: int = 0
     #: For ids, each one's word. Otherwise the words that count as known.
     vocabulary: tuple[str, ...] = ()
-    padding: int = 0
+    padding: int = defaults.PADDING_ID
     unknown: int = 1
     pads_first: bool = False
     #: How a string becomes words where the model is not at hand, as in the consumer.

@@ -20,6 +20,7 @@ from skewlight.schema.features import (
     category_key,
     encode_categories,
 )
+from skewlight.schema.kinds import media_kinds
 from skewlight.schema.rows import Rows
 from skewlight.schema.times import parse_time
 from skewlight.tables.csv_tables import SEPARATOR
@@ -59,12 +60,13 @@ def to_rows(
     """
     if isinstance(source, Rows):
         return source
-    wired = any(f.is_media for f in features) or (
+    media_names = [feature.name for feature in features if feature.is_media]
+    wired = media_names or (
         any(f.tensor or f.vector for f in features) and not isinstance(source, np.ndarray)
     )
     if wired or isinstance(source, Sheet):
         return _sheet_to_rows(
-            read_sheet(as_batch(source, features), [f.name for f in features if f.is_media]),
+            read_sheet(as_batch(source, features), media_names),
             features,
             stored,
         )
@@ -83,9 +85,8 @@ def _sheet_to_rows(
     sheet: Sheet, features: tuple[Feature, ...], stored: Mapping[str, bytes] | None
 ) -> Rows:
     media = {
-        j: to_items(*_locate(sheet, feature, len(features) == 1), feature, stored)
-        for j, feature in enumerate(features)
-        if feature.is_media
+        column: to_items(*_locate(sheet, kind.feature, len(features) == 1), kind.feature, stored)
+        for column, kind in media_kinds(features).items()
     }
     return replace(_table_to_rows(spread_vectors(sheet, features).table, features), media=media)
 
