@@ -35,7 +35,7 @@ _ROWS_PER_STEP, _MEDIA_ROWS_PER_STEP = 8_192, 64
     "--threshold",
     type=float,
     metavar="P",
-    help="The probability that is acted on; by default the model's own, or 0.5.",
+    help=f"The probability that is acted on; by default the model's own, or {defaults.THRESHOLD}.",
 )
 @option(
     "--trees",

@@ -7,6 +7,7 @@ import numpy as np
 from skewlight.models.agreement import count_disagreements
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.registration.options import Options
+from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.outputs import Calibrator, Output
 
@@ -22,7 +23,7 @@ def with_own_threshold(
         rules = [(threshold, True) for threshold in declared]
     # A forest's vote often ties, and scikit-learn then decides for the first class.
     ties_first = output.link == "identity"
-    rules += [(0.5, not ties_first), (0.5, ties_first)]
+    rules += [(defaults.THRESHOLD, not ties_first), (defaults.THRESHOLD, ties_first)]
     rules.append((_best_cut(predictions[:, 0], decided), True))
     outputs = [
         replace(output, threshold=threshold, threshold_inclusive=inclusive)
@@ -35,7 +36,7 @@ def _best_cut(probabilities: Array, decided: Array) -> float:
     """The point between two probabilities that best parts the model's decisions."""
     values, level = np.unique(probabilities, return_inverse=True)
     if len(values) < 2:
-        return 0.5
+        return defaults.THRESHOLD
     below = np.cumsum(np.bincount(level, 1 - 2.0 * decided))[:-1]
     return float(values[below.argmax() :][:2].mean())
 

@@ -28,7 +28,7 @@ class Options:
     classes: Sequence[str] = ()
     #: Of two classes, the one that the threshold and the explanations are about.
     positive: Value = None
-    #: By default the model's own, or else 0.5.
+    #: By default the model's own, or else `defaults.THRESHOLD`.
     threshold: float | None = None
     #: For an early-stopped XGBoost model: the trees up to the best round, or all of them.
     trees: Trees | None = None

@@ -13,6 +13,7 @@ PROMETHEUS_URL: Final = "http://localhost:9090"
 
 # Registering a model and explaining its predictions.
 MODEL_VERSION: Final = "1"
+THRESHOLD: Final = 0.5
 METHOD: Final = "auto"
 MAX_ERROR: Final = 0.05
 BUDGET: Final = 65_536

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError, Value, quoted
 from skewlight.schema.features import Feature
 
@@ -69,7 +70,7 @@ class Output:
     task: Task
     link: Link
     classes: tuple[str, ...] = ()
-    threshold: float = 0.5
+    threshold: float = defaults.THRESHOLD
     calibrator: Calibrator | None = None
     #: Whether the model itself lists the positive class first, the reverse of `classes`.
     positive_first: bool = False
