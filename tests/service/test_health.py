@@ -19,6 +19,7 @@ from skewlight.schema.times import parse_time
 from skewlight.store import health, heartbeats, tables
 from skewlight.store.database import Database
 from skewlight.store.status import read_status
+from tests.support.clock import ShiftedClock
 from tests.support.models import payments
 
 _ROLE_PROBLEMS = {
@@ -110,16 +111,17 @@ def test_a_killed_role_is_missed_without_signing_off(run, tmp_path):
     assert "No monitor is running" in cli("status", "--db", run.database.url, cwd=tmp_path)
 
 
-def test_a_finished_file_is_healthy_for_a_while_and_never_pages(run, quick_clock):
+def test_a_finished_file_is_healthy_for_a_while_and_never_pages(run):
     run.feed(payments(600, 1)).worker.heartbeat.beat("finished")
     age_heartbeats(run.database, 120)
     assert status(run.database)["health"] == "healthy"
     age_heartbeats(run.database, health.FINISHED_RUN_LASTS)
     (problem,) = status(run.database)["problems"]
     assert (problem["kind"], "The last run ended" in problem["cause"]) == ("stale", True)
-    alerts = HealthAlerts(run.database, [], is_monitor=True)
-    time.sleep(1.1)
-    alerts.step()
+    with closing(Database(str(run.database.url), clock=ShiftedClock())) as database:
+        alerts = HealthAlerts(database, [], is_monitor=True)
+        database.clock.advance(max(health.ALERT_DELAYS.values()) + 1)
+        alerts.step()
     assert open_kinds(run.database) == []
 
 
