@@ -120,9 +120,8 @@ def register(
         table = read_sheet(training_data)
         bundle = skewlight.register(model, table, out, classes=names, progress=progress, **options)
     views.show_bundle(bundle)
-    if not bundle.schema.media:
-        for line in warnings.in_words(warnings.find_warnings(bundle, table)):
-            console.say(f"Warning: {line}", "yellow")
+    for line in warnings.in_words(warnings.find_warnings(bundle, table)):
+        console.say(f"Warning: {line}", "yellow")
     if not options["time"]:
         console.say("Without --time, the order of the rows stands for how traffic varies in time.")
     if earlier := earlier or find_previous(bundle):

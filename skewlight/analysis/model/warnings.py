@@ -35,7 +35,12 @@ class ModelWarning:
 
 
 def find_warnings(bundle: Bundle, rows: Any) -> list[ModelWarning]:
-    """Judged on the training data. `rows`, in their own order, only serve to spot identifiers."""
+    """Judged on the training data. `rows`, in their own order, only serve to spot identifiers.
+
+    The checks are for models of tables, so any other model gets no warning.
+    """
+    if bundle.schema.media:
+        return []
     space, values = space_of(bundle), to_rows(rows, bundle.schema.features).values
     identifiers = [
         ModelWarning(
