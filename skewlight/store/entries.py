@@ -75,16 +75,19 @@ def entries_of_records(transaction: Transaction, record_ids: Sequence[int]) -> l
 
 def entries_of_kind(transaction: Transaction, kind: str) -> Iterator[EntryRow]:
     """Every entry of one kind, the oldest first. They are read a page at a time."""
-    query = ENTRIES.filter_by(kind=kind).order_by("id").limit(_PAGE)
-    page = fetch_entries(transaction, query)
+    page = oldest_entries(transaction, kind, _PAGE)
     while page:
         yield from page
-        page = fetch_entries(transaction, query.where(entries.c.id > page[-1].id))
+        page = oldest_entries(transaction, kind, _PAGE, after=page[-1].id)
 
 
-def oldest_entries(transaction: Transaction, kind: str, most: int, after: int) -> list[EntryRow]:
+def oldest_entries(
+    transaction: Transaction, kind: str, most: int, after: int | None = None
+) -> list[EntryRow]:
     """The first entries of one kind whose id is above `after`."""
-    query = ENTRIES.filter_by(kind=kind).where(entries.c.id > after)
+    query = ENTRIES.filter_by(kind=kind)
+    if after is not None:
+        query = query.where(entries.c.id > after)
     return fetch_entries(transaction, query.order_by("id").limit(most))
 
 

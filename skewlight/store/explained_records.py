@@ -46,7 +46,7 @@ class RecordRow(NamedTuple):
 
 
 _COLUMNS = {column.name: column for column in (*records.c, *explanations.c)}
-RECORDS = sa.select(*(_COLUMNS[name] for name in RecordRow._fields)).join_from(
+_RECORDS = sa.select(*(_COLUMNS[name] for name in RecordRow._fields)).join_from(
     records, explanations, records.c.id == explanations.c.record_id
 )
 
@@ -56,7 +56,7 @@ def record_tuples(transaction: Transaction, record_ids: Sequence[int]) -> list[t
 
     A record that is not explained, or has been erased, is left out.
     """
-    return tuples(transaction, RECORDS.where(among(transaction, records.c.id, record_ids)))
+    return tuples(transaction, _RECORDS.where(among(transaction, records.c.id, record_ids)))
 
 
 def records_by_id(transaction: Transaction, record_ids: Sequence[int]) -> list[RecordRow]:
@@ -108,7 +108,7 @@ def _selected(models: Iterable[DescribedModel], selection: Selection) -> sa.Sele
             same = [_COLUMNS[name] == code for name, code in wanted.items()]
             # The sum hides the model's indexes from the planner, which would sort every page.
             choices.append(sa.and_(records.c.model_id + 0 == model.id, *same))
-    query = RECORDS.where(sa.or_(sa.false(), *choices))
+    query = _RECORDS.where(sa.or_(sa.false(), *choices))
     if selection.id is not None:
         query = query.where(records.c.event_id == storable(selection.id))
     if selection.reason is not None:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, setting, upsert
-from skewlight.store.tables import log_index, settings
+from skewlight.store.database import Transaction, save_setting, setting, upsert
+from skewlight.store.tables import log_index
 
 _HEAD_SETTING = "log index head"
 
@@ -35,4 +35,4 @@ def read_head(transaction: Transaction) -> str | None:
 
 
 def save_head(transaction: Transaction, head: str) -> None:
-    upsert(transaction, settings, [{"name": _HEAD_SETTING, "value": head}])
+    save_setting(transaction, _HEAD_SETTING, head)

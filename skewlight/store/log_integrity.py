@@ -7,8 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from skewlight.store.database import Transaction, among, tuples
+from skewlight.store.erasures import Stub
 from skewlight.store.tables import (
-    accounts,
     entries,
     erased,
     explanations,
@@ -71,8 +71,8 @@ def erased_among(transaction: Transaction, record_ids: Sequence[int]) -> set[int
 
 
 def stubs_of_erasure(transaction: Transaction, entry_id: int) -> list[tuple[Any, ...]]:
-    """What is left of the records that one erasure removed, in the order of their ids."""
-    query = sa.select(*erased.c["record_id", "model_id", "reason", "time", "sealed"])
+    """The stubs that one erasure left, as plain tuples and in the order of their records."""
+    query = sa.select(*erased.c[Stub._fields])
     return tuples(transaction, query.filter_by(entry_id=entry_id).order_by("record_id"))
 
 
@@ -92,10 +92,6 @@ def has_tombstone_without_entry(transaction: Transaction) -> bool:
 def count_first_release_tombstones(transaction: Transaction) -> int:
     """The first release did not record which erasure made a tombstone."""
     return _count(transaction, tombstones, tombstones.c.entry_id.is_(None))
-
-
-def account_roles(transaction: Transaction) -> dict[str, str]:
-    return dict(transaction.execute(sa.select(*accounts.c["name", "role"])).all())
 
 
 def _is_erasure(entry_id: sa.ColumnElement[int]) -> sa.Exists:

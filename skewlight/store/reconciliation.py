@@ -26,7 +26,7 @@ class EventCounts(NamedTuple):
     set_aside: int
 
 
-class Gap(NamedTuple):
+class GapRow(NamedTuple):
     """A consumer expected one offset of a partition, and found a later one."""
 
     source: str
@@ -56,11 +56,11 @@ def count_events(transaction: Transaction, model_id: int, start: int, end: int) 
     )
 
 
-def gaps_found_since(transaction: Transaction, start: int, most: int) -> list[Gap]:
+def gaps_found_since(transaction: Transaction, start: int, most: int) -> list[GapRow]:
     query = sa.select(*streams.c["source", "part"], *gaps.c["expected", "found", "found_at"])
     query = query.join_from(gaps, streams, streams.c.id == gaps.c.stream_id)
     query = query.where(gaps.c.found_at >= start).order_by(gaps.c.id).limit(most)
-    return list(map(Gap._make, transaction.execute(query)))
+    return list(map(GapRow._make, transaction.execute(query)))
 
 
 def all_rejects(transaction: Transaction) -> Iterator[tuple[int | None, bytes, float, int]]:

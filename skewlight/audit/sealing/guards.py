@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from skewlight.audit import accounts, entries, holds
+from skewlight.store import accounts as stored_accounts
 from skewlight.store import log_integrity, tombstones
 from skewlight.store.database import Transaction
 from skewlight.store.entries import entries_of_kind
@@ -104,7 +105,7 @@ def _key_is_unchanged(transaction: Transaction, upgrade: dict[str, Any]) -> bool
 def _check_accounts(transaction: Transaction, upgrade: dict[str, Any], report: Report) -> None:
     latest = {str(facts.get("name")): facts for _, facts in _logged(transaction, "account")}
     logged = {name: facts for name, facts in latest.items() if facts.get("role")}
-    roles = log_integrity.account_roles(transaction)
+    roles = {account.name: account.role for account in stored_accounts.read_all(transaction)}
     fingerprints = accounts.fingerprints(transaction)
     at_upgrade = fingerprints | upgrade.get("accounts", {})
     for name in sorted(logged.keys() | roles.keys(), key=str):

@@ -12,9 +12,7 @@ from typing import Any
 import msgspec
 
 from skewlight.store.database import Transaction
-from skewlight.store.entries import ENTRIES as ENTRIES
-from skewlight.store.entries import EntryRow as EntryRow
-from skewlight.store.entries import entry_tuples
+from skewlight.store.entries import EntryRow, entry_tuples
 from skewlight.store.explained_records import record_tuples
 from skewlight.store.model_facts import model_facts
 

@@ -13,7 +13,7 @@ from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.log_index import HOLDS, IndexDamaged, LogIndex
 from skewlight.audit.sealing.prover import Proof, Prover
 from skewlight.schema.base import SkewlightError
-from skewlight.store import batches, images, log_integrity, unsealed
+from skewlight.store import batches, erasures, images, unsealed
 from skewlight.store.database import Transaction
 from skewlight.store.entries import EntryRow, entries_by_id
 
@@ -165,7 +165,7 @@ class SealCheck:
         return unsealed.has(self._transaction, member)
 
     def _is_erased(self, record_id: int) -> bool:
-        return record_id in log_integrity.erased_among(self._transaction, [record_id])
+        return erasures.erasure_of_record(self._transaction, record_id) is not None
 
 
 def _worst(states: set[State]) -> State:
