@@ -11,14 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import sqlalchemy as sa
 
 from benchmarks import faults, rival_rules
 from benchmarks.command_line import make_parser, print_table, work_folder
 from benchmarks.training import MODEL_KINDS, shuffled_case
 from harness.pipeline import pipeline
-from skewlight.monitors.window_store import EXPLAINED_COLUMNS, to_explained
-from skewlight.store.tables import explanations, records
+from skewlight.monitors.window_store import to_explained
+from skewlight.store.monitored_records import EXPLAINED_RECORDS, as_columns
+from skewlight.store.tables import records
 
 #: A fault has this many events in which to page. At least as many healthy events come before it.
 WINDOW_EVENTS = 2_000
@@ -42,11 +42,9 @@ _PEER_REFERENCE_ROWS = 24_000
 
 def explained_sample_after(position, run):
     """Read the explanations of the events after the first `position`."""
-    query = sa.select(*EXPLAINED_COLUMNS).where(
-        records.c.id == explanations.c.record_id, records.c.position > position
-    )
+    query = EXPLAINED_RECORDS.where(records.c.position > position)
     with run.database.read() as connection:
-        return to_explained(run.bundle, connection.execute(query).all(), [])
+        return to_explained(run.bundle, as_columns(connection.execute(query).all()), [])
 
 
 def run_trial(bundle, training, live, random):

@@ -27,7 +27,7 @@ from skewlight.monitors.findings import Policy
 from skewlight.service.monitor import Monitor
 from skewlight.service.plan import Plan
 from skewlight.service.runner import Service
-from skewlight.stats.tolerances import BLOCK_EVENTS
+from skewlight.stats.constants import BLOCK_EVENTS
 from skewlight.store.catalog import Catalog
 from skewlight.store.database import Database
 from skewlight.store.status import read_status

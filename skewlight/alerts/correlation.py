@@ -1,16 +1,18 @@
-"""From findings to alerts: one cause gives one alert, which neither flaps nor lingers."""
+"""The correlation step: group findings into alerts, so that one cause gives one alert.
+
+An alert's *members* are its findings. Its *head* is the member that is nearest to the cause, and
+gives the alert its words. An alert is resolved when the members that hold it open have expired.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from skewlight.monitors.findings import Finding, Rank, Severity
+from skewlight.monitors import constants
+from skewlight.monitors.findings import RARE_SCOPE, Finding, Rank, Severity
 from skewlight.schema.times import format_time
 
 State = Literal["open", "acknowledged", "silenced", "resolved"]
-#: For this many blocks a feature with a greater effect may still take over an alert's heading.
-_SETTLING_BLOCKS = 8
-_MUCH_WORSE = 2
 
 
 @dataclass
@@ -40,6 +42,15 @@ class TrackedAlert:
     announced: Severity | None = None
     #: The distributions behind `head`, kept because old counts are thinned away.
     evidence: dict[str, Any] | None = None
+
+    def tracks(self) -> set[int]:
+        """The tracks that it is about, without those that changed only as a side effect."""
+        return {
+            member.finding.track
+            for key, member in self.members.items()
+            if member.finding.track is not None
+            and (member.finding.scope != RARE_SCOPE or member.paged or key == self.head.key)
+        }
 
     def describe(self, model: str, version: str) -> dict[str, Any]:
         head = self.head
@@ -88,14 +99,31 @@ def _priority(finding: Finding) -> tuple[int, bool, float]:
 
 
 class AlertCorrelator:
-    """One model's unresolved alerts, and those resolved since the board was last stored."""
+    """One model's unresolved alerts, and those resolved since the alerts were last stored."""
 
     def __init__(self, alerts: Iterable[TrackedAlert], may_page: bool = True):
-        self.alerts, self.may_page = list(alerts), may_page
+        self.alerts = list(alerts)
+        self.may_page = may_page
 
     @property
     def active(self) -> list[TrackedAlert]:
         return [alert for alert in self.alerts if alert.state != "resolved"]
+
+    def open_kinds(self) -> set[str]:
+        return {member.finding.kind for alert in self.active for member in alert.members.values()}
+
+    def unexpired_keys(self, block: int) -> list[str]:
+        """The keys of the findings about windows that still count at this block."""
+        return [
+            key
+            for alert in self.active
+            for key, member in alert.members.items()
+            if member.expires is not None and member.expires > block
+        ]
+
+    def drop_resolved(self) -> None:
+        """Call this once the resolved alerts are stored."""
+        self.alerts = self.active
 
     def update(
         self, findings: Iterable[Finding], now: Moment, standing: Collection[str] = ()
@@ -107,7 +135,7 @@ class AlertCorrelator:
         """
         seen = set()
         for finding in sorted(findings, key=_priority, reverse=True):
-            self._take(finding, now)
+            self._add(finding, now)
             seen.add(finding.key)
         resolved = []
         for alert in self.active:
@@ -123,11 +151,12 @@ class AlertCorrelator:
         return resolved
 
     def resolve(self, alert: TrackedAlert, now: Moment) -> None:
-        alert.state, alert.resolved_time = "resolved", now.time
+        alert.state = "resolved"
+        alert.resolved_time = now.time
 
-    def _take(self, finding: Finding, now: Moment) -> None:
+    def _add(self, finding: Finding, now: Moment) -> None:
         pages = finding.severity == "page" and self.may_page
-        alert = self._home(finding, pages, now)
+        alert = self._alert_for(finding, pages, now)
         if alert is None:
             alert = TrackedAlert(finding, "notice", now.block, now.events, now.time, finding.onset)
             self.alerts.append(alert)
@@ -143,16 +172,21 @@ class AlertCorrelator:
         member = alert.members.setdefault(finding.key, Member(finding, False, expires))
         member.paged |= pages
         if finding.holds or (alert.severity == "notice" and not pages):
-            member.finding, member.expires = finding, expires
+            member.finding = finding
+            member.expires = expires
         if pages and alert.severity == "notice":
-            alert.severity, alert.onset = "page", finding.onset
-            alert.block, alert.events_seen, alert.time = now.block, now.events, now.time
+            alert.severity = "page"
+            alert.onset = finding.onset
+            alert.block = now.block
+            alert.events_seen = now.events
+            alert.time = now.time
             # Whoever acknowledged a notice has not seen a page.
             alert.state = "open" if alert.state == "acknowledged" else alert.state
         if self._takes_over(alert, finding, now):
-            alert.head, alert.evidence = finding, None
+            alert.head = finding
+            alert.evidence = None
 
-    def _home(self, finding: Finding, pages: bool, now: Moment) -> TrackedAlert | None:
+    def _alert_for(self, finding: Finding, pages: bool, now: Moment) -> TrackedAlert | None:
         """The alert that a finding belongs to, if there is one."""
         active = sorted(self.active, key=lambda alert: alert.severity != "page")
         owner = next((alert for alert in active if finding.key in alert.members), None)
@@ -182,11 +216,13 @@ class AlertCorrelator:
         return owner
 
     def _takes_over(self, alert: TrackedAlert, finding: Finding, now: Moment) -> bool:
-        head, young = alert.head, now.block - alert.block < _SETTLING_BLOCKS
+        """Whether this finding should become the head of its alert."""
+        head = alert.head
+        young = now.block - alert.block < constants.SETTLING_BLOCKS
         if finding.key == head.key:
             # Once it is known well, it stays as told unless it gets much worse.
             graver = finding.severity == "page" != head.severity
-            worse = graver or finding.effect > _MUCH_WORSE * head.effect
+            worse = graver or finding.effect > constants.MUCH_WORSE_FACTOR * head.effect
             return worse or (finding.holds and (young or finding.onset is None))
         if finding.rank != head.rank:
             return finding.rank > head.rank and (
@@ -199,4 +235,5 @@ def _began_together(alert: TrackedAlert, finding: Finding, now: Moment) -> bool:
     if alert.onset is None or finding.onset is None:
         return False
     age = now.block - min(alert.onset, finding.onset)
-    return abs(alert.onset - finding.onset) <= max(3, age // 8, finding.slack, alert.head.slack)
+    by_age = max(constants.SAME_ONSET_BLOCKS, age * constants.SAME_ALERT_AGE_SHARE)
+    return abs(alert.onset - finding.onset) <= max(by_age, finding.slack, alert.head.slack)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from skewlight.monitors import operations
+from skewlight.monitors import constants, operations
 from skewlight.monitors.findings import Finding, Rank
 from skewlight.schema.base import quoted
 from skewlight.store import health, intake_losses
@@ -48,7 +48,7 @@ def read_findings(
             summary += f" This affects {quoted(names, _MOST_MODELS_NAMED)}."
         findings[_owner(list(problem_by_model))].append(finding_for(oldest, summary))
 
-    if gap := intake_losses.latest_gap(transaction, now - operations.GAP_SECONDS):
+    if gap := intake_losses.latest_gap(transaction, now - constants.GAP_SECONDS):
         active_ids = [model.id for model in models.values() if model.stage != "retired"]
         reader_ids = [model_id for model_id in active_ids if model_id in gap.model_ids]
         findings[_owner(reader_ids or active_ids)].append(operations.gap_finding(gap))

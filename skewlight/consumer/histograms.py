@@ -11,7 +11,7 @@ import numpy as np
 
 from skewlight.schema.base import Array
 from skewlight.stats.bins import BINS
-from skewlight.stats.tolerances import BLOCK_EVENTS
+from skewlight.stats.constants import BLOCK_EVENTS
 from skewlight.store import stream_cells
 from skewlight.store.blobs import CELL_COUNTS, pack_counts, unpack_counts
 from skewlight.store.database import Transaction, clock_of

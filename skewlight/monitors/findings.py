@@ -1,14 +1,18 @@
 """What a check reports, and the settings that say what matters."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
 
+from skewlight.monitors.constants import DEFAULT_TOLERANCES, EXAMPLE_COUNT
+from skewlight.monitors.state import DetectorState
 from skewlight.schema import defaults
-from skewlight.schema.base import SkewlightError, quoted
+from skewlight.schema.base import Array, SkewlightError, quoted
 
 Severity = Literal["notice", "page"]
+#: The name of the scope that holds the rare predictions.
+RARE_SCOPE = "rare"
 
 
 class Rank(IntEnum):
@@ -24,6 +28,8 @@ class Rank(IntEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that a check has seen. It is stored in alerts, so its fields are a format."""
+
     kind: str
     severity: Severity
     rank: Rank
@@ -47,20 +53,25 @@ class Finding:
 
     @property
     def key(self) -> str:
-        """The same across looks. Skew and drift of one feature are one thing seen in two ways."""
-        kind = "skew" if self.kind == "drift" else self.kind
-        return f"{kind}:{'' if self.track is None else self.track}:{self.scope or ''}"
+        return finding_key(self.kind, self.track, self.scope)
 
 
-#: Each can be set for all features or for one. The last four multiply what the reference gave.
-DEFAULTS = {
-    "floor": 0.025,
-    "flips": 0.11,
-    "values": 1.0,
-    "missing": 1.0,
-    "unseen": 1.0,
-    "step": 1.0,
-}
+def finding_key(kind: str, track: int | None, scope: str | None) -> str:
+    """What identifies a finding from block to block. A feature's skew and drift count as one."""
+    kind = "skew" if kind == "drift" else kind
+    return f"{kind}:{'' if track is None else track}:{scope or ''}"
+
+
+def examples(event_ids: Array) -> list[str]:
+    """The last few of these ids, for a finding's details."""
+    return event_ids[-EXAMPLE_COUNT:].tolist()
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    findings: Sequence[Finding] = ()
+    #: The state to carry over to the next block, if the check has changed it.
+    state: DetectorState | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +91,8 @@ class Policy:
             )
 
     def tolerance(self, name: str, feature: str | None = None) -> float:
-        return self.overrides.get((feature, name), self.overrides.get((None, name), DEFAULTS[name]))
+        for_all_features = self.overrides.get((None, name), DEFAULT_TOLERANCES[name])
+        return self.overrides.get((feature, name), for_all_features)
 
 
 def parse_overrides(texts: Iterable[str]) -> dict[tuple[str | None, str], float]:
@@ -93,10 +105,10 @@ def parse_overrides(texts: Iterable[str]) -> dict[tuple[str | None, str], float]
             number = float(value)
         except ValueError:
             number = 0
-        if name not in DEFAULTS or not number > 0:
+        if name not in DEFAULT_TOLERANCES or not number > 0:
             raise SkewlightError(
                 f"--tolerance {text}: write [FEATURE.]NAME=NUMBER, with a number above zero "
-                f"and one of the names {quoted(DEFAULTS)}."
+                f"and one of the names {quoted(DEFAULT_TOLERANCES)}."
             )
         overrides[feature or None, name] = number
     return overrides

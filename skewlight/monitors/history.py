@@ -1,32 +1,37 @@
 """Live traffic as the monitor remembers it: running totals at the ends of blocks.
 
-A block is about 250 events in event-time order. The counts of any window are the difference of
-two totals. Older totals are kept ever more sparsely, so memory stays flat for any length of run.
+A block is about 250 events in event-time order. A *checkpoint* is the total of all counts at the
+end of a block, so the counts of a window are the difference of two checkpoints. Older checkpoints
+are kept ever more sparsely, so memory stays flat however long the monitor runs.
 """
 
 from bisect import bisect_left
-from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
 
-from skewlight.bundle.reference import Sample
+from skewlight.bundle.reference import ALL, Sample
+from skewlight.monitors.constants import CHECKPOINT_DENSITY, SAMPLED_BLOCKS
 from skewlight.schema.base import Array
 
-#: Explained rows are remembered for this many blocks.
-SAMPLED_BLOCKS = 128
+_FOREVER = 1 << 62
 
 
-def lifetime(block: int, density: int = 16) -> int:
-    """How many blocks a checkpoint is kept for: the rounder its number, the longer."""
-    return density * (block & -block) if block else 1 << 62
+def lifetime(block: int, density: int = CHECKPOINT_DENSITY) -> int:
+    """How many blocks a checkpoint is kept for: the rounder its number in binary, the longer.
+
+    >>> [lifetime(block) for block in (5, 6, 8)]
+    [16, 32, 128]
+    """
+    return density * (block & -block) if block else _FOREVER
 
 
 @dataclass(frozen=True)
 class ExplainedSample(Sample):
-    """A sample of live traffic."""
+    """The explained rows of live traffic. Every array has one entry for each row."""
 
-    #: NaN where the server gave only a class.
+    #: The served predictions. They are NaN where the server gave only a class.
     served: Array
     decisions: Array
     #: Whether the model was given the logged values, with none substituted.
@@ -41,9 +46,10 @@ class ExplainedSample(Sample):
         return ExplainedSample(*(array[rows] for array in vars(self).values()))
 
 
-def join(parts: list[ExplainedSample]) -> ExplainedSample:
+def _concatenate(parts: Sequence[ExplainedSample]) -> ExplainedSample:
+    names = [field.name for field in fields(ExplainedSample)]
     return ExplainedSample(
-        *(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(ExplainedSample))
+        *(np.concatenate([getattr(part, name) for part in parts]) for name in names)
     )
 
 
@@ -51,59 +57,79 @@ def join(parts: list[ExplainedSample]) -> ExplainedSample:
 class Block:
     #: Shape (scopes, tracks, BINS).
     counts: Array
+    #: The event times of its first and last events.
     earliest: float
     latest: float
     explained: ExplainedSample
 
 
+@dataclass(frozen=True)
 class CountHistory:
-    def __init__(self, shape: tuple[int, ...]):
-        self.blocks = [0]
-        self.totals = [np.zeros(shape, np.int64)]
-        self.times = [0.0]
-        #: The time that the latest block spans by itself.
-        self.latest_span = 0.0
-        self.samples: deque[ExplainedSample] = deque(maxlen=SAMPLED_BLOCKS)
+    #: For each checkpoint: its block number, its counts of shape (scopes, tracks, BINS), its time.
+    blocks: tuple[int, ...]
+    totals: tuple[Array, ...]
+    times: tuple[float, ...]
+    #: The explained rows of each recent block.
+    samples: tuple[ExplainedSample, ...] = ()
+    #: The seconds that the latest block spans by itself.
+    latest_span: float = 0.0
+
+    @staticmethod
+    def empty(shape: tuple[int, ...]) -> "CountHistory":
+        return CountHistory(blocks=(0,), totals=(np.zeros(shape, np.int64),), times=(0.0,))
+
+    def merged_with(self, block: Block) -> "CountHistory":
+        """The history one block later, without the checkpoints that have expired by then."""
+        now = self.now + 1
+        earlier_times = self.times if self.now else (block.earliest,)
+        checkpoints = [
+            (number, total, time)
+            for number, total, time in zip(self.blocks, self.totals, earlier_times, strict=True)
+            if now - number <= lifetime(number)
+        ]
+        checkpoints.append((now, self.totals[-1] + block.counts, block.latest))
+        blocks, totals, times = zip(*checkpoints, strict=True)
+        samples = (*self.samples, block.explained)[-SAMPLED_BLOCKS:]
+        return CountHistory(blocks, totals, times, samples, block.latest - block.earliest)
 
     @property
     def now(self) -> int:
+        """The number of the latest block."""
         return self.blocks[-1]
 
     @property
     def events(self) -> int:
-        return int(self.totals[-1][0, -1].sum())
+        return int(self.totals[-1][ALL, -1].sum())
 
-    def add(self, block: Block) -> None:
-        if not self.now:
-            self.times[0] = block.earliest
-        self.blocks.append(self.now + 1)
-        self.totals.append(self.totals[-1] + block.counts)
-        self.times.append(block.latest)
-        self.latest_span = block.latest - block.earliest
-        self.samples.append(block.explained)
-        for index in reversed(range(len(self.blocks))):
-            if self.now - self.blocks[index] > lifetime(self.blocks[index]):
-                del self.blocks[index], self.totals[index], self.times[index]
+    def window_start(self, length: int) -> int:
+        """Where the latest window of this length starts, or 0 if the history is shorter."""
+        return max(self.now - length, 0)
 
-    def index(self, block: int) -> int:
-        """The first checkpoint at or after this block."""
-        return bisect_left(self.blocks, block)
+    def is_due(self, length: int, looks_per_window: int) -> bool:
+        """Whether it is the turn of a window that is tested this often within its own length."""
+        return self.now % max(1, length // looks_per_window) == 0
 
     def counts(self, start: int, end: int | None = None) -> Array:
-        return self.totals[-1 if end is None else self.index(end)] - self.totals[self.index(start)]
+        """The counts of a window, shape (scopes, tracks, BINS). By default it ends now."""
+        last = -1 if end is None else self._checkpoint(end)
+        return self.totals[last] - self.totals[self._checkpoint(start)]
 
     def time(self, block: int) -> float:
-        return self.times[self.index(block)]
+        return self.times[self._checkpoint(block)]
 
-    def span(self, start: int) -> float:
+    def seconds_since(self, start: int) -> float:
         return max(self.times[-1] - self.time(start), self.latest_span)
 
-    def pieces(self, scope: int | slice, track: int, start: int) -> tuple[list[int], Array]:
+    def intervals(self, scope: int | slice, track: int, start: int) -> tuple[Sequence[int], Array]:
         """The checkpoints from `start` on, and one track's counts between each and the next."""
-        first = self.index(start)
+        first = self._checkpoint(start)
         totals = np.array([total[scope, track] for total in self.totals[first:]])
         return self.blocks[first:-1], np.diff(totals, axis=0)
 
     def sample(self, start: int) -> ExplainedSample:
         """The explained rows since `start`, as far as they are remembered."""
-        return join(list(self.samples)[-max(1, self.now - start) :])
+        return _concatenate(self.samples[-max(1, self.now - start) :])
+
+    def _checkpoint(self, block: int) -> int:
+        """The index of the first checkpoint at or after this block."""
+        return bisect_left(self.blocks, block)

@@ -4,84 +4,58 @@ from dataclasses import dataclass
 
 import msgspec
 import numpy as np
-import sqlalchemy as sa
 
 from skewlight.bundle.bundle import Bundle
+from skewlight.monitors.constants import MAX_LABELLED_RECORDS
 from skewlight.monitors.findings import Policy
 from skewlight.monitors.history import ExplainedSample
-from skewlight.monitors.window_store import EXPLAINED_COLUMNS, to_explained
+from skewlight.monitors.window_store import to_explained
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import MAX_MAGNITUDE
-from skewlight.store.tables import explanations, labels, records
-
-#: Labels are judged on the latest records, up to this many.
-MOST_RECORDS = 20_000
+from skewlight.store import monitored_records
+from skewlight.store.database import Transaction
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """In time order."""
+    """The rows are in time order."""
 
     sample: ExplainedSample
     times: Array
-    decisions: Array
-    #: Class indexes, or values.
+    #: Class indexes, or the values of a regression.
     labels: Array
-    #: Labels that are no class of the model, or no number.
+    #: How many labels were left out because they are no class of the model, or no number.
     unreadable: int
 
 
 def read_labelled(
-    connection: sa.Connection, model_id: int, bundle: Bundle, policy: Policy, now: float
+    transaction: Transaction, model_id: int, bundle: Bundle, policy: Policy, now: float
 ) -> Labelled:
-    """`now` is the stream's own time, so that a replay sees the same cohorts as mature."""
-    own = sa.and_(labels.c.event_id == records.c.event_id, labels.c.item == records.c.item)
-    own &= labels.c.model.in_(["", bundle.name])
-    label = (
-        sa.select(labels.c.label)
-        .where(own)
-        .order_by(labels.c.time.desc())
-        .limit(1)
-        .scalar_subquery()
+    """`now` is the stream's event time, so that a replay sees the same labels as mature."""
+    records, texts = monitored_records.read_with_labels(
+        transaction,
+        model_id,
+        bundle.name,
+        until=now - policy.maturity if policy.maturity else None,
+        include_unlabelled=policy.default_label is not None,
+        limit=MAX_LABELLED_RECORDS,
     )
-    query = sa.select(*EXPLAINED_COLUMNS, records.c.time, label.label("label"))
-    query = query.join_from(records, explanations, records.c.id == explanations.c.record_id)
-    query = query.where(records.c.model_id == model_id)
-    if policy.maturity:
-        query = query.where(records.c.time <= now - policy.maturity)
-    if policy.default_label is None:
-        query = query.where(sa.exists().where(own))
-    rows = connection.execute(
-        query.order_by(records.c.time.desc(), records.c.id.desc()).limit(MOST_RECORDS)
-    ).all()[::-1]
-    value_of = {
-        text: _value(bundle, text, policy.default_label) for text in {row.label for row in rows}
-    }
-    values = np.array([value_of[row.label] for row in rows], float)
+    value_of = {text: _parse_label(bundle, text, policy.default_label) for text in set(texts)}
+    values = np.array([value_of[text] for text in texts], float)
     readable = ~np.isnan(values)
-    rows = [row for row, fine in zip(rows, readable, strict=True) if fine]
     return Labelled(
-        to_explained(bundle, rows, [0] * len(rows)),
-        np.array([row.time for row in rows]),
-        np.array([row.decision for row in rows], int),
-        values[readable],
-        int((~readable).sum()),
+        sample=to_explained(bundle, records, blocks=[0] * len(texts))[readable],
+        times=np.array(records.times)[readable],
+        labels=values[readable],
+        unreadable=int((~readable).sum()),
     )
 
 
-def _value(bundle: Bundle, text: str | None, default: str | None) -> float:
+def _parse_label(bundle: Bundle, text: str | None, default: str | None) -> float:
+    """NaN if the label cannot be read."""
     label = default if text is None else msgspec.json.decode(text)
     try:
         value = bundle.output.class_index(label) if bundle.output.classes else float(label or 0)
     except (SkewlightError, ValueError, OverflowError):
         return np.nan
     return value if abs(value) <= MAX_MAGNITUDE else np.nan
-
-
-def latest_label(connection: sa.Connection) -> float:
-    """When a label last came; 0 if none ever did."""
-    newest = (
-        sa.select(sa.func.max(labels.c.received_at)).filter_by(matched=flag)
-        for flag in (False, True)
-    )
-    return max(connection.scalar(query) or 0.0 for query in newest)

@@ -1,26 +1,15 @@
 """Findings about the pipeline, by the wall clock: silence, backlog, rejects and gaps."""
 
-import time
-from typing import Any
+from dataclasses import replace
 
-from skewlight.monitors import wording
-from skewlight.monitors.context import DetectorState
+from skewlight.monitors import constants, wording
 from skewlight.monitors.findings import Finding, Policy, Rank
+from skewlight.monitors.state import DetectorState
 from skewlight.store.intake_losses import Gap, RejectWindow
+from skewlight.store.model_progress import ModelProgress
 
 #: The kinds that `check_operations` reports.
 KINDS = ("silent", "backlog", "rejected")
-_JUDGED_MESSAGES = 1_000
-_REJECTED_NOTICE = 0.01
-_REJECTED_PAGE = 0.1
-#: A gap's alert stays open for this many seconds.
-GAP_SECONDS = 3_600
-#: Rejects that name no model are judged over one to two spans of this many messages or seconds.
-_SPAN_MESSAGES = 10_000
-_SPAN_SECONDS = 3_600
-_NAMELESS_FOR_NOTICE = 100
-#: A burst of junk is no emergency. It pages from this many, or if nothing else comes at all.
-_NAMELESS_FOR_PAGE = 1_000
 
 
 def _finding(kind: str, pages: bool, summary: str) -> Finding:
@@ -28,37 +17,48 @@ def _finding(kind: str, pages: bool, summary: str) -> Finding:
 
 
 def check_operations(
-    model: Any, policy: Policy, memory: DetectorState, started_at: float, open_kinds: set[str]
-) -> list[Finding]:
-    """`model` is the model's row. What is open stays so until it is well under its limit."""
+    model: ModelProgress,
+    policy: Policy,
+    state: DetectorState,
+    started_at: float,
+    open_kinds: set[str],
+    now: float,
+) -> tuple[list[Finding], DetectorState]:
+    """Return the findings and the next state. What is open stays so until well under its limit."""
     findings = []
     pending = model.sampled - model.explained
     is_stalled = pending >= policy.max_backlog
-    if pending >= policy.max_backlog * (0.1 if "backlog" in open_kinds else 0.5):
-        state = "has paused" if is_stalled else f"pauses at {policy.max_backlog:,}"
-        summary = f"{pending:,} records wait for workers; this model's intake {state}. Add workers."
+    is_open = "backlog" in open_kinds
+    backlog_share = constants.BACKLOG_HOLD_SHARE if is_open else constants.BACKLOG_NOTICE_SHARE
+    if pending >= policy.max_backlog * backlog_share:
+        pause = "has paused" if is_stalled else f"pauses at {policy.max_backlog:,}"
+        summary = f"{pending:,} records wait for workers; this model's intake {pause}. Add workers."
         findings.append(_finding("backlog", is_stalled, summary))
 
     quiet_since = model.heard_at if "silent" in open_kinds else max(model.heard_at, started_at)
-    is_quiet = policy.silent_after and time.time() - quiet_since > policy.silent_after
+    is_quiet = policy.silent_after and now - quiet_since > policy.silent_after
     if is_quiet and not is_stalled and not model.deferred:
         last = f"since {wording.moment(model.heard_at)}" if model.events else "yet"
         summary = f"No prediction has been accepted {last}."
         findings.append(_finding("silent", model.events > 0, summary))
 
-    accepted_before, rejected_before = memory.judged or (0, 0)
+    accepted_before, rejected_before = state.judged or (0, 0)
     accepted = model.events - accepted_before
     rejected = model.rejected - rejected_before
-    if accepted + rejected >= _JUDGED_MESSAGES or rejected >= _JUDGED_MESSAGES * _REJECTED_PAGE:
-        memory.judged = model.events, model.rejected
-        memory.rejected_share = max(rejected, 0) / max(accepted + rejected, 1)
-    if memory.rejected_share >= _REJECTED_NOTICE / (4 if "rejected" in open_kinds else 1):
+    is_sure_to_page = rejected >= constants.JUDGED_MESSAGES * constants.REJECTED_PAGE_SHARE
+    if accepted + rejected >= constants.JUDGED_MESSAGES or is_sure_to_page:
+        share = max(rejected, 0) / max(accepted + rejected, 1)
+        state = replace(state, judged=(model.events, model.rejected), rejected_share=share)
+    hold = constants.REJECTED_HOLD_SHARE if "rejected" in open_kinds else 1
+    if state.rejected_share >= constants.REJECTED_NOTICE_SHARE * hold:
         summary = (
-            f"{wording.percent(memory.rejected_share)} of recent messages were set aside. "
+            f"{wording.percent(state.rejected_share)} of recent messages were set aside. "
             "`skewlight rejects` gives the reasons."
         )
-        findings.append(_finding("rejected", memory.rejected_share >= _REJECTED_PAGE, summary))
-    return findings
+        findings.append(
+            _finding("rejected", state.rejected_share >= constants.REJECTED_PAGE_SHARE, summary)
+        )
+    return findings, state
 
 
 def check_nameless_rejects(
@@ -71,15 +71,21 @@ def check_nameless_rejects(
     recent_nameless = nameless - window.earlier[1]
     share = recent_nameless / max(recent_nameless + named - window.earlier[0], 1)
     finding = None
-    if recent_nameless >= _NAMELESS_FOR_NOTICE and share >= _REJECTED_NOTICE:
-        is_flood = recent_nameless >= _NAMELESS_FOR_PAGE and share >= _REJECTED_PAGE
+    if (
+        recent_nameless >= constants.NAMELESS_FOR_NOTICE
+        and share >= constants.REJECTED_NOTICE_SHARE
+    ):
+        is_flood = (
+            recent_nameless >= constants.NAMELESS_FOR_PAGE
+            and share >= constants.REJECTED_PAGE_SHARE
+        )
         summary = (
             f"{wording.percent(share)} of recent messages name no known model, and were set "
             "aside. `skewlight rejects` gives the reasons."
         )
         finding = _finding("rejected", is_flood or named == window.earlier[0], summary)
-    is_full = named + nameless - sum(window.current) >= _SPAN_MESSAGES
-    if is_full or now - window.current_since > _SPAN_SECONDS:
+    is_full = named + nameless - sum(window.current) >= constants.NAMELESS_SPAN_MESSAGES
+    if is_full or now - window.current_since > constants.NAMELESS_SPAN_SECONDS:
         window = RejectWindow(window.current, (named, nameless), now)
     return finding, window
 

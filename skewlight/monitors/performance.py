@@ -8,20 +8,18 @@ from typing import Any
 import numpy as np
 
 from skewlight.bundle.bundle import Bundle
+from skewlight.monitors import constants
 from skewlight.monitors.labelled import Labelled
 from skewlight.schema.base import Array
 from skewlight.schema.times import format_time
 from skewlight.stats.bins import effective_size
 from skewlight.stats.intervals import Z, wilson
 
-_MOST_COHORTS, _FEWEST_PER_COHORT = 12, 200
-
 
 def summarise(bundle: Bundle, labelled: Labelled) -> dict[str, Any]:
     count = len(labelled.labels)
-    cohorts = np.array_split(
-        np.arange(count), int(np.clip(count // _FEWEST_PER_COHORT, 1, _MOST_COHORTS))
-    )
+    cohort_count = int(np.clip(count // constants.MIN_COHORT_ROWS, 1, constants.MAX_COHORTS))
+    cohorts = np.array_split(np.arange(count), cohort_count)
     # Where the server gave only a class, the loss is that of the bundle's own probability.
     served = labelled.sample.served
     computed = bundle.output.predictions(labelled.sample.scores.astype(float))
@@ -54,13 +52,11 @@ def _cohort(
     if bundle.output.classes:
         # Of the rare classes taken together; without any, of the last class.
         classes = bundle.manifest.rarity.classes or (len(bundle.output.classes) - 1,)
-        said, was = (
-            np.isin(labelled.decisions[rows], classes),
-            np.isin(labelled.labels[rows], classes),
-        )
+        is_predicted = np.isin(labelled.sample.decisions[rows], classes)
+        is_actual = np.isin(labelled.labels[rows], classes)
         cohort |= {
-            "precision": _share(was[said], weights[said]),
-            "recall": _share(said[was], weights[was]),
+            "precision": _share(is_actual[is_predicted], weights[is_predicted]),
+            "recall": _share(is_predicted[is_actual], weights[is_actual]),
         }
     return cohort
 
@@ -85,20 +81,23 @@ def _loss_attributions(bundle: Bundle, labelled: Labelled) -> Array:
     The output is the sum of the attributions, so the loss's slope along the straight way from the
     average shares out the change exactly. A feature that helps has a negative mean.
     """
-    output, watched, sample = bundle.output, list(bundle.manifest.watched), labelled.sample
+    output = bundle.output
+    watched = list(bundle.manifest.watched)
+    sample = labelled.sample
     reference = bundle.reference.sample
     centred = sample.attributions - np.average(
         reference.attributions, axis=0, weights=reference.weights
     )
     slope = np.zeros((len(sample), len(watched)))
-    for node, weight in zip(*np.polynomial.legendre.leggauss(6), strict=True):
+    nodes, node_weights = np.polynomial.legendre.leggauss(constants.LOSS_QUADRATURE_NODES)
+    for node, weight in zip(nodes, node_weights, strict=True):
         scores = sample.scores.astype(float)
         scores[:, watched] -= centred.sum(axis=1) * (1 - node) / 2
         predictions = output.predictions(scores)
-        pull = -output.residuals(labelled.labels, predictions)
+        gradient = -output.residuals(labelled.labels, predictions)
         if not output.classes:
-            pull *= 2 * (predictions if output.link == "log" else 1)
+            gradient *= 2 * (predictions if output.link == "log" else 1)
         elif output.link == "identity":
-            pull /= np.maximum(predictions * (1 - predictions), 1e-2)
-        slope += weight / 2 * pull[:, watched]
+            gradient /= np.maximum(predictions * (1 - predictions), constants.MIN_LOSS_VARIANCE)
+        slope += weight / 2 * gradient[:, watched]
     return np.einsum("rpo,ro->rp", centred, slope)

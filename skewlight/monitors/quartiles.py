@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.reference import ALL
-from skewlight.monitors.context import Context
-from skewlight.monitors.snapshots import SNAPSHOT_BLOCKS
 from skewlight.schema.base import Array
 from skewlight.stats import bins
 
@@ -16,26 +15,26 @@ def quartile_shares(live: Array, training: Array) -> Array:
 
     A bin that straddles a quartile is split as in training, so unchanged values give 25% each.
     """
-    live, training = (bins.shares(own[:, bins.FIRST_VALUE :]) for own in (live, training))
+    live = bins.shares(live[:, bins.FIRST_VALUE :])
+    training = bins.shares(training[:, bins.FIRST_VALUE :])
     ends = np.cumsum(training, axis=1)[:, :, None]
     before = (np.array([0.25, 0.5, 0.75]) - ends) / np.maximum(training[:, :, None], 1e-12) + 1
     below = (live[:, :, None] * before.clip(0, 1)).sum(axis=1)
     return np.diff(below, axis=1, prepend=0, append=live.sum(axis=1, keepdims=True)).clip(0)
 
 
-def take_quartiles(context: Context) -> dict[str, Any]:
-    """For the latest snapshot's window. Of several outputs, the attribution is the first's."""
-    tracks, players = context.binner.track_of_player, context.bundle.schema.players
-    live = context.history.counts(max(context.history.now - SNAPSHOT_BLOCKS, 0))[ALL, tracks]
-    training, curves = context.distributions.counts[ALL, tracks], context.reference.tracks.curves
+def quartile_figures(bundle: Bundle, counts: Array) -> dict[str, Any]:
+    """From counts of shape (tracks, BINS). Of several outputs, the attribution is the first's."""
+    tracks = bundle.binner.track_of_player
+    live = counts[tracks]
+    training = bundle.reference.distributions.counts[ALL, tracks]
+    curves = bundle.reference.tracks.curves[tracks, :, 0]
 
     def by_player(values: Array) -> dict[str, Any]:
-        return dict(zip(players, values.round(4).tolist(), strict=True))
+        return dict(zip(bundle.schema.players, values.round(4).tolist(), strict=True))
 
     return {
         "quartiles": by_player(quartile_shares(live, training)),
-        "attribution": by_player((bins.shares(live) * curves[tracks, :, 0]).sum(axis=1)),
-        "training_attribution": by_player(
-            (bins.shares(training) * curves[tracks, :, 0]).sum(axis=1)
-        ),
+        "attribution": by_player((bins.shares(live) * curves).sum(axis=1)),
+        "training_attribution": by_player((bins.shares(training) * curves).sum(axis=1)),
     }

@@ -1,211 +1,142 @@
-"""From the consumers' cells to the monitor's blocks, and the history's way to and from the store.
+"""Merge the consumers' cells into blocks, and load and save the history that the blocks make.
 
-Cells are taken in order of event time. One is ready once no active stream can still bring an
-earlier one and its sample is explained, so a replay gives the same blocks as the live run.
+A *cell* holds the counts of a run of events from one stream. Cells are taken in order of event
+time. One is ready when its sample is explained and no active stream can still bring an earlier
+one. So a replay gives the same blocks as the live run did.
 """
 
-import time
 from collections.abc import Sequence
-from itertools import groupby, pairwise
-from typing import Any
+from itertools import pairwise, takewhile
 
 import numpy as np
-import sqlalchemy as sa
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.explainers import details
-from skewlight.monitors.history import SAMPLED_BLOCKS, Block, CountHistory, ExplainedSample
-from skewlight.stats.tolerances import BLOCK_EVENTS
-from skewlight.store import blobs
-from skewlight.store.database import insert_all
-from skewlight.store.streams import NOWHERE
-from skewlight.store.tables import cells, explanations, pending, records, streams, totals
-
-#: A stream whose clock is stuck holds the others up for no longer than this, in seconds.
-_LONGEST_WAIT = 300
-_CELL_ORDER = cells.c.clock, cells.c.stream_id, cells.c.sequence
-_MOST_CELLS, _MOST_COUNTS = 256, 4_000_000
-
-#: What is read of a record and its explanation.
-EXPLAINED_COLUMNS: tuple[Any, ...] = (
-    *records.c["id", "event_id", "bins", "prediction", "inclusion_probability"],
-    *explanations.c["attributions", "watched", "scores", "substituted"],
-    sa.func.substr(explanations.c.detail, 1, details.HEAD_BYTES, type_=sa.LargeBinary),
-    records.c.decision,
-)
+from skewlight.monitors import constants
+from skewlight.monitors.history import Block, CountHistory, ExplainedSample
+from skewlight.stats.constants import BLOCK_EVENTS
+from skewlight.store import blobs, block_cells, monitor_state, monitored_records
+from skewlight.store.block_cells import BlockOfCell, WaitingCell
+from skewlight.store.database import Transaction, clock_of
+from skewlight.store.monitor_state import Checkpoint
+from skewlight.store.monitored_records import RecordColumns
 
 
-def to_explained(bundle: Bundle, rows: Sequence[Any], blocks: Sequence[int]) -> ExplainedSample:
-    """From rows that start with EXPLAINED_COLUMNS."""
-    columns = list(zip(*rows, strict=True)) or [()] * len(EXPLAINED_COLUMNS)
-    _, ids, bins, served, probabilities, attributions, watched, scores, substituted = columns[:9]
-    width, shape = bundle.output.width, (len(bundle.schema.players), len(bundle.manifest.watched))
-    aspects = bundle.reference.sample.summaries.shape[1]
+def to_explained(bundle: Bundle, records: RecordColumns, blocks: Sequence[int]) -> ExplainedSample:
+    """Unpack stored records. `blocks` has the block of each."""
+    width = bundle.output.width
+    attributions = records.watched_attributions if width > 1 else records.attributions
+    attribution_shape = len(bundle.schema.players), len(bundle.manifest.watched)
+    summaries = [details.unpack_head(head) for head in records.detail_heads if head]
+    aspect_count = bundle.reference.sample.summaries.shape[1]
     return ExplainedSample(
-        bins=blobs.unpack_rows(bins, (len(bundle.reference.tracks.edges),), "u1"),
-        attributions=blobs.unpack_rows(watched if width > 1 else attributions, shape),
-        weights=1 / np.array(probabilities, float),
-        scores=blobs.unpack_rows(scores, (width,)),
-        summaries=np.reshape(
-            [details.unpack_head(own) for own in columns[9] if own], (len(rows), aspects)
-        ),
-        served=blobs.unpack_rows(served, (width,)),
-        decisions=np.array(columns[10], int),
-        faithful=np.array([names == "[]" for names in substituted], bool),
-        ids=np.array(ids, object),
+        bins=blobs.unpack_rows(records.bins, (len(bundle.reference.tracks.edges),), "u1"),
+        attributions=blobs.unpack_rows(attributions, attribution_shape),
+        weights=1 / np.array(records.inclusion_probabilities, float),
+        scores=blobs.unpack_rows(records.scores, (width,)),
+        summaries=np.reshape(summaries, (len(records.event_ids), aspect_count)),
+        served=blobs.unpack_rows(records.predictions, (width,)),
+        decisions=np.array(records.decisions, int),
+        faithful=np.array([names == "[]" for names in records.substituted], bool),
+        ids=np.array(records.event_ids, object),
         blocks=np.array(blocks, int),
     )
 
 
 class WindowStore:
     def __init__(self, model_id: int, bundle: Bundle):
-        self._id, self._bundle = model_id, bundle
+        self._model_id = model_id
+        self._bundle = bundle
         self._shape = bundle.reference.distributions.counts.shape
-        self._own = cells.c.model_id == model_id
 
-    def load(self, connection: sa.Connection) -> CountHistory:
-        history = CountHistory(self._shape)
-        stored = sa.select(totals).filter_by(model_id=self._id).order_by(totals.c.block)
-        if rows := connection.execute(stored).all():
-            history.blocks, history.times = [row.block for row in rows], [row.time for row in rows]
-            history.totals = [
-                blobs.unpack_counts(r.counts, blobs.TOTAL_COUNTS, self._shape) for r in rows
-            ]
-            first = max(history.now - SAMPLED_BLOCKS, 0) + 1
-            recent = sa.select(*cells.c["stream_id", "sequence", "block"]).where(
-                self._own, cells.c.block >= first
-            )
-            block_of = {(stream, cell): block for stream, cell, block in connection.execute(recent)}
-            history.samples.extend(
-                self._samples(connection, block_of, range(first, history.now + 1))
-            )
-        return history
+    def load(self, transaction: Transaction) -> CountHistory:
+        checkpoints = monitor_state.read_checkpoints(transaction, self._model_id)
+        if not checkpoints:
+            return CountHistory.empty(self._shape)
+        blocks, times, packed = zip(*checkpoints, strict=True)
+        totals = tuple(
+            blobs.unpack_counts(blob, blobs.TOTAL_COUNTS, self._shape) for blob in packed
+        )
+        sampled = range(max(blocks[-1] - constants.SAMPLED_BLOCKS, 0) + 1, blocks[-1] + 1)
+        block_of_cell = block_cells.read_assigned(transaction, self._model_id, sampled.start)
+        samples = self._read_samples(transaction, block_of_cell, sampled)
+        return CountHistory(blocks, totals, times, tuple(samples))
 
-    def next_blocks(
-        self, connection: sa.Connection, now: int
-    ) -> tuple[list[Block], dict[tuple[int, int], int]]:
-        """The blocks that are ready, and the number of the block that each cell goes into."""
-        groups: list[list[Any]] = [[]]
-        for cell in self._ready_cells(connection):
-            groups[-1].append(cell)
-            if sum(own.events for own in groups[-1]) >= BLOCK_EVENTS:
-                groups.append([])
-        groups = groups[:-1][: max(1, _MOST_COUNTS // int(np.prod(self._shape)))]
-        numbers = range(now + 1, now + 1 + len(groups))
-        block_of = {
-            (c.stream_id, c.sequence): n
-            for n, own in zip(numbers, groups, strict=True)
-            for c in own
+    def next_blocks(self, transaction: Transaction, latest: int) -> tuple[list[Block], BlockOfCell]:
+        """The blocks after number `latest` that are ready, and the block of each of their cells."""
+        max_blocks = max(1, constants.MAX_COUNTS_PER_ROUND // int(np.prod(self._shape)))
+        groups = _full_groups(self._ready_cells(transaction))[:max_blocks]
+        numbers = range(latest + 1, latest + 1 + len(groups))
+        block_of_cell = {
+            (cell.stream_id, cell.sequence): number
+            for number, group in zip(numbers, groups, strict=True)
+            for cell in group
         }
-        blocks = [
-            Block(
-                np.sum(
-                    [blobs.unpack_counts(c.counts, blobs.CELL_COUNTS, self._shape) for c in own],
-                    axis=0,
-                ),
-                min(cell.earliest for cell in own),
-                max(cell.latest for cell in own),
-                explained,
-            )
-            for own, explained in zip(
-                groups, self._samples(connection, block_of, numbers), strict=True
-            )
-        ]
-        return blocks, block_of
+        samples = self._read_samples(transaction, block_of_cell, numbers)
+        return list(map(self._merge_cells, groups, samples)), block_of_cell
 
     def save(
-        self,
-        connection: sa.Connection,
-        history: CountHistory,
-        since: int,
-        block_of: dict[tuple[int, int], int],
+        self, transaction: Transaction, history: CountHistory, block_of_cell: BlockOfCell
     ) -> None:
-        """Store what the history gained after block `since`, and drop what it no longer needs."""
-        if not block_of:
+        """Store the blocks that these cells went into, and drop what is no longer needed."""
+        if not block_of_cell:
             return
-        change = (
-            cells.update()
-            .where(self._own)
-            .filter_by(stream_id=sa.bindparam("s"), sequence=sa.bindparam("c"))
-        )
-        connection.execute(
-            change.values(block=sa.bindparam("b"), counts=b""),
-            [{"s": stream, "c": cell, "b": block} for (stream, cell), block in block_of.items()],
-        )
-        # A stream's last cell stays, since the next one takes its number and clock from it.
-        later = cells.alias()
-        has_next = sa.exists().where(
-            later.c.model_id == self._id,
-            later.c.stream_id == cells.c.stream_id,
-            later.c.sequence > cells.c.sequence,
-        )
-        connection.execute(
-            cells.delete().where(self._own, cells.c.block <= history.now - SAMPLED_BLOCKS, has_next)
-        )
-        dropped = totals.delete().filter_by(model_id=self._id)
-        connection.execute(dropped.where(totals.c.block.not_in(history.blocks)))
+        block_cells.assign(transaction, self._model_id, block_of_cell)
+        last_unneeded = history.now - constants.SAMPLED_BLOCKS
+        block_cells.delete_through(transaction, self._model_id, last_unneeded)
+        first_new = min(block_of_cell.values())
+        # The empty checkpoint at block 0 is stored together with the first block.
         new = [
-            {
-                "model_id": self._id,
-                "block": block,
-                "time": at,
-                "counts": blobs.pack_counts(counts, blobs.TOTAL_COUNTS),
-            }
-            for block, at, counts in zip(history.blocks, history.times, history.totals, strict=True)
-            if block > since or not since
+            Checkpoint(block, time, blobs.pack_counts(counts, blobs.TOTAL_COUNTS))
+            for block, time, counts in zip(
+                history.blocks, history.times, history.totals, strict=True
+            )
+            if block >= first_new or first_new == 1
         ]
-        insert_all(connection, totals, new)
+        monitor_state.save_checkpoints(transaction, self._model_id, new, history.blocks)
 
-    def _ready_cells(self, connection: sa.Connection) -> list[Any]:
-        unexplained = sa.exists().where(
-            pending.c.model_id == self._id,
-            pending.c.stream_id == cells.c.stream_id,
-            pending.c.cell == cells.c.sequence,
-        )
-        waiting = sa.select(cells, unexplained.label("unexplained"))
-        waiting = waiting.where(self._own, cells.c.block.is_(None), cells.c.closed)
-        found = connection.execute(waiting.order_by(*_CELL_ORDER).limit(_MOST_CELLS)).all()
-        clocks, patience = (
-            self._active_clocks(connection) if found else [],
-            time.time() - _LONGEST_WAIT,
-        )
-        ready = []
-        for cell in found:
-            overtakable = (
-                clocks and clocks[0] < (cell.clock, cell.stream_id) and cell.stored_at > patience
-            )
-            if cell.unexplained or overtakable:
-                break
-            ready.append(cell)
-        return ready
+    def _ready_cells(self, transaction: Transaction) -> list[WaitingCell]:
+        cells = block_cells.read_waiting(transaction, self._model_id, constants.MAX_CELLS_PER_ROUND)
+        if not cells:
+            return []
+        now = clock_of(transaction).now()
+        slowest = block_cells.slowest_active_stream(transaction, self._model_id, now)
 
-    def _active_clocks(self, connection: sa.Connection) -> list[tuple[float, int]]:
-        """The slowest first. A stream that has not been read yet may bring anything."""
-        clock = sa.select(cells.c.clock).where(self._own, cells.c.stream_id == streams.c.id)
-        latest = clock.order_by(cells.c.sequence.desc()).limit(1).scalar_subquery()
-        active = sa.select(streams.c.id, streams.c.position, latest).where(
-            streams.c.active_until > time.time()
-        )
-        rows = connection.execute(active)
-        return sorted(
-            (at or 0.0, id) for id, position, at in rows if at is not None or position == NOWHERE
+        def is_ready(cell: WaitingCell) -> bool:
+            is_in_order = slowest is None or (cell.clock, cell.stream_id) <= slowest
+            has_waited = cell.stored_at <= now - constants.LONGEST_STREAM_WAIT_SECONDS
+            return not cell.has_unexplained_records and (is_in_order or has_waited)
+
+        return list(takewhile(is_ready, cells))
+
+    def _merge_cells(self, cells: list[WaitingCell], explained: ExplainedSample) -> Block:
+        counts = [
+            blobs.unpack_counts(cell.counts, blobs.CELL_COUNTS, self._shape) for cell in cells
+        ]
+        return Block(
+            counts=np.sum(counts, axis=0),
+            earliest=min(cell.earliest for cell in cells),
+            latest=max(cell.latest for cell in cells),
+            explained=explained,
         )
 
-    def _samples(
-        self, connection: sa.Connection, block_of: dict[tuple[int, int], int], numbers: range
+    def _read_samples(
+        self, transaction: Transaction, block_of_cell: BlockOfCell, numbers: range
     ) -> list[ExplainedSample]:
-        query = sa.select(*EXPLAINED_COLUMNS, records.c.cell).where(records.c.model_id == self._id)
-        query = query.join_from(records, explanations, records.c.id == explanations.c.record_id)
-        found: list[tuple[int, int, int, Any]] = []
-        for stream, keys in groupby(sorted(block_of), key=lambda key: key[0]):
-            own = [cell for _, cell in keys]
-            rows = connection.execute(
-                query.where(records.c.stream_id == stream, records.c.cell.between(own[0], own[-1]))
-            )
-            found += [(block_of[stream, row[-1]], stream, row[0], row) for row in rows]
-        found.sort(key=lambda item: item[:3])
-        explained = to_explained(
-            self._bundle, [item[3] for item in found], [item[0] for item in found]
+        """The explained rows of each of these blocks."""
+        records, blocks = monitored_records.read_in_cells(
+            transaction, self._model_id, block_of_cell
         )
+        explained = to_explained(self._bundle, records, blocks)
         bounds = np.searchsorted(explained.blocks, [*numbers, numbers.stop])
         return [explained[start:end] for start, end in pairwise(bounds)]
+
+
+def _full_groups(cells: list[WaitingCell]) -> list[list[WaitingCell]]:
+    """Group cells until each group fills a block. The cells that are left over wait for more."""
+    groups: list[list[WaitingCell]] = [[]]
+    for cell in cells:
+        groups[-1].append(cell)
+        if sum(member.events for member in groups[-1]) >= BLOCK_EVENTS:
+            groups.append([])
+    return groups[:-1]

@@ -1,9 +1,11 @@
-"""The sentences of an alert."""
+"""The phrases that the summaries of findings are made of."""
 
 import numpy as np
 
+from skewlight.bundle.bundle import Bundle
 from skewlight.drawing import formats
-from skewlight.monitors.context import Context
+from skewlight.monitors import constants
+from skewlight.monitors.findings import RARE_SCOPE
 from skewlight.schema.base import Array
 from skewlight.stats.bins import (
     BINS,
@@ -17,7 +19,8 @@ from skewlight.stats.bins import (
 
 
 def percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.095 or share < 0.0005 else f"{share:.1%}"
+    low, high = constants.DECIMAL_PERCENT_RANGE
+    return f"{share:.1%}" if low <= share < high else f"{share:.0%}"
 
 
 def moment(seconds: float) -> str:
@@ -25,72 +28,91 @@ def moment(seconds: float) -> str:
 
 
 def among(scope: str | None) -> str:
-    return (
-        "" if scope is None else " among rare predictions" if scope == "rare" else f" where {scope}"
-    )
+    if scope is None:
+        return ""
+    return " among rare predictions" if scope == RARE_SCOPE else f" where {scope}"
 
 
-def surplus(
-    context: Context, track: int, changed: Array, live: Array, base: Array
+def gained_values(
+    bundle: Bundle, track: int, changed_bins: Array, live: Array, base: Array
 ) -> tuple[Array, str]:
-    """The bins that gained, as a mask, and in words; `changed` is the set that was most unusual."""
-    gain, bins = shares(live) - shares(base), np.arange(BINS)
+    """The bins that gained, as a mask and in words. `changed_bins` is the most unusual set."""
+    gain = shares(live) - shares(base)
     for special, words in (MISSING, "missing"), (UNSEEN, "a category unseen in training"):
-        if changed[special] and gain[special] > 0:
-            return bins == special, words
+        if changed_bins[special] and gain[special] > 0:
+            return np.arange(BINS) == special, words
     gain[:FIRST_VALUE] = -np.inf
-    if context.binner.categorical[track]:
-        top = [int(b) for b in np.argsort(-gain)[:3] if gain[b] >= gain.max() / 2 > 0]
-        return np.isin(bins, top), " or ".join(
-            category(context, track, b) for b in top
-        ) or "present"
-    # The run of bins with the greatest total gain, trimmed of those that add little.
-    running = np.r_[0, np.cumsum(gain[FIRST_VALUE:] - 1e-3 * max(gain.max(), 0))]
+    if bundle.binner.categorical[track]:
+        return _gained_categories(bundle, track, gain)
+    return _gained_range(bundle, track, gain)
+
+
+def _gained_categories(bundle: Bundle, track: int, gain: Array) -> tuple[Array, str]:
+    least = gain.max() * constants.NAMED_CATEGORY_SHARE
+    leaders = np.argsort(-gain)[: constants.NAMED_CATEGORIES]
+    named = [int(bin) for bin in leaders if gain[bin] >= least > 0]
+    words = " or ".join(category(bundle, track, bin) for bin in named)
+    return np.isin(np.arange(BINS), named), words or "present"
+
+
+def _gained_range(bundle: Bundle, track: int, gain: Array) -> tuple[Array, str]:
+    """The run of bins with the greatest total gain (the maximum subarray)."""
+    negligible = constants.NEGLIGIBLE_GAIN_SHARE * max(gain.max(), 0)
+    running = np.r_[0, np.cumsum(gain[FIRST_VALUE:] - negligible)]
     end = int((running - np.minimum.accumulate(running)).argmax())
-    first, last = FIRST_VALUE + int(running[: end + 1].argmin()), FIRST_VALUE + max(end - 1, 0)
-    edges = np.r_[-np.inf, context.reference.tracks.edges[track], np.inf]
-    low, high = edges[first - FIRST_VALUE], edges[last - FIRST_VALUE + 1]
-    run = (first <= bins) & (bins <= last)
-    bottom, top_edge = bound(low, edges), bound(high, edges)
-    outside = " (outside the training range)" * (last < FIRST_INSIDE or first >= FIRST_ABOVE)
+    first = FIRST_VALUE + int(running[: end + 1].argmin())
+    last = FIRST_VALUE + max(end - 1, 0)
+    in_run = (first <= np.arange(BINS)) & (np.arange(BINS) <= last)
+
+    edges = np.r_[-np.inf, bundle.reference.tracks.edges[track], np.inf]
+    low = bound(edges[first - FIRST_VALUE], edges)
+    high = bound(edges[last - FIRST_VALUE + 1], edges)
+    is_outside = last < FIRST_INSIDE or first >= FIRST_ABOVE
+    remark = " (outside the training range)" if is_outside else ""
     if first == FIRST_VALUE or last < FIRST_INSIDE:
-        return run, f"below {top_edge}{outside}"
+        return in_run, f"below {high}{remark}"
     if last == BINS - 1 or first >= FIRST_ABOVE:
-        return run, f"above {bottom}{outside}"
-    return run, bottom if bottom == top_edge else f"between {bottom} and {top_edge}"
+        return in_run, f"above {low}{remark}"
+    return in_run, low if low == high else f"between {low} and {high}"
 
 
 def bound(edge: float, edges: Array) -> str:
-    """An edge without the slack that keeps rounded values in their bins."""
+    """A bin's edge, without the tiny offset that keeps rounded values in their bins."""
     width = edges[FIRST_ABOVE - FIRST_VALUE] - edges[FIRST_INSIDE - FIRST_VALUE]
-    return f"{round(edge, 3 - int(np.floor(np.log10(max(width, 1e-300))))) + 0.0:g}"
+    decimals = constants.EDGE_DIGITS - int(np.floor(np.log10(max(width, 1e-300))))
+    # Adding zero turns -0.0 into 0.0.
+    return f"{round(edge, decimals) + 0.0:g}"
 
 
-def category(context: Context, track: int, bin: int) -> str:
-    feature = context.bundle.schema.features[track]
-    others = int((context.binner.category_tables[track] == bin).sum()) - 1
-    name = repr(feature.categories[int(context.reference.tracks.typical[track, bin])])
+def category(bundle: Bundle, track: int, bin: int) -> str:
+    feature = bundle.schema.features[track]
+    others = int((bundle.binner.category_tables[track] == bin).sum()) - 1
+    name = repr(feature.categories[int(bundle.reference.tracks.typical[track, bin])])
     return f"{name} (or one of {others} like it)" if others else name
 
 
-def output_name(context: Context, watched: int) -> str:
-    output = context.bundle.output
+def output_name(bundle: Bundle, output_index: int) -> str:
+    output = bundle.output
     if output.task == "regression":
         return "the prediction" if output.link == "identity" else "the prediction's logarithm"
-    index = context.bundle.manifest.watched[watched] if output.task == "multiclass" else 1
-    return f"the {output.scale.removeprefix('centered-')} of class {output.classes[index]}"
+    class_index = bundle.manifest.watched[output_index] if output.task == "multiclass" else 1
+    return f"the {output.scale.removeprefix('centered-')} of class {output.classes[class_index]}"
 
 
-def consequence(name: str, shift: float, size: float, gained: float, lost: float) -> str:
-    """`shift` and `size` are the mean change and mean absolute change; the others are per event."""
-    way = "both ways" if abs(shift) < size / 3 else "up" if shift > 0 else "down"
-    text = f"That moves {name} {way} by at least {size:.2g} on average"
-    if size < 1e-6:
-        text = f"That hardly moves {name}"
-    if max(gained, lost) < 5e-5:
-        return text + ", and changes almost no rare decision."
+def consequence(
+    output: str, mean_change: float, mean_absolute_change: float, gained: float, lost: float
+) -> str:
+    """`gained` and `lost` are rare decisions per event."""
+    direction = "up" if mean_change > 0 else "down"
+    if abs(mean_change) < mean_absolute_change * constants.ONE_WAY_SHARE:
+        direction = "both ways"
+    movement = f"That moves {output} {direction} by at least {mean_absolute_change:.2g} on average"
+    if mean_absolute_change < constants.NEGLIGIBLE_CHANGE:
+        movement = f"That hardly moves {output}"
+    events = constants.DECISION_COUNT_BASE
+    if max(gained, lost) < 0.5 / events:
+        return f"{movement}, and changes almost no rare decision."
     return (
-        text
-        + f"; in 10,000 events about {gained * 1e4:,.0f} rare decisions are gained "
-        + f"and {lost * 1e4:,.0f} lost."
+        f"{movement}; in {events:,} events about {gained * events:,.0f} rare decisions are gained "
+        f"and {lost * events:,.0f} lost."
     )

@@ -31,9 +31,10 @@ from skewlight.schema.outputs import Rarity
 from skewlight.schema.rows import concatenate
 from skewlight.stats import bins as binning
 from skewlight.stats.bins import BINS, FIRST_VALUE, UNSEEN, VALUE_BINS
+from skewlight.stats.constants import BLOCK_EVENTS, WINDOWS
 from skewlight.stats.g_test import FAMILIES
 from skewlight.stats.sampling import chances, systematic_sample
-from skewlight.stats.tolerances import BLOCK_EVENTS, WINDOWS, allowances, step_limits
+from skewlight.stats.tolerances import allowances, step_limits
 
 #: Called with the name of a stage and the share of it that is done.
 Progress = Callable[[str, float], None]

@@ -1,21 +1,49 @@
-"""When a share changed, and whether it has changed back."""
+"""When a share changed, and whether it has changed back.
+
+Both functions take a series of blocks as two arrays of shape (blocks,). In each block, `inside` of
+`among` events fell into the set of interest.
+"""
 
 import numpy as np
 
 from skewlight.schema.base import Array
+from skewlight.stats.constants import ENDED_LOG_LIKELIHOOD
 from skewlight.stats.g_test import deviance
 
 
 def onset(inside: Array, among: Array, base_inside: float, base_among: float) -> int:
-    """The block from which on the share differs most surely from the base."""
-    since = np.cumsum(inside[::-1])[::-1], np.cumsum(among[::-1])[::-1]
-    return int(deviance(*since, np.array(base_inside), np.array(base_among)).argmax())
+    """The index of the block from which on the share differs most surely from the base.
+
+    This is the likelihood-ratio estimate of a change point in a binomial series (Hinkley and
+    Hinkley, 1970), with the earlier share known from a sample of its own.
+
+    >>> onset(np.array([10, 9, 11, 30, 28]), np.full(5, 100), base_inside=100, base_among=1000)
+    3
+    """
+    deviances = deviance(
+        _sums_to_end(inside), _sums_to_end(among), np.array(base_inside), np.array(base_among)
+    )
+    return int(deviances.argmax())
 
 
-def has_ended(inside: Array, among: Array, base_share: float, least: int = 1) -> bool:
-    """Whether the last `least` or more blocks are clearly more like the base than the whole."""
-    changed = (inside.sum() + 0.5) / (among.sum() + 1)
+def has_ended(inside: Array, among: Array, base_share: float, min_blocks: int = 1) -> bool:
+    """Whether the last `min_blocks` or more blocks are clearly more like the base than the whole.
+
+    The series starts at the onset. This is Page's CUSUM test (1954) for a return to the base.
+
+    >>> has_ended(np.array([50, 50, 50, 10]), np.full(4, 100), base_share=0.1)
+    True
+    >>> has_ended(np.array([50, 50, 50, 45]), np.full(4, 100), base_share=0.1)
+    False
+    """
+    # Both shares are kept away from 0 and 1, where their logarithms are infinite.
+    changed_share = (inside.sum() + 0.5) / (among.sum() + 1)
     base_share = min(max(base_share, 1e-6), 1 - 1e-6)
-    for_base = inside * np.log(base_share / changed)
-    for_base += (among - inside) * np.log((1 - base_share) / (1 - changed))
-    return bool(np.cumsum(for_base[::-1])[least - 1 :].max(initial=0) > 7)
+    log_ratios = inside * np.log(base_share / changed_share)
+    log_ratios += (among - inside) * np.log((1 - base_share) / (1 - changed_share))
+    evidence = np.cumsum(log_ratios[::-1])[min_blocks - 1 :].max(initial=0)
+    return bool(evidence > ENDED_LOG_LIKELIHOOD)
+
+
+def _sums_to_end(counts: Array) -> Array:
+    return np.cumsum(counts[::-1])[::-1]

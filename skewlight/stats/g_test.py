@@ -8,6 +8,7 @@ unequal the two sizes. The sets are: missing, unseen, each bin, and all bins up 
 import numpy as np
 
 from skewlight.schema.base import Array
+from skewlight.stats import constants
 from skewlight.stats.bins import (
     BINS,
     FIRST_ABOVE,
@@ -50,9 +51,32 @@ def _log_likelihood(inside: Array, among: Array) -> Array:
 
 
 def deviance(inside: Array, among: Array, base_inside: Array, base_among: Array) -> Array:
-    """Chi-squared with one degree of freedom, if both samples have the same share."""
+    """The G statistic of two binomial samples (Wilks, 1938). All shapes broadcast.
+
+    If both have the same share, it is chi-squared with one degree of freedom.
+
+    >>> round(float(deviance(*np.array([30, 100, 10, 100]))), 2)
+    12.97
+    """
     apart = _log_likelihood(inside, among) + _log_likelihood(base_inside, base_among)
     return np.asarray(2 * (apart - _log_likelihood(inside + base_inside, among + base_among)))
+
+
+def pearson(inside: Array, among: Array, base_inside: Array, base_among: Array) -> Array:
+    """Pearson's chi-squared statistic for the same two samples. It is cheaper than `deviance`.
+
+    >>> round(float(pearson(*np.array([30, 100, 10, 100]))), 2)
+    12.5
+    """
+    total = np.maximum(among + base_among, 1e-9)
+    pooled = (inside + base_inside) / total
+    variance = pooled * (1 - pooled) * among * base_among / total
+    return (inside - among * pooled) ** 2 / np.maximum(variance, 1e-9)
+
+
+def largest_value_deviance(counts: Array, base: Array) -> float:
+    """The largest deviance of any set of values, between two histograms of shape (BINS,)."""
+    return float(deviance(*set_counts(counts), *set_counts(base))[FIRST_VALUE:].max())
 
 
 def chance_limit(tests: float) -> float:
@@ -65,7 +89,9 @@ def range_relief() -> Array:
 
     A heat wave goes a little past the training range; no season goes several ranges past it.
     """
-    by_rung = np.minimum(1, (32 * np.maximum(LADDER, 1e-9)) ** -0.75)
+    by_rung = np.minimum(
+        1, (constants.RELIEF_STEEPNESS * np.maximum(LADDER, 1e-9)) ** constants.RELIEF_POWER
+    )
     by_bin = np.ones(BINS)
     by_bin[FIRST_VALUE:FIRST_INSIDE], by_bin[FIRST_ABOVE:] = by_rung[::-1], by_rung
     return np.r_[by_bin, np.minimum(by_bin[FIRST_VALUE:-1], by_bin[FIRST_VALUE + 1 :])]
@@ -83,17 +109,17 @@ def step_sizes(counts: Array, before: Array, gaps: Array) -> Array:
     filled = np.minimum(
         counts[..., FIRST_VALUE:].sum(axis=-1), before[..., FIRST_VALUE:].sum(axis=-1)
     )
-    return np.where(filled >= 100, sizes, 0)
+    return np.where(filled >= constants.MIN_STEP_VALUES, sizes, 0)
 
 
 def most_moved(counts: Array, before: Array) -> bool:
     """Whether nine in ten values have left the side of some edge that they were on."""
     change = shares(counts[FIRST_VALUE:]) - shares(before[FIRST_VALUE:])
-    return bool(np.abs(np.cumsum(change)).max() > 0.9)
+    return bool(np.abs(np.cumsum(change)).max() > constants.MOST_VALUES_SHARE)
 
 
 def value_gaps(typical: Array) -> Array:
     """Gaps for `step_sizes`, in widths of the training range, so that outliers don't swamp them."""
     low, high = typical[FIRST_INSIDE], typical[FIRST_ABOVE - 1]
     scaled = (typical[FIRST_VALUE:] - low) / ((high - low) or 1.0)
-    return np.diff(np.clip(scaled, -1, 2))
+    return np.diff(np.clip(scaled, *constants.STEP_RANGE))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skewlight.schema.base import Array
+from skewlight.stats.constants import CORRECTION_CAUTION
 
 #: Distributions lie on a grid that is even near zero and logarithmic beyond the influence.
 _GRID = np.sinh(np.linspace(-9, 9, 145)) / 8
@@ -24,10 +25,8 @@ def _on_grid(values: Array, weights: Array) -> Array:
     values = np.clip(values, _GRID[0], _GRID[-1])
     lower = np.minimum(((np.arcsinh(8 * values) + 9) * 8).astype(int), len(_STEPS) - 1)
     upper_part = weights * (values - _GRID[lower]) / _STEPS[lower]
-    cells, size = (
-        (lower + np.arange(len(values))[:, None] * len(_GRID)).ravel(),
-        len(values) * len(_GRID),
-    )
+    cells = (lower + np.arange(len(values))[:, None] * len(_GRID)).ravel()
+    size = len(values) * len(_GRID)
     mass = np.bincount(cells, (weights - upper_part).ravel(), size)
     mass += np.bincount(cells + 1, upper_part.ravel(), size)
     return np.cumsum(mass.reshape(len(values), -1), axis=1)[:, :-1]
@@ -66,7 +65,7 @@ def distances(
     difference = _on_grid(curves / units[:, None], share_changes)
     if live and base:
         signal, noise = disagreement(live, base)
-        trust = np.clip(1 - 2 * noise / np.maximum(signal, 1e-300), 0, 1)
+        trust = np.clip(1 - CORRECTION_CAUTION * noise / np.maximum(signal, 1e-300), 0, 1)
         difference += trust[:, None] * (live.shape - base.shape)
     return np.asarray(np.abs(difference) @ _STEPS * units)
 
@@ -77,7 +76,14 @@ def unexplained(live: Correction, base: Correction, units: Array) -> Array:
 
 
 def ndcg(live_influence: Array, reference_influence: Array) -> float:
-    """How well the live ranking of features agrees with the reference's; 1 is the same order."""
+    """How well the live ranking of features agrees with the reference's. 1 is the same order.
+
+    This is the normalised discounted cumulative gain (Järvelin and Kekäläinen, 2002). Both
+    arguments have shape (players,).
+
+    >>> round(ndcg(np.array([1, 2]), np.array([1, 0])), 2)
+    0.63
+    """
     discounts = 1 / np.log2(np.arange(len(live_influence)) + 2)
     best = np.sort(reference_influence)[::-1] @ discounts
     gain = reference_influence[np.argsort(-live_influence, kind="stable")] @ discounts

@@ -15,7 +15,7 @@ from skewlight.schema.failures import (
     UNSEALED,
 )
 from skewlight.schema.times import format_time
-from skewlight.stats.tolerances import BLOCK_EVENTS
+from skewlight.stats.constants import BLOCK_EVENTS
 from skewlight.store import heartbeats, tables
 from skewlight.store.database import clock_of
 from skewlight.store.model_progress import ModelProgress

@@ -78,12 +78,29 @@ def test_inverted_images_page_from_the_first_event_and_can_be_accepted(digit_bun
         assert brief(run) == [("skew", "image", "page", "resolved")]
 
 
-def test_the_explained_sample_alone_shows_what_no_gauge_does(digit_bundle, monkeypatch):
-    monkeypatch.setattr("skewlight.monitors.shift_detection.Surprises.find", lambda self: [])
-    with pipeline(digit_bundle, rate=0.2) as run:
-        assert serve_digits(run, media.digits(2_000, 6)[0]).alerts() == []
-        serve_digits(run, media.digits(2_500, 7, marked=False)[0])
-        assert brief(run) == [("skew", "image", "page", "open")]
+def with_mixed_opinions(text, random):
+    """Where a review has two different words of opinion, make one good and the other bad.
+
+    Every word stays as frequent as it was, so no gauge changes. But the two now cancel out.
+    """
+    words = text.lower().strip(".").split()
+    first, second = (n for n, word in enumerate(words) if word in media.GOOD + media.BAD)
+    if words[first] != words[second]:
+        words[first] = random.choice(media.GOOD)
+        words[second] = random.choice(media.BAD)
+    return " ".join(words).capitalize() + "."
+
+
+def test_the_explained_sample_alone_shows_what_no_gauge_does(text_bundle):
+    random = np.random.default_rng(0)
+    mixed = [with_mixed_opinions(text, random) for text in media.reviews(2_000, 7)[0]]
+    with pipeline(text_bundle, rate=0.2) as run:
+        assert serve(run, "review", media.reviews(2_000, 6)[0]).alerts() == []
+        (alert,) = serve(run, "review", mixed).alerts()
+        assert brief(run) == [("skew", "review", "page", "open")]
+        assert alert["details"]["aspect"] == "the attribution of the whole text"
+        # A finding that comes from a gauge names the gauge's values.
+        assert "values" not in alert["details"]
 
 
 def test_key_words_that_a_tokenizer_no_longer_knows_page(text_bundle, tmp_path):

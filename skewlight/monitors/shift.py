@@ -1,0 +1,52 @@
+"""A shift is a histogram that differs from normal by more than chance and the season explain.
+
+Whether a shift matters is for the checks to say.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skewlight.monitors import constants
+from skewlight.monitors.history import CountHistory
+from skewlight.monitors.observation import Observation
+from skewlight.schema.base import Array
+from skewlight.stats.constants import RECENT_BLOCKS
+from skewlight.stats.g_test import deviance
+
+
+@dataclass(frozen=True)
+class Shift:
+    scope: int
+    track: int
+    #: A mask over the bins: the set whose share changed most surely.
+    changed_bins: Array
+    share_change: float
+    #: A mask over FAMILIES: whether missing values, unseen categories and values changed.
+    families: Array
+    #: The block at which it began.
+    onset: int
+    #: The length of the shortest window that shows it.
+    window: int
+    has_ended: bool
+    #: The counts that it differs from: the normal ones, or for a step those from before the step.
+    base: Array
+    is_step: bool = False
+
+    def live_counts(self, history: CountHistory) -> Array:
+        """The track's counts since the onset, shape (BINS,)."""
+        return history.counts(self.onset)[self.scope, self.track]
+
+
+def differs_from_before(observation: Observation, shift: Shift) -> bool:
+    """Whether live traffic itself has changed, and has not differed from training all along.
+
+    A model is surer of the rows it was trained on, so its outputs differ a little from the start.
+    """
+    history = observation.history
+    lookback = constants.LOOKBACK_WINDOWS * (history.now - shift.onset) + RECENT_BLOCKS
+    before = history.counts(max(shift.onset - lookback, 0), shift.onset)[shift.scope, shift.track]
+    live = shift.live_counts(history)
+    changed = shift.changed_bins
+    sums = np.array([live[changed].sum(), live.sum(), before[changed].sum(), before.sum()], float)
+    return bool(deviance(*sums) > observation.model.confirmation_limit)

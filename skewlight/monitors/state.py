@@ -1,0 +1,42 @@
+"""What the detectors carry over from one block to the next."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+#: Negative keys of `DetectorState.cleared` are not histograms. All mismatches are reported under
+#: the first. The second holds the last block in which the server gave classes only.
+MISMATCH_TRACK = -1
+CLASSES_ONLY_TRACK = -2
+
+
+@dataclass(frozen=True)
+class DetectorState:
+    """It is stored after each round, so a restart changes nothing. Its field names are a format."""
+
+    #: By track: the block at which its last alert ended. No window reaches back before it.
+    cleared: Mapping[int, int] = field(default_factory=dict)
+    #: By track: the block at which its values made a step, and the counts from before the step.
+    anchors: Mapping[int, tuple[int, list[int]]] = field(default_factory=dict)
+    #: The totals of accepted and of rejected events when the share of rejects was last judged.
+    judged: tuple[int, int] | None = None
+    #: The share of rejects at that time.
+    rejected_share: float = 0.0
+    #: By the key of each current finding: the block at which it was first seen.
+    known: Mapping[str, int] = field(default_factory=dict)
+
+    def cleared_at(self, track: int) -> int:
+        """The earliest block at which a window of this track may start."""
+        return self.cleared.get(track, 0)
+
+    def with_cleared(self, tracks: Iterable[int], block: int) -> "DetectorState":
+        """Start these tracks afresh, so that long windows do not find again what is over."""
+        cleared = dict.fromkeys(tracks, block)
+        anchors = {track: step for track, step in self.anchors.items() if track not in cleared}
+        return replace(self, cleared={**self.cleared, **cleared}, anchors=anchors)
+
+    def with_anchor(self, track: int, onset: int, counts_before: list[int]) -> "DetectorState":
+        return replace(self, anchors={**self.anchors, track: (onset, counts_before)})
+
+    def with_known(self, finding_keys: Iterable[str], block: int) -> "DetectorState":
+        """Know these findings and no others. The new ones are first seen at this block."""
+        return replace(self, known={key: self.known.get(key, block) for key in finding_keys})

@@ -1,0 +1,212 @@
+"""One model's monitor. For each new block it merges the counts, detects and correlates.
+
+A round is stored in one transaction, with a compare-and-set. So any number of monitors may run:
+one of them wins the round, and the others read its result and go on from there.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from skewlight.alerts import delivery, health_alerts, records
+from skewlight.alerts.correlation import AlertCorrelator, Moment, TrackedAlert
+from skewlight.alerts.evidence import gather_evidence
+from skewlight.alerts.targets import Target
+from skewlight.monitors import constants, early_stopping, operations, performance
+from skewlight.monitors.accepted_reference import AcceptedReference
+from skewlight.monitors.checks import concept_drift
+from skewlight.monitors.detection import detect
+from skewlight.monitors.findings import Finding, Policy
+from skewlight.monitors.labelled import read_labelled
+from skewlight.monitors.monitored_model import MonitoredModel
+from skewlight.monitors.observation import Observation
+from skewlight.monitors.snapshots import take_snapshot
+from skewlight.monitors.state import DetectorState
+from skewlight.monitors.window_store import WindowStore
+from skewlight.store import monitor_state, monitored_records
+from skewlight.store.block_cells import BlockOfCell
+from skewlight.store.catalog import Deployed
+from skewlight.store.database import Database
+
+
+@dataclass
+class _Changes:
+    """What a round has to store, besides the detectors' state and the alerts."""
+
+    block_of_cell: BlockOfCell = field(default_factory=dict)
+    snapshots: list[monitor_state.Snapshot] = field(default_factory=list)
+    normal: bytes | None = None
+    performance: dict[str, Any] | None = None
+
+
+class ModelMonitor:
+    def __init__(
+        self,
+        database: Database,
+        deployed: Deployed,
+        policy: Policy,
+        targets: Sequence[Target],
+        started_at: float,
+    ):
+        self._database = database
+        self._id = deployed.id
+        self._model = MonitoredModel(deployed.bundle, policy)
+        self._targets = targets
+        self._started_at = started_at
+        self._windows = WindowStore(deployed.id, deployed.bundle)
+        with database.read() as transaction:
+            stored = monitor_state.read_state(transaction, deployed.id)
+            self._history = self._windows.load(transaction)
+            alerts = records.load_active(transaction, deployed.id)
+        self._revision = stored.revision
+        self._state = msgspec.convert(stored.state, DetectorState, str_keys=True)
+        self._normal = (
+            AcceptedReference.unpack(stored.normal)
+            if stored.normal
+            else AcceptedReference.from_training(self._model)
+        )
+        self._correlator = AlertCorrelator(
+            alert for alert in alerts if alert.head.kind not in health_alerts.KINDS
+        )
+        self._labels_due_at = 0.0
+        #: When labels were last judged: the latest label's arrival, and the explained records.
+        self._labels_judged = (0.0, 0)
+
+    def run_round(self, stage: str, final: bool) -> bool:
+        """Return whether there were new blocks. Raise WriteConflict if another process won."""
+        is_retired = stage == "retired"
+        self._correlator.may_page = stage == "live"
+        fingerprint = self._fingerprint()
+        changes = _Changes(normal=self._accept_as_asked())
+        with self._database.read() as transaction:
+            monitor_state.require_revision(transaction, self._id, self._revision)
+            progress = monitor_state.read_progress(transaction, self._id)
+            blocks, changes.block_of_cell = self._windows.next_blocks(
+                transaction, self._history.now
+            )
+        open_kinds = self._correlator.open_kinds()
+        operational, self._state = operations.check_operations(
+            progress,
+            self._model.policy,
+            self._state,
+            self._started_at,
+            open_kinds,
+            self._database.clock.now(),
+        )
+
+        for block in blocks:
+            self._history = self._history.merged_with(block)
+            findings = self._detect()
+            self._correlate([] if is_retired else findings)
+            if snapshot := take_snapshot(self._observation()):
+                changes.snapshots.append(snapshot)
+
+        wall_time = Moment(self._history.now, progress.events, self._database.clock.now())
+        if is_retired:
+            for alert in self._correlator.active:
+                self._correlator.resolve(alert, wall_time)
+        else:
+            self._correlator.update(operational, wall_time, operations.KINDS)
+            if (final and not blocks) or self._database.clock.monotonic() > self._labels_due_at:
+                changes.performance = self._judge_labels(progress.explained, open_kinds)
+        self._apply_silences()
+        has_news = any(delivery.announcement(alert) for alert in self._correlator.alerts)
+        if has_news or changes != _Changes() or self._fingerprint() != fingerprint:
+            self._save(changes)
+        return bool(blocks)
+
+    def _observation(self) -> Observation:
+        return Observation(self._model, self._normal, self._history, self._state)
+
+    def _event_time(self) -> Moment:
+        return Moment(self._history.now, self._history.events, self._history.times[-1])
+
+    def _fingerprint(self) -> bytes:
+        return msgspec.json.encode((self._correlator.alerts, self._state))
+
+    def _detect(self) -> list[Finding]:
+        observation = self._observation()
+        findings, self._state = detect(observation)
+        return [
+            early_stopping.name_cause(finding, observation, self._read_events)
+            for finding in findings
+        ]
+
+    def _read_events(self, event_ids: Sequence[str]) -> list[bytes]:
+        with self._database.read() as transaction:
+            return monitored_records.read_events(transaction, self._id, event_ids)
+
+    def _correlate(self, findings: list[Finding]) -> None:
+        resolved = self._correlator.update(findings, self._event_time())
+        self._forget(resolved)
+        for alert in self._correlator.active:
+            if alert.evidence is None:
+                alert.evidence = gather_evidence(self._model, self._history, alert.head)
+
+    def _forget(self, resolved: list[TrackedAlert]) -> None:
+        """Tell the detectors which tracks start afresh, and which findings are still known."""
+        now = self._history.now
+        tracks = [track for alert in resolved for track in alert.tracks()]
+        if any(alert.severity == "page" for alert in resolved):
+            tracks.append(self._model.prediction_track)
+        state = self._state.with_cleared(tracks, now)
+        self._state = state.with_known(self._correlator.unexpired_keys(now), now)
+
+    def _accept_as_asked(self) -> bytes | None:
+        """Make the changes that people accepted the new normal, and return that packed."""
+        accepted = [alert for alert in self._correlator.active if alert.accepted]
+        for alert in accepted:
+            tracks = [track for track in alert.tracks() if track >= 0]
+            start = (alert.onset or 0) + 1
+            self._normal = self._normal.accepting(self._model, self._history, tracks, start)
+            self._correlator.resolve(alert, self._event_time())
+        self._forget(accepted)
+        return self._normal.pack() if accepted else None
+
+    def _judge_labels(self, explained: int, open_kinds: set[str]) -> dict[str, Any] | None:
+        """Check for concept drift, and return the performance. None if nothing is new."""
+        bundle = self._model.bundle
+        policy = self._model.policy
+        now = self._event_time()
+        started = self._database.clock.monotonic()
+        self._labels_due_at = started + constants.LABEL_INTERVAL_SECONDS
+        with self._database.read() as transaction:
+            last_arrival = monitored_records.last_label_arrival(transaction)
+            has_labels = last_arrival or policy.default_label is not None
+            if not has_labels or (last_arrival, explained) == self._labels_judged:
+                return None
+            labelled = read_labelled(transaction, self._id, bundle, policy, now.time)
+        self._labels_judged = last_arrival, explained
+        findings = concept_drift.check(self._model, labelled, concept_drift.KIND in open_kinds)
+        self._correlator.update(findings, now, [concept_drift.KIND])
+        summary = performance.summarise(bundle, labelled)
+        seconds = self._database.clock.monotonic() - started
+        self._labels_due_at += seconds / constants.LABEL_TIME_SHARE
+        return summary
+
+    def _apply_silences(self) -> None:
+        if active := self._correlator.active:
+            with self._database.read() as transaction:
+                records.apply_silences(transaction, self._model.bundle.name, active)
+
+    def _save(self, changes: _Changes) -> None:
+        bundle = self._model.bundle
+        state = msgspec.to_builtins(self._state, str_keys=True)
+        messages = []
+        with self._database.write() as transaction:
+            monitor_state.replace_state(
+                transaction, self._id, self._revision, state, changes.normal, changes.performance
+            )
+            self._windows.save(transaction, self._history, changes.block_of_cell)
+            monitor_state.save_snapshots(
+                transaction, self._id, changes.snapshots, self._history.now
+            )
+            for alert in self._correlator.alerts:
+                messages += delivery.save_and_announce(
+                    transaction, self._targets, alert, self._id, bundle.name, bundle.version
+                )
+        self._revision += 1
+        self._correlator.drop_resolved()
+        delivery.log_messages(messages)

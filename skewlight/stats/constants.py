@@ -1,0 +1,74 @@
+"""The constants of the statistical methods, each with its reason.
+
+Registration measures the reference with some of them and stores the results in the bundle. A
+change to those makes old bundles wrong. The layout of the bins is in `bins.py`.
+"""
+
+# Windows
+
+#: The monitor's unit of time. One byte can hold any count of a block.
+BLOCK_EVENTS = 250
+#: Window lengths in blocks: a gross fault shows in the first, and a subtle one in the last.
+WINDOWS = (2, 8, 32, 128)
+#: A window's step is measured from this many blocks before it, or its own length if that is more.
+RECENT_BLOCKS = 8
+
+# Seasonal allowances and step limits
+
+#: A window length is measured only if the reference holds this many windows of it.
+MIN_REFERENCE_WINDOWS = 5
+#: With fewer windows than this, a length keeps the whole allowance of the next shorter length.
+TRUSTED_WINDOWS = 8
+#: However many windows there are, it keeps this share: the reference has seen few seasons.
+MIN_INHERITED_SHARE = 0.25
+#: Windows overlap as the live ones do, this many to a length. The cap bounds the time it takes.
+STARTS_PER_WINDOW = 8
+MAX_REFERENCE_WINDOWS = 1024
+#: Chance is judged a little sooner in the reference than live, so live tests have that to spare.
+TESTS_PER_REFERENCE_WINDOW = 1e3
+#: An exponential tail is fitted to the largest one in this many values, but to three at least.
+TAIL_ONE_IN = 10
+MIN_TAIL_VALUES = 3
+#: The largest of N windows is passed once in N + 1. The tail is followed this many of its scales
+#: further, and each scale makes that e times rarer.
+TAIL_SCALES = 5.0
+#: Where the largest values are all alike, the limit is still this many times the largest.
+MIN_TAIL_MARGIN = 1.15
+
+# G-tests and steps
+
+#: The seasonal allowance is whole up to 1/32 of the training range beyond that range. From there
+#: it falls with this power of the distance, since no season goes several ranges further.
+RELIEF_STEEPNESS = 32
+RELIEF_POWER = -0.75
+#: The size of a step between fewer values than this is mostly noise.
+MIN_STEP_VALUES = 100
+#: A change of unit moves at least this share of the values past some edge.
+MOST_VALUES_SHARE = 0.9
+#: Steps are measured up to one training range beyond each end, so that outliers do not swamp them.
+STEP_RANGE = (-1, 2)
+#: A change has ended when the old share fits the latest blocks e^7 times better: about 1,000 times.
+ENDED_LOG_LIKELIHOOD = 7
+
+# Playing out a shift
+
+#: Each background is moved this many times, so that a share of changed decisions is not too coarse.
+DRAWS = 16
+#: Standard errors that are taken off every change of share, so that the harm is a lower bound.
+TRANSPORT_CAUTION = 1.5
+#: Below this share, values far out of range are rows hit at random, and not a tail that moved.
+SCATTERED_SHARE = 0.5
+
+# Comparing explained samples
+
+#: Two samples are cut at these percentiles. Faults show in the tails, so most cuts are there.
+CUT_PERCENTILES = (1, 2.5, 5, 7.5, 10, 15, 25, 50, 75, 85, 90, 92.5, 95, 97.5, 99)
+#: Values within this share of the largest value from a cut differ from it only by rounding.
+CUT_SLACK = 1e-4
+#: Standard errors that are taken off a distance between samples, so that it is a lower bound.
+DISTANCE_CAUTION = 2
+#: A bin's mean is taken over at least this many rows and this share of all rows, or it is noise.
+MIN_POOL_ROWS = 8
+MIN_POOL_SHARE = 0.02
+#: A correction of the curves is trusted as far as it exceeds this many times its noise.
+CORRECTION_CAUTION = 2

@@ -1,0 +1,97 @@
+"""What the monitor stores about each model: its state, its checkpoints and its snapshots."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from skewlight.store.database import Transaction, WriteConflict, insert_all
+from skewlight.store.model_progress import ModelProgress
+from skewlight.store.tables import models, monitors, snapshots, totals
+
+
+class StoredState(NamedTuple):
+    #: Each write raises the revision, and so does a person who acts on an alert.
+    revision: int
+    state: dict[str, Any]
+    #: The packed accepted reference. None until a change is accepted.
+    normal: bytes | None
+
+
+class Checkpoint(NamedTuple):
+    block: int
+    time: float
+    counts: bytes
+
+
+class Snapshot(NamedTuple):
+    block: int
+    time: float
+    figures: dict[str, Any]
+    #: The block after which it is deleted.
+    expires: int
+
+
+def read_state(transaction: Transaction, model_id: int) -> StoredState:
+    query = sa.select(*monitors.c[StoredState._fields]).filter_by(model_id=model_id)
+    return StoredState(*transaction.execute(query).one())
+
+
+def read_progress(transaction: Transaction, model_id: int) -> ModelProgress:
+    query = sa.select(*models.c[ModelProgress._fields]).filter_by(id=model_id)
+    return ModelProgress(*transaction.execute(query).one())
+
+
+def require_revision(transaction: Transaction, model_id: int, revision: int) -> None:
+    """Raise WriteConflict if the state has changed since it was read at this revision."""
+    if transaction.scalar(sa.select(monitors.c.revision).filter_by(model_id=model_id)) != revision:
+        raise WriteConflict
+
+
+def replace_state(
+    transaction: Transaction,
+    model_id: int,
+    revision: int,
+    state: dict[str, Any],
+    normal: bytes | None,
+    performance: dict[str, Any] | None,
+) -> None:
+    """Write the revision after this one, or raise WriteConflict if another process has done so.
+
+    Where `normal` or `performance` is None, the stored one stays.
+    """
+    values = {
+        "revision": revision + 1,
+        "state": state,
+        "normal": normal,
+        "performance": performance,
+    }
+    changes = {name: value for name, value in values.items() if value is not None}
+    statement = monitors.update().filter_by(model_id=model_id, revision=revision)
+    if not transaction.execute(statement.values(changes)).rowcount:
+        raise WriteConflict
+
+
+def read_checkpoints(transaction: Transaction, model_id: int) -> list[Checkpoint]:
+    query = sa.select(*totals.c[Checkpoint._fields]).filter_by(model_id=model_id)
+    return [Checkpoint(*row) for row in transaction.execute(query.order_by(totals.c.block))]
+
+
+def save_checkpoints(
+    transaction: Transaction, model_id: int, new: Sequence[Checkpoint], kept_blocks: Sequence[int]
+) -> None:
+    """Add the new checkpoints, and delete the old ones that are not among `kept_blocks`."""
+    expired = totals.c.block.not_in(kept_blocks)
+    transaction.execute(totals.delete().filter_by(model_id=model_id).where(expired))
+    insert_all(transaction, totals, [{"model_id": model_id, **row._asdict()} for row in new])
+
+
+def save_snapshots(
+    transaction: Transaction, model_id: int, new: Sequence[Snapshot], latest_block: int
+) -> None:
+    """Add the new snapshots, and delete those that have expired."""
+    if not new:
+        return
+    insert_all(transaction, snapshots, [{"model_id": model_id, **row._asdict()} for row in new])
+    expired = snapshots.c.expires < latest_block
+    transaction.execute(snapshots.delete().filter_by(model_id=model_id).where(expired))
