@@ -12,8 +12,9 @@ import numpy as np
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.monitors import constants
-from skewlight.schema.aspects import Aspect, aspects
+from skewlight.schema.aspects import Aspect
 from skewlight.schema.base import Array
+from skewlight.schema.kinds import media_kind
 from skewlight.stats import samples
 from skewlight.stats.bins import shares
 
@@ -27,7 +28,7 @@ class AspectCurves:
 
     @cached_property
     def aspects(self) -> list[Aspect]:
-        return aspects(self.bundle.schema.features[self.column])
+        return media_kind(self.bundle.schema.features[self.column]).aspects()
 
     @property
     def tracks(self) -> list[int]:

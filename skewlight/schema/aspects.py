@@ -6,7 +6,7 @@ Each *aspect* has a *gauge*, which the consumer reads off every event without th
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -70,15 +70,3 @@ def concentration(sizes: Array) -> float:
 def bands(length: int) -> Array:
     """Shape (GRID, length): which band each row or column is in."""
     return (np.arange(length) * GRID // length == np.arange(GRID)[:, None]).astype(np.float32)
-
-
-def aspects(feature: Feature) -> list[Aspect]:
-    from skewlight.schema.kinds import media_kind
-
-    return media_kind(feature).aspects()
-
-
-def gauges(feature: Feature, item: Any) -> Array:
-    from skewlight.schema.kinds import media_kind
-
-    return media_kind(feature).gauges(item)
