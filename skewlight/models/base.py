@@ -145,15 +145,10 @@ def black_box(predict: Callable[[Rows], Any], features: tuple[Feature, ...], emi
         raw = np.asarray(predict(rows), dtype=float)
         return np.asarray(to_scores(raw.reshape(len(rows), -1), emits))
 
-    def encode(rows: Rows) -> Encoded:
-        return Encoded(rows.values, lambda values: score(rows.with_values(values)))
-
-    if any(feature.is_media for feature in features):
-        pieces = Pieces(features)
-        return Model(
-            lambda rows: Encoded(*pieces.encode(rows, score)), pieces.owner, blocks=pieces.blocks
-        )
-    return Model(encode, np.arange(len(features)))
+    pieces = Pieces(features)
+    return Model(
+        lambda rows: Encoded(*pieces.encode(rows, score)), pieces.owner, blocks=pieces.blocks
+    )
 
 
 def require(module: str, extra: str) -> ModuleType:

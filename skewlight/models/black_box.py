@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from skewlight.models.base import Adapter, Emits, Model, Signature, black_box
-from skewlight.models.tensors import feed, plain_batch
+from skewlight.models.tensors import feed, flat_batch, is_lone_item, plain_batch
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.schema.base import Array
 from skewlight.schema.rows import Rows, call_by_types
@@ -42,7 +42,6 @@ def model_input(untouched: UntouchedModel, signature: Signature, rows: Rows) -> 
         return feed(signature.tensors, rows)
     if untouched.takes_whole_images and rows.media:
         return plain_batch(rows)
-    if rows.media and len(rows.features) == 1 and not untouched.columns:
-        batch = plain_batch(rows)
-        return batch.reshape(len(rows), -1) if rows.features[0].image else batch
+    if is_lone_item(rows) and not untouched.columns:
+        return flat_batch(rows)
     return rows.to_pandas()

@@ -3,13 +3,14 @@
 An encoded column says which picture a patch is taken from, or which document a word.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from skewlight.models.blocks import ColumnBlock, Tokens, read_sequences
+from skewlight.models.blocks import ColumnBlock, Reader, Tokens, read_sequences
 from skewlight.schema.aspects import pixels_of
 from skewlight.schema.base import Array
 from skewlight.schema.features import Feature
@@ -36,44 +37,127 @@ def patch_of_pixel(feature: Feature) -> Array:
     ) * across // width
 
 
+class _Splitter(ABC):
+    """Splits the items of one feature into pieces, and joins pieces of several items into one."""
+
+    #: The rows and columns of an item's pieces.
+    grid: tuple[int, int]
+    #: How many numbers a joined item holds.
+    size: int
+    read: Reader | None = None
+
+    @abstractmethod
+    def split(self, items: Sequence[Any]) -> tuple[Array, Array]:
+        """The pool of pieces; and for each item and piece, the pool's entry that it comes from."""
+
+    @abstractmethod
+    def join(self, pool: Array, sources: Array) -> tuple[Any, ...]:
+        """An item for each row of `sources`, which has the shape (items, pieces)."""
+
+
+class _PatchSplitter(_Splitter):
+    def __init__(self, feature: Feature):
+        assert feature.image
+        self._feature = feature
+        self.grid = patch_grid(feature)
+        self.size = feature.image.size
+
+    def split(self, items: Sequence[Any]) -> tuple[Array, Array]:
+        pool = np.stack([pixels_of(self._feature, picture) for picture in items])
+        return pool, np.arange(len(items))[:, None]
+
+    def join(self, pool: Array, sources: Array) -> tuple[Any, ...]:
+        down = np.arange(pool.shape[1])[:, None]
+        across = np.arange(pool.shape[2])
+        return tuple(map(Picture, pool[sources[:, patch_of_pixel(self._feature)], down, across]))
+
+
+class _WordSplitter(_Splitter):
+    def __init__(self, feature: Feature):
+        assert feature.text
+        self._text: TextInput = feature.text
+        self._is_string = self._text.form == "string"
+        self.size = _MOST_WORDS if self._is_string else self._text.length
+        self.grid = (1, self.size)
+        self.read = self._read_strings if self._is_string else read_sequences(self._text)
+
+    def split(self, items: Sequence[Any]) -> tuple[Array, Array]:
+        """All padding comes from the pool's last entry, which is the empty document."""
+        text = self._text
+        pool = np.array([self._words(document) for document in (*items, text.read(None))], object)
+        is_padding = pool[:-1] == (text.padding if text.form == "ids" else "")
+        return pool, np.where(is_padding, -1, np.arange(len(items))[:, None])
+
+    def join(self, pool: Array, sources: Array) -> tuple[Any, ...]:
+        documents = pool[sources, np.arange(pool.shape[1])].tolist()
+        if self._is_string:
+            return tuple(" ".join(filter(None, words)) for words in documents)
+        return tuple(map(tuple, documents))
+
+    def _words(self, document: Any) -> tuple[Any, ...]:
+        if not self._is_string:
+            return self._text.padded(document)
+        words = document.split(maxsplit=_MOST_WORDS - 1)
+        return (*words, *[""] * (_MOST_WORDS - len(words)))
+
+    def _read_strings(self, documents: list[Any]) -> list[Tokens]:
+        return list(map(self._read_string, documents))
+
+    def _read_string(self, document: str) -> Tokens:
+        given = document.split()
+        words = ["".join(self._text.words(word)) or word for word in given]
+        units = np.minimum(np.arange(len(given)), _MOST_WORDS - 1).tolist()
+        return Tokens(words, units, self._text.unknown_flags(words))
+
+
+#: By the kind of feature. A feature of any other kind is one piece.
+_SPLITTERS: dict[str, Callable[[Feature], _Splitter]] = {
+    "image": _PatchSplitter,
+    "text": _WordSplitter,
+}
+
+
 class Pieces:
+    """The encoded columns of a black box: one for each piece of each feature."""
+
     def __init__(self, features: tuple[Feature, ...]):
-        grids = [_grid(feature) for feature in features]
-        widths = [down * across for down, across in grids]
+        self._splitters = {
+            column: _SPLITTERS[feature.kind](feature)
+            for column, feature in enumerate(features)
+            if feature.kind in _SPLITTERS
+        }
+        widths = [1] * len(features)
+        sizes = [1] * len(features)
+        for column, splitter in self._splitters.items():
+            widths[column] = splitter.grid[0] * splitter.grid[1]
+            sizes[column] = splitter.size
         self.owner = np.repeat(np.arange(len(features)), widths)
         self._starts = np.cumsum([0, *widths[:-1]])
         self.blocks = tuple(
-            ColumnBlock(
-                j, grids[j], ((int(self._starts[j]), 1),), _reader(f.text) if f.text else None
-            )
-            for j, f in enumerate(features)
-            if f.is_media
+            ColumnBlock(column, splitter.grid, ((int(self._starts[column]), 1),), splitter.read)
+            for column, splitter in self._splitters.items()
         )
-        size = sum(
-            f.image.size if f.image else width for f, width in zip(features, widths, strict=True)
-        )
-        self._rows_per_call = max(1, _NUMBERS_PER_CALL // size)
+        self._rows_per_call = max(1, _NUMBERS_PER_CALL // sum(sizes))
 
     def encode(
         self, rows: Rows, score: Callable[[Rows], Array]
     ) -> tuple[Array, Callable[[Array], Array]]:
         """The matrix, and how to score any mix of its rows."""
-        matrix, pools = rows.values[:, self.owner], {}
+        if not self.blocks:
+            # Every feature is one piece, so the rows' own values need no copy.
+            return rows.values, lambda values: score(rows.with_values(values))
+        matrix = rows.values[:, self.owner]
+        pools = {}
         for block in self.blocks:
-            feature, own = rows.features[block.feature], matrix[:, _columns(block)]
-            own[:] = np.arange(len(rows))[:, None]
-            if text := feature.text:
-                pool = np.array([_parts(text, d) for d in rows.items(block.feature)], object)
-                own[pool == (text.padding if text.form == "ids" else "")] = -1
-                pools[block] = np.vstack([pool, np.array([_parts(text, text.read(None))], object)])
-            else:
-                pools[block] = np.stack([pixels_of(feature, p) for p in rows.items(block.feature)])
+            pools[block], sources = self._splitters[block.feature].split(rows.items(block.feature))
+            matrix[:, _columns(block)] = sources
 
         def assemble(mixed: Array) -> Rows:
-            values, media = mixed[:, self._starts], {}
+            values = mixed[:, self._starts]
+            media = {}
             for block, pool in pools.items():
                 sources = mixed[:, _columns(block)].astype(int)
-                media[block.feature] = _joined(rows.features[block.feature], pool, sources)
+                media[block.feature] = self._splitters[block.feature].join(pool, sources)
                 values[:, block.feature] = np.arange(len(mixed))
             return replace(rows, values=values, media=media)
 
@@ -87,37 +171,3 @@ class Pieces:
 
 def _columns(block: ColumnBlock) -> slice:
     return slice(block.runs[0][0], block.runs[0][0] + block.units)
-
-
-def _grid(feature: Feature) -> tuple[int, int]:
-    if text := feature.text:
-        return 1, _MOST_WORDS if text.form == "string" else text.length
-    return patch_grid(feature) if feature.image else (1, 1)
-
-
-def _parts(text: TextInput, document: Any) -> tuple[Any, ...]:
-    if text.form != "string":
-        return text.padded(document)
-    words = document.split(maxsplit=_MOST_WORDS - 1)
-    return (*words, *[""] * (_MOST_WORDS - len(words)))
-
-
-def _joined(feature: Feature, pool: Array, sources: Array) -> tuple[Any, ...]:
-    if feature.text:
-        parts = pool[sources, np.arange(pool.shape[1])].tolist()
-        whole = feature.text.form == "string"
-        return tuple(" ".join(filter(None, own)) if whole else tuple(own) for own in parts)
-    down, across = np.arange(pool.shape[1])[:, None], np.arange(pool.shape[2])
-    return tuple(map(Picture, pool[sources[:, patch_of_pixel(feature)], down, across]))
-
-
-def _reader(text: TextInput) -> Any:
-    def read(document: str) -> Tokens:
-        given = document.split()
-        words = ["".join(text.words(word)) or word for word in given]
-        units = np.minimum(np.arange(len(given)), _MOST_WORDS - 1).tolist()
-        return Tokens(words, units, text.unknown_flags(words))
-
-    if text.form != "string":
-        return read_sequences(text)
-    return lambda documents: list(map(read, documents))

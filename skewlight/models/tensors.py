@@ -103,6 +103,17 @@ def plain_batch(rows: Rows) -> Any:
     return frame
 
 
+def is_lone_item(rows: Rows) -> bool:
+    """Whether the only feature is an image or a text."""
+    return bool(rows.media) and len(rows.features) == 1
+
+
+def flat_batch(rows: Rows) -> Any:
+    """A lone image or text as scikit-learn takes it: rows of pixels, or a list of documents."""
+    batch = plain_batch(rows)
+    return batch if isinstance(batch, list) else batch.reshape(len(rows), -1)
+
+
 def bare_name(tensor: str) -> str:
     """`age:0` and `serving_default_age:0` are the input `age`."""
     return tensor.removesuffix(":0").removeprefix("serving_default_")

@@ -31,8 +31,8 @@ from skewlight.models.keras.framework import keras_framework
 from skewlight.models.keras.graph import Graph, LayerCall, Slot
 from skewlight.models.keras.preprocessing import (
     CODE_READERS,
-    Front,
     as_tensor,
+    front_class,
     front_steps,
     own_steps,
     slot_width,
@@ -98,7 +98,7 @@ class KerasAdapter(Adapter):
         }
         used = {slot for step in core for slot in step.inputs} | set(graph.outputs)
         fronts = [
-            Front(own, spec, slot, steps[slot], used, examples)
+            front_class(features, own)(own, spec, slot, steps[slot], used, examples)
             for spec, (slot, own) in zip(self._inputs, columns.items(), strict=True)
         ]
         cuts = [cut for front in fronts for cut in front.cuts]

@@ -1,6 +1,7 @@
 """Each Keras input's way from its features to the columns of the core."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -20,7 +21,9 @@ from skewlight.schema.rows import Rows
 CODE_READERS = {"IntegerLookup", "Embedding", "CategoryEncoding", "Hashing", "OneHot"}
 
 
-class Front:
+class Front(ABC):
+    """The steps that run once for each row, and the tensors (`cuts`) that they give the core."""
+
     def __init__(
         self,
         columns: list[int],
@@ -30,50 +33,24 @@ class Front:
         used: set[Slot],
         examples: Rows,
     ):
-        self._columns, self._spec, self._slot, self._steps = columns, spec, slot, steps
-        self.feature = examples.features[columns[0]]
+        self._columns = columns
+        self._spec = spec
+        self._slot = slot
+        self._steps = steps
+        self._feature = examples.features[columns[0]]
         made = [slot] + [output for step in steps for output in step.outputs]
         #: Each cut's slot, and whether it is the mask that Keras hangs on that slot's tensor.
         self._slots = [(candidate, False) for candidate in made if candidate in used]
-        self.cuts = [Cut(columns, tuple(n or 1 for n in own.shape[1:])) for own, _ in self._slots]
-        if self.feature.image:
-            self.cuts = [Cut(columns, self.feature.image.shape) for _ in self._slots]
-        elif self.feature.text:
-            results = self._results(spec.filled(examples[:1], columns))
-            self._slots += [(s, True) for s, _ in self._slots if _mask(results[s]) is not None]
-            self.cuts = [
-                Cut(columns, piece.shape[1:], piece.dtype == bool)
-                for piece in self._pieces(results)
-            ]
+        self.cuts = self._find_cuts(examples)
 
+    @abstractmethod
     def __call__(self, rows: Rows) -> Array:
-        column, feature = self._columns[0], self.feature
-        if feature.image:
-            return stacked_pixels(rows, column).reshape(len(rows), -1)[:, : self._width]
-        if len(self._columns) == len(rows.features) > 1:
-            return rows.numbers()
-        if len(self._columns) > 1:
-            return np.column_stack([rows.column(j).astype(float) for j in self._columns])
-        if feature.text:
-            # The mean over no tokens at all is no number.
-            return np.nan_to_num(self._run(self._spec.filled(rows, self._columns)))
-        values = rows.values[:, column]
-        if not feature.categorical:
-            return self._run(self._spec.shaped(values))
-        known = values < len(feature.categories)
-        result = self._known[np.where(known, values, 0).astype(int)]
-        if not known.all():
-            result[~known] = self._run(self._spec.shaped(rows[~known].column(column)))
-        return result
+        """This front's columns of the core's matrix."""
 
     def give(self, pieces: Sequence[Any], given: dict[Slot, Any]) -> None:
         """Turn this front's columns into the core's tensors."""
-        ops, feature = load_keras().ops, self.feature
+        ops = keras_framework().ops
         for (slot, is_mask), cut, piece in zip(self._slots, self.cuts, pieces, strict=True):
-            if feature.image:
-                piece = self._spec.laid_out(ops, piece, feature)
-                given[slot] = ops.cast(piece, slot.dtype) if slot.is_float else piece
-                continue
             piece = ops.reshape(piece, (-1, *cut.shape))
             if is_mask:
                 _masking().set_keras_mask(given[slot], piece > 0.5)
@@ -82,14 +59,9 @@ class Front:
             else:
                 given[slot] = ops.cast(piece, slot.dtype if slot.is_float else "int32")
 
-    @property
-    def _width(self) -> int:
-        return sum(cut.width for cut in self.cuts)
-
-    @cached_property
-    def _known(self) -> Array:
-        values = np.array([self.feature.typed(c) for c in self.feature.categories], dtype=object)
-        return self._run(self._spec.shaped(values))
+    def _find_cuts(self, examples: Rows) -> list[Cut]:
+        shapes = [tuple(size or 1 for size in slot.shape[1:]) for slot, _ in self._slots]
+        return [Cut(self._columns, shape) for shape in shapes]
 
     def _results(self, tensor: Array) -> dict[Slot, Any]:
         given = {self._slot: as_tensor(tensor) if self._steps else tensor}
@@ -101,6 +73,79 @@ class Front:
     def _run(self, tensor: Array) -> Array:
         pieces = [piece.reshape(len(tensor), -1) for piece in self._pieces(self._results(tensor))]
         return np.concatenate([np.empty((len(tensor), 0)), *pieces], axis=1, dtype=np.float32)
+
+
+class _MatrixFront(Front):
+    """Several features that go into one input, as they are."""
+
+    def __call__(self, rows: Rows) -> Array:
+        if len(self._columns) == len(rows.features):
+            return rows.numbers()
+        return np.column_stack([rows.column(column).astype(float) for column in self._columns])
+
+
+class _NumberFront(Front):
+    def __call__(self, rows: Rows) -> Array:
+        return self._run(self._spec.shaped(rows.values[:, self._columns[0]]))
+
+
+class _CategoryFront(Front):
+    def __call__(self, rows: Rows) -> Array:
+        column = self._columns[0]
+        values = rows.values[:, column]
+        known = values < len(self._feature.categories)
+        result = self._known[np.where(known, values, 0).astype(int)]
+        if not known.all():
+            result[~known] = self._run(self._spec.shaped(rows[~known].column(column)))
+        return result
+
+    @cached_property
+    def _known(self) -> Array:
+        """The front's result for each category that training had."""
+        categories = list(map(self._feature.typed, self._feature.categories))
+        return self._run(self._spec.shaped(np.array(categories, dtype=object)))
+
+
+class _ImageFront(Front):
+    def __call__(self, rows: Rows) -> Array:
+        width = sum(cut.width for cut in self.cuts)
+        return stacked_pixels(rows, self._columns[0]).reshape(len(rows), -1)[:, :width]
+
+    def give(self, pieces: Sequence[Any], given: dict[Slot, Any]) -> None:
+        ops = keras_framework().ops
+        for (slot, _), piece in zip(self._slots, pieces, strict=True):
+            pixels = self._spec.laid_out(ops, piece, self._feature)
+            given[slot] = ops.cast(pixels, slot.dtype) if slot.is_float else pixels
+
+    def _find_cuts(self, examples: Rows) -> list[Cut]:
+        assert self._feature.image
+        return [Cut(self._columns, self._feature.image.shape) for _ in self._slots]
+
+
+class _TextFront(Front):
+    def __call__(self, rows: Rows) -> Array:
+        # The mean over no tokens at all is no number.
+        return np.nan_to_num(self._run(self._spec.filled(rows, self._columns)))
+
+    def _find_cuts(self, examples: Rows) -> list[Cut]:
+        """Only a trial shows a text's shapes and masks. Each mask becomes one more cut."""
+        results = self._results(self._spec.filled(examples[:1], self._columns))
+        self._slots += [(slot, True) for slot, _ in self._slots if _mask(results[slot]) is not None]
+        pieces = self._pieces(results)
+        return [Cut(self._columns, piece.shape[1:], piece.dtype == bool) for piece in pieces]
+
+
+_FRONTS: dict[str, type[Front]] = {
+    "numeric": _NumberFront,
+    "categorical": _CategoryFront,
+    "image": _ImageFront,
+    "text": _TextFront,
+}
+
+
+def front_class(features: Sequence[Feature], columns: list[int]) -> type[Front]:
+    """The front for an input that takes these columns of the features."""
+    return _MatrixFront if len(columns) > 1 else _FRONTS[features[columns[0]].kind]
 
 
 def _mask(tensor: Any) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from skewlight.models.base import Adapter, Emits, Model, Signature, black_box
 from skewlight.models.forest import forest_model
 from skewlight.models.sklearn.trees import FinalEstimator, booster_adapter, read_estimator
-from skewlight.models.tensors import plain_batch
+from skewlight.models.tensors import flat_batch, is_lone_item
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import class_name
 from skewlight.schema.rows import Rows, call_by_types
@@ -62,9 +62,8 @@ class SklearnAdapter(Adapter):
         )
 
     def _transform(self, rows: Rows) -> Any:
-        if rows.media and not self.signature.inputs and len(rows.features) == 1:
-            data = plain_batch(rows)
-            data = data.reshape(len(rows), -1) if rows.features[0].image else data
+        if is_lone_item(rows) and not self.signature.inputs:
+            data = flat_batch(rows)
         else:
             data = rows.to_pandas()
             data = data if self.signature.inputs else data.to_numpy()

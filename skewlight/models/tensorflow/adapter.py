@@ -21,11 +21,12 @@ from skewlight.models.base import (
     describe_inputs,
     to_scores,
 )
-from skewlight.models.blocks import Cut, Reader
+from skewlight.models.blocks import Reader
 from skewlight.models.kernel import Kernel
 from skewlight.models.tensorflow.framework import tensorflow_framework
 from skewlight.models.tensorflow.frozen_graph import FrozenGraph, ancestors
-from skewlight.models.tensors import TensorInput, bare_name, columns_of, feed, stacked_pixels
+from skewlight.models.tensorflow.preprocessing import make_front
+from skewlight.models.tensors import TensorInput, bare_name, columns_of, feed
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.features import Feature
 from skewlight.schema.rows import Rows
@@ -78,7 +79,7 @@ class SavedModelAdapter(Adapter):
         features = examples.features
         columns = columns_of(self._inputs, features)
         fronts = [
-            _Front(graph, *own, examples[:3])
+            make_front(graph, *own, examples[:3])
             for own in zip(self._inputs, graph.inputs, columns, strict=True)
         ]
         tensors = [tensor for front in fronts for tensor in front.tensors]
@@ -163,64 +164,6 @@ class SavedModelAdapter(Adapter):
         if self._whole:
             return np.asarray(self._whole(*tensors.values()))
         return np.asarray(self._serve(**tensors)[self._output])
-
-
-class _Front:
-    """One input's way from its features to the core's columns."""
-
-    def __init__(
-        self, graph: FrozenGraph, spec: TensorInput, tensor: Any, columns: list[int], probe: Rows
-    ):
-        self._spec, self._columns, feature = spec, columns, probe.features[columns[0]]
-        self._feature, self._run, self.is_even = feature, None, True
-        front = graph.front(tensor, feature) if len(columns) == 1 else {tensor.op}
-        self.tensors = graph.leaving(front)
-        if feature.image or len(front) == 1:
-            shape = feature.image.shape if feature.image else tuple(n or 1 for n in spec.shape)
-            self.cuts = [Cut(columns, shape) for _ in self.tensors]
-            return
-        self._run = graph.function([tensor], self.tensors)
-        pieces = self._pieces(probe)
-        self.is_even = all(p.shape[:1] == (len(probe),) and p.dtype != object for p in pieces) and (
-            not feature.text
-            or [p.shape[1:] for p in pieces] == [p.shape[1:] for p in self._blank(probe)]
-        )
-        self.cuts = [
-            Cut(columns, p.shape[1:], bool(feature.text) and p.dtype.kind != "f") for p in pieces
-        ]
-
-    def _blank(self, probe: Rows) -> list[Array]:
-        column = self._columns[0]
-        assert self._feature.text
-        empty = (self._feature.text.read(None),) * len(probe.media[column])
-        return self._pieces(replace(probe, media=probe.media | {column: empty}))
-
-    def _pieces(self, rows: Rows) -> list[Array]:
-        import tensorflow as tf
-
-        assert self._run
-        return list(map(np.asarray, self._run(tf.constant(self._spec.filled(rows, self._columns)))))
-
-    def __call__(self, rows: Rows) -> Array:
-        if self._run:
-            pieces = [np.nan_to_num(p) if self._feature.text else p for p in self._pieces(rows)]
-        elif self._feature.image:
-            pieces = [stacked_pixels(rows, self._columns[0])] * len(self.cuts)
-        else:
-            pieces = [self._spec.filled(rows, self._columns)] * len(self.cuts)
-        return np.hstack(
-            [np.empty((len(rows), 0), "f4"), *(p.reshape(len(rows), -1) for p in pieces)]
-        )
-
-    def give(self, tf: Any, pieces: Any) -> list[Any]:
-        feature = self._feature
-        shaped = (
-            self._spec.laid_out(tf, next(pieces), feature)
-            if feature.image
-            else tf.reshape(next(pieces), (-1, *cut.shape))
-            for cut in self.cuts
-        )
-        return [tf.cast(own, t.dtype) for own, t in zip(shaped, self.tensors, strict=True)]
 
 
 def _splits_text(serve: Any) -> bool:
