@@ -10,7 +10,7 @@ from harness.running import environment
 from skewlight import SkewlightError
 from skewlight.models.backend import load_keras
 from tests.support.models import dense_network
-from tests.support.oracles import brute_force_shapley, logits, random_weights
+from tests.support.oracles import brute_force_shapley, logits, path_integral, random_weights
 
 TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 4)), columns=list("abcd"))
 ROW, MEDIANS = TABLE.to_numpy()[3], TABLE.median().to_numpy()
@@ -234,9 +234,13 @@ def test_saved_models(tmp_path):
         tf.saved_model.save(
             module, tmp_path / function.__name__, tf.function(function, input_signature=signature)
         )
-    assert_explains(
-        skewlight.register(tmp_path / "dense", TABLE, tmp_path / "one"),
-        lambda rows: logits(weights, rows) + 30,
+    bundle = skewlight.register(tmp_path / "dense", TABLE, tmp_path / "one")
+    assert_explains(bundle, lambda rows: logits(weights, rows) + 30)
+    # The Makefile also runs this test with Keras on JAX.
+    assert bundle.explainer.device.endswith("(TensorFlow)")
+    gradients = bundle.explain(ROW, method="integrated-gradients", max_error=0.001)
+    assert gradients.attributions[0] == pytest.approx(
+        path_integral(weights, ROW, MEDIANS), abs=0.01
     )
     table = pd.DataFrame({"word": ["small", "small", "big"] * 9, "size": [2.0, 2.0, 4.0] * 9})
     found = skewlight.register(tmp_path / "worded", table, tmp_path / "two").explain(table[2:3])[0]
