@@ -1,6 +1,8 @@
 """What every registered model format must do. A format without an example fails here."""
 
 import shutil
+import sys
+import tomllib
 
 import numpy as np
 import pandas as pd
@@ -8,14 +10,20 @@ import pytest
 from scipy.special import logit
 
 import skewlight
+from harness.running import ROOT
+from skewlight import SkewlightError
 from skewlight.models.format import ModelFormat
 from skewlight.models.recognition import identify
 from skewlight.models.registry import built_in_formats, find_format, plug_in_formats
 from tests.models.format_examples import EXAMPLES, LABELS, TABLE
 from tests.support.oracles import brute_force_shapley
 
-NAMES = [model_format.name for model_format in built_in_formats() + plug_in_formats()]
+FORMATS = built_in_formats() + plug_in_formats()
+NAMES = [model_format.name for model_format in FORMATS]
 ROWS = TABLE[:12]
+
+# The adapter turns this warning off when it loads, and pytest turns it on again for each test.
+pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 
 
 @pytest.fixture(scope="module", params=NAMES)
@@ -86,3 +94,25 @@ def test_attributions_are_shapley_values_and_add_up(example, bundle):
     assert explanations.attributions.sum(axis=1) == pytest.approx(changes, abs=2e-4)
     for row, attributions in zip(ROWS.to_numpy(), explanations.attributions, strict=True):
         assert attributions == pytest.approx(brute_force_shapley(score, row, baseline), abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    "format_name", [candidate.name for candidate in FORMATS if candidate.extra]
+)
+def test_a_missing_library_gives_the_install_command(format_name, tmp_path, monkeypatch):
+    model_format = find_format(format_name)
+    example = EXAMPLES[format_name](tmp_path)
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert model_format.extra in project["optional-dependencies"]
+    monkeypatch.setitem(sys.modules, model_format.library, None)
+    with pytest.raises(SkewlightError, match=rf'pip install ".\[{model_format.extra}\]"'):
+        skewlight.register(example.location, TABLE, tmp_path / "bundle")
+
+
+@pytest.mark.parametrize(
+    "suffix", [suffix for candidate in FORMATS for suffix in candidate.suffixes]
+)
+def test_a_file_that_is_no_model_is_named(suffix, tmp_path):
+    (tmp_path / f"model{suffix}").write_text("{}")
+    with pytest.raises(SkewlightError, match=f"model{suffix}"):
+        skewlight.register(tmp_path / f"model{suffix}", TABLE, tmp_path / "bundle")

@@ -1,7 +1,6 @@
 """Trees, pipelines, ONNX, callables and blends, each against brute force on its own library."""
 
 import json
-import sys
 
 import lightgbm
 import numpy as np
@@ -285,15 +284,7 @@ def test_a_calibrator_changes_the_prediction_and_not_the_attributions(tmp_path):
     assert logit(bundle.predict(NUMBERS)) == pytest.approx(model.decision_function(NUMBERS) / 2 - 1)
 
 
-def test_a_missing_framework_gives_the_install_command(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    (tmp_path / "model.onnx").touch()
-    with pytest.raises(SkewlightError, match=r'pip install ".\[onnx\]"'):
-        skewlight.register(tmp_path / "model.onnx", NUMBERS, tmp_path / "bundle")
-
-
-@pytest.mark.parametrize("name", ["model.json", "model.joblib", "model.onnx", "model.docx"])
-def test_a_file_that_is_no_model(tmp_path, name):
-    (tmp_path / name).write_text("{}")
-    with pytest.raises(SkewlightError, match=name):
-        skewlight.register(tmp_path / name, NUMBERS, tmp_path / "bundle")
+def test_a_file_of_no_known_format(tmp_path):
+    (tmp_path / "model.docx").write_text("{}")
+    with pytest.raises(SkewlightError, match=r"model\.docx"):
+        skewlight.register(tmp_path / "model.docx", NUMBERS, tmp_path / "bundle")
