@@ -64,26 +64,3 @@ def _silenced_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
-
-
-# What follows goes as soon as every caller uses `Network.framework`.
-def _process_framework() -> Any:
-    from skewlight.models.keras.framework import keras_framework
-
-    return keras_framework()
-
-
-def compile_function(*arguments: Any) -> Any:
-    return _process_framework().compile(*arguments)
-
-
-def gradient(function: Any, point: Any) -> Any:
-    return _process_framework().gradient(function, point)
-
-
-def values_and_gradient(function: Any, point: Any) -> Any:
-    return _process_framework().values_and_gradient(function, point)
-
-
-def current_device() -> Any:
-    return _process_framework().device

@@ -75,16 +75,3 @@ class ModelFile:
             raise SkewlightError(
                 f"Cannot load {self.location} as {self.format}: {type(error).__name__}: {cause}"
             ) from error
-
-
-# What follows goes as soon as registration uses skewlight.models.recognition.
-def identify(location: str | Path) -> ModelFile:
-    from skewlight.models.recognition import identify_location
-
-    return identify_location(location)
-
-
-def save_object(model: object, folder: Path) -> Path:
-    from skewlight.models import recognition
-
-    return Path(recognition.identify(model, folder).location)

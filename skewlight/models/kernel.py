@@ -40,9 +40,9 @@ class Kernel:
         activations: int,
         large: bool = False,
         *,
-        framework: Framework | None = None,
+        framework: Framework,
     ):
-        self._framework: Framework = framework or backend._process_framework()
+        self._framework = framework
         self._function, self._evaluations_per_item = function, evaluations_per_item
         self._compiled: dict[tuple[int, int], Callable[..., Any]] = {}
         self._lock = threading.Lock()
