@@ -120,5 +120,9 @@ def shares(counts: Array) -> Array:
 
 
 def effective_size(weights: Array) -> float:
-    """How many equally weighted rows carry as much information (Kish)."""
+    """How many equally weighted rows carry as much information (Kish, 1965).
+
+    >>> effective_size(np.array([1.0, 1.0, 2.0, 4.0, 2.0, 2.0]))
+    4.8
+    """
     return float(weights.sum() ** 2 / max((weights**2).sum(), 1e-300))

@@ -80,7 +80,13 @@ def largest_value_deviance(counts: Array, base: Array) -> float:
 
 
 def chance_limit(tests: float) -> float:
-    """The deviance that independent events pass less than once in this many tests (Chernoff)."""
+    """The deviance that independent events pass less than once in this many tests.
+
+    It follows from the bound of Chernoff (1952) on the tail of a binomial distribution.
+
+    >>> round(chance_limit(1e6), 1)
+    27.6
+    """
     return float(2 * np.log(tests))
 
 

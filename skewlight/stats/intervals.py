@@ -8,7 +8,9 @@ from scipy import sparse, special
 from skewlight.schema.base import Array
 from skewlight.stats.bins import effective_size
 
+#: 95% of a normal distribution lies within this many standard deviations of its mean.
 Z = 1.959964
+#: Time is cut into enough stretches to estimate a variance, but few enough for each to be long.
 _STRETCHES = 32
 
 
@@ -20,14 +22,28 @@ class Interval:
 
 
 def wilson(share: float, size: float) -> Interval:
-    """Wilson's score interval for a share of `size` trials."""
+    """The score interval for a share of `size` trials (Wilson, 1927).
+
+    >>> interval = wilson(0.0, 10)
+    >>> round(interval.low, 3), round(interval.high, 3)
+    (0.0, 0.278)
+    """
     spread = Z**2 / size
-    centre, margin = share + spread / 2, np.sqrt(spread * share * (1 - share) + spread**2 / 4)
-    low, high = (centre - margin) / (1 + spread), (centre + margin) / (1 + spread)
+    centre = share + spread / 2
+    margin = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
+    low = (centre - margin) / (1 + spread)
+    high = (centre + margin) / (1 + spread)
     return Interval(float(share), float(max(low, 0)), float(min(high, 1)))
 
 
 def weighted_share(hits: Array, weights: Array) -> Interval:
+    """Wilson's interval at the effective size of a weighted sample (Kott and Carr, 1997).
+
+    Both arguments have shape (rows,).
+
+    >>> weighted_share(np.array([True, False]), np.array([1.0, 3.0])).value
+    0.25
+    """
     share = min(float(weights @ hits / weights.sum()), 1.0)
     variance = weights**2 @ (hits - share) ** 2 / weights.sum() ** 2
     mixed = hits.any() and not hits.all()
@@ -82,6 +98,10 @@ def estimate(
 
     NaN values are left out. Neighbours in time are not independent, so with `blocks` the error is
     the larger of that between rows and that between blocks.
+
+    >>> estimates = estimate(np.array([[1.0], [2.0], [3.0]]), weights=np.ones(3))
+    >>> estimates.value.round(2).tolist(), estimates.error.round(2).tolist()
+    ([[2.0]], [[0.58]])
     """
     groups = np.zeros(len(values), int) if groups is None else groups
     count, known = int(groups.max(initial=0)) + 1, ~np.isnan(values)
@@ -115,7 +135,11 @@ def estimate(
 
 
 def holm(p: Array) -> Array:
-    """P-values adjusted so that any false find among all of them stays as rare as one test's."""
+    """Adjust p-values of shape (tests,) for multiple testing, by the method of Holm (1979).
+
+    >>> holm(np.array([0.01, 0.04, 0.03])).round(2).tolist()
+    [0.03, 0.06, 0.06]
+    """
     order = np.argsort(p, kind="stable")
     adjusted = np.empty(len(p))
     adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))

@@ -12,6 +12,12 @@ def chances(mass: Array, count: int) -> Array:
 
 
 def systematic_sample(inclusion: Array, random: np.random.Generator) -> tuple[Array, Array]:
-    """Rows spread evenly through time, each with its given chance; and those chances."""
+    """Choose rows evenly through time, each with its own chance (Madow, 1949).
+
+    `inclusion` has shape (rows,). The result is the chosen rows' indexes, and their chances.
+
+    >>> systematic_sample(np.full(6, 0.5), np.random.default_rng(0))[0].tolist()
+    [0, 2, 4]
+    """
     chosen = np.flatnonzero(np.diff(np.floor(np.r_[0, np.cumsum(inclusion)] + random.random())))
     return chosen, inclusion[chosen]

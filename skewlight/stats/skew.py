@@ -43,7 +43,8 @@ class Correction:
 def correction(attributions: Array, from_curves: Array, weights: Array, units: Array) -> Correction:
     """From shapes (series, rows); `units` is each series' typical size."""
     weights = weights / max(weights.sum(), 1e-300)
-    true, expected = attributions / units[:, None], from_curves / units[:, None]
+    true = attributions / units[:, None]
+    expected = from_curves / units[:, None]
     shape = _on_grid(true, weights[None]) - _on_grid(expected, weights[None])
     noise = np.abs(true - expected) @ weights**2 if len(weights) else np.full(len(units), np.inf)
     return Correction(shape, noise)
@@ -61,7 +62,14 @@ def distances(
     live: Correction | None = None,
     base: Correction | None = None,
 ) -> Array:
-    """Each series' distance, from its curve and its change in shares, both (series, BINS)."""
+    """Each series' Wasserstein-1 distance, from its curve and its change in shares.
+
+    Both have shape (series, BINS). The distance is the area between the two distribution functions
+    (Vallender, 1974). Here a quarter of the rows move from an attribution of 0 to one of 2:
+
+    >>> distances(np.array([[0.0, 2.0]]), np.array([[-0.25, 0.25]]), np.ones(1)).round(2).tolist()
+    [0.5]
+    """
     difference = _on_grid(curves / units[:, None], share_changes)
     if live and base:
         signal, noise = disagreement(live, base)
