@@ -1,7 +1,7 @@
 """What pages and what does not, through the real path."""
 
 import json
-import time
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,10 @@ from skewlight.monitors.findings import Policy, parse_overrides
 from skewlight.service.monitor import Monitor
 from skewlight.store import tables
 from skewlight.store.catalog import Catalog, set_stage
+from skewlight.store.database import Database
 from skewlight.store.status import read_status
 from tests.support import models
+from tests.support.clock import ShiftedClock
 from tests.support.models import payments
 
 
@@ -249,10 +251,12 @@ def test_a_shadow_never_pages_and_a_retired_version_is_quiet(run):
         ]
 
 
-def test_silence_and_rejects_come_and_go(bundle):
-    with pipeline(bundle, policy=Policy(silent_after=1.5)) as run:
+def test_silence_and_rejects_come_and_go(bundle, tmp_path):
+    clock = ShiftedClock()
+    with closing(Database(f"sqlite:///{tmp_path}/db", clock=clock)) as database:
+        run = Pipeline(database, bundle, policy=Policy(silent_after=30))
         run.feed(payments(10, 1))
-        time.sleep(1.6)
+        clock.advance(31)
         assert brief(run.feed_bytes(b"junk\n" * 200)) == [
             ("silent", None, "page", "open"),
             ("rejected", None, "page", "open"),
