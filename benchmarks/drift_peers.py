@@ -59,8 +59,6 @@ def nannyml_detector(reference):
     def flagged_columns(window):
         names = set()
         for calculator in calculators:
-            # Without this, a calculator adds each window's results to those of the last.
-            calculator.result = None
             results = calculator.calculate(window).filter(period="analysis").to_df()
             names |= {key[0] for key in results if key[-1] == "alert" and results[key].any()}
         return names
