@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,12 @@ class KerasModel(UntouchedModel):
         tensors = {name: _keras_tensor(array) for name, array in arrays.items()}
         listed = list(tensors.values())
         given = tensors if self._takes_dict else listed[0] if len(listed) == 1 else listed
+        has_strings = any(array.dtype == object for array in arrays.values())
         with _full_precision():
-            outputs = keras.tree.flatten(self._model(given, training=False))
+            if has_strings and _on_jax():
+                outputs = keras.tree.flatten(_call_layer_by_layer(self._model, given))
+            else:
+                outputs = keras.tree.flatten(self._model(given, training=False))
         position = 0
         if len(outputs) > 1:
             names = list(self._model.output_names)
@@ -44,6 +49,17 @@ class KerasModel(UntouchedModel):
             position = [names.index(part) for part in parts if part in names][-1]
         answer = keras.ops.convert_to_numpy(outputs[position])
         return np.asarray(answer, float).reshape(len(listed[0]), -1)
+
+
+def _call_layer_by_layer(model: Any, inputs: Any) -> Any:
+    """Keras's own walk through a model. On JAX a model refuses strings that its layers take."""
+
+    def for_inference(layer: Any) -> Any:
+        takes_training = getattr(layer, "_call_has_training_arg", False)
+        return partial(layer, training=False) if takes_training else layer
+
+    functional = getattr(model, "_functional", None) or model
+    return functional._run_through_graph(inputs, operation_fn=for_inference)
 
 
 def _on_jax() -> bool:
