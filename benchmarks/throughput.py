@@ -4,6 +4,7 @@ About 2.5% of the events are rare, and 1% of the others are sampled. So about 3.
 are explained and sealed, except in the part `every_event`.
 """
 
+import math
 import os
 import signal
 import subprocess
@@ -263,7 +264,8 @@ def soak(traffic, scale):
     To time the monitor, its process is paused, and a monitor in this process takes over.
     """
     url = traffic.new_database_url()
-    timed_events = int(100_000 * scale)
+    # The status shows the monitor's progress only every 2,000 events, so this is a multiple.
+    timed_events = 2_000 * math.ceil(50 * scale)
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database(url)))
         monitor = Monitor(database, Catalog(database, [traffic.bundle]), Policy(silent_after=0))
@@ -285,7 +287,7 @@ def soak(traffic, scale):
             status = _status(database)
             return (status["window"] or {}).get("events_seen") == status["events"]
 
-        for event_count in int(900_000 * scale), int(8_900_000 * scale):
+        for event_count in 9 * timed_events, 89 * timed_events:
             feed(event_count)
             wait_for(monitor_has_caught_up, 600)
             time.sleep(0.5)
