@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from skewlight.bundle.reference import ALL
 from skewlight.monitors import constants, wording
 from skewlight.monitors.findings import CheckResult, Finding, Rank
@@ -41,6 +43,12 @@ def _unexplained_effects(observation: Observation, sample: ExplainedSample) -> A
         observation.normal.correction_shape, observation.normal.correction_noise
     )
     signal, noise = skew.disagreement(live, normal)
+    # A small sample may miss the few rows in which features interact, and so seem free of noise.
+    # If nothing has changed, its noise is the reference's, scaled to the smaller size.
+    size_ratio = effective_size(model.bundle.reference.sample.weights) / effective_size(
+        sample.weights
+    )
+    noise = np.maximum(noise, normal.noise + curves.training_correction.noise * size_ratio)
     is_unusual = signal > noise * model.confirmation_limit + curves.seasonal_allowance
     effects = curves.by_player(skew.unexplained(live, normal, curves.units) * is_unusual)
     # The check of images and texts already looks at their explained sample.
