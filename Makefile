@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+QUICK_TESTS := tests/test_*.py tests/schema tests/tables tests/stats tests/monitors tests/golden \
+	tests/audit/test_sealing.py tests/consumer/test_format_contract.py \
+	tests/explainers/test_shapley.py tests/registration/test_bundles.py
 
-.PHONY: demo stack test lint
+.PHONY: demo stack quick test lint
 
 # On a terminal it goes on serving the review pages until Ctrl-C.
 demo: $(VENV)/.core
@@ -12,6 +15,10 @@ demo: $(VENV)/.core
 # Kafka, PostgreSQL, the four roles, Prometheus, Alertmanager and Grafana, in Docker.
 stack:
 	$(PYTHON) deploy/stack.py
+
+# The tests that need no server and little time.
+quick: $(VENV)/.test
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -k "not postgres and not kafka" $(QUICK_TESTS)
 
 # Everything on TensorFlow, then what touches Keras again on JAX.
 test: $(VENV)/.test
