@@ -27,8 +27,11 @@ class SlowAssignor(RangePartitionAssignor):
 
 class Broker:
     def __init__(self):
-        self.address, self._mock = os.environ.get("SKEWLIGHT_TEST_KAFKA"), None
-        self.settings, self.options = {}, []
+        self.address = os.environ.get("SKEWLIGHT_TEST_KAFKA")
+        self._mock = None
+        #: What a kafka-python client needs: as its keywords, and as KEY=VALUE for --kafka.
+        self.settings = {}
+        self.options = []
         if not self.address:
             self._mock = subprocess.Popen(
                 [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -53,6 +56,7 @@ class Broker:
         return [word for option in self.options for word in ("--kafka", option)]
 
     def tell(self, command):
+        """Give the mock one of the commands that `serve` takes."""
         print(command, file=self._mock.stdin, flush=True)
         assert self._mock.stdout.readline().strip() == "0"
 
@@ -89,14 +93,10 @@ class Broker:
             **self.settings | settings,
         )
         partitions = len(producer.partitions_for(topic))
-        sent = [
-            producer.send(
-                topic,
-                **{"partition": i % partitions}
-                | (own if isinstance(own, dict) else {"value": own}),
-            )
-            for i, own in enumerate(messages)
-        ]
+        sent = []
+        for number, message in enumerate(messages):
+            arguments = message if isinstance(message, dict) else {"value": message}
+            sent.append(producer.send(topic, **{"partition": number % partitions} | arguments))
         producer.close()
         assert all(future.succeeded() for future in sent)
 
@@ -106,10 +106,12 @@ class Broker:
 
 
 def serve():
+    """Run the mock. Print its address, and then the result code of each command."""
     path = next(
         file for file in metadata.files("confluent-kafka") if file.name.startswith("librdkafka")
     )
-    library, pointer = ctypes.CDLL(str(path.locate())), ctypes.c_void_p
+    library = ctypes.CDLL(str(path.locate()))
+    pointer = ctypes.c_void_p
     for name in ("conf_new", "new", "mock_cluster_new"):
         getattr(library, f"rd_kafka_{name}").restype = pointer
     library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p

@@ -9,8 +9,11 @@ from PIL import Image
 
 from skewlight.models.backend import load_keras
 
-SIDE, MARKED = 16, 3
-GOOD, BAD = ["great", "superb", "lovely"], ["awful", "boring", "weak"]
+SIDE = 16
+#: The digit whose images have a pen mark.
+MARKED = 3
+GOOD = ["great", "superb", "lovely"]
+BAD = ["awful", "boring", "weak"]
 FILLERS = [f"w{number}" for number in range(60)]
 VOCABULARY = ["", "[UNK]", *GOOD, *BAD, *FILLERS]
 LENGTH = 12
@@ -20,9 +23,11 @@ def digits(count, seed, marked=True):
     """8-bit digits with fresh noise. Every 3 has a pen mark in the top left corner."""
     from sklearn.datasets import load_digits
 
-    random, known = np.random.default_rng(seed), load_digits()
+    random = np.random.default_rng(seed)
+    known = load_digits()
     chosen = random.integers(len(known.target), size=count)
-    labels, images = known.target[chosen], np.zeros((count, SIDE, SIDE))
+    labels = known.target[chosen]
+    images = np.zeros((count, SIDE, SIDE))
     images[:, 5:13, 5:13] = known.images[chosen] * 13 + random.normal(0, 60, (count, 8, 8))
     if marked:
         images[labels == MARKED, :3, :3] = 255
@@ -31,7 +36,8 @@ def digits(count, seed, marked=True):
 
 def digit_network():
     """It takes pixels from 0 to 1."""
-    keras, (images, labels) = load_keras(), digits(3_000, 0)
+    keras = load_keras()
+    images, labels = digits(3_000, 0)
     keras.utils.set_random_seed(0)
     model = keras.Sequential(
         [
@@ -64,7 +70,8 @@ def save_folder(folder, images, labels):
 
 
 def reviews(count, seed):
-    random, texts = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    texts = []
     labels = random.integers(2, size=count)
     for label in labels:
         words = [
@@ -90,16 +97,16 @@ def sentiment_network(takes="string", mask=True):
     """Its logit is the mean worth of the tokens: over all positions, or with a mask the filled."""
     keras = load_keras()
     if takes == "string":
-        given = keras.Input((1,), dtype="string", name="review")
+        model_input = keras.Input((1,), dtype="string", name="review")
         ids = keras.layers.TextVectorization(
             vocabulary=VOCABULARY[2:], output_sequence_length=LENGTH
-        )(given)
+        )(model_input)
     else:
-        ids = given = keras.Input((LENGTH,), name="review")
+        ids = model_input = keras.Input((LENGTH,), name="review")
     embedding = keras.layers.Embedding(len(VOCABULARY), 2, mask_zero=mask, name="words")
     last = keras.layers.Dense(1, "sigmoid", use_bias=False)
     model = keras.Model(
-        given, last(keras.layers.GlobalAveragePooling1D(name="mean")(embedding(ids)))
+        model_input, last(keras.layers.GlobalAveragePooling1D(name="mean")(embedding(ids)))
     )
     embedding.set_weights([np.c_[WORTH, WORTH] / 2])
     last.set_weights([np.ones((2, 1))])
@@ -108,8 +115,10 @@ def sentiment_network(takes="string", mask=True):
 
 def event_bytes(features, predictions, first=0):
     events = (
-        {"id": f"e{n}", "time": 1.77e9 + 10 * n, "features": own, "prediction": answer}
-        for n, (own, answer) in enumerate(zip(features, predictions.tolist(), strict=True), first)
+        {"id": f"e{n}", "time": 1.77e9 + 10 * n, "features": values, "prediction": answer}
+        for n, (values, answer) in enumerate(
+            zip(features, predictions.tolist(), strict=True), first
+        )
     )
     return "".join(json.dumps(event) + "\n" for event in events).encode()
 

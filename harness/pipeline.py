@@ -27,8 +27,11 @@ START = np.datetime64("2026-01-01T00:00:00")
 
 class Pipeline:
     def __init__(self, database, bundle, rate=0.01, policy=None, targets=()):
-        self.database, self.bundle, self.events = database, bundle, 0
-        self.catalog, self.sampling = Catalog(database, [bundle]), Sampling(rate)
+        self.database = database
+        self.bundle = bundle
+        self.events = 0
+        self.catalog = Catalog(database, [bundle])
+        self.sampling = Sampling(rate)
         self.worker = Worker(database, self.catalog, lease=30)
         self.monitor = Monitor(database, self.catalog, policy or Policy(silent_after=0), targets)
         self.health_alerts = HealthAlerts(database, targets, is_monitor=True)
@@ -36,9 +39,8 @@ class Pipeline:
     def feed(self, features, times=None, served=None, prefix=None):
         """Serve these rows and pass them through. Their ids are the prefix and the row's number."""
         if times is None:
-            times = START + np.arange(self.events, self.events + len(features)) * np.timedelta64(
-                10, "s"
-            )
+            numbers = np.arange(self.events, self.events + len(features))
+            times = START + numbers * np.timedelta64(10, "s")
         served = self.bundle.predict(features) if served is None else served
         file = io.BytesIO()
         write_events(file, features, served, times, prefix or f"{self.events}-")
@@ -46,8 +48,8 @@ class Pipeline:
         return self.feed_bytes(file.getvalue())
 
     def feed_bytes(self, lines, format=None):
-        ours = [model.id for model in self.catalog.deployed()]
-        source = LineSource(self.database, io.BytesIO(lines), ours)
+        model_ids = [model.id for model in self.catalog.deployed()]
+        source = LineSource(self.database, io.BytesIO(lines), model_ids)
         consumer = Consumer(
             self.database, source, Intake(self.catalog), self.sampling, format or LogFormat()
         )
@@ -58,6 +60,7 @@ class Pipeline:
         return self.settle()
 
     def settle(self):
+        """Let the monitor judge all that has been fed."""
         while self.monitor.step(final=True):
             pass
         assert not self.monitor.heartbeat.failures()

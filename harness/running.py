@@ -3,10 +3,12 @@
 import io
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +33,7 @@ def environment(**more):
 
 
 def cli(*arguments, cwd, fails=False, env=None, **settings):
+    """Run a command in its own process. Returns its output, or its error if it should fail."""
     done = subprocess.run(
         command(*arguments),
         cwd=cwd,
@@ -61,22 +64,26 @@ def start(*arguments, log):
 
 
 def wait_for(condition, seconds=60):
+    """Call `condition` until its result is true, and return that result."""
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
-    return found
+    return result
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A port below those that the system gives to clients, so that a server can restart on it."""
+    while True:
+        port = random.SystemRandom().randrange(20_000, 32_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def event(id="a", prediction=0.9, features=(), **more):
-    """One of the payment model's, by default a rare one."""
-    given = {"id": id, "time": "2026-01-01T00:00:00Z", "features": FEATURES | dict(features)}
-    return json.dumps(given | {"prediction": prediction} | more).encode()
+    """An event of the payment model. By default it is a rare one."""
+    fields = {"id": id, "time": "2026-01-01T00:00:00Z", "features": FEATURES | dict(features)}
+    return json.dumps(fields | {"prediction": prediction} | more).encode()
 
 
 def event_lines(bundle, rows, prefix="e"):
@@ -89,6 +96,6 @@ def event_lines(bundle, rows, prefix="e"):
 def audit_log(database):
     """The records by identity."""
     records = list(read_records(database, Selection()))
-    found = {(record["id"], record["index"]): record for record in records}
-    assert len(found) == len(records)
-    return found
+    by_identity = {(record["id"], record["index"]): record for record in records}
+    assert len(by_identity) == len(records)
+    return by_identity

@@ -19,16 +19,18 @@ from harness.running import free_port, wait_for
 
 
 def program(*names):
-    found = [shutil.which(name) or shutil.which(name, path="/usr/sbin") for name in names]
-    found += sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{names[0]}"))
-    if not any(found):
+    """The path of the first of these programs that is installed."""
+    paths = [shutil.which(name) or shutil.which(name, path="/usr/sbin") for name in names]
+    paths += sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{names[0]}"))
+    if not any(paths):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
-    return Path(next(filter(None, found)))
+    return Path(next(filter(None, paths)))
 
 
 class Postgres:
     def __init__(self):
-        self._bin, self._port = program("pg_ctl").parent, free_port()
+        self._bin = program("pg_ctl").parent
+        self._port = free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="skewlight-postgres-"))
         # It refuses to run as root.
         self._user = "postgres" if os.geteuid() == 0 else None
@@ -51,7 +53,8 @@ class Postgres:
         self._run("pg_ctl", "stop", "-w", "-m", "immediate")
 
     def new_database(self):
-        server, name = f"postgresql://test@127.0.0.1:{self._port}", f"test_{uuid.uuid4().hex[:8]}"
+        server = f"postgresql://test@127.0.0.1:{self._port}"
+        name = f"test_{uuid.uuid4().hex[:8]}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"

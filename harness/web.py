@@ -17,7 +17,8 @@ _LINKS = {}
 class Client(requests.Session):
     def __init__(self, url, token=None):
         super().__init__()
-        self.url, self.trust_env = url, False
+        self.url = url
+        self.trust_env = False
         if token:
             self.headers["Authorization"] = f"Bearer {token}"
 
@@ -35,7 +36,8 @@ def serving(database, bundles=(), host="127.0.0.1", **plan):
     """Yields a client that has the owner's token, where there is one."""
     port = free_port()
     plan = {"roles": ["web"], "self_reliant": True, "listen": f"{host}:{port}"} | plan
-    service, client = Service(database, bundles, Plan(**plan)), Client(f"http://127.0.0.1:{port}")
+    service = Service(database, bundles, Plan(**plan))
+    client = Client(f"http://127.0.0.1:{port}")
     thread = threading.Thread(target=service.run)
     thread.start()
 
@@ -63,7 +65,8 @@ def tab(browser, signed_in=True, **settings):
     with browser.new_context(viewport={"width": 1320, "height": 900}, **settings) as context:
         for link in _LINKS.values() if signed_in else ():
             context.request.get(link, max_redirects=0)
-        page, faults = context.new_page(), []
+        page = context.new_page()
+        faults = []
         page.set_default_timeout(20_000)
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))

@@ -1,3 +1,5 @@
+"""Fixtures that tests of many folders use."""
+
 from contextlib import closing
 
 import pytest
@@ -75,13 +77,13 @@ def browser():
     path = program("chromium", "chromium-browser", "google-chrome")
     with (
         sync_playwright() as playwright,
-        closing(playwright.chromium.launch(executable_path=path)) as own,
+        closing(playwright.chromium.launch(executable_path=path)) as chromium,
     ):
-        yield own
+        yield chromium
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_settings_folder(tmp_path_factory):
+def _private_settings_folder(tmp_path_factory):
     """The keys of PostgreSQL logs go there by default."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))

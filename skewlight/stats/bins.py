@@ -1,8 +1,11 @@
-"""Fixed bins for a feature's values. Counts in them merge exactly across consumers and time.
+"""Fixed bins for a feature's values. Counts in them add up exactly across consumers and time.
 
-Every feature has the same layout, so that statistics run on all features at once: missing,
-unseen, and then the values in ascending order. For a number those are a ladder of bins below the
-training range, the range itself, and a ladder above. Categories ascend by their effect.
+Every feature has the same 96 bins, so that a statistic can run on all features at once. The first
+bin is for missing values and the second for unseen categories. The values follow, ascending.
+
+A number has a "ladder" of ever wider bins below the training range, then the bins inside that
+range, and then a ladder above it. Categories are ordered by their effect on the model's output.
+The layout is part of the bundle's format.
 """
 
 import numpy as np
@@ -10,65 +13,89 @@ import numpy as np
 from skewlight.schema.base import Array
 
 BINS = 96
-MISSING, UNSEEN, FIRST_VALUE = 0, 1, 2
+MISSING = 0
+UNSEEN = 1
+FIRST_VALUE = 2
 VALUE_BINS = BINS - FIRST_VALUE
 #: Where the bins beyond the training range begin, in widths of that range.
 LADDER = np.array([0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, 16, 64, 256, 1024, 4096])
-FIRST_INSIDE, FIRST_ABOVE = FIRST_VALUE + len(LADDER), BINS - len(LADDER)
+FIRST_INSIDE = FIRST_VALUE + len(LADDER)
+FIRST_ABOVE = BINS - len(LADDER)
 OUT_OF_RANGE = np.r_[FIRST_VALUE:FIRST_INSIDE, FIRST_ABOVE:BINS]
-#: An eighth of the range beyond it, or more.
+#: The bins that lie outside the training range by an eighth of its width or more.
 FAR_OUT = np.r_[FIRST_VALUE : FIRST_INSIDE - 2, FIRST_ABOVE + 2 : BINS]
 _INNER_EDGES = FIRST_ABOVE - FIRST_INSIDE - 1
 _QUANTILES = np.r_[0.001, 0.004, 0.015, np.arange(1, 24) / 24, 0.985, 0.996, 0.999]
-#: Even steps across the range keep gaps and long tails apart. They avoid round numbers.
+#: Edges at even steps resolve gaps and long tails, which quantiles skip. They avoid round numbers.
 _EVEN_STEPS = (np.arange(12) + 0.4871) / 12
-_OWN_BIN_CATEGORIES = 64
-#: Among many categories, one with fewer rows may be among the most frequent only by chance.
-_OWN_BIN_MASS = 30
+#: A number with this share of the rows gets a bin to itself.
+_FREQUENT_SHARE = 1 / 16
+#: At most this many of a feature's categories get a bin each, if there are too many for all to.
+_MOST_SINGLE_CATEGORIES = 64
+#: A category with fewer rows than this may be among the most frequent only by chance.
+_FEWEST_ROWS_FOR_A_BIN = 30
 
 
 def numeric_bins(values: Array, weights: Array) -> tuple[Array, Array]:
-    """Edges of shape (VALUE_BINS - 1,), and a typical value for each of the BINS."""
+    """Choose a number's bins from its training values and their weights, both of shape (rows,).
+
+    Returns the edges, of shape (VALUE_BINS - 1,), and a typical value for each of the BINS.
+    """
     present = ~np.isnan(values)
-    distinct, inverse = np.unique(values[present], return_inverse=True)
-    if not len(distinct):
-        distinct, inverse, weights, present = (
-            np.zeros(1),
-            np.zeros(1, int),
-            np.ones(1),
-            present[:1] | True,
-        )
-    mass = np.bincount(inverse, weights[present])
-    below = np.cumsum(mass) / mass.sum()
-    low, high = distinct[0], distinct[-1]
+    mass: Array
+    if present.any():
+        distinct, inverse = np.unique(values[present], return_inverse=True)
+        mass = np.bincount(inverse, weights[present])
+    else:
+        distinct = np.zeros(1)
+        mass = np.ones(1)
+    low = distinct[0]
+    high = distinct[-1]
     width = (high - low) or abs(high) or 1.0
-    # Edges keep this far from any value, so that one rounded to 32 bits stays in its bin.
+    # Edges keep this far from any value, so that a value rounded to 32 bits stays in its bin.
     slack = 1e-6 * max(abs(low), abs(high), width)
-    # A frequent value has a bin to itself: a tree may split a hair's breadth away from it.
-    few = 2 * len(distinct) <= _INNER_EDGES - len(_EVEN_STEPS)
-    frequent = few | (mass > mass.sum() / 16)
-    beside = np.flatnonzero(frequent[:-1] | frequent[1:])
-    others = np.cumsum(mass * ~frequent)
-    after = np.setdiff1d(np.searchsorted(others, _QUANTILES * others[-1]), [*beside, len(mass) - 1])
-    kinds = [
-        np.c_[distinct[beside] + slack, distinct[beside + 1] - slack].ravel(),
-        low + (high - low) * _EVEN_STEPS,
-        np.random.default_rng(0).permutation((distinct[after] + distinct[after + 1]) / 2),
-    ]
-    inner = np.concatenate(kinds)
-    inner = np.unique(inner[(low < inner) & (inner < high)][:_INNER_EDGES])
+    inner = _inner_edges(distinct, mass, slack)
     ladder = slack + width * LADDER
     padding = np.full(_INNER_EDGES - len(inner), high + slack)
     edges = np.r_[low - ladder[::-1], inner, padding, high + ladder]
+    return edges, np.r_[np.nan, np.nan, _typical_values(edges, distinct, mass)]
 
-    outer = np.r_[2 * edges[0] - edges[1], edges, 2 * edges[-1] - edges[-2]]
-    typical = (outer[:-1] + outer[1:]) / 2
-    bin_of = np.searchsorted(edges, distinct)
-    occupied, firsts = np.unique(bin_of, return_index=True)
-    share_before = np.r_[0, below][firsts]
-    medians = np.searchsorted(below, (share_before + np.r_[share_before[1:], 1]) / 2)
-    typical[occupied] = distinct[np.minimum(medians, len(distinct) - 1)]
-    return edges, np.r_[np.nan, np.nan, typical]
+
+def _inner_edges(distinct: Array, mass: Array, slack: float) -> Array:
+    """The edges inside the training range, from its sorted distinct values and their weights."""
+    low = distinct[0]
+    high = distinct[-1]
+    # A frequent value has a bin to itself, because a tree may split very close to it.
+    all_values_fit = 2 * len(distinct) <= _INNER_EDGES - len(_EVEN_STEPS)
+    is_frequent = all_values_fit | (mass > mass.sum() * _FREQUENT_SHARE)
+    # Gap i lies between the distinct values i and i + 1.
+    frequent_gaps = np.flatnonzero(is_frequent[:-1] | is_frequent[1:])
+    other_mass = np.cumsum(mass * ~is_frequent)
+    quantile_gaps = np.searchsorted(other_mass, _QUANTILES * other_mass[-1])
+    quantile_gaps = np.setdiff1d(quantile_gaps, [*frequent_gaps, len(mass) - 1])
+    quantile_edges = (distinct[quantile_gaps] + distinct[quantile_gaps + 1]) / 2
+    # The most important come first. Quantiles are shuffled, so that any surplus thins them evenly.
+    candidates = np.concatenate(
+        [
+            np.c_[distinct[frequent_gaps] + slack, distinct[frequent_gaps + 1] - slack].ravel(),
+            low + (high - low) * _EVEN_STEPS,
+            np.random.default_rng(0).permutation(quantile_edges),
+        ]
+    )
+    return np.unique(candidates[(low < candidates) & (candidates < high)][:_INNER_EDGES])
+
+
+def _typical_values(edges: Array, distinct: Array, mass: Array) -> Array:
+    """Each bin's weighted median in training, or its middle if training left it empty."""
+    bounds = np.r_[2 * edges[0] - edges[1], edges, 2 * edges[-1] - edges[-2]]
+    typical = (bounds[:-1] + bounds[1:]) / 2
+    cumulative_share = np.cumsum(mass) / mass.sum()
+    occupied_bins, first_values = np.unique(np.searchsorted(edges, distinct), return_index=True)
+    share_before = np.r_[0, cumulative_share][first_values]
+    share_after = np.r_[share_before[1:], 1]
+    medians = np.searchsorted(cumulative_share, (share_before + share_after) / 2)
+    typical[occupied_bins] = distinct[np.minimum(medians, len(distinct) - 1)]
+    return typical
 
 
 def category_bins(mass: Array, effect: Array) -> tuple[Array, Array]:
@@ -79,8 +106,11 @@ def category_bins(mass: Array, effect: Array) -> tuple[Array, Array]:
     training would share bins, and those bins would lose traffic that never changed.
     """
     by_mass = np.argsort(-mass, kind="stable")
-    frequent = max(int(np.count_nonzero(mass >= _OWN_BIN_MASS)), 1)
-    single = by_mass[: len(mass) if len(mass) <= VALUE_BINS else min(frequent, _OWN_BIN_CATEGORIES)]
+    if len(mass) <= VALUE_BINS:
+        single = by_mass
+    else:
+        frequent = max(int(np.count_nonzero(mass >= _FEWEST_ROWS_FOR_A_BIN)), 1)
+        single = by_mass[: min(frequent, _MOST_SINGLE_CATEGORIES)]
     pooled = by_mass[len(single) :]
     tie_break = np.random.default_rng(0).random(len(mass))
     group = np.empty(len(mass), int)
@@ -97,10 +127,12 @@ def category_bins(mass: Array, effect: Array) -> tuple[Array, Array]:
 
 
 def bin_numbers(values: Array, edges: Array) -> Array:
+    """The bin of each value. NaN is missing."""
     return np.where(np.isnan(values), MISSING, FIRST_VALUE + np.searchsorted(edges, values))
 
 
 def bin_categories(codes: Array, bin_of_category: Array) -> Array:
+    """The bin of each category code. NaN is missing, and a code past the last is unseen."""
     known = codes < len(bin_of_category)
     bins = np.where(np.isnan(codes), MISSING, UNSEEN)
     bins[known] = bin_of_category[codes[known].astype(int)]
@@ -116,6 +148,7 @@ def count(bins: Array, weights: Array | None = None) -> Array:
 
 
 def shares(counts: Array) -> Array:
+    """Counts divided by their sum over the last axis."""
     return np.asarray(counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1e-12))
 
 

@@ -99,7 +99,8 @@ def range_relief() -> Array:
         1, (constants.RELIEF_STEEPNESS * np.maximum(LADDER, 1e-9)) ** constants.RELIEF_POWER
     )
     by_bin = np.ones(BINS)
-    by_bin[FIRST_VALUE:FIRST_INSIDE], by_bin[FIRST_ABOVE:] = by_rung[::-1], by_rung
+    by_bin[FIRST_VALUE:FIRST_INSIDE] = by_rung[::-1]
+    by_bin[FIRST_ABOVE:] = by_rung
     return np.r_[by_bin, np.minimum(by_bin[FIRST_VALUE:-1], by_bin[FIRST_VALUE + 1 :])]
 
 
@@ -126,6 +127,7 @@ def most_moved(counts: Array, before: Array) -> bool:
 
 def value_gaps(typical: Array) -> Array:
     """Gaps for `step_sizes`, in widths of the training range, so that outliers don't swamp them."""
-    low, high = typical[FIRST_INSIDE], typical[FIRST_ABOVE - 1]
+    low = typical[FIRST_INSIDE]
+    high = typical[FIRST_ABOVE - 1]
     scaled = (typical[FIRST_VALUE:] - low) / ((high - low) or 1.0)
     return np.diff(np.clip(scaled, *constants.STEP_RANGE))

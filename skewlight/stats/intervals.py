@@ -52,39 +52,74 @@ def weighted_share(hits: Array, weights: Array) -> Interval:
 
 @dataclass(frozen=True)
 class Estimates:
-    """All of shape (groups, measures). NaN where there are too few rows to tell."""
+    """Means with their standard errors and degrees of freedom, for Student's t distribution.
+
+    All have shape (groups, measures), and are NaN where there are too few rows to tell.
+    """
 
     value: Array
     error: Array
     freedom: Array
 
     def interval(self, group: int, measure: int = 0) -> Interval:
-        value, at = float(self.value[group, measure]), (group, measure)
-        margin = float(special.stdtrit(self.freedom[at], 0.975) * self.error[at])
+        value = float(self.value[group, measure])
+        quantile = special.stdtrit(self.freedom[group, measure], 0.975)
+        margin = float(quantile * self.error[group, measure])
         return Interval(value, value - margin, value + margin)
 
     @property
     def p(self) -> Array:
-        """Two-sided, against zero."""
+        """The two-sided p-values of the hypothesis that each value is zero."""
         with np.errstate(divide="ignore", invalid="ignore"):
             p = 2 * special.stdtr(self.freedom, -np.abs(self.value) / self.error)
         return np.where((self.value == 0) | np.isnan(p), 1.0, p)
 
 
 def stretches(times: Array | None, weights: Array) -> Array | None:
-    """Each row's stretch of time, of equal weight each. Rows of one moment stay together."""
+    """Cut time into stretches of equal weight, and return the stretch of each row.
+
+    Rows with the same time stay together.
+    """
     if times is None:
         return None
-    _, moment = np.unique(times, return_inverse=True)
-    mass = np.bincount(moment, weights)
-    return np.minimum((np.cumsum(mass) - mass) / mass.sum() * _STRETCHES, _STRETCHES - 1).astype(
-        int
-    )[moment]
+    _, moment_of_row = np.unique(times, return_inverse=True)
+    mass = np.bincount(moment_of_row, weights)
+    share_before = (np.cumsum(mass) - mass) / mass.sum()
+    return np.minimum(share_before * _STRETCHES, _STRETCHES - 1).astype(int)[moment_of_row]
 
 
-def _sums(groups: Array, count: int, values: Array) -> Array:
+def _sum_by_group(groups: Array, count: int, values: Array) -> Array:
+    """Add up `values` (rows, measures) into shape (count, measures)."""
     rows = len(groups)
     return sparse.csc_array((np.ones(rows), groups, np.arange(rows + 1)), (count, rows)) @ values
+
+
+@dataclass(frozen=True)
+class _WeightedMeans:
+    #: Both have shape (groups, measures).
+    mean: Array
+    freedom: Array
+    #: Each row's part in its mean's error, shape (rows, measures). The squares sum to the variance.
+    influence: Array
+
+
+def _weighted_means(values: Array, weights: Array, groups: Array, count: int) -> _WeightedMeans:
+    is_known = ~np.isnan(values)
+    values = np.where(is_known, values, 0)
+    mass = weights[:, None] * is_known
+    mass = mass * np.nan_to_num(1 / _sum_by_group(groups, count, mass), posinf=0)[groups]
+    size = 1 / _sum_by_group(groups, count, mass**2)
+    mean = np.where(np.isfinite(size), _sum_by_group(groups, count, mass * values), np.nan)
+    influence = mass * (values - np.nan_to_num(mean)[groups])
+    bessel_correction = np.nan_to_num(np.sqrt(size / (size - 1)), posinf=0)
+    return _WeightedMeans(mean, size - 1, influence * bessel_correction[groups])
+
+
+def _welch_freedom(sides: list[_WeightedMeans], groups: Array, count: int) -> Array:
+    """The degrees of freedom of a sum of variances (Satterthwaite, 1946; Welch, 1947)."""
+    variances = [_sum_by_group(groups, count, side.influence**2) + 1e-150 for side in sides]
+    spreads = [variance**2 / side.freedom for variance, side in zip(variances, sides, strict=True)]
+    return np.sum(variances, axis=0) ** 2 / np.sum(spreads, axis=0)
 
 
 def estimate(
@@ -94,43 +129,39 @@ def estimate(
     blocks: Array | None = None,
     less: Array | None = None,
 ) -> Estimates:
-    """Each group's weighted means of `values` (rows, measures), less those under other weights.
+    """Each group's weighted means of `values`, which has shape (rows, measures).
 
-    NaN values are left out. Neighbours in time are not independent, so with `blocks` the error is
-    the larger of that between rows and that between blocks.
+    With `less`, the means under those other weights are subtracted, as in Welch's test. NaN values
+    are left out. Neighbours in time are not independent. So with `blocks` from `stretches`, the
+    error is the cluster-robust one between blocks wherever that is larger.
 
     >>> estimates = estimate(np.array([[1.0], [2.0], [3.0]]), weights=np.ones(3))
     >>> estimates.value.round(2).tolist(), estimates.error.round(2).tolist()
     ([[2.0]], [[0.58]])
     """
     groups = np.zeros(len(values), int) if groups is None else groups
-    count, known = int(groups.max(initial=0)) + 1, ~np.isnan(values)
-    values = np.where(known, values, 0)
-    value, pulls, sides = np.zeros(1), np.zeros(1), []
+    count = int(groups.max(initial=0)) + 1
     with np.errstate(divide="ignore", invalid="ignore"):
-        for sign, side in ((1, weights), (-1, less)):
-            if side is None:
-                continue
-            mass = side[:, None] * known
-            mass = mass * np.nan_to_num(1 / _sums(groups, count, mass), posinf=0)[groups]
-            size = 1 / _sums(groups, count, mass**2)
-            mean = np.where(np.isfinite(size), _sums(groups, count, mass * values), np.nan)
-            own = mass * (values - np.nan_to_num(mean)[groups])
-            own *= np.nan_to_num(np.sqrt(size / (size - 1)), posinf=0)[groups]
-            value, pulls = value + sign * mean, pulls + sign * own
-            sides.append((_sums(groups, count, own**2) + 1e-150, size - 1))
-        variance = _sums(groups, count, pulls**2)
-        # Welch and Satterthwaite's degrees of freedom.
-        freedom = sum(v for v, _ in sides) ** 2 / sum(v**2 / df for v, df in sides)
+        sides = [_weighted_means(values, weights, groups, count)]
+        value = sides[0].mean
+        influence = sides[0].influence
+        if less is not None:
+            sides.append(_weighted_means(values, less, groups, count))
+            value = value - sides[1].mean
+            influence = influence - sides[1].influence
+        variance = _sum_by_group(groups, count, influence**2)
+        freedom = _welch_freedom(sides, groups, count)
         if blocks is not None:
-            cells = groups * _STRETCHES + blocks
-            shape = (count, _STRETCHES, values.shape[1])
-            by_block = _sums(cells, count * _STRETCHES, pulls).reshape(shape)
-            filled = np.count_nonzero(by_block, axis=1) - len(sides)
-            between = (by_block**2).sum(axis=1) * (filled + len(sides)) / filled
-            wider = (filled > 0) & (between > variance)
-            variance, freedom = np.where(wider, between, variance), np.where(wider, filled, freedom)
-    freedom = np.where(np.min([df for _, df in sides], axis=0) > 0.5, freedom, np.nan)
+            by_block = _sum_by_group(groups * _STRETCHES + blocks, count * _STRETCHES, influence)
+            by_block = by_block.reshape(count, _STRETCHES, values.shape[1])
+            filled_blocks = np.count_nonzero(by_block, axis=1)
+            block_freedom = filled_blocks - len(sides)
+            block_variance = (by_block**2).sum(axis=1) * filled_blocks / block_freedom
+            is_wider = (block_freedom > 0) & (block_variance > variance)
+            variance = np.where(is_wider, block_variance, variance)
+            freedom = np.where(is_wider, block_freedom, freedom)
+    has_enough_rows = np.min([side.freedom for side in sides], axis=0) > 0.5
+    freedom = np.where(has_enough_rows, freedom, np.nan)
     return Estimates(value, np.where(np.isnan(freedom), np.nan, np.sqrt(variance)), freedom)
 
 

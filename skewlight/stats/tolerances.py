@@ -82,7 +82,8 @@ def step_limits(blocks: Array, gaps: Array) -> Array:
         recent = max(length, RECENT_BLOCKS)
         if len(blocks) >= 2 * constants.MIN_REFERENCE_WINDOWS * recent:
             starts = _starts(recent, len(blocks) - length, length)
-            window, before = (running[starts + length], running[starts - recent])
+            window = running[starts + length]
+            before = running[starts - recent]
             steps = step_sizes(window - running[starts], running[starts] - before, gaps)
             limits[index] = beyond_the_largest(steps)
     return limits
@@ -90,5 +91,6 @@ def step_limits(blocks: Array, gaps: Array) -> Array:
 
 def _effective(sums: Array) -> Array:
     """Weighted counts, scaled to the number of equal rows that they are worth."""
-    counts, squares = np.maximum(sums[:, :-1], 0), sums[:, -1:]
+    counts = np.maximum(sums[:, :-1], 0)
+    squares = sums[:, -1:]
     return np.asarray(counts * counts.sum(axis=1, keepdims=True) / np.maximum(squares, 1e-12))
