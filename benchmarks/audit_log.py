@@ -19,7 +19,8 @@ from skewlight.consumer.sampler import Sampling
 from skewlight.monitors.findings import Policy
 from skewlight.service.monitor import Monitor
 from skewlight.store.catalog import Catalog
-from skewlight.store.database import Database, among
+from skewlight.store.database import Database
+from skewlight.store.sql import among
 from skewlight.store.status import read_status
 from skewlight.store.tables import listings
 

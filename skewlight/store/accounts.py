@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, clock_of, upsert
+from skewlight.store.database import Transaction, clock_of
+from skewlight.store.sql import upsert
 from skewlight.store.tables import accounts, sessions
 
 

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, clock_of, upsert
+from skewlight.store.database import Transaction, clock_of
 from skewlight.store.entries import ENTRIES, EntryRow, fetch_entries
+from skewlight.store.sql import upsert
 from skewlight.store.tables import alerts, entries, models, monitors, silences
 
 

@@ -1,4 +1,4 @@
-"""Arrays as stored bytes."""
+"""Turning arrays into bytes for the database, and back. A `dtype` fixes the stored form."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,11 @@ import lz4.block
 import numpy as np
 
 from skewlight.schema.base import Array
+
+#: A cell holds at most 250 events, so a byte holds each count.
+CELL_COUNTS = "u1"
+#: Running totals count all events so far.
+TOTAL_COUNTS = "<i8"
 
 
 def pack_counts(counts: Array, dtype: str) -> bytes:
@@ -18,7 +23,8 @@ def unpack_counts(blob: bytes, dtype: str, shape: tuple[int, ...]) -> Array:
 
 def pack_rows(array: Array, dtype: str = "<f4") -> list[bytes]:
     """One blob for each row."""
-    whole, count = array.astype(dtype).tobytes(), len(array)
+    whole = array.astype(dtype).tobytes()
+    count = len(array)
     size = len(whole) // max(count, 1)
     return [whole[row * size : (row + 1) * size] for row in range(count)]
 
@@ -26,7 +32,3 @@ def pack_rows(array: Array, dtype: str = "<f4") -> list[bytes]:
 def unpack_rows(blobs: Iterable[bytes], shape: tuple[int, ...], dtype: str = "<f4") -> Array:
     """`shape` is that of one row."""
     return np.frombuffer(b"".join(blobs), dtype).reshape(-1, *shape)
-
-
-#: A cell holds at most 250 events; a checkpoint holds all of them.
-CELL_COUNTS, TOTAL_COUNTS = "u1", "<i8"

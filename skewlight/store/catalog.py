@@ -19,18 +19,21 @@ from skewlight.store.model_versions import Stage, StoredVersion
 
 log = logging.getLogger(__name__)
 
-#: The categories of a feature that a form offers; any other can be typed.
+#: A form offers at most this many of a feature's categories. Any other can be typed.
 _MOST_CHOICES = 200
+#: A retired version is unloaded this many seconds after its last event.
 DORMANT_AFTER = 600
 _RETIRED_RETRY_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Deployed:
+    """A version of a model whose bundle is open in this process."""
+
     id: int
     stage: Stage
     bundle: Bundle
-    #: Retired, with nothing pending and no event for a while. Roles let go of it.
+    #: Retired, with nothing pending and no event for a while. The roles unload such a model.
     dormant: bool = False
 
     @property
@@ -61,7 +64,9 @@ ModelVersion = Deployed | MissingBundle
 
 
 def _describe(bundle: Bundle) -> dict[str, Any]:
-    manifest, output = bundle.manifest, bundle.output
+    """What pages and exports need to know of a bundle, so that they need not open it."""
+    manifest = bundle.manifest
+    output = bundle.output
     return {
         "players": bundle.schema.players,
         "baseline": shown_baseline(with_encoded(bundle.schema.features, manifest.baselines)),
@@ -133,7 +138,9 @@ def _enrol_named(connection: Transaction, bundles: Sequence[Bundle]) -> dict[int
         if chosen.id in known_ids and was_decided:
             log.warning(
                 "%s version %s stays %s. `skewlight models stage` changes that.",
-                *(name, chosen.version, chosen.stage),
+                name,
+                chosen.version,
+                chosen.stage,
             )
             continue
         if live:
@@ -165,7 +172,8 @@ class Catalog:
     """
 
     def __init__(self, database: Database, named: Sequence[Bundle], shared: Path | None = None):
-        self._database, self._shared = database, shared
+        self._database = database
+        self._shared = shared
         self._clock = database.clock
         self._names = {bundle.name for bundle in named}
         with database.write() as connection:
@@ -173,17 +181,19 @@ class Catalog:
         self._deployed: list[Deployed] = []
         self._next_unloading: dict[int, float] = {}
         self._next_attempt: dict[int, float] = {}
-        self._lock, self._refreshed_at = threading.Lock(), float("-inf")
+        self._lock = threading.Lock()
+        self._refreshed_at = float("-inf")
         self._missing: list[MissingBundle] = []
 
     def deployed(self, max_age: float = 2) -> list[Deployed]:
+        """The open versions, as the database had them at most `max_age` seconds ago."""
         with self._lock:
             if self._clock.monotonic() > self._refreshed_at + max_age:
                 self._refresh()
             return self._deployed
 
     def missing(self) -> list[MissingBundle]:
-        """As of the last call of `deployed`. Their events must wait, and not be set aside."""
+        """The versions whose bundle could not be opened at the last call of `deployed`."""
         return self._missing
 
     def versions(self) -> list[ModelVersion]:
@@ -225,12 +235,13 @@ class Catalog:
         return None
 
     def _deploy(self, row: StoredVersion) -> Deployed:
-        """Months of versions would fill the memory, so a dormant one's bundle is opened anew."""
-        idle = row.sampled == row.explained and not row.deferred
-        idle = idle and row.heard_at < self._clock.now() - DORMANT_AFTER
-        dormant, old = row.stage == "retired" and idle, self._bundles[row.id]
-        if dormant and self._clock.monotonic() > self._next_unloading.get(row.id, 0):
-            # Again and again, since a what-if may load it.
+        """Also unloads a dormant version's model. Months of versions would fill the memory."""
+        has_work = row.sampled > row.explained or row.deferred > 0
+        is_quiet = row.heard_at < self._clock.now() - DORMANT_AFTER
+        is_dormant = row.stage == "retired" and is_quiet and not has_work
+        if is_dormant and self._clock.monotonic() > self._next_unloading.get(row.id, 0):
+            # This is repeated from time to time, because a what-if may load the model again.
             self._next_unloading[row.id] = self._clock.monotonic() + DORMANT_AFTER
-            self._bundles[row.id] = Bundle(old.folder, old.manifest, old.digest)
-        return Deployed(row.id, row.stage, self._bundles[row.id], dormant)
+            loaded = self._bundles[row.id]
+            self._bundles[row.id] = Bundle(loaded.folder, loaded.manifest, loaded.digest)
+        return Deployed(row.id, row.stage, self._bundles[row.id], is_dormant)

@@ -2,7 +2,8 @@
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, insert
+from skewlight.store.database import Transaction
+from skewlight.store.sql import insert
 from skewlight.store.tables import claims
 
 

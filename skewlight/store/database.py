@@ -1,31 +1,30 @@
 """Opening the database, and its transactions."""
 
-import json
 import secrets
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from skewlight.schema import defaults
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.clock import SYSTEM_CLOCK, Clock
 from skewlight.store import tables
+from skewlight.store.sql import insert, upsert
 from skewlight.tables.private_files import PRIVATE_FILE_MODE
 
 #: The newest migration. Knowing it spares every command the import of Alembic.
 REVISION = "0004"
+#: The numbers of PostgreSQL's advisory locks are arbitrary, but must never change.
 LockName = Literal["migration", "sealing", "erasure"]
 _LOCKS: dict[LockName, int] = {
     "migration": 0x536B6577,
     "sealing": 0x536B6578,
     "erasure": 0x536B6579,
 }
-_WORTH_COPYING = 32
 
 #: What `Database.read` and `Database.write` yield. Code outside the store only passes it on.
 Transaction = sa.Connection
@@ -40,6 +39,8 @@ class WriteConflict(Exception):
 
 
 class Database:
+    """A SQLite file or a PostgreSQL database. Opening it migrates its tables. Thread-safe."""
+
     def __init__(
         self, url: str = defaults.DATABASE_URL, create: bool = True, clock: Clock = SYSTEM_CLOCK
     ):
@@ -52,7 +53,7 @@ class Database:
             )
         self.engine = _sqlite_engine(self.url) if self.is_sqlite else _postgres_engine(self.url)
         self.engine.update_execution_options(clock=clock)
-        # SQLite's own wait for its one writer is a sleep-and-retry; threads can simply queue.
+        # SQLite allows one writer and makes the others poll. Threads wait faster on a lock.
         self._writer: AbstractContextManager[Any] = (
             threading.Lock() if self.is_sqlite else nullcontext()
         )
@@ -73,6 +74,7 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
+        """A transaction that is committed at the end, or rolled back on an exception."""
         with self._writer, self.engine.begin() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -89,18 +91,20 @@ class Database:
     def identity(self) -> str:
         """A random name, made once, that tells this database from any other."""
         with self.read() as connection:
-            if found := setting(connection, "identity"):
-                return found
+            if identity := setting(connection, "identity"):
+                return identity
         with self.write() as connection:
             return random_setting(connection, "identity", 6)
 
     def _migrate(self) -> None:
         with self.read() as connection:
             if sa.inspect(connection).has_table("alembic_version"):
-                found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-                if found == REVISION:
+                stored_revision = connection.scalar(
+                    sa.text("SELECT version_num FROM alembic_version")
+                )
+                if stored_revision == REVISION:
                     return
-                if found > REVISION:
+                if stored_revision > REVISION:
                     raise SkewlightError(f"{self.url} is from a newer Skewlight. Upgrade this one.")
         from alembic import command, config
 
@@ -119,96 +123,8 @@ def clock_of(transaction: Transaction) -> Clock:
     return transaction.get_execution_options()["clock"]
 
 
-def insert(connection: sa.Connection, table: sa.Table) -> Any:
-    """An INSERT that can take ON CONFLICT."""
-    return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
-
-
-def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
-    if rows:
-        statement, keys = insert(connection, table), table.primary_key.columns.keys()
-        changed = {name: statement.excluded[name] for name in rows[0] if name not in keys}
-        connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changed), rows)
-
-
-class _Integers(sa.types.UserDefinedType[str]):
-    """An array that is sent as its text. Of a list, the driver would look at each element."""
-
-    cache_ok = True
-
-    def get_col_spec(self, **_: Any) -> str:
-        return "BIGINT[]"
-
-
-def among(
-    connection: sa.Connection, column: sa.Column[Any], values: Sequence[Any]
-) -> sa.ColumnElement[bool]:
-    """`column IN values` with one parameter. A statement for each length would fill every cache."""
-    if connection.dialect.name == "sqlite" and isinstance(column.type, sa.LargeBinary):
-        # JSON has no bytes, so they go end to end. All must be of one size.
-        size, starts = len(values[0]) if values else 0, range(len(values))
-        start = sa.func.json_each(json.dumps([1 + size * n for n in starts])).table_valued("value")
-        return column.in_(sa.select(sa.func.substr(b"".join(values), start.c.value, size)))
-    if connection.dialect.name == "sqlite":
-        return column.in_(sa.select(sa.func.json_each(json.dumps(values)).table_valued("value")))
-    if isinstance(column.type, sa.Integer):
-        return column == sa.any_(sa.cast("{" + json.dumps(values)[1:-1] + "}", _Integers()))
-    return column == sa.any_(sa.cast(list(values), postgresql.ARRAY(column.type)))
-
-
-def insert_all(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
-    """All rows have the same keys."""
-    if len(rows) >= _WORTH_COPYING and not any(isinstance(c.type, sa.JSON) for c in table.c):
-        names = list(rows[0])
-        insert_tuples(connection, table, names, [tuple(map(row.get, names)) for row in rows])
-    elif rows:
-        connection.execute(table.insert(), rows)
-
-
-def insert_tuples(
-    connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: list[tuple[Any, ...]]
-) -> None:
-    """Each database's fastest way in, for values that need no conversion."""
-    target = f"{table.name} ({', '.join(map(connection.dialect.identifier_preparer.quote, names))})"
-    if not rows:
-        return
-    if connection.dialect.name == "sqlite":
-        marks = ", ".join("?" * len(names))
-        connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks})", rows)
-        return
-    with _driver_cursor(connection) as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:
-        for row in rows:
-            copy.write_row(row)
-
-
-@contextmanager
-def _driver_cursor(connection: sa.Connection) -> Iterator[Any]:
-    """psycopg's own cursor, with a lost connection reported as it is everywhere else."""
-    import psycopg
-
-    try:
-        with connection.connection.cursor() as cursor:  # type: ignore[attr-defined]
-            yield cursor
-    except psycopg.OperationalError as error:
-        connection.invalidate()
-        raise sa.exc.OperationalError(None, None, error) from error
-
-
-def tuples(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-    """Rows as the driver gives them: the same on both databases, and at twice the speed."""
-    if connection.dialect.name == "sqlite":
-        with connection.execute(query) as result:
-            return list(result.cursor.fetchall())
-    compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
-    if not connection.in_transaction():
-        connection.begin()
-    with _driver_cursor(connection) as cursor:
-        # As text, every byte would travel as two hexadecimal digits.
-        return list(cursor.execute(str(compiled), compiled.params, binary=True).fetchall())
-
-
 def walk_indexes(connection: sa.Connection, wanted: bool = True) -> None:
-    """For paging. PostgreSQL may otherwise scan and sort a whole table for every page."""
+    """Make PostgreSQL read pages along an index. It may otherwise sort a whole table for each."""
     if connection.dialect.name != "sqlite":
         connection.exec_driver_sql(
             f"SET LOCAL enable_sort = {not wanted}; SET LOCAL enable_seqscan = off; "
@@ -217,7 +133,10 @@ def walk_indexes(connection: sa.Connection, wanted: bool = True) -> None:
 
 
 def lock(connection: sa.Connection, name: LockName, shared: bool = False) -> None:
-    """Wait for a named lock, and hold it until the transaction ends. SQLite has one writer."""
+    """Wait for a named lock, and hold it until the transaction ends.
+
+    SQLite needs no such lock, because it has only one writer at a time.
+    """
     if connection.dialect.name != "sqlite":
         take = sa.func.pg_advisory_xact_lock_shared if shared else sa.func.pg_advisory_xact_lock
         connection.execute(sa.select(take(_LOCKS[name])))

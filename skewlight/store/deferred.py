@@ -7,7 +7,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from skewlight.store import queue
-from skewlight.store.database import Transaction, WriteConflict, among, insert_all
+from skewlight.store.database import Transaction, WriteConflict
+from skewlight.store.sql import among, insert_all
 from skewlight.store.tables import deferred_events, streams
 from skewlight.store.tombstones import Tombstones
 

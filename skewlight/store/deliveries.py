@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, clock_of, insert_all
+from skewlight.store.database import Transaction, clock_of
+from skewlight.store.sql import insert_all
 from skewlight.store.tables import deliveries
 
 #: In place of a number of attempts, marks a message that was delivered and stays to be repeated.

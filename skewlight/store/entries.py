@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, TypedDict
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, among, insert_tuples, tuples
+from skewlight.store.database import Transaction
+from skewlight.store.sql import among, insert_tuples, tuples
 from skewlight.store.tables import entries, unsealed
 
 _PAGE = 500

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, among, upsert
+from skewlight.store.database import Transaction
 from skewlight.store.entries import ENTRIES, EntryRow, fetch_entries
+from skewlight.store.sql import among, upsert
 from skewlight.store.tables import entries, erased_notes
 
 

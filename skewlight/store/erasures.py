@@ -6,7 +6,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from skewlight.store import images, queue, tables
-from skewlight.store.database import Transaction, among, insert_tuples
+from skewlight.store.database import Transaction
+from skewlight.store.sql import among, insert_tuples
 
 
 class Stub(NamedTuple):

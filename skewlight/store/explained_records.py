@@ -7,8 +7,9 @@ import sqlalchemy as sa
 
 from skewlight.schema.text import storable
 from skewlight.store import listings, tables
-from skewlight.store.database import Transaction, among, tuples, walk_indexes
+from skewlight.store.database import Transaction, walk_indexes
 from skewlight.store.listings import DescribedModel, Selection
+from skewlight.store.sql import among, tuples
 from skewlight.store.tables import explanations, records
 
 

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from skewlight.schema.failures import Failure
-from skewlight.store.database import Database, upsert
+from skewlight.store.database import Database
+from skewlight.store.sql import upsert
 from skewlight.store.tables import heartbeats
 
 #: Stands for a model's id in what concerns the whole database, such as sealing.

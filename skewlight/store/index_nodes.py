@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, save_setting, setting, upsert
+from skewlight.store.database import Transaction, save_setting, setting
+from skewlight.store.sql import upsert
 from skewlight.store.tables import log_index
 
 _HEAD_SETTING = "log index head"

@@ -1,4 +1,7 @@
-"""The review queue's index: what goes into it, and searching it."""
+"""The index behind the review queue: filling it, and searching it.
+
+A record has one row for each way to sort it: by time, and by each numeric field of its context.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,15 +11,19 @@ from typing import Annotated, Any, Literal, NamedTuple, Protocol, get_args
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, among, insert_tuples, tuples, walk_indexes
+from skewlight.store.database import Transaction, walk_indexes
+from skewlight.store.sql import among, insert_tuples, tuples
 from skewlight.store.tables import listings, records
 
 Verdict = Literal["correct", "incorrect", "unsure"]
 #: The `verdict` column holds a place in this list.
 VERDICT_CODES: tuple[str, ...] = ("none", *get_args(Verdict))
+#: The `field` of the row that sorts a record by its time.
 BY_TIME = ""
-#: A record can be sorted by its first so many numeric context fields, of names up to that length.
-MOST_FIELDS, _LONGEST_FIELD = 8, 64
+#: A record can be sorted by this many of its numeric context fields.
+MOST_FIELDS = 8
+_LONGEST_FIELD = 64
+#: Counting stops here, so that a page stays quick however long the queue is.
 MOST_COUNTED = 10_000
 
 
@@ -81,7 +88,7 @@ def rows_of(
 
 
 def _number(value: Any) -> float | None:
-    """Amounts of money often come as text."""
+    """A finite number, or None. Text counts too, since amounts of money often come as text."""
     if type(value) is int or (type(value) is str and value[-1:].isdigit()):
         try:
             return float(value) if math.isfinite(float(value)) else None
@@ -91,12 +98,13 @@ def _number(value: Any) -> float | None:
 
 
 def add(transaction: Transaction, explained: Sequence[tuple[Any, int]]) -> None:
-    """From records, each with its leading player."""
-    rows = [
-        row
-        for r, leading in explained
-        for row in rows_of(0, r.id, r.model_id, r.reason, r.time, r.decision, r.event, leading)
-    ]
+    """Index explained records. Each comes with the number of its leading player."""
+    rows = []
+    for record, leading in explained:
+        identity = record.id, record.model_id
+        rows += rows_of(
+            0, *identity, record.reason, record.time, record.decision, record.event, leading
+        )
     insert_tuples(transaction, listings, listings.c.keys(), rows)
 
 
@@ -148,25 +156,29 @@ def find(
     most: int,
     after: Place | None = None,
 ) -> list[ListingRow]:
-    """The next rows of the queue, among those of the `known` rows of the models table."""
+    """The next `most` rows of the queue that follow the place `after`, for the `known` models."""
     walk_indexes(transaction, search.id is None)
-    key, found = sa.tuple_(listings.c.value, listings.c.record_id), list[ListingRow]()
-    order = [own if search.ascending else own.desc() for own in listings.c["value", "record_id"]]
+    columns = listings.c["value", "record_id"]
+    key = sa.tuple_(*columns)
+    order = [column if search.ascending else column.desc() for column in columns]
+    page: list[ListingRow] = []
+    # The queue has two parts: the rare records (1), and then the sampled ones (0).
     for rare in {"rare": [1], "sampled": [0]}.get(search.reason or "", [1, 0]):
-        if (after and rare > after[0]) or len(found) >= most:
+        if (after and rare > after[0]) or len(page) >= most:
             continue
         part: list[ListingRow] = []
         for query in queries(known, search):
-            query = query.filter_by(rare=rare).order_by(*order).limit(most - len(found))
+            query = query.filter_by(rare=rare).order_by(*order).limit(most - len(page))
             if after and rare == after[0]:
                 query = query.where(key > after[1:] if search.ascending else key < after[1:])
             part += map(ListingRow._make, transaction.execute(query))
-        found += sorted(part, key=lambda r: (r.value, r.record_id), reverse=not search.ascending)
-    return found[:most]
+        part.sort(key=lambda row: (row.value, row.record_id), reverse=not search.ascending)
+        page += part
+    return page[:most]
 
 
 def queries(known: Sequence[DescribedModel], search: Search) -> Iterator[sa.Select[Any]]:
-    """One for each version that can match, since each numbers its classes and players itself."""
+    """A query for each version that can match. Each has its own numbers for classes and players."""
     query = sa.select(*listings.c[ListingRow._fields]).filter_by(field=search.sort)
     time = listings.c.value if search.sort == BY_TIME else listings.c.time
     if search.since is not None:
@@ -208,20 +220,20 @@ def codes(model: DescribedModel, search: Selection) -> dict[str, int] | None:
 
 
 def sortable_fields(transaction: Transaction, model_ids: Sequence[int]) -> list[str]:
-    """Hops along the index from one name to the next."""
-    found = set()
+    """The context fields that can be sorted by. It jumps from name to name along the index."""
+    fields = set()
     for model_id in model_ids:
         following = sa.select(sa.func.min(listings.c.field)).filter_by(model_id=model_id)
         field: str | None = BY_TIME
         for _ in range(4 * MOST_FIELDS):
             if not (field := transaction.scalar(following.where(listings.c.field > field))):
                 break
-            found.add(field)
-    return sorted(found)
+            fields.add(field)
+    return sorted(fields)
 
 
 def awaiting(transaction: Transaction, model_id: int) -> int:
-    """Rare records without a verdict, up to MOST_COUNTED."""
-    own = sa.select(listings.c.record_id).filter_by(model_id=model_id, field=BY_TIME, rare=1)
-    some = own.filter_by(verdict=0).order_by(listings.c.value.desc()).limit(MOST_COUNTED)
-    return transaction.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0
+    """Count the rare records without a verdict, up to MOST_COUNTED."""
+    rare = sa.select(listings.c.record_id).filter_by(model_id=model_id, field=BY_TIME, rare=1)
+    unjudged = rare.filter_by(verdict=0).order_by(listings.c.value.desc()).limit(MOST_COUNTED)
+    return transaction.scalar(sa.select(sa.func.count()).select_from(unjudged.subquery())) or 0

@@ -6,8 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, among, tuples
+from skewlight.store.database import Transaction
 from skewlight.store.erasures import Stub
+from skewlight.store.sql import among, tuples
 from skewlight.store.tables import (
     entries,
     erased,

@@ -4,7 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, clock_of, insert
+from skewlight.store.database import Transaction, clock_of
+from skewlight.store.sql import insert
 from skewlight.store.tables import models, monitors
 
 #: A shadow version never pages. A retired one is still audited, but raises no alerts.

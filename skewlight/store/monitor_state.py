@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, WriteConflict, insert_all
+from skewlight.store.database import Transaction, WriteConflict
 from skewlight.store.model_progress import ModelProgress
+from skewlight.store.sql import insert_all
 from skewlight.store.tables import models, monitors, snapshots, totals
 
 

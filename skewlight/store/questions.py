@@ -11,8 +11,9 @@ from skewlight.schema.failures import Unavailable
 from skewlight.store.database import Database
 from skewlight.store.tables import questions
 
-#: Seconds for a worker to take a question up, and to answer it. It may have a model to load.
-_UPTAKE = 5
+#: A worker must take a question within this time.
+_UPTAKE_SECONDS = 5
+#: It must answer within this time, which allows for loading a model.
 ANSWER_SECONDS = 120
 
 
@@ -36,14 +37,14 @@ def ask(database: Database, model_id: int, kind: str, body: dict[str, Any]) -> A
         while (waited := database.clock.monotonic() - began) < ANSWER_SECONDS:
             database.clock.sleep(min(0.005 + waited / 20, 0.25))
             with database.read() as connection:
-                found = connection.execute(state).first()
-            if found is None:
+                question = connection.execute(state).first()
+            if question is None:
                 raise Unavailable("An erasure cleared this question. Ask again.")
-            if found.refusal is not None:
-                raise SkewlightError(found.refusal)
-            if found.answer is not None:
-                return msgspec.json.decode(found.answer)
-            if waited > _UPTAKE and not found.taken:
+            if question.refusal is not None:
+                raise SkewlightError(question.refusal)
+            if question.answer is not None:
+                return msgspec.json.decode(question.answer)
+            if waited > _UPTAKE_SECONDS and not question.taken:
                 raise Unavailable(
                     "No worker that has this model's bundle is free. Start one with "
                     "`skewlight run --role worker`."
@@ -58,21 +59,24 @@ def take(database: Database, model_ids: Sequence[int]) -> Question | None:
     """The oldest open question about these models, or None."""
     with database.read() as connection:
         rows = connection.execute(sa.select(*questions.c["id", "model_id", "asked_at", "taken"]))
-        found = sorted(rows)
-    # Whoever asked these has died.
-    stale = [row.id for row in found if row.asked_at < database.clock.now() - 2 * ANSWER_SECONDS]
-    ours = [row.id for row in found if row.model_id in model_ids and not row.taken]
-    if not (stale or ours):
+        waiting = sorted(rows)
+    # A process removes its own questions, so the process that asked these has died.
+    abandoned_ids = [
+        row.id for row in waiting if row.asked_at < database.clock.now() - 2 * ANSWER_SECONDS
+    ]
+    open_ids = [row.id for row in waiting if row.model_id in model_ids and not row.taken]
+    if not (abandoned_ids or open_ids):
         return None
     with database.write() as connection:
-        connection.execute(questions.delete().where(questions.c.id.in_(stale)))
-        first = questions.update().where(questions.c.id.in_(ours[:1]), ~questions.c.taken)
+        connection.execute(questions.delete().where(questions.c.id.in_(abandoned_ids)))
+        first = questions.update().where(questions.c.id.in_(open_ids[:1]), ~questions.c.taken)
         taking = first.values(taken=True).returning(*questions.c[Question._fields])
         taken = connection.execute(taking).first()
     return Question(*taken) if taken else None
 
 
 def settle(database: Database, id: int, answer: Any = None, refusal: str | None = None) -> None:
+    """Store a question's answer, or the reason why there is none."""
     values = {"answer": msgspec.json.encode(answer).decode(), "refusal": refusal}
     with database.write() as connection:
         connection.execute(questions.update().filter_by(id=id).values(values))

@@ -1,4 +1,7 @@
-"""The pending queue. Workers lease rows, so one that dies loses nothing."""
+"""The queue of records that wait for an explanation, and the counters that follow it.
+
+A worker leases records for a while. If it dies, the lease runs out and another worker takes them.
+"""
 
 import os
 from collections.abc import Sequence
@@ -8,8 +11,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from skewlight.store import images, listings, rejects
-from skewlight.store.database import Transaction, among, clock_of, insert, insert_all, insert_tuples
+from skewlight.store.database import Transaction, clock_of
 from skewlight.store.record_lookups import RECORD_COLUMNS, Record
+from skewlight.store.sql import among, insert, insert_all, insert_tuples
 from skewlight.store.tables import (
     explanations,
     hours,
@@ -23,14 +27,18 @@ from skewlight.store.tables import (
 #: A record whose batch failed this often is tried alone, to find out whether it is to blame.
 SUSPECT_AFTER = 2
 HOUR = 3_600
+_SALT_BYTES = 16
 
 
 def count(connection: Transaction, model_id: int, **changes: int) -> None:
-    """Add to a model's counters. Do it last, and in order of id: every role wants these rows."""
+    """Add to a model's counters.
+
+    Every role locks these rows. So call this last in a transaction, and in the order of the ids.
+    """
     values: dict[str, Any] = {name: models.c[name] + change for name, change in changes.items()}
     if changes.get("events", 0) > 0:
         values["heard_at"] = clock_of(connection).now()
-    # An event that was deferred came then, and not when it is counted at last.
+    # Counting a deferred event adds one and takes one away, so it is no new arrival.
     if changes.get("events", 0) + changes.get("deferred", 0) > 0:
         values["last_event_at"] = clock_of(connection).now()
     connection.execute(models.update().filter_by(id=model_id).values(values))
@@ -40,8 +48,8 @@ def count_hours(connection: Transaction, model_id: int, changes: dict[int, dict[
     """Add to the counts by hour. Do it after `count`, whose lock keeps others out of these rows."""
     names = [column.name for column in hours.c if not column.primary_key]
     rows = [
-        {"model_id": model_id, "hour": hour} | dict.fromkeys(names, 0) | own
-        for hour, own in changes.items()
+        {"model_id": model_id, "hour": hour} | dict.fromkeys(names, 0) | counts
+        for hour, counts in changes.items()
     ]
     if rows:
         statement = insert(connection, hours)
@@ -51,6 +59,7 @@ def count_hours(connection: Transaction, model_id: int, changes: dict[int, dict[
 
 
 def count_unclaimed(connection: Transaction, change: int) -> None:
+    """Add to the number of rejects that name no known model."""
     statement = insert(connection, unclaimed).values(id=1, rejected=change)
     more = {"rejected": unclaimed.c.rejected + change}
     connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=more))
@@ -77,10 +86,11 @@ def backlogs(connection: Transaction) -> dict[int, Backlog]:
 def add(connection: Transaction, rows: list[dict[str, Any]]) -> None:
     """Append and queue the next records of one model and stream."""
     if rows:
-        # Ids only grow. Positions start again when a topic is recreated.
+        # The new records are found by their ids. Positions start again if a topic is recreated.
         newest = connection.scalar(sa.select(sa.func.max(records.c.id))) or 0
         insert_all(connection, records, rows)
-        priority, zero = sa.case((records.c.reason == "rare", 0), else_=1), sa.literal(0)
+        priority = sa.case((records.c.reason == "rare", 0), else_=1)
+        zero = sa.literal(0)
         waiting = sa.select(
             records.c.id, records.c.model_id, priority, *records.c["stream_id", "cell"], zero, zero
         )
@@ -105,14 +115,14 @@ def claim(connection: Transaction, model_id: int, most: int, lease: float) -> li
         return []
     alone = free[0].attempts >= SUSPECT_AFTER
     ids = [free[0].record_id] if alone else [id for id, tries in free if tries < SUSPECT_AFTER]
-    own = among(connection, pending.c.record_id, ids)
+    is_chosen = among(connection, pending.c.record_id, ids)
     connection.execute(
         pending.update()
-        .where(own)
+        .where(is_chosen)
         .values(leased_until=now + lease, attempts=pending.c.attempts + 1)
     )
     joined = pending.join(records, records.c.id == pending.c.record_id)
-    query = sa.select(*RECORD_COLUMNS, pending.c.attempts).select_from(joined).where(own)
+    query = sa.select(*RECORD_COLUMNS, pending.c.attempts).select_from(joined).where(is_chosen)
     return list(map(Record._make, connection.execute(query)))
 
 
@@ -133,16 +143,21 @@ def complete(
 ) -> int:
     """Store the explanations of claimed records, and pass them on to reviewers and the sealer.
 
-    Left out are those that another worker stored after the lease ran out, and those since erased.
+    A record is left out if it was erased meanwhile, or if another worker has stored it after the
+    lease ran out. Returns how many were stored.
     """
-    ours, salts = take(connection, [record.id for record in claimed]), os.urandom(16 * len(rows))
-    done = [(own, row) for own, row in zip(claimed, rows, strict=True) if own.id in ours]
-    salted = [row | {"salt": salts[16 * n : 16 * n + 16]} for n, (_, row) in enumerate(done)]
+    taken_ids = take(connection, [record.id for record in claimed])
+    done = [pair for pair in zip(claimed, rows, strict=True) if pair[0].id in taken_ids]
+    salts = os.urandom(_SALT_BYTES * len(done))
+    salted = [
+        row | {"salt": salts[_SALT_BYTES * number : _SALT_BYTES * (number + 1)]}
+        for number, (_, row) in enumerate(done)
+    ]
     insert_all(connection, explanations, salted)
     listings.add(connection, [(record, row["leading"]) for record, row in done])
-    insert_tuples(connection, unsealed, ["member"], [(id,) for id in sorted(ours)])
-    count(connection, model_id, explained=len(ours))
-    return len(ours)
+    insert_tuples(connection, unsealed, ["member"], [(id,) for id in sorted(taken_ids)])
+    count(connection, model_id, explained=len(taken_ids))
+    return len(taken_ids)
 
 
 def set_aside(
@@ -152,7 +167,7 @@ def set_aside(
     reason: str,
     payload: bytes | None = None,
 ) -> None:
-    """Turn a record that cannot be explained into a reject. A `payload` has its images back."""
+    """Turn a record that cannot be explained into a reject. `payload` is its event with images."""
     if take(connection, [record.id]):
         images.release(connection, [record.id])
         connection.execute(records.delete().filter_by(id=record.id))

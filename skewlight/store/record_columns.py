@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, among
+from skewlight.store.database import Transaction
+from skewlight.store.sql import among
 from skewlight.store.tables import explanations, records
 
 

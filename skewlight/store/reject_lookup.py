@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, among
+from skewlight.store.database import Transaction
+from skewlight.store.sql import among
 from skewlight.store.tables import rejects
 
 _ROWS_PER_FETCH = 200

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from skewlight.schema.text import storable
-from skewlight.store.database import Transaction, among, clock_of, insert_all
+from skewlight.store.database import Transaction, clock_of
+from skewlight.store.sql import among, insert_all
 from skewlight.store.tables import rejects
 from skewlight.store.tombstones import ids_in
 
@@ -59,10 +60,10 @@ def store_whole(connection: Transaction, reject: Reject) -> None:
     connection.execute(rejects.insert(), _as_row(reject, clock_of(connection).now()))
 
 
-def store_within_bounds(connection: Transaction, given: Sequence[Reject]) -> None:
-    """The `messages` of the rows that are stored add up to the number of rejects given."""
+def store_within_bounds(connection: Transaction, refused: Sequence[Reject]) -> None:
+    """Store rejects. One row may stand for several, and its `messages` says for how many."""
     now = clock_of(connection).now()
-    rows = [_as_row(reject, now) for reject in given]
+    rows = [_as_row(reject, now) for reject in refused]
     by_stream: dict[int, list[_Row]] = defaultdict(list)
     for row in rows:
         whole = row | {"cut": False, "messages": 1}

@@ -9,16 +9,21 @@ import sqlalchemy as sa
 from skewlight.schema.failures import STALE
 from skewlight.schema.times import format_time
 from skewlight.store import model_progress
-from skewlight.store.database import Database, among, tuples
+from skewlight.store.database import Database
 from skewlight.store.health import ALERT_DELAYS, ModelHealth, read_health
 from skewlight.store.model_progress import ModelProgress
 from skewlight.store.queue import unclaimed_rejects
+from skewlight.store.sql import among, tuples
 from skewlight.store.tables import alerts, gaps, models, monitors, rejects, snapshots, streams
 
-_MOST_POINTS, _FEWEST_POINTS, _MOST_FIGURES = 120, 24, 12_000
+#: A chart has at most this many points. With many features it has fewer, to bound the page's size.
+_MOST_POINTS = 120
+_FEWEST_POINTS = 24
+_MOST_FIGURES = 12_000
 
 
 def read_status(database: Database) -> list[dict[str, Any]]:
+    """For each version of each model, what `skewlight status --json` prints."""
     with database.read() as connection:
         rows = model_progress.read_all(connection)
         lost = sa.select(sa.func.sum(gaps.c.found - gaps.c.expected)).where(
@@ -33,7 +38,7 @@ def read_status(database: Database) -> list[dict[str, Any]]:
 
 
 def _verdict(unresolved: Sequence[Any], health: ModelHealth, has_window: bool) -> str:
-    """One word for a model. The alerts about its problems do not hide what those are."""
+    """The model's health in one word. A page about a problem still gives stale or degraded."""
     problem_kinds = {problem.kind for problem in health.problems}
     severities = {
         alert.severity for alert in unresolved if alert.body["head"]["kind"] not in ALERT_DELAYS
@@ -91,29 +96,33 @@ def read_history(
     until: float | None,
 ) -> dict[str, Any]:
     """Snapshots spread evenly over a period; fewer of them for a model with many features."""
-    own = sa.select(*snapshots.c["time", "block"]).filter_by(model_id=model_id)
-    own = own if since is None else own.where(snapshots.c.time >= since)
-    own = own if until is None else own.where(snapshots.c.time <= until)
-    stored = sorted(tuples(connection, own))
+    in_period = sa.select(*snapshots.c["time", "block"]).filter_by(model_id=model_id)
+    if since is not None:
+        in_period = in_period.where(snapshots.c.time >= since)
+    if until is not None:
+        in_period = in_period.where(snapshots.c.time <= until)
     most = min(_MOST_POINTS, max(_FEWEST_POINTS, _MOST_FIGURES // len(players)))
-    if len(stored) > most:
-        step = (stored[-1][0] - stored[0][0]) / (most - 1) or 1
-        stored = list(
-            {round((time - stored[0][0]) / step): (time, b) for time, b in stored}.values()
-        )
+    blocks = _evenly_spread(sorted(tuples(connection, in_period)), most)
     query = sa.select(snapshots.c.time, sa.cast(snapshots.c.figures, sa.Text))
     query = query.filter_by(model_id=model_id).order_by("time")
-    rows = tuples(
-        connection, query.where(among(connection, snapshots.c.block, [b for _, b in stored]))
-    )
-    found = [msgspec.json.decode(text, type=_Figures) for _, text in rows]
+    rows = tuples(connection, query.where(among(connection, snapshots.c.block, blocks)))
+    points = [msgspec.json.decode(text, type=_Figures) for _, text in rows]
     return {
         "times": [time for time, _ in rows],
-        "skew": {name: [own.skew[name] for own in found] for name in players},
-        "influence": {name: [own.influence[name] for own in found] for name in players},
-        "rare_rate": [own.rare_rate for own in found],
-        "output_shift": [own.output_shift for own in found],
+        "skew": {name: [point.skew[name] for point in points] for name in players},
+        "influence": {name: [point.influence[name] for point in points] for name in players},
+        "rare_rate": [point.rare_rate for point in points],
+        "output_shift": [point.output_shift for point in points],
     }
+
+
+def _evenly_spread(timed_blocks: list[tuple[Any, ...]], most: int) -> list[int]:
+    """From pairs of a time and a block, in order: the last block in each of `most` equal spans."""
+    if len(timed_blocks) <= most:
+        return [block for _, block in timed_blocks]
+    first_time = timed_blocks[0][0]
+    span = (timed_blocks[-1][0] - first_time) / (most - 1) or 1
+    return list({round((time - first_time) / span): block for time, block in timed_blocks}.values())
 
 
 def read_rejects(

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, upsert
+from skewlight.store.database import Transaction
+from skewlight.store.sql import upsert
 from skewlight.store.tables import cells
 
 

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Database, Transaction, WriteConflict, clock_of, insert
+from skewlight.store.database import Database, Transaction, WriteConflict, clock_of
+from skewlight.store.sql import insert
 from skewlight.store.tables import gaps, streams
 
+#: The position of a stream from which nothing has been read.
 NOWHERE = -1
 #: Windows wait this long for a stream that has gone quiet, in seconds.
 ACTIVE_FOR = 30.0
@@ -130,9 +132,9 @@ def reposition(
     return bool(connection.execute(change).rowcount)
 
 
-def record_gap(connection: Transaction, stream_id: int, expected: int, found: int) -> None:
+def record_gap(connection: Transaction, stream_id: int, expected: int, resumed_at: int) -> None:
     """Note that the source no longer had the expected position, and where it went on."""
-    gap = gaps.insert().values(stream_id=stream_id, expected=expected, found=found)
+    gap = gaps.insert().values(stream_id=stream_id, expected=expected, found=resumed_at)
     connection.execute(gap.values(found_at=clock_of(connection).now()))
 
 

@@ -1,4 +1,8 @@
-"""Every table. Times are seconds since 1970; "time" is event time and "..._at" the wall clock."""
+"""Every table of the database.
+
+Times are in seconds since 1970. A column called `time` holds an event's own time. A column whose
+name ends in `_at` holds the time on Skewlight's clock.
+"""
 
 from typing import Any
 
@@ -83,7 +87,7 @@ deferred_events = Table(
 )
 
 #: A file, or a partition of a topic. `position` moves only by compare-and-set, in the transaction
-#: that stores the effects of what it passes. Windows wait for an active stream.
+#: that stores the messages that were read. The monitor waits for a stream until `active_until`.
 streams = Table(
     "streams",
     metadata,
@@ -102,7 +106,7 @@ gaps = Table(
 )
 
 #: Value counts of a run of events from one stream. `times` are kept while the cell is open.
-#: `clock` is its median time, but never runs backwards. The monitor gives each cell its block.
+#: `clock` is their median time, but never runs backwards. The monitor gives each cell its block.
 cells = Table(
     "cells",
     metadata,
@@ -166,7 +170,7 @@ images = Table("images", metadata, *_key(digest=LargeBinary), *_required(content
 image_uses = Table("image_uses", metadata, *_key(digest=LargeBinary, record_id=BigInteger))
 
 #: All else that the log holds: verdicts, labels, alert actions, exports, erasures and holds.
-#: `note` is its personal part. `commitment` stands for it, and stays when note and salt are erased.
+#: `note` may be personal. The seal covers `commitment`, its salted hash, so a note can be erased.
 entries = Table(
     "entries",
     metadata,
@@ -254,7 +258,7 @@ questions = Table(
     sqlite_autoincrement=True,
 )
 
-#: Who may sign in, and who has. A `secret` is the SHA-256 of a random token.
+#: The accounts, and the browsers that have signed in. A `secret` is the SHA-256 of a random token.
 accounts = Table(
     "accounts",
     metadata,
@@ -298,7 +302,7 @@ halves = Table(
     Index("halves_by_age", "received_at"),
 )
 
-#: The monitor's place and memory. `revision` fences a monitor that has been overtaken.
+#: Each model's monitor state. A monitor may store only if `revision` is still the one that it read.
 monitors = Table(
     "monitors",
     metadata,
@@ -332,7 +336,7 @@ alerts = Table(
     sqlite_autoincrement=True,
 )
 
-#: A silence follows the model's name, and so outlives a version.
+#: A silence is for a model's name, so it covers every version.
 silences = Table("silences", metadata, *_key(model=Text, subject=Text), *_required(until=Double))
 
 #: Messages that a target has yet to take. `target` is a digest, since a URL may hold a secret.

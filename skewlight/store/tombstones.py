@@ -13,33 +13,28 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from skewlight.store.database import (
-    among,
-    insert_tuples,
-    lock,
-    random_setting,
-    save_setting,
-    setting,
-)
+from skewlight.store.database import lock, random_setting, save_setting, setting
+from skewlight.store.sql import among, insert_tuples
 from skewlight.store.tables import tombstones
 
 _SECRET = "tombstone key"
 _VALUE = rb'"\s*:\s*("(?:[^"\\]|\\.){1,1600}+"|-?\d+)'
-_ID, _ID_LIKE = re.compile(rb'"id' + _VALUE), re.compile(rb"(?:[_-]id|Id|ID)" + _VALUE)
+_ID = re.compile(rb'"id' + _VALUE)
+_ID_LIKE = re.compile(rb"(?:[_-]id|Id|ID)" + _VALUE)
 _MOST_IDS = 1_000
 
 
 def ids_in(message: bytes) -> set[str]:
     """The values of a message's id fields, even if it is broken JSON or of another format."""
-    found = set()
+    ids = set()
     for text in (_ID.findall(message) or _ID_LIKE.findall(message))[:_MOST_IDS]:
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-            found.add(str(msgspec.json.decode(text)))
-    return found
+            ids.add(str(msgspec.json.decode(text)))
+    return ids
 
 
 def digest_of(marks: Iterable[bytes]) -> str:
-    """Of marks in ascending order."""
+    """One hash over a set of marks, which must come in ascending order."""
     digest = hashlib.sha256()
     for mark in marks:
         digest.update(msgspec.msgpack.encode(mark))
@@ -47,12 +42,14 @@ def digest_of(marks: Iterable[bytes]) -> str:
 
 
 def made_by(connection: sa.Connection, erasure: int | None) -> Iterator[bytes]:
-    """In ascending order. None stands for all erasures of the first release."""
+    """An erasure's marks, in ascending order. None stands for all those of the first release."""
     query = sa.select(tombstones.c.mark).filter_by(entry_id=erasure).order_by("mark")
     return iter(connection.scalars(query.execution_options(yield_per=10_000)))
 
 
 class Tombstones:
+    """A "mark" is the keyed hash of an id or an event. It is "buried" once it is stored."""
+
     def __init__(self, connection: sa.Connection, secret: str | None):
         self._connection = connection
         self.secret = secret or ""
@@ -115,13 +112,13 @@ class Tombstones:
             (self.id_mark(row["event_id"]), self.event_mark(row["model_id"], row["event"]))
             for row in rows
         ]
-        present = self._present([mark for own in marks for mark in own])
-        return [not present.isdisjoint(own) for own in marks]
+        present = self._present([mark for group in marks for mark in group])
+        return [not present.isdisjoint(group) for group in marks]
 
     def buried_messages(self, messages: Sequence[bytes]) -> list[bool]:
         ids = [ids_in(message) if self._key else set() for message in messages]
         gone = self.buried_ids(set().union(*ids))
-        return [not gone.isdisjoint(own) for own in ids]
+        return [not gone.isdisjoint(group) for group in ids]
 
     def _mark(self, what: Any) -> bytes:
         return hashlib.blake2b(msgspec.msgpack.encode(what), digest_size=16, key=self._key).digest()
