@@ -14,7 +14,8 @@ from skewlight.store.deliveries import Delivery
 
 log = logging.getLogger(__name__)
 
-_LEASE_SECONDS, _LONGEST_BACKOFF = 30, 120
+_LEASE_SECONDS = 30
+_LONGEST_BACKOFF = 120
 
 
 def announcement(alert: TrackedAlert) -> str | None:
@@ -63,7 +64,8 @@ class AlertDispatcher:
     """Delivers each alert's messages to one target in order, at least once."""
 
     def __init__(self, database: Database, target: Target):
-        self._database, self._target = database, target
+        self._database = database
+        self._target = target
         # A rate shows nothing of a series' first value, so each starts at zero.
         for outcome in "delivered", "failed":
             metrics.DELIVERIES.labels(target.kind, outcome)

@@ -46,11 +46,13 @@ def show(db: str, as_json: bool) -> None:
     from skewlight.cli import console
 
     with open_database(db).read() as connection:
-        found = read(connection)
+        listed = read(connection)
     if as_json:
-        console.print_json(found)
+        console.print_json(listed)
     else:
-        console.show_table(["name", "role", "since"], [list(own.values()) for own in found])
+        console.show_table(
+            ["name", "role", "since"], [list(account.values()) for account in listed]
+        )
 
 
 COMMANDS = (accounts,)

@@ -72,16 +72,17 @@ def report(
 
     if out and (out.suffix.lower() not in (".html", ".htm") or not out.parent.is_dir()):
         raise click.UsageError(f"--out must be an .html file in a folder that exists, not {out}.")
-    loaded, other = skewlight.load(bundle), skewlight.load(versus) if versus else None
+    loaded = skewlight.load(bundle)
+    other = skewlight.load(versus) if versus else None
     with console.progress_bar() as progress:
         source = data or open_database(db)
-        found = skewlight.report(loaded, source, versus=other, progress=progress, **settings)
+        model_report = skewlight.report(loaded, source, versus=other, progress=progress, **settings)
     if out:
-        write_private(out, found.to_html().encode())
+        write_private(out, model_report.to_html().encode())
     if as_json:
-        console.print_json([found])
+        console.print_json([model_report])
     else:
-        analysis_views.show_report(found.to_dict(), out)
+        analysis_views.show_report(model_report.to_dict(), out)
 
 
 def _subjects(
@@ -97,12 +98,14 @@ def _subjects(
     if (rows is None) == (event_id is None):
         raise click.UsageError("Give either a file of ROWS or the --id of a record.")
     if event_id is not None:
-        for own in find_record(open_database(db), bundle, event_id):
-            yield f"Record {event_id}", feature_table(bundle, [own["features"]])
+        for record in find_record(open_database(db), bundle, event_id):
+            yield f"Record {event_id}", feature_table(bundle, [record["features"]])
         return
-    if not len(given := to_rows(rows, bundle.schema.features)):
+    table_rows = to_rows(rows, bundle.schema.features)
+    if not len(table_rows):
         raise click.ClickException(f"{rows} has no rows.")
-    yield from ((f"Row {n + 1}", given[n : n + 1]) for n in range(len(given)))
+    for index in range(len(table_rows)):
+        yield f"Row {index + 1}", table_rows[index : index + 1]
 
 
 def _answer(
@@ -115,6 +118,7 @@ def _answer(
     as_json: bool,
     **settings: Any,
 ) -> None:
+    """Ask `question` about each row or record, and print each answer."""
     import skewlight
     from skewlight.cli import console
 
@@ -142,12 +146,12 @@ def _answer(
     default=defaults.COUNTERFACTUAL_MOST_CHANGES,
     help="The most features that one may change.",
 )
-def counterfactuals(**given: Any) -> None:
+def counterfactuals(**settings: Any) -> None:
     """Find small, plausible changes that give another decision."""
     import skewlight
     from skewlight.cli.analysis_views import show_counterfactuals
 
-    _answer(skewlight.counterfactuals, show_counterfactuals, **given)
+    _answer(skewlight.counterfactuals, show_counterfactuals, **settings)
 
 
 @click.command()
@@ -158,31 +162,31 @@ def counterfactuals(**given: Any) -> None:
     help="How often the decision must hold under the rule.",
 )
 @option("--to", metavar="LOW..HIGH", help="For a regression: what counts as the same decision.")
-def anchor(**given: Any) -> None:
+def anchor(**settings: Any) -> None:
     """Find a rule under which a row's decision holds."""
     import skewlight
     from skewlight.cli.analysis_views import show_anchor
 
-    _answer(skewlight.anchor, show_anchor, **given)
+    _answer(skewlight.anchor, show_anchor, **settings)
 
 
 @click.command()
 @_about_rows
 @option("--terms", default=defaults.LIME_TERMS, help="The most features in the linear model.")
 @_class_option
-def lime(**given: Any) -> None:
+def lime(**settings: Any) -> None:
     """Fit a local linear model, and say how well it fits."""
     import skewlight
     from skewlight.cli.analysis_views import show_lime
 
-    _answer(skewlight.lime, show_lime, **given)
+    _answer(skewlight.lime, show_lime, **settings)
 
 
 @click.command()
 @_about_rows
 @option("--count", default=defaults.SIMILAR_COUNT, help="How many of each kind.")
 @click.pass_context
-def similar(context: click.Context, /, **given: Any) -> None:
+def similar(context: click.Context, /, **settings: Any) -> None:
     """Find similar audit records, and training rows if the bundle keeps them."""
     import skewlight
     from skewlight.cli.analysis_views import show_similar
@@ -190,9 +194,9 @@ def similar(context: click.Context, /, **given: Any) -> None:
     # Training rows alone need no database.
     by_default = context.get_parameter_source("db") is click.core.ParameterSource.DEFAULT
     absent = by_default and not Path(defaults.DATABASE_FILE).exists()
-    database = None if absent else open_database(given["db"])
-    question = partial(skewlight.similar, db=database, itself=given["event_id"])
-    _answer(question, show_similar, **given)
+    database = None if absent else open_database(settings["db"])
+    question = partial(skewlight.similar, db=database, itself=settings["event_id"])
+    _answer(question, show_similar, **settings)
 
 
 @click.command()
@@ -220,11 +224,14 @@ def summarise(
 
     loaded = skewlight.load(bundle) if bundle else None
     if loaded and rows:
-        found = msgspec.to_builtins(skewlight.summarise(loaded.explain(rows), count=count))
+        summary = msgspec.to_builtins(skewlight.summarise(loaded.explain(rows), count=count))
     else:
         filters |= {"model": loaded.name, "version": loaded.version} if loaded else {}
-        found = summarise_log(open_database(db), Search(**filters), count)
-    console.print_json([found]) if as_json else analysis_views.show_summary(found)
+        summary = summarise_log(open_database(db), Search(**filters), count)
+    if as_json:
+        console.print_json([summary])
+    else:
+        analysis_views.show_summary(summary)
 
 
 COMMANDS = (report, counterfactuals, anchor, lime, similar, summarise)

@@ -1,4 +1,4 @@
-"""The analyses' results as people read them."""
+"""Printing the results of the analyses, for people to read in a terminal."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,10 +18,13 @@ _MOST_FEATURES = 20
 
 def show_counterfactuals(answer: "CounterfactualResult") -> None:
     say(f"From {wording.answered(vars(answer))} to {answer.goal}:")
-    for own in answer.found:
-        changes = (f"{c.feature} from {shown(c.before)} to {shown(c.after)}" for c in own.changes)
-        say(f"- {', '.join(changes)} gives {wording.answered(vars(own))}.")
-        for pair in own.implausible:
+    for counterfactual in answer.found:
+        changes = (
+            f"{change.feature} from {shown(change.before)} to {shown(change.after)}"
+            for change in counterfactual.changes
+        )
+        say(f"- {', '.join(changes)} gives {wording.answered(vars(counterfactual))}.")
+        for pair in counterfactual.implausible:
             say(f"  The training data never has these values of {' and '.join(pair)} together.")
     if not answer.found:
         say(f"No way was found that changes at most {answer.most_changes} features.")
@@ -31,54 +34,63 @@ def show_counterfactuals(answer: "CounterfactualResult") -> None:
 
 def show_anchor(answer: "AnchorResult") -> None:
     say(f"If {answer}, then {answer.decision}." if answer.conditions else wording.NO_RULE)
-    for name, own in ("Precision", answer.precision), ("Coverage", answer.coverage):
-        say(f"{name}: {wording.share(vars(own))} ({percent(own.low)} to {percent(own.high)}).")
+    for name, interval in ("Precision", answer.precision), ("Coverage", answer.coverage):
+        say(
+            f"{name}: {wording.share(vars(interval))} ({percent(interval.low)} to {percent(interval.high)})."
+        )
     if not answer.reached:
         say(f"No rule was found with a precision of {percent(answer.wanted_precision)}.")
 
 
 def show_lime(answer: "LimeResult") -> None:
     rows = [
-        [own.condition, signed(own.weight), number(own.deviation, 2), percent(own.chosen)]
-        for own in answer.terms
+        [term.condition, signed(term.weight), number(term.deviation, 2), percent(term.chosen)]
+        for term in answer.terms
     ]
     show_table(["condition", "weight", "spread over seeds", "chosen by"], rows, [1, 2, 3])
     say(wording.lime_quality(vars(answer)))
 
 
 def show_similar(answer: "SimilarResult") -> None:
-    for title, found in [
+    for title, neighbours in [
         ("Reviewed records", answer.reviewed),
         ("Other records", answer.unreviewed),
         ("Training rows", answer.training),
     ]:
-        say(f"{title}:" + ("" if found else " none." + wording.NO_ROWS_KEPT * (found is None)))
+        if neighbours is None:
+            say(f"{title}: none.{wording.NO_ROWS_KEPT}")
+        else:
+            say(f"{title}:" if neighbours else f"{title}: none.")
         rows = [
             [
-                *((own.record or {}).get(key) for key in ("id", "decision", "verdict")),
-                own.label,
-                number(own.distance, 2),
-                ", ".join(f"{name} {shown(value)}" for name, value in own.differences.items()),
+                *((neighbour.record or {}).get(key) for key in ("id", "decision", "verdict")),
+                neighbour.label,
+                number(neighbour.distance, 2),
+                ", ".join(
+                    f"{name} {shown(value)}" for name, value in neighbour.differences.items()
+                ),
             ]
-            for own in found or ()
+            for neighbour in neighbours or ()
         ]
         if rows:
             headers = ["id", "decision", "verdict", "label", "distance", "differs most in"]
-            show_table(headers, [["" if c is None else c for c in row] for row in rows], [4])
+            show_table(
+                headers, [["" if cell is None else cell for cell in row] for row in rows], [4]
+            )
 
 
 def show_summary(summary: dict[str, Any]) -> None:
-    of = f" of {summary['model']} {summary['version']}" if summary.get("model") else ""
-    say(f"{summary['records']:,} records{of}.")
+    owner = f" of {summary['model']} {summary['version']}" if summary.get("model") else ""
+    say(f"{summary['records']:,} records{owner}.")
     for kind, (title, meaning, share) in wording.PICKS.items() if summary["records"] else ():
         say(f"\n{title}: {meaning}", "bold")
         rows = [
             [
-                f"row {own['index'] + 1}" if "index" in own else (own["record"] or {}).get("id"),
-                percent(own["share"]),
-                ", ".join(f"{name} {signed(size)}" for name, size in own["reasons"].items()),
+                f"row {pick['index'] + 1}" if "index" in pick else (pick["record"] or {}).get("id"),
+                percent(pick["share"]),
+                ", ".join(f"{name} {signed(size)}" for name, size in pick["reasons"].items()),
             ]
-            for own in summary[kind]
+            for pick in summary[kind]
         ]
         show_table(["record", share.lower(), "reasons"], rows, [1])
 
@@ -89,12 +101,12 @@ def show_report(report: dict[str, Any], written: Path | None) -> None:
     say(f"Influence on {wording.output(report)}, and the rise in {importance['measure']}:")
     rows = [
         [
-            own["feature"],
-            number(own["influence"]["value"]),
-            wording.ends(own["influence"]),
-            number(importance["rises"][own["feature"]]["value"]),
+            feature["feature"],
+            number(feature["influence"]["value"]),
+            wording.ends(feature["influence"]),
+            number(importance["rises"][feature["feature"]]["value"]),
         ]
-        for own in report["features"][:_MOST_FEATURES]
+        for feature in report["features"][:_MOST_FEATURES]
     ]
     show_table(["feature", "influence", "95% interval", "when permuted"], rows, [1, 2, 3])
     for comparison in filter(None, (report["slices"], report["versions"])):
@@ -108,20 +120,25 @@ def show_report(report: dict[str, Any], written: Path | None) -> None:
 
 
 def _show_comparison(report: dict[str, Any], comparison: dict[str, Any]) -> None:
-    first, second = comparison["first"], comparison["second"]
+    first = comparison["first"]
+    second = comparison["second"]
     say(f"\n{second} against {first}: the outcomes, and influences that differ", "bold")
     rows = [
         [
-            wording.measure(report, own["measure"], own["feature"]),
-            *(wording.figure(own[side]["value"], own["measure"]) for side in ("first", "second")),
-            wording.ends(own["difference"], own["measure"], sign=True),
-            "differs" * own["significant"],
+            wording.measure(report, difference["measure"], difference["feature"]),
+            *(
+                wording.figure(difference[side]["value"], difference["measure"])
+                for side in ("first", "second")
+            ),
+            wording.ends(difference["difference"], difference["measure"], sign=True),
+            "differs" if difference["significant"] else "",
         ]
-        for own in comparison["differences"]
-        if own["feature"] is None or (own["significant"] and own["measure"] == "influence")
+        for difference in comparison["differences"]
+        if difference["feature"] is None
+        or (difference["significant"] and difference["measure"] == "influence")
     ]
     show_table(["", first, second, "difference, 95%", ""], rows[:_MOST_FEATURES], [1, 2, 3])
     if changed := comparison["changed_decisions"]:
         say(f"They decide differently on {percent(changed['value'])} of the rows.")
-    for own in comparison["reversals"]:
-        say(wording.reversal(report, comparison, own), "yellow")
+    for reversal in comparison["reversals"]:
+        say(wording.reversal(report, comparison, reversal), "yellow")

@@ -1,4 +1,4 @@
-"""`register` and `explain`."""
+"""The commands `register` and `explain`, which need no database."""
 
 from typing import Any
 
@@ -12,7 +12,9 @@ _METHODS = (
     "for images xrai"
 )
 _SHADES = "black, white, gray or blur"
-_ROWS_PER_STEP, _MEDIA_ROWS_PER_STEP = 8_192, 64
+#: `explain` prints its results after this many rows. Images and texts take far longer each.
+_ROWS_PER_STEP = 8_192
+_MEDIA_ROWS_PER_STEP = 64
 
 
 @click.command()
@@ -175,17 +177,17 @@ def explain(
     loaded = skewlight.load(bundle, digest)
     if problem := loaded.registration_problem():
         click.echo(f"Warning: {problem}", err=True)
-    given = to_rows(rows, loaded.schema.features)
-    foils = None if baseline is None else named_baselines(baseline, loaded.explainer.baselines)
-    if not len(given):
+    table_rows = to_rows(rows, loaded.schema.features)
+    baselines = None if baseline is None else named_baselines(baseline, loaded.explainer.baselines)
+    if not len(table_rows):
         raise click.ClickException(f"{rows} has no rows.")
     step = min(_MEDIA_ROWS_PER_STEP, loaded.explainer.rows_at_once) or _ROWS_PER_STEP
-    for start in range(0, len(given), step):
-        part = given[start : start + step]
+    for start in range(0, len(table_rows), step):
+        part = table_rows[start : start + step]
         with console.progress_bar() as progress:
-            progress("Explaining", start / len(given))
+            progress("Explaining", start / len(table_rows))
             try:
-                explained = loaded.explain(part, baseline=foils, **question)
+                explained = loaded.explain(part, baseline=baselines, **question)
             except ModelRefusal as error:
                 raise click.ClickException(
                     f"{error}" + (f" Rows count from {start + 1}." if start else "")
@@ -193,10 +195,10 @@ def explain(
         if as_json:
             console.print_json(explained)
             continue
-        for number, (own, values) in enumerate(
+        for number, (explanation, values) in enumerate(
             zip(explained, part.to_dicts(), strict=True), start + 1
         ):
-            views.show_explanation(own.get("file", f"Row {number}"), own, values)
+            views.show_explanation(explanation.get("file", f"Row {number}"), explanation, values)
 
 
 COMMANDS = (register, explain)

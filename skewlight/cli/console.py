@@ -36,7 +36,7 @@ def _error_console() -> Console:
 
 
 def _text(value: Any, style: str = "") -> Text:
-    """Ids and values come from outside: neither markup nor escape codes in them are obeyed."""
+    """A value as plain text. Ids and values come from outside, so markup has no effect."""
     return value if isinstance(value, Text) else Text(_CONTROL.sub("\ufffd", str(value)), style)
 
 
@@ -63,8 +63,8 @@ def show_table(
 
 
 def print_json(objects: Iterable[Any]) -> None:
-    for own in objects:
-        sys.stdout.buffer.write(msgspec.json.encode(own) + b"\n")
+    for item in objects:
+        sys.stdout.buffer.write(msgspec.json.encode(item) + b"\n")
     sys.stdout.buffer.flush()
 
 
@@ -83,7 +83,7 @@ def progress_bar() -> Iterator[Callable[[str, float | None], None]]:
         redirect_stderr=False,
     ) as bar:
         task = bar.add_task("Starting", total=None)
-        # Just short of the end, where the clock would stop.
+        # The total is a little over 1, because rich stops its timer when a task is complete.
         yield lambda stage, share: bar.update(
             task, description=stage, total=None if share is None else 1.001, completed=share
         )

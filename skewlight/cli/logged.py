@@ -15,17 +15,18 @@ log_options = options(db_option, keys_option, config_option)
 
 
 def open_log(db: str, keys: Path | None, create: bool = False) -> tuple["Database", "Keys"]:
-    """What the command appends is sealed as it ends, if the key is here."""
+    """Open the database and its keys. If the key is here, the command seals its entries."""
     from skewlight.audit.sealing.keys import Keys
     from skewlight.audit.sealing.proofs import seal_if_able
 
     database = open_database(db, create)
-    found = Keys(database, keys)
-    click.get_current_context().call_on_close(lambda: seal_if_able(database, found))
-    return database, found
+    log_keys = Keys(database, keys)
+    click.get_current_context().call_on_close(lambda: seal_if_able(database, log_keys))
+    return database, log_keys
 
 
 def actor() -> str:
+    """The name under which a command's entries are logged."""
     from skewlight.audit.accounts import system_user
 
     return system_user()

@@ -1,4 +1,4 @@
-"""Images and texts in a terminal."""
+"""Printing how a model reads its images and texts, and what it saw in one."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,8 @@ _MOST_TOKENS = 10
 def how_it_is_read(feature: "Feature") -> str:
     if image := feature.image:
         ranges = ", ".join(
-            f"{b:.4g}..{w:.4g}" for b, w in zip(image.black, image.white, strict=True)
+            f"{black:.4g}..{white:.4g}"
+            for black, white in zip(image.black, image.white, strict=True)
         )
         return (
             f"The model takes {feature.name} as {' x '.join(map(str, image.shape))} numbers, "
@@ -21,30 +22,33 @@ def how_it_is_read(feature: "Feature") -> str:
         )
     text = feature.text
     assert text
-    unknown = f", where {text.unknown} is unknown and {text.padding} padding" * (text.form == "ids")
-    keys = f" Its key tokens: {', '.join(text.keys)}." * bool(text.keys)
+    unknown = ""
+    if text.form == "ids":
+        unknown = f", where {text.unknown} is unknown and {text.padding} padding"
+    keys = f" Its key tokens: {', '.join(text.keys)}." if text.keys else ""
     form = text.form.replace("string", "a string")
     return f"The model takes {feature.name} as {form}{unknown}.{keys}"
 
 
 def show_details(explanation: dict[str, Any]) -> None:
+    """Print each image's attributions by region, and each text's strongest tokens."""
     import numpy as np
 
     from skewlight.schema.aspects import COLUMNS, ROWS, by_region
 
-    for name, own in explanation["attributions"].items():
-        if isinstance(own, list):
+    for name, attribution in explanation["attributions"].items():
+        if isinstance(attribution, list):
             say(f"By region of {name}; --json has every pixel:")
-            regions = by_region(np.array(own))
+            regions = by_region(np.array(attribution))
             rows = [
                 [row, *(f"{value:+.3g}" for value in sums)]
                 for row, sums in zip(ROWS, regions, strict=True)
             ]
             show_table(["", *COLUMNS], rows, range(1, len(COLUMNS) + 1))
     for name, tokens in (explanation.get("tokens") or {}).items():
-        ranked = sorted(tokens, key=lambda own: -abs(own["attribution"]))[:_MOST_TOKENS]
+        ranked = sorted(tokens, key=lambda token: -abs(token["attribution"]))[:_MOST_TOKENS]
         words = (
-            f"{own['token']}{' (unknown)' * own['unknown']} {own['attribution']:+.3g}"
-            for own in ranked
+            f"{token['token']}{' (unknown)' if token['unknown'] else ''} {token['attribution']:+.3g}"
+            for token in ranked
         )
         say(f"Tokens of {name}: {', '.join(words) or 'none'}.")

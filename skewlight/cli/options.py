@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -41,6 +41,7 @@ class _Filter(click.Option):
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
+    """Like `click.option`, but the value may also come from a SKEWLIGHT_* variable."""
     if _key(flag) in _FILTERS and not (settings.get("multiple") or settings.get("is_flag")):
         settings["cls"] = _Filter
     return click.option(
@@ -85,7 +86,10 @@ class Time(click.ParamType):  # type: ignore[type-arg]
 
 
 def _load_settings(context: click.Context, _: click.Parameter, path: Path | None) -> None:
-    """Top-level keys apply to every command that has the option; a table, to its own command."""
+    """Make the settings file the source of this command's defaults.
+
+    A top-level key applies to every command that has the option. A table applies to its command.
+    """
     path = path or (DEFAULT_FILE if DEFAULT_FILE.is_file() else None)
     if path is None:
         return
@@ -95,29 +99,34 @@ def _load_settings(context: click.Context, _: click.Parameter, path: Path | None
         raise click.UsageError(f"Cannot read {path}: {error}") from error
     command: Any = context.find_root().command
     _check(table, command, path)
-    names: list[Any] = []
     values: dict[str, Any] = {}
-    own: click.Context | None = context
-    while own and own.parent:
-        names.insert(0, own.command.name)
-        own = own.parent
-    for name in [*names, None]:
-        commands = getattr(command, "commands", {})
-        values |= {
-            _key(k): v for k, v in table.items() if not (k in commands and isinstance(v, dict))
-        }
-        table, command = table.get(name or "") or {}, commands.get(name)
+    # Go down from the top of the file to this command's table. A deeper key overrides a higher one.
+    for name in [*_subcommand_names(context), ""]:
+        subcommands = getattr(command, "commands", {})
+        for key, value in table.items():
+            if not (key in subcommands and isinstance(value, dict)):
+                values[_key(key)] = value
+        table = table.get(name) or {}
+        command = subcommands.get(name)
     context.default_map = {
-        str(param.name): _as_given(values[_key(param.opts[0])], param)
+        str(param.name): _as_typed(values[_key(param.opts[0])], param)
         for param in context.command.params
         if isinstance(param, click.Option) and _key(param.opts[0]) in values
     }
 
 
-def _as_given(value: Any, param: click.Option) -> Any:
+def _subcommand_names(context: click.Context) -> list[str]:
+    """The words that name the running command, such as ["audit", "export"]."""
+    if context.parent is None:
+        return []
+    return [*_subcommand_names(context.parent), str(context.command.name)]
+
+
+def _as_typed(value: Any, param: click.Option) -> str | list[str]:
+    """A TOML value as the text, or the texts, that a user would type on the command line."""
     if isinstance(value, dict):
         value = list(_pairs(value))
-    if any("\0" in str(own) for own in (value if isinstance(value, list) else [value])):
+    if any("\0" in str(item) for item in (value if isinstance(value, list) else [value])):
         raise click.UsageError(f"The setting {_key(param.opts[0])} holds a NUL character.")
     if param.multiple:
         return [str(item) for item in value] if isinstance(value, list) else [str(value)]
@@ -128,22 +137,23 @@ def _as_given(value: Any, param: click.Option) -> Any:
     return str(value)
 
 
-def _pairs(table: dict[str, Any], prefix: str = "") -> Any:
+def _pairs(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
     """A table as KEY=VALUE texts. TOML reads a dotted key as nested tables."""
     for key, value in table.items():
-        yield from (
-            _pairs(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else [f"{prefix}{key}={value}"]
-        )
+        if isinstance(value, dict):
+            yield from _pairs(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}={value}"
 
 
 def _known(command: click.Command) -> set[str]:
-    own = {_key(param.opts[0]) for param in command.params if isinstance(param, click.Option)}
-    return own.union(*map(_known, getattr(command, "commands", {}).values()))
+    """The keys of a command's options, and those of all its subcommands."""
+    keys = {_key(param.opts[0]) for param in command.params if isinstance(param, click.Option)}
+    return keys.union(*map(_known, getattr(command, "commands", {}).values()))
 
 
 def _check(table: dict[str, Any], command: click.Command, path: Path) -> None:
+    """Refuse a key that no command takes, since it is probably misspelled."""
     commands = getattr(command, "commands", {})
     for key, value in table.items():
         if key in commands and isinstance(value, dict):
@@ -180,7 +190,7 @@ note_option = option("--note", default="", help="Why, for those who come later."
 
 
 def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    """Several as one, in the order given."""
+    """Combine several options into one decorator, keeping their order."""
 
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -194,7 +204,7 @@ period_options = options(option("--since", type=Time()), option("--until", type=
 
 
 def open_database(url: str, create: bool = False) -> "Database":
-    """Open until the command ends."""
+    """Open the database, and close it when the command ends."""
     from skewlight.store.database import Database
 
     return click.get_current_context().with_resource(closing(Database(url, create)))

@@ -1,4 +1,4 @@
-"""`run` and `serve`."""
+"""The commands `run` and `serve`, which start a service."""
 
 import signal
 import sys
@@ -189,7 +189,7 @@ def run(
     digests: Sequence[str],
     log_format: str | None,
     as_json: bool,
-    **given: Any,
+    **settings: Any,
 ) -> None:
     """Read predictions, explain a sample of them, and raise alerts.
 
@@ -200,11 +200,12 @@ def run(
 
     if digests and len(digests) != len(bundles):
         raise click.UsageError("Give one --digest for each BUNDLE, or none.")
-    loaded = [skewlight.load(*own) for own in zip_longest(bundles, digests)]
-    _run(db, loaded, _plan(given), log_format, as_json)
+    loaded = [skewlight.load(path, digest) for path, digest in zip_longest(bundles, digests)]
+    _run(db, loaded, _plan(settings), log_format, as_json)
 
 
-def _plan(given: dict[str, Any]) -> "Plan":
+def _plan(settings: dict[str, Any]) -> "Plan":
+    """Gather the options into a plan. Those that are not taken out here keep their names."""
     from dataclasses import replace
 
     from skewlight.alerts.targets import TARGET_CLASSES
@@ -213,7 +214,7 @@ def _plan(given: dict[str, Any]) -> "Plan":
     from skewlight.monitors.findings import Policy, parse_overrides
     from skewlight.service.plan import Plan
 
-    take = given.pop
+    take = settings.pop
     sampling = Sampling(take("sample_rate"), take("max_backlog"), take("shed"))
     plan = Plan(
         roles=take("roles") or defaults.ROLES,
@@ -236,7 +237,7 @@ def _plan(given: dict[str, Any]) -> "Plan":
             take("first_index"),
         ),
         targets=[target(url) for target in TARGET_CLASSES for url in take(target.kind)],
-        **given,
+        **settings,
     )
     # A file that has ended is not a stream that has gone silent.
     return replace(plan, policy=replace(plan.policy, silent_after=0)) if plan.finite else plan
@@ -300,13 +301,13 @@ def _run_on_files(db: str, bundles: Sequence["Bundle"], plan: "Plan", as_json: b
 @_web_options
 @_log_option
 @config_option
-def serve(db: str, log_format: str | None, **given: Any) -> None:
+def serve(db: str, log_format: str | None, **settings: Any) -> None:
     """Serve a database's review pages and API, and answer their what-ifs."""
     from skewlight.service.plan import Plan
     from skewlight.store.database import Database
 
     Database(db, create=False).close()
-    _run(db, [], Plan(roles=["web"], self_reliant=True, **given), log_format, False)
+    _run(db, [], Plan(roles=["web"], self_reliant=True, **settings), log_format, False)
 
 
 COMMANDS = (run, serve)

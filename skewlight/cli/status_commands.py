@@ -55,10 +55,13 @@ def alerts(context: click.Context, model: str | None, db: str, as_json: bool) ->
 
 
 def _action(name: Any, text: str, outcome: str, *more: Callable[[Any], Any]) -> None:
+    """Add a subcommand of `alerts` that answers one alert. `more` are its further options."""
+
     def answer(id: int, db: str, keys: Path | None, note: str, seconds: float = 0) -> None:
         from skewlight.alerts.records import act
 
         context = click.get_current_context()
+        # --db may also stand before the subcommand, as in `alerts --db URL silence 2`.
         if (
             context.parent
             and context.get_parameter_source("db") is click.core.ParameterSource.DEFAULT
@@ -101,24 +104,24 @@ def rejects(payloads: bool, db: str, as_json: bool) -> None:
     from skewlight.cli import console
     from skewlight.store.status import read_rejects
 
-    found = read_rejects(open_database(db))
+    stored_rejects = read_rejects(open_database(db))
     if payloads:
-        whole = (reject["payload"] for reject in found if not reject["cut"])
+        whole = (reject["payload"] for reject in stored_rejects if not reject["cut"])
         sys.stdout.buffer.writelines(payload.replace(b"\n", b" ") + b"\n" for payload in whole)
     elif as_json:
-        console.print_json(own | _as_text(own["payload"]) for own in found)
+        console.print_json(reject | _as_text(reject["payload"]) for reject in stored_rejects)
     else:
         rows = [
             [
-                own["number"],
-                own["position"],
-                own["reason"],
-                own["payload"][:60].decode(errors="replace"),
+                reject["number"],
+                reject["position"],
+                reject["reason"],
+                reject["payload"][:60].decode(errors="replace"),
             ]
-            for own in islice(found, _SHOWN_REJECTS)
+            for reject in islice(stored_rejects, _SHOWN_REJECTS)
         ]
         console.show_table(["number", "position", "reason", "begins"], rows, [0, 1])
-        if next(found, None):
+        if next(stored_rejects, None):
             console.say(f"These are the first {_SHOWN_REJECTS}; --json lists all.")
 
 

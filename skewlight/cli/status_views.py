@@ -22,20 +22,21 @@ def show_status(statuses: Sequence[dict[str, Any]], with_features: bool = True) 
         "pending",
     ]
     rows = [
-        [f"{own[n]:,}" if isinstance(own[n], int) else own[n] for n in names] for own in statuses
+        [f"{status[name]:,}" if isinstance(status[name], int) else status[name] for name in names]
+        for status in statuses
     ]
     show_table(names, rows, range(4, 9))
     for status in statuses:
         _show_freshness(status)
-    if any(own["rejected"] or own["rejected_without_model"] for own in statuses):
+    if any(status["rejected"] or status["rejected_without_model"] for status in statuses):
         say("`skewlight rejects` lists the messages that were set aside, with the reasons.")
     if statuses and statuses[0]["lost_offsets"]:
         say(f"{statuses[0]['lost_offsets']:,} offsets were gone from Kafka before they were read.")
-    for own in statuses if with_features else ():
-        if own["window"]:
-            _show_window(own)
-        if own["performance"] and own["performance"]["cohorts"]:
-            _show_performance(own)
+    for status in statuses if with_features else ():
+        if status["window"]:
+            _show_window(status)
+        if status["performance"] and status["performance"]["cohorts"]:
+            _show_performance(status)
 
 
 def show_run(statuses: Sequence[dict[str, Any]], seconds: float) -> None:
@@ -62,10 +63,8 @@ def _show_window(status: dict[str, Any]) -> None:
     window = status["window"]
     events = f"{window['events_in_window']:,} events up to {window['time'][:16]}"
     say(f"\n{status['model']} {status['version']}, the {events}:", "bold")
-    sizes, shares = (
-        ["skew", "drift", "influence", "training_influence"],
-        ["missing", "unseen", "out_of_range"],
-    )
+    sizes = ["skew", "drift", "influence", "training_influence"]
+    shares = ["missing", "unseen", "out_of_range"]
     rows = [
         [
             name,
@@ -91,11 +90,11 @@ def _show_performance(status: dict[str, Any]) -> None:
     say(f"\n{status['model']} {status['version']} on mature labels, with 95% intervals:", "bold")
     rows = [
         [
-            own["from"][:16],
-            own["labelled"],
-            *(interval(own.get(name)) for name in ("loss", "precision", "recall")),
+            cohort["from"][:16],
+            cohort["labelled"],
+            *(interval(cohort.get(name)) for name in ("loss", "precision", "recall")),
         ]
-        for own in performance["cohorts"]
+        for cohort in performance["cohorts"]
     ]
     show_table(["from", "labelled", performance["loss_kind"], "precision", "recall"], rows, [1])
     if performance["unreadable_labels"]:
@@ -103,7 +102,10 @@ def _show_performance(status: dict[str, Any]) -> None:
 
 
 def _in_brief(finding: dict[str, Any]) -> str:
-    notes = [finding["scope"], finding["feature"] and finding["kind"] != "skew" and finding["kind"]]
+    """A related finding in a word or two, such as "age (rare)"."""
+    notes = [finding["scope"]]
+    if finding["feature"] and finding["kind"] != "skew":
+        notes.append(finding["kind"])
     note = ", ".join(filter(None, notes))
     return str(finding["feature"] or finding["kind"]) + (f" ({note})" if note else "")
 
@@ -124,7 +126,7 @@ def show_alerts(alerts: Sequence[dict[str, Any]]) -> None:
         if examples := alert["details"].get("examples"):
             say(f"Example records: {', '.join(examples)}")
         if alert["related"]:
-            related = [_in_brief(own) for own in alert["related"]]
+            related = [_in_brief(finding) for finding in alert["related"]]
             say(
                 f"With it: {', '.join(related[:8])}"
                 + (f" and {len(related) - 8} more" if related[8:] else "")

@@ -1,4 +1,4 @@
-"""Results as people read them."""
+"""Printing a new bundle's summary, and an explanation, for people to read in a terminal."""
 
 import shlex
 from typing import TYPE_CHECKING, Any
@@ -12,17 +12,20 @@ if TYPE_CHECKING:
     from skewlight.bundle.bundle import Bundle
 
 _LONGEST_VALUE = 60
-_BAR_WIDTH, _MOST_REASONS, _MOST_FEATURES = 20, 15, 60
+_BAR_WIDTH = 20
+_MOST_REASONS = 15
+_MOST_FEATURES = 60
 
 
 def shown(value: Any) -> str:
+    """A feature's value, short enough for a table's cell."""
     if isinstance(value, dict) and "sha256" in value:
         return f"image {value['sha256'][:12]}"
     if isinstance(value, str | list | tuple | dict) and not 0 < len(str(value)) <= _LONGEST_VALUE:
         return str(value)[: _LONGEST_VALUE - 3] + "..." if value else "empty"
-    return (
-        "missing" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-    )
+    if value is None:
+        return "missing"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def _shown_baseline(baselines: Any, name: str) -> str:
@@ -36,7 +39,8 @@ def _bar(share: float, style: str) -> Text:
 
 
 def _how_it_is_read(bundle: "Bundle") -> list[str]:
-    output, stopping = bundle.output, bundle.manifest.early_stopping
+    output = bundle.output
+    stopping = bundle.manifest.early_stopping
     lines = []
     if output.task == "binary":
         negative, positive = output.classes
@@ -60,49 +64,40 @@ def _how_it_is_read(bundle: "Bundle") -> list[str]:
     return [*lines, *bundle.manifest.notes]
 
 
-def show_bundle(bundle: "Bundle") -> None:
+def _show_features(bundle: "Bundle") -> None:
     from skewlight.explainers.explanations import with_encoded
 
-    manifest, output, groups = bundle.manifest, bundle.output, dict(bundle.schema.groups)
+    groups = dict(bundle.schema.groups)
     features = {feature.name: feature for feature in bundle.schema.features}
-    ranked = sorted(manifest.influence.items(), key=lambda item: -item[1])
-
-    def row(name: str, influence: float) -> list[Any]:
+    baselines = with_encoded(bundle.schema.features, bundle.manifest.baselines)
+    ranked = sorted(bundle.manifest.influence.items(), key=lambda item: -item[1])
+    largest = ranked[0][1] or 1
+    rows = []
+    for name, influence in ranked[:_MOST_FEATURES]:
         if name in groups:
-            kind, baseline = f"group of {len(groups[name])}", ""
+            kind = f"group of {len(groups[name])}"
+        elif features[name].categorical:
+            kind = f"{len(features[name].categories):,} categories"
         else:
-            kind = (
-                f"{len(features[name].categories):,} categories"
-                if features[name].categorical
-                else features[name].kind.replace("numeric", "number")
-            )
-            baseline = _shown_baseline(
-                with_encoded(bundle.schema.features, manifest.baselines), name
-            )
-        return [
-            name,
-            kind,
-            baseline,
-            f"{influence:.3g}",
-            _bar(influence / (ranked[0][1] or 1), "blue"),
-        ]
+            kind = features[name].kind.replace("numeric", "number")
+        baseline = "" if name in groups else _shown_baseline(baselines, name)
+        rows.append([name, kind, baseline, f"{influence:.3g}", _bar(influence / largest, "blue")])
+    show_table(["feature", "type", "baseline", "influence", ""], rows, [3])
+    if len(ranked) > _MOST_FEATURES:
+        left_out = len(ranked) - _MOST_FEATURES
+        say(f"and {left_out} features of less influence, listed in manifest.json.")
 
+
+def show_bundle(bundle: "Bundle") -> None:
+    manifest = bundle.manifest
+    output = bundle.output
     classes = f" of the classes {', '.join(output.model_classes[:12])}" if output.classes else ""
     say(f"Registered {bundle.name} version {bundle.version} in {bundle.folder}", "bold")
     say(f"A {output.task} model{classes}; {manifest.training_rows:,} training rows.")
     for line in _how_it_is_read(bundle):
         say(line)
     say(f"Explained by {manifest.method} on the {output.scale} scale.\n")
-    show_table(
-        ["feature", "type", "baseline", "influence", ""],
-        [row(*own) for own in ranked[:_MOST_FEATURES]],
-        [3],
-    )
-    if len(ranked) > _MOST_FEATURES:
-        say(
-            f"and {len(ranked) - _MOST_FEATURES} features of less influence, listed in "
-            "manifest.json."
-        )
+    _show_features(bundle)
     for column in bundle.schema.media:
         say(media_views.how_it_is_read(bundle.schema.features[column]))
     rate = bundle.reference.distributions.rates[1]
@@ -116,8 +111,8 @@ def show_bundle(bundle: "Bundle") -> None:
             "--threshold."
         )
     refusing = [
-        name
-        for name, feature in features.items()
+        feature.name
+        for feature in bundle.schema.features
         if not (feature.takes_missing and feature.takes_unseen)
     ]
     if refusing:
@@ -134,24 +129,33 @@ def show_bundle(bundle: "Bundle") -> None:
 def show_explanation(title: str, explanation: dict[str, Any], values: dict[str, Any]) -> None:
     totals = explanation.get("totals") or explanation["attributions"]
     ranked = sorted(totals.items(), key=lambda item: -abs(item[1]))
-    baseline, largest = explanation["baseline"], abs(ranked[0][1]) or 1
+    baseline = explanation["baseline"]
+    largest = abs(ranked[0][1]) or 1
     rows = [
         [
             name,
             shown(values[name]) if name in values else "",
             _shown_baseline(baseline, name),
-            f"{share:+.4g}",
-            _bar(abs(share) / largest, "dark_orange" if share > 0 else "blue"),
+            f"{attribution:+.4g}",
+            _bar(abs(attribution) / largest, "dark_orange" if attribution > 0 else "blue"),
         ]
-        for name, share in ranked[:_MOST_REASONS]
+        for name, attribution in ranked[:_MOST_REASONS]
     ]
     if rest := ranked[_MOST_REASONS:]:
-        rows.append([f"{len(rest)} others", "", "", f"{sum(share for _, share in rest):+.4g}", ""])
-    of = "" if explanation["class"] is None else f" of class {explanation['class']}"
-    of += f" against {explanation['against']}" if "against" in explanation else ""
+        rows.append(
+            [
+                f"{len(rest)} others",
+                "",
+                "",
+                f"{sum(attribution for _, attribution in rest):+.4g}",
+                "",
+            ]
+        )
+    subject = "" if explanation["class"] is None else f" of class {explanation['class']}"
+    subject += f" against {explanation['against']}" if "against" in explanation else ""
     say(title, "bold")
     say(
-        f"The {explanation['scale']}{of} is {explanation['output']:.4g}, against "
+        f"The {explanation['scale']}{subject} is {explanation['output']:.4g}, against "
         f"{explanation['baseline_output']:.4g} at the baseline."
     )
     show_table(["feature", "value", "baseline", "attribution", ""], rows, [3])

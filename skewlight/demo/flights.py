@@ -42,7 +42,8 @@ def train_network(
 ) -> Any:
     """A small network with named inputs: embedded strings, and numbers that may be missing."""
     keras = load_keras()
-    layers, ops = keras.layers, keras.ops
+    layers = keras.layers
+    ops = keras.ops
     keras.utils.set_random_seed(seed)
     inputs = {name: keras.Input((1,), name=name, dtype="string") for name in categories}
     inputs |= {name: keras.Input((1,), name=name) for name in numbers}
@@ -94,7 +95,8 @@ def write_events(
     file: BinaryIO, features: pd.DataFrame, served: Array, times: Any, prefix: str = ""
 ) -> None:
     """Prediction events as JSON Lines, numbered from zero."""
-    names, encoder = list(features), msgspec.json.Encoder()
+    names = list(features)
+    encoder = msgspec.json.Encoder()
     stamps = np.datetime_as_string(np.asarray(times, "datetime64[s]"), timezone="UTC").tolist()
     rows = zip(*(features[name].tolist() for name in names), strict=True)
     events = (

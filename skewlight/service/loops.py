@@ -12,7 +12,9 @@ from skewlight.store.errors import safe_cause
 
 log = logging.getLogger(__name__)
 
-_LONGEST_BACKOFF, _STARTING_SECONDS, _STUCK_SECONDS = 15, 60, 900
+_LONGEST_BACKOFF = 15
+_STARTING_SECONDS = 60
+_STUCK_SECONDS = 900
 #: A run that should end gives up after this many failures in a row. A service never does.
 _FINITE_FAILURES = 5
 
@@ -71,9 +73,11 @@ class Loop(threading.Thread):
                 wait = (self._pace if self._step() else self._rest) - (
                     self._clock.monotonic() - self._step_began
                 )
-                failures, self.problem = 0, None
+                failures = 0
+                self.problem = None
             except Exception as error:
-                failures, self.problem = failures + 1, "its last step failed"
+                failures = failures + 1
+                self.problem = "its last step failed"
                 self._failed.inc()
                 if self._finite and (
                     failures >= _FINITE_FAILURES or isinstance(error, SkewlightError)

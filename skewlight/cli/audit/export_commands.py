@@ -56,20 +56,20 @@ def export(
         raise click.UsageError("Parquet is binary: give --out FILE, or redirect the output.")
     for_reading = to_terminal and not (kind or as_json)
     proofs = not (no_proofs or for_reading)
-    found = SealedExport(*open_log(db, keys), Selection(**selection), actor(), proofs)
-    if proofs and not found.has_proofs:
+    sealed_export = SealedExport(*open_log(db, keys), Selection(**selection), actor(), proofs)
+    if proofs and not sealed_export.has_proofs:
         click.echo("This export has no proofs: nothing is sealing the log. See --keys.", err=True)
     if for_reading:
         from skewlight.cli import views
 
-        for record in found:
+        for record in sealed_export:
             views.show_record(record)
         return
     kind = "jsonl" if as_json else kind or format_of(out or Path())
     with _open_output(out) as file:
-        file.writelines(FORMATS[kind].write(iter(found)))
+        file.writelines(FORMATS[kind].write(iter(sealed_export)))
         file.flush()
-    if found.found_damage:
+    if sealed_export.found_damage:
         raise click.ClickException(
             "The log is not as it was sealed, so this export will not verify. Run `skewlight audit "
             "verify`."

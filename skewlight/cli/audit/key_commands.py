@@ -18,10 +18,10 @@ def rotate_key(note: str, db: str, keys: Path | None) -> None:
     """Sign with a new key from now on."""
     from skewlight.audit.sealing.sealer import Sealer
 
-    database, own = open_log(db, keys)
-    own.private()
-    name = Sealer(database, own).rotate_key(actor(), note)
-    click.echo(f"The key is now {name}. Give auditors the new {own.public_file}.")
+    database, log_keys = open_log(db, keys)
+    log_keys.private()
+    name = Sealer(database, log_keys).rotate_key(actor(), note)
+    click.echo(f"The key is now {name}. Give auditors the new {log_keys.public_file}.")
 
 
 @click.command()
@@ -32,12 +32,12 @@ def recover(note: str, db: str, keys: Path | None) -> None:
     from skewlight.audit import erasure, restores
     from skewlight.audit.sealing.sealer import Sealer
 
-    database, own = open_log(db, keys)
-    if (erased_again := restores.erase_again(database, own)) is not None:
+    database, log_keys = open_log(db, keys)
+    if (erased_again := restores.erase_again(database, log_keys)) is not None:
         click.echo(f"What the backup brought back is erased again; records: {erased_again:,}.")
     erasure.flush(database)
-    Sealer(database, own).recover(actor(), note)
-    click.echo(f"Sealing goes on with a new key. Give auditors the new {own.public_file}.")
+    Sealer(database, log_keys).recover(actor(), note)
+    click.echo(f"Sealing goes on with a new key. Give auditors the new {log_keys.public_file}.")
     click.echo("After a restore, place again any legal hold that is newer than the backup.")
 
 

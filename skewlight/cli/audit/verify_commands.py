@@ -46,19 +46,19 @@ def verify(
         _show(offline.verify_file(file, read_public_keys(public_key)), as_json)
         return
     database = open_database(db)
-    own = Keys(database, keys)
+    log_keys = Keys(database, keys)
     if file:
-        _show(offline.verify_file(file, read_public_keys(own.public_file)), as_json)
+        _show(offline.verify_file(file, read_public_keys(log_keys.public_file)), as_json)
         return
-    outside = read_checkpoint(checkpoint or own.checkpoint_file)
-    trusted = read_public_keys(public_key or own.public_file)
+    outside = read_checkpoint(checkpoint or log_keys.checkpoint_file)
+    trusted = read_public_keys(public_key or log_keys.public_file)
     with console.progress_bar() as progress:
         result = verification.verify(
             database,
             trusted,
             outside,
             lambda done: progress(f"{done:,} records checked", None),
-            own.erasures_file,
+            log_keys.erasures_file,
         )
     _show(result, as_json)
 
@@ -101,14 +101,14 @@ def replay(db: str, shared_bundles: Path | None, as_json: bool, **selection: Any
     results = list(replay(open_database(db), Selection(**selection), shared_bundles))
     if as_json:
         console.print_json(results)
-    for own in () if as_json else results:
-        outcome = "matches" if own["identical"] else "matches within its error"
+    for result in () if as_json else results:
+        outcome = "matches" if result["identical"] else "matches within its error"
         console.say(
-            f"{own['id']} ({own['model']} {own['version']}, index {own['index']}) "
-            f"{outcome if own['matches'] else 'differs'}: the output was {own['output']:.6g} and "
-            f"is {own['replayed_output']:.6g}; the attributions are {own['distance']:.2%} apart."
+            f"{result['id']} ({result['model']} {result['version']}, index {result['index']}) "
+            f"{outcome if result['matches'] else 'differs'}: the output was {result['output']:.6g} and "
+            f"is {result['replayed_output']:.6g}; the attributions are {result['distance']:.2%} apart."
         )
-    if not all(own["matches"] for own in results):
+    if not all(result["matches"] for result in results):
         raise click.ClickException("The record is not what its bundle computes.")
 
 
