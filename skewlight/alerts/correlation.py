@@ -18,8 +18,9 @@ State = Literal["open", "acknowledged", "silenced", "resolved"]
 @dataclass
 class Member:
     finding: Finding
-    #: Whether this finding has been a page, and the block at which it counts as gone.
+    #: Whether this finding has ever been a page.
     paged: bool
+    #: The block at which it counts as gone.
     expires: int | None
 
 
@@ -76,13 +77,13 @@ class TrackedAlert:
             "details": head.details,
             "related": [
                 {
-                    "kind": f.kind,
-                    "feature": f.feature,
-                    "scope": f.scope,
-                    "effect": f.effect,
-                    "summary": f.summary,
+                    "kind": finding.kind,
+                    "feature": finding.feature,
+                    "scope": finding.scope,
+                    "effect": finding.effect,
+                    "summary": finding.summary,
                 }
-                for f in others
+                for finding in others
             ],
         }
 
@@ -139,7 +140,11 @@ class AlertCorrelator:
             seen.add(finding.key)
         resolved = []
         for alert in self.active:
-            holders = [m for m in alert.members.values() if m.paged or alert.severity == "notice"]
+            holders = [
+                member
+                for member in alert.members.values()
+                if member.paged or alert.severity == "notice"
+            ]
             for member in holders:
                 if member.finding.kind in standing and member.finding.key not in seen:
                     member.expires = now.block
@@ -220,8 +225,8 @@ class AlertCorrelator:
         head = alert.head
         young = now.block - alert.block < constants.SETTLING_BLOCKS
         if finding.key == head.key:
-            # Once it is known well, it stays as told unless it gets much worse.
-            graver = finding.severity == "page" != head.severity
+            # Once an alert has settled, its words change only if the finding gets much worse.
+            graver = finding.severity == "page" and head.severity != "page"
             worse = graver or finding.effect > constants.MUCH_WORSE_FACTOR * head.effect
             return worse or (finding.holds and (young or finding.onset is None))
         if finding.rank != head.rank:

@@ -35,7 +35,7 @@ def save_and_announce(
 ) -> list[dict[str, Any]]:
     """Store an alert, and queue and return the messages that targets have yet to hear of it."""
     event = announcement(alert)
-    was_notice = alert.announced == "notice" != alert.severity
+    was_notice = alert.announced == "notice" and alert.severity != "notice"
     events = [event] if event else []
     if alert.state == "resolved" and (alert.id is None or was_notice):
         # It came and went within one round, as in a replay.
@@ -50,7 +50,7 @@ def save_and_announce(
 
 
 def log_messages(messages: Sequence[dict[str, Any]]) -> None:
-    """Without their summaries, which quote feature values."""
+    """Log each message without its summary, which may quote feature values."""
     for message in messages:
         about = " of ".join(filter(None, (message["kind"], message["feature"])))
         if message["model"]:

@@ -35,9 +35,8 @@ def show_counterfactuals(answer: "CounterfactualResult") -> None:
 def show_anchor(answer: "AnchorResult") -> None:
     say(f"If {answer}, then {answer.decision}." if answer.conditions else wording.NO_RULE)
     for name, interval in ("Precision", answer.precision), ("Coverage", answer.coverage):
-        say(
-            f"{name}: {wording.share(vars(interval))} ({percent(interval.low)} to {percent(interval.high)})."
-        )
+        ends = f"{percent(interval.low)} to {percent(interval.high)}"
+        say(f"{name}: {wording.share(vars(interval))} ({ends}).")
     if not answer.reached:
         say(f"No rule was found with a precision of {percent(answer.wanted_precision)}.")
 

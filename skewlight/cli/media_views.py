@@ -47,8 +47,8 @@ def show_details(explanation: dict[str, Any]) -> None:
             show_table(["", *COLUMNS], rows, range(1, len(COLUMNS) + 1))
     for name, tokens in (explanation.get("tokens") or {}).items():
         ranked = sorted(tokens, key=lambda token: -abs(token["attribution"]))[:_MOST_TOKENS]
-        words = (
-            f"{token['token']}{' (unknown)' if token['unknown'] else ''} {token['attribution']:+.3g}"
-            for token in ranked
-        )
+        words = []
+        for token in ranked:
+            remark = " (unknown)" if token["unknown"] else ""
+            words.append(f"{token['token']}{remark} {token['attribution']:+.3g}")
         say(f"Tokens of {name}: {', '.join(words) or 'none'}.")

@@ -59,7 +59,8 @@ def train_network(
         for code, vocabulary in zip(codes, vocabularies.values(), strict=True)
     ]
     hidden = layers.Dense(32, "relu")(layers.Dense(64, "relu")(layers.Concatenate()(parts)))
-    activation = None if loss == "mse" else "sigmoid" if outputs == 1 else "softmax"
+    classifier_activation = "sigmoid" if outputs == 1 else "softmax"
+    activation = None if loss == "mse" else classifier_activation
     core = keras.Model([*codes, measures], layers.Dense(outputs, activation)(hidden))
     core.compile(keras.optimizers.Adam(3e-3), loss)
     coded = [pd.Index(known).get_indexer(table[name]) + 1 for name, known in vocabularies.items()]
@@ -84,10 +85,10 @@ def serve(model: Any, table: pd.DataFrame) -> Array:
 
     # Called layer by layer, since a JAX model as a whole takes no strings.
     graph = keras_graph.flatten(model)
-    given = {
+    tensors = {
         slot: tensor(spec) for slot, spec in zip(graph.inputs.values(), model.inputs, strict=True)
     }
-    answers = np.asarray(keras_graph.run_steps(graph.steps, given)[graph.outputs[0]], float)
+    answers = np.asarray(keras_graph.run_steps(graph.steps, tensors)[graph.outputs[0]], float)
     return answers[:, 0] if answers.shape[1] == 1 else answers
 
 

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_BACKOFF = 15
 _STARTING_SECONDS = 60
+#: A step that takes this long makes `/healthz` fail, so that the process is restarted.
 _STUCK_SECONDS = 900
 #: A run that should end gives up after this many failures in a row. A service never does.
 _FINITE_FAILURES = 5
@@ -35,8 +36,11 @@ def while_database_starts(start: Callable[[], object], clock: Clock = SYSTEM_CLO
 
 
 class Loop(threading.Thread):
-    """`step` returns whether it found work. Steps start at least `pace` seconds apart, so that
-    work gathers into batches, and `rest` apart when there was none."""
+    """Calls `step` again and again. `step` returns whether it found work.
+
+    Steps start at least `pace` seconds apart, so that work gathers into batches. After a step that
+    found no work, they start `rest` seconds apart. A `finite` loop belongs to a run on files.
+    """
 
     def __init__(
         self,
@@ -56,8 +60,9 @@ class Loop(threading.Thread):
         self._rest = rest
         self._clock = clock
         self._step_began = self._clock.monotonic()
-        #: Why the role is not ready; and the error that ended a finite run.
+        #: Why the role is not ready.
         self.problem: str | None = "starting"
+        #: The error that ended a finite run.
         self.fatal: BaseException | None = None
         self._failed = metrics.FAILURES.labels(role)
 
@@ -70,13 +75,12 @@ class Loop(threading.Thread):
         while not self._stopping.is_set():
             self._step_began = self._clock.monotonic()
             try:
-                wait = (self._pace if self._step() else self._rest) - (
-                    self._clock.monotonic() - self._step_began
-                )
+                interval = self._pace if self._step() else self._rest
+                wait = interval - (self._clock.monotonic() - self._step_began)
                 failures = 0
                 self.problem = None
             except Exception as error:
-                failures = failures + 1
+                failures += 1
                 self.problem = "its last step failed"
                 self._failed.inc()
                 if self._finite and (

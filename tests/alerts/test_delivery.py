@@ -1,3 +1,5 @@
+"""Alerts reach their targets in order, and outlast an outage."""
+
 import json
 import subprocess
 import time
@@ -46,7 +48,8 @@ def fault(run):
 
 
 def test_an_outage_loses_nothing_and_keeps_the_order(database, bundle, inbox):
-    target, inbox.down = Webhook(inbox.url + "/secret-token"), True
+    target = Webhook(inbox.url + "/secret-token")
+    inbox.down = True
     fault(Pipeline(database, bundle, targets=[target])).feed(payments(5_000, 2))
     deliver(database, target)
     with database.read() as connection:
@@ -113,10 +116,8 @@ def test_a_real_alertmanager_notifies_once_and_resolves(run, inbox, tmp_path, mo
         wait_for(ready)
         monkeypatch.setattr(Alertmanager, "repeat_after", 0.2)
         target = Alertmanager(f"http://{address}")
-        run, until = (
-            fault(Pipeline(run.database, run.bundle, targets=[target])),
-            time.monotonic() + 2.5,
-        )
+        run = fault(Pipeline(run.database, run.bundle, targets=[target]))
+        until = time.monotonic() + 2.5
         wait_for(lambda: deliver(run.database, target) or (inbox and time.monotonic() > until))
         deliver(run.feed(payments(5_000, 2)).database, target)
         wait_for(lambda: len(inbox) >= 2)

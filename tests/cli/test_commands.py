@@ -1,3 +1,5 @@
+"""The command line, run in its own process as a user would run it."""
+
 import json
 import re
 import shutil
@@ -157,7 +159,8 @@ def test_a_service_over_http(bundle, tmp_path):
         "--bundles",
         "shared",
     ]
-    service, url = start("run", bundle.folder, *options, log=tmp_path / "log"), f"http://{address}"
+    service = start("run", bundle.folder, *options, log=tmp_path / "log")
+    url = f"http://{address}"
 
     def ready():
         with suppress(requests.ConnectionError):

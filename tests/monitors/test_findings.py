@@ -45,7 +45,8 @@ def brief(run):
 def test_heavy_oversampling_of_the_rare_class_is_no_skew(bundle):
     with pipeline(bundle, rate=0.002) as run:
         run.feed(payments(40_000, 1))
-        log, status = audit_log(run.database).values(), read_status(run.database)[0]
+        log = audit_log(run.database).values()
+        status = read_status(run.database)[0]
         assert run.alerts() == []
     assert np.mean([record["reason"] == "rare" for record in log]) > 0.9
     unweighted = (
@@ -61,10 +62,8 @@ def test_too_little_data_is_not_healthy(run):
 
 
 def test_a_fault_pages_once_says_why_and_resolves(database, bundle):
-    run, faulty = (
-        Pipeline(database, bundle),
-        broken(4_000, 2, amount=lambda rows: rows.amount / 100),
-    )
+    run = Pipeline(database, bundle)
+    faulty = broken(4_000, 2, amount=lambda rows: rows.amount / 100)
     run.feed(payments(3_000, 1)).feed(faulty, prefix="bad")
     (alert,) = run.alerts()
     assert (alert["feature"], alert["severity"], alert["events_seen"]) == ("amount", "page", 3_250)
@@ -165,7 +164,7 @@ def test_features_that_come_apart_are_seen_by_the_sample(tmp_path):
     ) as run:
         assert run.feed(table(8_000, 1, 1)).alerts() == []
         (page,) = run.feed(table(12_000, 2, -1)).pages()
-    assert "interaction" in [own["kind"] for own in (page, *page["related"])]
+    assert "interaction" in [finding["kind"] for finding in (page, *page["related"])]
 
 
 def test_multi_class(tmp_path):
@@ -199,7 +198,8 @@ def test_restarts_and_rival_monitors_change_nothing(database, bundle, run):
 
 def test_stray_times_neither_stall_nor_wipe_a_window(run):
     times = START + np.random.default_rng(0).permutation(4_000) * np.timedelta64(1, "s")
-    times[100], times[200] = np.datetime64("2999-01-01"), np.datetime64("1970-01-01")
+    times[100] = np.datetime64("2999-01-01")
+    times[200] = np.datetime64("1970-01-01")
     run.feed(pd.concat([payments(3_000, 1), broken(1_000, 2, speed=np.nan)]), times)
     assert [(page["events_seen"], page["since"][:10]) for page in run.pages()] == [
         (3_250, "2026-01-01")
@@ -268,16 +268,14 @@ def test_silence_and_rejects_come_and_go(bundle, tmp_path):
 
 def test_a_backlog_pauses_intake_and_pages(database, bundle):
 
-    run, source = (
-        Pipeline(database, bundle, policy=Policy(silent_after=0, max_backlog=50)),
-        PostSource(database),
-    )
+    run = Pipeline(database, bundle, policy=Policy(silent_after=0, max_backlog=50))
+    source = PostSource(database)
     consumer = Consumer(database, source, Intake(run.catalog), Sampling(1, 50), LogFormat())
     posts = []
     for prefix in "ab":
         posts.append(source.post(event_lines(bundle, payments(60, 1), prefix), []))
         consumer.step()
-    assert [own.done() for own in posts] == [True, False]
+    assert [post.done() for post in posts] == [True, False]
     assert brief(run.settle()) == [("backlog", None, "page", "open")]
     while run.worker.step():
         pass
@@ -298,7 +296,8 @@ def label_lines(prefix, labels, **more):
 
 def test_swapped_categories_are_named_by_the_labels_alone(bundle):
     with pipeline(bundle, rate=0.1) as run:
-        healthy, rows = payments(15_000, 1), payments(15_000, 2)
+        healthy = payments(15_000, 1)
+        rows = payments(15_000, 2)
         run.feed(healthy, prefix="h").feed_bytes(label_lines("h", enumerate(outcomes(healthy, 1))))
         assert (
             run.feed(rows.replace({"north": "south", "south": "north"}), prefix="s").alerts() == []
@@ -312,8 +311,10 @@ def test_swapped_categories_are_named_by_the_labels_alone(bundle):
 
 
 def test_chargebacks_count_only_once_mature_and_can_be_corrected(database, bundle):
-    rows, policy = payments(3_000, 1), Policy(silent_after=0, maturity=10_000, default_label="0")
-    labels, run = outcomes(rows, 1), Pipeline(database, bundle, rate=0.1, policy=policy)
+    rows = payments(3_000, 1)
+    policy = Policy(silent_after=0, maturity=10_000, default_label="0")
+    labels = outcomes(rows, 1)
+    run = Pipeline(database, bundle, rate=0.1, policy=policy)
     run.feed_bytes(
         label_lines("e", [(row, 1) for row in range(3_000) if labels[row] or row % 7 == 0], time=1)
     )
@@ -323,10 +324,8 @@ def test_chargebacks_count_only_once_mature_and_can_be_corrected(database, bundl
     (cohort,) = read_status(database)[0]["performance"]["cohorts"]
     mature = [record for record in audit_log(database).values() if record["time"] <= cohort["to"]]
     assert 1_900 < max(int(record["id"][1:]) for record in mature) < 2_000
-    truth, served = (
-        labels[[int(record["id"][1:]) for record in mature]],
-        np.array([record["prediction"] for record in mature]),
-    )
+    truth = labels[[int(record["id"][1:]) for record in mature]]
+    served = np.array([record["prediction"] for record in mature])
     weights = {"sample_weight": [1 / record["inclusion_probability"] for record in mature]}
     assert cohort["loss"]["value"] == pytest.approx(
         metrics.log_loss(truth, served, **weights), rel=1e-4
@@ -343,5 +342,5 @@ def test_events_for_no_known_model_page_among_several(run, tmp_path):
     other = skewlight.register(models.PAYMENTS, payments(300, 0), tmp_path / "other", name="other")
     run.catalog = Catalog(run.database, [run.bundle, other])
     run.settle().feed(payments(200, 1))
-    assert [own["rejected_without_model"] for own in read_status(run.database)] == [200, 200]
+    assert [status["rejected_without_model"] for status in read_status(run.database)] == [200, 200]
     assert brief(run) == [("rejected", None, "page", "open")]

@@ -1,3 +1,5 @@
+"""The statistical methods, against closed forms and scipy."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -16,11 +18,11 @@ seeds = st.integers(0, 10**6)
 def test_training_values_are_in_range_and_the_edges_ascend(values):
     values = np.array(values)
     edges, _ = bins.numeric_bins(values, np.ones(len(values)))
-    found = bins.bin_numbers(values, edges)
+    binned = bins.bin_numbers(values, edges)
     assert len(edges) == bins.VALUE_BINS - 1
     assert (np.diff(edges) >= 0).all()
-    assert not np.isin(found, bins.OUT_OF_RANGE).any()
-    assert ((found == bins.MISSING) == np.isnan(values)).all()
+    assert not np.isin(binned, bins.OUT_OF_RANGE).any()
+    assert ((binned == bins.MISSING) == np.isnan(values)).all()
 
 
 def test_rounding_to_32_bits_keeps_a_value_in_its_bin():
@@ -54,25 +56,28 @@ def test_deviance_is_the_g_statistic(cells):
 @given(seeds)
 def test_distance_through_a_curve_is_wasserstein(seed):
     random = np.random.default_rng(seed)
-    curve, before = random.normal(size=bins.BINS), random.dirichlet(np.ones(bins.BINS))
+    curve = random.normal(size=bins.BINS)
+    before = random.dirichlet(np.ones(bins.BINS))
     now = bins.shares(before * np.exp(curve))
-    found = skew.distances(curve[None], (now - before)[None], np.ones(1))[0]
-    assert found == pytest.approx(stats.wasserstein_distance(curve, curve, now, before), rel=0.02)
+    distance = skew.distances(curve[None], (now - before)[None], np.ones(1))[0]
+    assert distance == pytest.approx(
+        stats.wasserstein_distance(curve, curve, now, before), rel=0.02
+    )
 
 
 def test_the_sample_corrects_a_curve_that_sees_nothing():
-    random, flat, unit = np.random.default_rng(0), np.zeros((1, bins.BINS)), np.ones(1)
+    random = np.random.default_rng(0)
+    flat = np.zeros((1, bins.BINS))
+    unit = np.ones(1)
 
     def explained(values):
         return skew.correction(values[None], np.zeros((1, len(values))), np.ones(len(values)), unit)
 
-    before, same, wider = (
-        random.normal(size=3000),
-        random.normal(size=20),
-        random.normal(size=3000) * 2,
-    )
-    found = skew.distances(flat, flat, unit, explained(wider), explained(before))[0]
-    assert found == pytest.approx(stats.wasserstein_distance(wider, before), rel=0.05)
+    before = random.normal(size=3000)
+    same = random.normal(size=20)
+    wider = random.normal(size=3000) * 2
+    distance = skew.distances(flat, flat, unit, explained(wider), explained(before))[0]
+    assert distance == pytest.approx(stats.wasserstein_distance(wider, before), rel=0.05)
     assert skew.distances(flat, flat, unit, explained(same), explained(before))[0] == 0
 
 
@@ -82,10 +87,8 @@ def test_ndcg():
 
 
 def test_only_rows_that_move_together_get_an_allowance():
-    random, shares = (
-        np.random.default_rng(0),
-        np.r_[0, 0, np.ones(20), np.zeros(bins.BINS - 22)] / 20,
-    )
+    random = np.random.default_rng(0)
+    shares = np.r_[0, 0, np.ones(20), np.zeros(bins.BINS - 22)] / 20
     independent = random.multinomial(250, shares, 400)
     weather = random.multinomial(
         250, np.repeat(random.dirichlet(shares * 30 + 1e-9, 100), 4, axis=0)

@@ -10,7 +10,10 @@ from contextlib import suppress
 
 from harness.servers import program
 
-_FETCH, _HANDSHAKE, _VERSIONS, _AUTHENTICATE = 1, 17, 18, 36
+_FETCH = 1
+_HANDSHAKE = 17
+_VERSIONS = 18
+_AUTHENTICATE = 36
 
 
 def _frame(file):
@@ -23,11 +26,9 @@ class Gate(socketserver.ThreadingTCPServer):
 
     def __init__(self, broker, folder, credentials):
         super().__init__(("127.0.0.1", 0), None)
-        self.port, self.certificate, self.fetches = (
-            self.server_address[1],
-            folder / "certificate",
-            0,
-        )
+        self.port = self.server_address[1]
+        self.certificate = folder / "certificate"
+        self.fetches = 0
         request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=test"
         request += " -addext subjectAltName=IP:127.0.0.1"
         files = ["-keyout", folder / "key", "-out", self.certificate]
@@ -36,7 +37,8 @@ class Gate(socketserver.ThreadingTCPServer):
         )
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._tls.load_cert_chain(self.certificate, folder / "key")
-        self._behind, self._credentials = int(broker.address.rpartition(":")[2]), credentials
+        self._behind = int(broker.address.rpartition(":")[2])
+        self._credentials = credentials
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -49,16 +51,16 @@ class Gate(socketserver.ThreadingTCPServer):
             self._tls.wrap_socket(request, server_side=True) as client,
             socket.create_connection(("127.0.0.1", self._behind)) as broker,
         ):
-            requests, answers, admitted = client.makefile("rb"), broker.makefile("rb"), False
+            requests = client.makefile("rb")
+            answers = broker.makefile("rb")
+            admitted = False
             while frame := _frame(requests):
                 api, version = struct.unpack_from(">hh", frame)
                 if api == _HANDSHAKE:
                     answer = frame[4:8] + struct.pack(">hih5s", 0, 1, 5, b"PLAIN")
                 elif api == _AUTHENTICATE and self._credentials in frame:
-                    admitted, answer = (
-                        True,
-                        frame[4:8] + struct.pack(">hhi", 0, -1, 0) + bytes(8 * version),
-                    )
+                    admitted = True
+                    answer = frame[4:8] + struct.pack(">hhi", 0, -1, 0) + bytes(8 * version)
                 elif admitted or api == _VERSIONS:
                     self.fetches += api == _FETCH
                     broker.sendall(len(frame).to_bytes(4) + frame)

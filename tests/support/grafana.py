@@ -15,7 +15,10 @@ ROLES = {
 
 class Grafana:
     def __init__(self):
-        self.folders, self.boards, self.provisioned, self.broken = {}, {}, set(), False
+        self.folders = {}
+        self.boards = {}
+        self.provisioned = set()
+        self.broken = False
 
     def answer(self, role, method, path, body):
         if not path.startswith("/grafana/api/"):
@@ -26,8 +29,8 @@ class Grafana:
         if self.broken:
             return 500, {"message": "database is locked"}
         if method == "GET" and path.startswith("/folders/"):
-            found = self.folders.get(path.removeprefix("/folders/"))
-            return (200, found) if found else (404, {"message": "Folder not found"})
+            stored_folder = self.folders.get(path.removeprefix("/folders/"))
+            return (200, stored_folder) if stored_folder else (404, {"message": "Folder not found"})
         if role != "Editor":
             return 403, {"message": "Access denied"}
         if (method, path) == ("POST", "/folders"):
@@ -39,7 +42,8 @@ class Grafana:
         return 404, {"message": "Not found"}
 
     def _save(self, board, folder, overwrite):
-        uid, earlier = board["uid"], self.boards.get(board["uid"], {})
+        uid = board["uid"]
+        earlier = self.boards.get(board["uid"], {})
         if not board.get("title") or len(uid) > 40 or (folder and folder not in self.folders):
             return 400, {"message": "Invalid dashboard"}
         if board.get("id") and not earlier:
@@ -59,9 +63,11 @@ def grafana_server():
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            given = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+            request_body = json.loads(
+                self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}"
+            )
             role = ROLES.get(self.headers.get("Authorization"))
-            status, body = grafana.answer(role, self.command, self.path, given)
+            status, body = grafana.answer(role, self.command, self.path, request_body)
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.end_headers()

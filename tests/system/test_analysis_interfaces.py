@@ -47,29 +47,33 @@ def filled(bundle, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def web(filled):
-    with serving(filled.database, keys=filled.folder / "keys") as own:
-        yield own
+    with serving(filled.database, keys=filled.folder / "keys") as client:
+        yield client
 
 
 def test_a_report_on_the_log_stands_for_all_traffic(bundle, filled, monkeypatch):
     truth = np.abs(bundle.explain(TRAFFIC).attributions[:, 0]).mean()
     records = audit_log(filled.database).values()
-    assert np.mean([abs(own["attributions"]["amount"]) for own in records]) > 2 * truth
+    assert np.mean([abs(record["attributions"]["amount"]) for record in records]) > 2 * truth
     for most in 100_000, 150:
         monkeypatch.setattr(analysis_log, "MOST_REPORTED", most)
-        found = skewlight.report(bundle, filled.database, feature=["age"])
-        amount = next(own.influence for own in found.features if own.feature == "amount")
+        report = skewlight.report(bundle, filled.database, feature=["age"])
+        amount = next(entry.influence for entry in report.features if entry.feature == "amount")
         assert amount.low < truth < amount.high
-        assert found.scope.stand_for == pytest.approx(20_000, rel=0.25)
-    assert found.scope.rows < 330
+        assert report.scope.stand_for == pytest.approx(20_000, rel=0.25)
+    assert report.scope.rows < 330
 
 
 def test_the_log_is_read_alike_from_every_database(bundle, log):
     log.feed(TRAFFIC[:2_000]).add("a", "b")
     give_verdict(log.database, log.number("b"), "correct", "someone")
-    found = skewlight.similar(bundle, json.loads(event())["features"], db=log.database, itself="a")
-    assert [(own.record["id"], own.distance) for own in found.reviewed] == [("b", 0)]
-    assert "a" not in [own.record["id"] for own in found.unreviewed]
+    similar = skewlight.similar(
+        bundle, json.loads(event())["features"], db=log.database, itself="a"
+    )
+    assert [(neighbour.record["id"], neighbour.distance) for neighbour in similar.reviewed] == [
+        ("b", 0)
+    ]
+    assert "a" not in [neighbour.record["id"] for neighbour in similar.unreviewed]
     cases = analysis_log.log_cases(log.database, bundle, 0, None)
     summary = analysis_log.summarise_log(log.database, analysis_log.Search(), 3)
     assert len(cases) == summary["records"] == len(audit_log(log.database))
@@ -79,19 +83,20 @@ def test_the_log_is_read_alike_from_every_database(bundle, log):
 def test_an_export_gives_the_logs_report(bundle, filled, kind):
     cli("audit", "export", "--out", f"log.{kind}", "--keys", "keys", cwd=filled.folder)
     settings = {"feature": ["age"], "since": "2026-01-01"}
-    found = skewlight.report(bundle, filled.folder / f"log.{kind}", **settings)
+    report = skewlight.report(bundle, filled.folder / f"log.{kind}", **settings)
     expected = skewlight.report(bundle, filled.database, **settings)
-    assert found.influence == pytest.approx(expected.influence)
-    assert found.scope.labelled == expected.scope.labelled == 1
+    assert report.influence == pytest.approx(expected.influence)
+    assert report.scope.labelled == expected.scope.labelled == 1
 
 
 def test_the_commands(bundle, filled):
-    here, asked = {"cwd": filled.folder}, (bundle.folder, "--id", "asked")
+    here = {"cwd": filled.folder}
+    asked = (bundle.folder, "--id", "asked")
     TRAFFIC[:300].to_csv(filled.folder / "rows.csv", index=False)
-    found = json.loads(cli("report", bundle.folder, "rows.csv", "--json", **here))
+    model_report = json.loads(cli("report", bundle.folder, "rows.csv", "--json", **here))
     speed = np.abs(bundle.explain(TRAFFIC[:300]).attributions[:, 3]).mean()
-    assert found["influence"]["speed"] == pytest.approx(speed)
-    assert [(w["kind"], w["feature"]) for w in found["warnings"]] == [
+    assert model_report["influence"]["speed"] == pytest.approx(speed)
+    assert [(w["kind"], w["feature"]) for w in model_report["warnings"]] == [
         ("droppable-feature", "noise")
     ]
     text = cli("report", bundle.folder, "--compare", "shop=south", "--out", "r.html", **here)
@@ -109,18 +114,20 @@ def test_the_commands(bundle, filled):
 
 def test_the_api(bundle, filled, web):
     path = f"/api/records/{filled.number('asked')}"
-    found = web.json("POST", f"{path}/counterfactuals", json={"fixed": ["amount"]})["found"]
-    assert found
-    assert all(own["features"]["amount"] == 95 for own in found)
-    assert (bundle.predict([own["features"] for own in found]) < 0.55).all()
+    counterfactuals = web.json("POST", f"{path}/counterfactuals", json={"fixed": ["amount"]})[
+        "found"
+    ]
+    assert counterfactuals
+    assert all(changed["features"]["amount"] == 95 for changed in counterfactuals)
+    assert (bundle.predict([changed["features"] for changed in counterfactuals]) < 0.55).all()
     assert web.json("POST", f"{path}/anchor")["reached"]
     assert web.json("POST", f"{path}/lime", json={"terms": 1})["terms"][0]["feature"] == "amount"
     (twin,) = web.json("POST", f"{path}/similar")["reviewed"]
     assert (twin["record"]["verdict"], twin["label"]) == ("incorrect", 0)
     assert twin["differences"] == {"age": 41}
     summary = web.json("GET", "/api/queue/summary?reason=rare&count=3")
-    assert {own["record"]["reason"] for own in summary["prototypes"]} == {"rare"}
-    assert sum(own["share"] for own in summary["prototypes"]) == pytest.approx(1)
+    assert {pick["record"]["reason"] for pick in summary["prototypes"]} == {"rare"}
+    assert sum(pick["share"] for pick in summary["prototypes"]) == pytest.approx(1)
     assert web.json("GET", "/api/queue/summary?id=nobody")["records"] == 0
     for url, body, words in [
         (f"{path}/counterfactuals", {"fixed": ["x"]}, "no feature 'x'"),
@@ -143,11 +150,13 @@ def test_versions_are_compared_on_the_logs_records(bundle, filled, web):
         enrol(connection, other, "shadow")
     asked = {"version": "1", "versus": "2", "feature": ["age"]}
     assert "different baselines" in web.post("/api/reports", json=asked).json()["detail"]
-    found = web.json("POST", "/api/reports", json=asked | {"same_baseline": True})["versions"]
+    versions = web.json("POST", "/api/reports", json=asked | {"same_baseline": True})["versions"]
     served = bundle.predict(TRAFFIC)
     between = np.mean((served >= 0.55) & (served < 0.7))
-    assert found["changed_decisions"]["value"] == pytest.approx(between, rel=0.25)
-    assert [own["measure"] for own in found["differences"] if own["significant"]] == ["decision"]
+    assert versions["changed_decisions"]["value"] == pytest.approx(between, rel=0.25)
+    assert [
+        difference["measure"] for difference in versions["differences"] if difference["significant"]
+    ] == ["decision"]
 
 
 def test_the_pages(browser, filled, web):

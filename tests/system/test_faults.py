@@ -22,7 +22,8 @@ from tests.support.models import payments
 
 FAULTS = int(os.environ.get("SKEWLIGHT_TEST_FAULTS", "7"))
 ROLES = ["consumer", "consumer", "worker", "worker", "monitor", "monitor"]
-_EVENTS_PER_FAULT, _PARTITIONS = 1_000, 6
+_EVENTS_PER_FAULT = 1_000
+_PARTITIONS = 6
 
 
 def all_counts(database, bundle):
@@ -42,10 +43,8 @@ def all_counts(database, bundle):
 
 
 def test_nothing_is_lost_or_doubled(database, url, bundle, broker, run, tmp_path, request):
-    lines, topic = (
-        event_lines(bundle, payments(FAULTS * _EVENTS_PER_FAULT, 1)),
-        broker.topic(_PARTITIONS),
-    )
+    lines = event_lines(bundle, payments(FAULTS * _EVENTS_PER_FAULT, 1))
+    topic = broker.topic(_PARTITIONS)
     lines[5::500] = [b"not an event"] * len(lines[5::500])
     draw = random.Random(0)
     Catalog(database, [bundle])

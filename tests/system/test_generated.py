@@ -86,13 +86,16 @@ def damaged(draw, message):
 
 
 def spoilt(message):
-    return mutated(json.loads(message)).map(lambda own: json.dumps(own).encode()) | damaged(message)
+    return mutated(json.loads(message)).map(
+        lambda document: json.dumps(document).encode()
+    ) | damaged(message)
 
 
 @pytest.fixture
 def handles(database, bundle, tmp_path):
     """Posts a message, and checks that all that is stored can be explained, sealed and shown."""
-    log, numbers = Log(database, bundle, tmp_path, rate=1), itertools.count()
+    log = Log(database, bundle, tmp_path, rate=1)
+    numbers = itertools.count()
 
     def check(format, message, headers=None):
         fresh = message.replace(b'"r1"', b'"r%d"' % next(numbers))
@@ -101,10 +104,10 @@ def handles(database, bundle, tmp_path):
 
     yield check
     assert log.settle().seal().problems() == ""
-    assert all(own["reason"].strip(".") for own in read_rejects(database))
+    assert all(reject["reason"].strip(".") for reject in read_rejects(database))
     for name, format in FORMATS.items():
-        found = SealedExport(database, log.keys, Selection(), "test")
-        (tmp_path / name).write_bytes(b"".join(format.write(iter(found))))
+        sealed_export = SealedExport(database, log.keys, Selection(), "test")
+        (tmp_path / name).write_bytes(b"".join(format.write(iter(sealed_export))))
         assert verify_file(tmp_path / name, log.trusted).problems in ([], ["The file is empty."])
     with serving(database, self_reliant=False) as web:
         for number in range(1, read_status(database)[0]["explained"] + 1):
@@ -189,8 +192,8 @@ def test_avro(handles, registry, message):
 
 
 def leaf_commands(command, path=()):
-    for name, own in getattr(command, "commands", {}).items():
-        yield from leaf_commands(own, (*path, name))
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from leaf_commands(subcommand, (*path, name))
     if path and (not isinstance(command, click.Group) or command.invoke_without_command):
         yield path, command
 
@@ -394,9 +397,15 @@ def web(log, tmp_path):
 @given(st.data())
 def test_the_api(web, data):
     schema = web.json("GET", "/api/openapi.json")
-    calls = [(m, path, own) for path, ways in schema["paths"].items() for m, own in ways.items()]
+    calls = [
+        (m, path, operation)
+        for path, ways in schema["paths"].items()
+        for m, operation in ways.items()
+    ]
     method, path, call = data.draw(st.sampled_from(calls))
-    names = [own["name"] for own in call.get("parameters", []) if own["in"] == "query"]
+    names = [
+        parameter["name"] for parameter in call.get("parameters", []) if parameter["in"] == "query"
+    ]
     query = names and {data.draw(st.sampled_from(names)): data.draw(typed)}
     body = None
     with contextlib.suppress(KeyError):

@@ -26,7 +26,7 @@ def register(table, tmp_path, model=models.PAYMENTS, **options):
 
 def test_a_live_column_that_is_all_null(run, bundle):
     run.feed(payments(2_000, 1).assign(speed=None))
-    assert [(own["feature"], own["details"]["share"]) for own in run.pages()] == [("speed", 1)]
+    assert [(page["feature"], page["details"]["share"]) for page in run.pages()] == [("speed", 1)]
     assert window(run)["missing"] == dict.fromkeys(bundle.schema.names, 0) | {"speed": 1}
     # The model reads a missing speed as 0, so all of its attribution is lost.
     output = logit(bundle.predict(payments(20_000, 0)))
@@ -42,7 +42,7 @@ def test_a_constant_column(tmp_path):
         assert (run.alerts(), window(run)["skew"]["speed"]) == ([], 0)
         # Constant in training does not mean ignored: the model uses one of the two.
         run.feed(payments(2_000, 2).assign(speed=2.0, noise=-8.0))
-        assert [own["feature"] for own in run.pages()] == ["speed"]
+        assert [page["feature"] for page in run.pages()] == ["speed"]
         assert window(run)["skew"]["noise"] == 0
 
 
@@ -101,14 +101,14 @@ def test_thousands_of_postcodes_with_leading_zeros(tmp_path):
         assert (run.alerts(), window(run)["unseen"]["code"]) == ([], pytest.approx(new))
         run.feed(live.assign(code=live.code.astype(int).astype(str))[:2_000])
         assert window(run)["unseen"]["code"] == 1
-        assert [own["feature"] for own in run.alerts()] == ["code"]
+        assert [alert["feature"] for alert in run.alerts()] == ["code"]
 
 
 def test_a_category_unseen_in_training(run, bundle):
     live = payments(2_000, 1).replace({"shop": {"south": "harbour"}})
     run.feed(live)
     assert window(run)["unseen"]["shop"] == pytest.approx((live.shop == "harbour").mean())
-    assert [(own["feature"], own["details"]["values"]) for own in run.pages()] == [
+    assert [(page["feature"], page["details"]["values"]) for page in run.pages()] == [
         ("shop", "a category unseen in training")
     ]
 
@@ -175,14 +175,16 @@ def test_a_row_equal_to_its_baseline(run, bundle):
 def explained(model, row, tmp_path, method):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(300, len(row)))).add_prefix("x")
     bundle = register(table, tmp_path, model, task="regression")
-    found = bundle.explain(np.array([row]), baseline=np.zeros((1, len(row))), method=method)
-    return found.attributions[0]
+    explanations = bundle.explain(np.array([row]), baseline=np.zeros((1, len(row))), method=method)
+    return explanations.attributions[0]
 
 
 @pytest.mark.parametrize("method", ["shapley", "integrated-gradients"])
 def test_a_layer_used_twice(tmp_path, method):
-    keras, weights = load_keras(), np.array([[1.0, 2.0], [-3.0, 0.5]])
-    inputs, twice = keras.Input((2,)), keras.layers.Dense(2, use_bias=False)
+    keras = load_keras()
+    weights = np.array([[1.0, 2.0], [-3.0, 0.5]])
+    inputs = keras.Input((2,))
+    twice = keras.layers.Dense(2, use_bias=False)
     model = keras.Model(inputs, keras.ops.sum(twice(twice(inputs)), axis=1, keepdims=True))
     twice.set_weights([weights])
     expected = [2, -1] * (weights @ weights).sum(axis=1)
@@ -196,17 +198,18 @@ def test_max_pooling(tmp_path, method, expected):
     """max(1, 3) + max(2, 2). Shapley shares a tie; gradients give it to either, but only once."""
     keras = load_keras()
     pooled = keras.layers.MaxPooling1D(2)(keras.layers.Reshape((4, 1))(inputs := keras.Input((4,))))
-    found = explained(
+    attributions = explained(
         keras.Model(inputs, keras.ops.sum(pooled, axis=1)), [1, 3, 2, 2], tmp_path, method
     )
-    assert found[:2] == pytest.approx(expected[:2], abs=1e-5)
-    assert found[2:].sum() == pytest.approx(2, abs=1e-5)
-    assert method != "shapley" or found[2:] == pytest.approx(expected[2:], abs=1e-5)
+    assert attributions[:2] == pytest.approx(expected[:2], abs=1e-5)
+    assert attributions[2:].sum() == pytest.approx(2, abs=1e-5)
+    assert method != "shapley" or attributions[2:] == pytest.approx(expected[2:], abs=1e-5)
 
 
 def test_a_nearly_idle_topic(run, bundle, broker, monkeypatch):
     monkeypatch.setattr("skewlight.store.streams.ACTIVE_FOR", 2)
-    topic, roles = broker.topic(3), ["consumer", "worker", "monitor", "web"]
+    topic = broker.topic(3)
+    roles = ["consumer", "worker", "monitor", "web"]
     plan = {"sources": [broker.url(topic)], "kafka": broker.options, "self_reliant": False}
     broker.send(topic, [event("lone")])
     with serving(run.database, [bundle], roles=roles, **plan) as web:

@@ -1,3 +1,5 @@
+"""The manual's tutorial runs, its links lead somewhere, and its commands exist."""
+
 import re
 import shlex
 import subprocess
@@ -19,11 +21,13 @@ def test_the_first_alert_comes_as_its_page_says(tmp_path):
         if kind == "python":
             subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
         elif kind == "sh":
-            printed = "".join(cli(*shlex.split(own)[1:], cwd=tmp_path) for own in code.splitlines())
+            printed = "".join(
+                cli(*shlex.split(line)[1:], cwd=tmp_path) for line in code.splitlines()
+            )
         elif kind == "text":
             assert code.strip() in printed
     assert printed.startswith("Intact")
-    assert [own["state"] for own in cli_json("alerts", cwd=tmp_path)] == ["open"]
+    assert [alert["state"] for alert in cli_json("alerts", cwd=tmp_path)] == ["open"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -34,13 +38,16 @@ def test_links_lead_somewhere_and_commands_have_their_options(page):
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [own.lower().replace(" ", "-") for own in headings], anchor
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
     for line in re.findall(r"(?:^|`|\.\.\. )skewlight ([a-z][^`#\n]*)", text, re.MULTILINE):
         command = main
         for word in line.split():
             command = getattr(command, "commands", {}).get(word, command)
         known = {
-            flag for own in command.params if isinstance(own, click.Option) for flag in own.opts
+            flag
+            for param in command.params
+            if isinstance(param, click.Option)
+            for flag in param.opts
         }
         assert set(re.findall(r"--[a-z-]+", line)) <= known | {"--help"}, line
         assert command is not main or line.startswith("checkpoint"), line

@@ -31,16 +31,16 @@ from skewlight.workers.replay import replay
 pytest_plugins = ["tests.support.media_fixtures"]
 
 
-def serve(run, name, values, given=None):
+def serve(run, name, values, logged=None):
     """Events of one feature, with what the bundle's model answers for them."""
-    features = [{name: own} for own in (values if given is None else given)]
+    features = [{name: value} for value in (values if logged is None else logged)]
     run.events += len(features)
     answers = run.bundle.predict({name: values})
     return run.feed_bytes(media.event_bytes(features, answers, run.events - len(features)))
 
 
 def serve_digits(run, images):
-    return serve(run, "image", images, [media.b64(media.encoded(own)) for own in images])
+    return serve(run, "image", images, [media.b64(media.encoded(image)) for image in images])
 
 
 def brief(run):
@@ -115,7 +115,7 @@ def test_key_words_that_a_tokenizer_no_longer_knows_page(text_bundle, tmp_path):
         assert (
             serve(run, "review", list(map(media.to_ids, media.reviews(2_000, 3)[0]))).alerts() == []
         )
-        serve(run, "review", [media.to_ids(own, media.BAD) for own in media.reviews(1_000, 4)[0]])
+        serve(run, "review", [media.to_ids(text, media.BAD) for text in media.reviews(1_000, 4)[0]])
         assert brief(run) == [("skew", "review", "page", "open")]
 
 
@@ -128,28 +128,34 @@ def test_a_word_that_the_model_ignores_is_no_page(text_bundle):
 
 def test_an_image_is_stored_once_replays_and_is_erased(digit_bundle, database):
     images = media.digits(2, 7)[0][[0, 0, 1]]
-    given = [media.b64(media.encoded(images[0])), {"b64": media.b64(media.encoded(images[1]))}]
+    spellings = [media.b64(media.encoded(images[0])), {"b64": media.b64(media.encoded(images[1]))}]
     run = serve(
         Pipeline(database, digit_bundle, rate=1),
         "image",
         images,
-        [*given, (images[2] / 255).tolist()],
+        [*spellings, (images[2] / 255).tolist()],
     )
     log = audit_log(database)
     assert log["e0", 0]["features"] == log["e1", 0]["features"] != log["e2", 0]["features"]
     assert count(database, tables.images) == 2
     expected = digit_bundle.explain(images).details["image"]
-    for record, own in zip(log.values(), expected, strict=True):
-        assert np.array(record["attributions"]["image"]) == pytest.approx(own, rel=1e-3, abs=1e-5)
-    assert [own["distance"] < 1e-6 for own in replay(database, Selection(), None)] == [True] * 3
+    for record, explanation in zip(log.values(), expected, strict=True):
+        assert np.array(record["attributions"]["image"]) == pytest.approx(
+            explanation, rel=1e-3, abs=1e-5
+        )
+    assert [
+        explanationult["distance"] < 1e-6 for explanationult in replay(database, Selection(), None)
+    ] == [True] * 3
     for id, left in ("e0", 2), ("e1", 1), ("e2", 0):
         erase(run.database, id, "someone")
         assert count(database, tables.images) == left
 
 
 def test_images_come_over_kafka_and_http_and_their_export_verifies(digit_bundle, broker, tmp_path):
-    images, topic, token = media.digits(6, 8)[0], broker.topic(2), "a-long-ingest-token"
-    features = [{"image": media.b64(media.encoded(own))} for own in images]
+    images = media.digits(6, 8)[0]
+    topic = broker.topic(2)
+    token = "a-long-ingest-token"
+    features = [{"image": media.b64(media.encoded(image))} for image in images]
     lines = media.event_bytes(features, digit_bundle.predict({"image": images}), 0).splitlines()
     plan = {"sources": [broker.url(topic), "http"], "kafka": broker.options, "roles": ROLES}
     plan |= {"sampling": Sampling(1), "ingest_tokens": [token], "self_reliant": False}
@@ -166,7 +172,7 @@ def test_a_servers_log_of_images_is_read(digit_bundle):
     images = media.digits(2, 8)[0]
     answers = {"predictions": digit_bundle.predict(images).tolist()}
     bodies = [
-        {"instances": [{"b64": media.b64(media.encoded(own))} for own in images]},
+        {"instances": [{"b64": media.b64(media.encoded(image))} for image in images]},
         {"instances": (images[..., None] / 255).tolist()},
         {
             "inputs": [
@@ -218,7 +224,7 @@ def test_bad_images_are_set_aside_with_their_cause_in_little_memory(digit_bundle
         "holds no image": {"sha256": "0" * 64},
     }
     lines = media.event_bytes(
-        [{"image": own} for own in (*bad.values(), media.b64(good))], np.full((13, 10), 0.1)
+        [{"image": content} for content in (*bad.values(), media.b64(good))], np.full((13, 10), 0.1)
     )
     with pipeline(digit_bundle, rate=1) as run:
         run.worker.warm_up(run.catalog.deployed()[0])
@@ -226,7 +232,7 @@ def test_bad_images_are_set_aside_with_their_cause_in_little_memory(digit_bundle
         run.feed_bytes(lines)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        reasons = [own["reason"] for own in read_rejects(run.database)]
+        reasons = [reject["reason"] for reject in read_rejects(run.database)]
         assert list(audit_log(run.database)) == [("e12", 0)]
     assert [part for part, reason in zip(bad, reasons, strict=True) if part not in reason] == []
     assert peak < 128 << 20
@@ -289,10 +295,10 @@ def test_tokens_are_highlighted_as_text(text_bundle, browser):
         serve(run, "review", ["Great </textarea><b>x</b> weak"])
         with serving(run.database) as web, tab(browser) as page:
             page.goto(f"{web.url}/records/1")
-            found = page.eval_on_selector_all(
+            shown_tokens = page.eval_on_selector_all(
                 ".tokens span", "all => all.map(s => [s.textContent, s.className])"
             )
-            assert found == [
+            assert shown_tokens == [
                 ["great", "up shade-10"],
                 ["textareabxb", "up shade-0 unknown"],
                 ["weak", "down shade-7"],

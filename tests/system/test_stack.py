@@ -22,8 +22,8 @@ ROLES = ("consumer", "worker", "monitor", "web")
 
 def test_compose_accepts_the_file_only_with_passwords(tmp_path):
     def check():
-        given = "--env-file", tmp_path / "env", "--profile", "demo", "--profile", "gpu"
-        arguments = [program("docker-compose"), *given, "config", "-q"]
+        compose_options = "--env-file", tmp_path / "env", "--profile", "demo", "--profile", "gpu"
+        arguments = [program("docker-compose"), *compose_options, "config", "-q"]
         return subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
 
     (tmp_path / "env").write_text("OTHER=1")
@@ -35,12 +35,13 @@ def test_compose_accepts_the_file_only_with_passwords(tmp_path):
 
 
 def test_the_services_are_pinned_checked_and_private():
-    dockerfile, volumes = (ROOT / "Dockerfile").read_text(), yaml.safe_load(COMPOSE)["volumes"]
+    dockerfile = (ROOT / "Dockerfile").read_text()
+    volumes = yaml.safe_load(COMPOSE)["volumes"]
     for name, service in SERVICES.items():
         assert "build" in service or re.search(r":v?\d+\.\d+", service["image"]), name
         assert ("healthcheck" in service) == ("restart" in service), name
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ())), name
-        for source, target, *_ in (own.split(":") for own in service.get("volumes", ())):
+        for source, target, *_ in (volume.split(":") for volume in service.get("volumes", ())):
             assert (ROOT / source).is_file() if source.startswith(".") else source in volumes
             assert "build" not in service or f" {target}" in dockerfile
         for key, value in service.get("environment", {}).items():
@@ -55,7 +56,8 @@ def test_the_services_are_pinned_checked_and_private():
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory, postgres, broker):
     """Only addresses and folders differ from the files, and Prometheus and the demo run faster."""
-    folder, inbox = tmp_path_factory.mktemp("stack"), []
+    folder = tmp_path_factory.mktemp("stack")
+    inbox = []
     address = {name: f"127.0.0.1:{free_port()}" for name in (*ROLES, "prometheus", "alertmanager")}
     broker.topic(8, "predictions")
     places = {
@@ -74,14 +76,18 @@ def stack(tmp_path_factory, postgres, broker):
         return text
 
     def variables(name):
-        given = {key: local(value) for key, value in SERVICES[name].get("environment", {}).items()}
-        return given | {"SKEWLIGHT_KAFKA": " ".join(broker.options), "SKEWLIGHT_RATE": "5000"}
+        variables = {
+            key: local(value) for key, value in SERVICES[name].get("environment", {}).items()
+        }
+        return variables | {"SKEWLIGHT_KAFKA": " ".join(broker.options), "SKEWLIGHT_RATE": "5000"}
 
     def start(name, arguments=None, **more):
-        given = arguments or command(*(local(word, name) for word in SERVICES[name]["command"]))
+        command_line = arguments or command(
+            *(local(word, name) for word in SERVICES[name]["command"])
+        )
         env = environment(**variables(name) | more)
         with open(folder / f"{name}.log", "ab") as log:
-            process = subprocess.Popen(given, cwd=folder, env=env, stdout=log, stderr=log)
+            process = subprocess.Popen(command_line, cwd=folder, env=env, stdout=log, stderr=log)
         cleanup.callback(process.wait)
         cleanup.callback(process.kill)
         return process
@@ -113,7 +119,8 @@ def stack(tmp_path_factory, postgres, broker):
         return 200, b""
 
     with ExitStack() as cleanup:
-        hook, began = cleanup.enter_context(http_server(receive)), time.time()
+        hook = cleanup.enter_context(http_server(receive))
+        began = time.time()
         assert start("provision").wait() == 0
         flags = [*configured("alertmanager", page_here), "--cluster.listen-address="]
         alertmanager = program("prometheus-alertmanager", "alertmanager")
@@ -157,9 +164,9 @@ def test_every_query_of_every_dashboard_returns_data(stack):
 
     def has_numbers(query):
         series = ask("query" if query.get("instant") else "query_range", query["expr"])["result"]
-        points = [point for own in series for point in own.get("values") or [own["value"]]]
+        points = [point for result in series for point in result.get("values") or [result["value"]]]
         for label in re.findall(r"{{(\w+)}}", query.get("legendFormat") or query["titleFormat"]):
-            assert not series or any(label in own["metric"] for own in series), query
+            assert not series or any(label in result["metric"] for result in series), query
         return any(value != "NaN" for _, value in points)
 
     wait_for(lambda: stack.running.query("skewlight_rejected_total > 0"))
@@ -175,19 +182,19 @@ def test_every_query_of_every_dashboard_returns_data(stack):
             selector, label = re.fullmatch(
                 r"label_values\((.*), (\w+)\)", variable["query"]
             ).groups()
-            found = ask(f"label/{label}/values", selector, "match[]")
-            assert values[label].replace(".*", "1") in found
+            label_values = ask(f"label/{label}/values", selector, "match[]")
+            assert values[label].replace(".*", "1") in label_values
 
 
 def test_the_skew_pages_once_and_resolves(stack):
     (alert,) = [
-        own
-        for own in map(json.loads, stack.running.skewlight("alerts", "--json").splitlines())
-        if own["severity"] == "page"
+        alert
+        for alert in map(json.loads, stack.running.skewlight("alerts", "--json").splitlines())
+        if alert["severity"] == "page"
     ]
     wait_for(lambda: stack.inbox)
     stack.running.skewlight("alerts", "accept", alert["id"])
     wait_for(lambda: stack.inbox[-1]["status"] == "resolved")
-    told = [(own["status"], own["commonAnnotations"]["feature"]) for own in stack.inbox]
+    told = [(message["status"], message["commonAnnotations"]["feature"]) for message in stack.inbox]
     assert told == [("firing", "humid"), ("resolved", "humid")]
     assert not stack.running.query('max_over_time(ALERTS{alertstate="firing"}[1h])')

@@ -101,15 +101,23 @@ def replay(db: str, shared_bundles: Path | None, as_json: bool, **selection: Any
     results = list(replay(open_database(db), Selection(**selection), shared_bundles))
     if as_json:
         console.print_json(results)
-    for result in () if as_json else results:
-        outcome = "matches" if result["identical"] else "matches within its error"
-        console.say(
-            f"{result['id']} ({result['model']} {result['version']}, index {result['index']}) "
-            f"{outcome if result['matches'] else 'differs'}: the output was {result['output']:.6g} and "
-            f"is {result['replayed_output']:.6g}; the attributions are {result['distance']:.2%} apart."
-        )
+    else:
+        for result in results:
+            console.say(_replay_in_words(result))
     if not all(result["matches"] for result in results):
         raise click.ClickException("The record is not what its bundle computes.")
+
+
+def _replay_in_words(result: dict[str, Any]) -> str:
+    if not result["matches"]:
+        outcome = "differs"
+    else:
+        outcome = "matches" if result["identical"] else "matches within its error"
+    return (
+        f"{result['id']} ({result['model']} {result['version']}, index {result['index']}) "
+        f"{outcome}: the output was {result['output']:.6g} and is {result['replayed_output']:.6g}; "
+        f"the attributions are {result['distance']:.2%} apart."
+    )
 
 
 COMMANDS = (verify, replay)
