@@ -1,7 +1,8 @@
-"""Telling a classifier's labels from its probabilities.
+"""Decides whether a classifier's answer is a class label or a probability.
 
-The answer 1 may be a class or a certainty, and its spelling does not say which. A model that was
-fitted on floats answers the class 1.0, and JavaScript and Go write the probability 1.0 as 1.
+The answer 1 may be the class 1 or the probability 100%, and its spelling does not say which. A
+model that was fitted on floats answers the class 1.0. JavaScript and Go write the probability 1.0
+as 1.
 """
 
 from typing import Any
@@ -12,14 +13,14 @@ from skewlight.consumer.refusals import Refused
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.outputs import Output
 
-#: A server may round a probability to two decimals.
+#: A server may round a probability to two decimals, which moves it by up to this much.
 ROUNDING = 0.0051
 #: A stream with more than this many answers of exactly 0 or 1 in a row holds classes.
 _LONGEST_RUN = 100
 
 
 def class_index(output: Output, label: Any) -> int:
-    """The class with this name, or failing that at this position."""
+    """The index of the class with this name, or else at this position. May raise Refused."""
     try:
         return output.class_index(label)
     except SkewlightError:
@@ -39,7 +40,7 @@ def is_class(output: Output, label: Any) -> bool:
 
 
 def as_number(value: Any) -> Any:
-    """The number that a text spells, as an integer if it is written as one; else the value."""
+    """Convert a text that spells a number to an int or a float. Other values stay as they are."""
     if type(value) is not str:
         return value
     try:
@@ -49,13 +50,14 @@ def as_number(value: Any) -> Any:
 
 
 class ZeroOneReader:
-    """Decides what the exact 0s and 1s among one binary model's answers are.
+    """Decides whether the exact 0s and 1s among a binary model's answers are classes.
 
-    They are probabilities only in a short run beside answers that are surely probabilities. In
-    doubt they are classes: that keeps the decision, and invents no number.
+    They count as probabilities only if they form a short run next to answers that are surely
+    probabilities. In doubt they count as classes, which keeps the decision and invents no number.
     """
 
     def __init__(self, training_predictions: Array | None = None):
+        #: How many answers came since the last sure probability. None has come yet.
         self._run_length = _LONGEST_RUN + 1
         #: The integers that this model could give as rounded probabilities.
         self._reachable = [0, 1]
@@ -65,13 +67,18 @@ class ZeroOneReader:
             ]
 
     def labels(self, answers: Array, doubtful: dict[int, int | float]) -> list[int]:
-        """Which of the `doubtful` rows hold classes. The answers are in the stream's order."""
+        """Return the rows of `doubtful` that hold classes rather than probabilities.
+
+        `answers` has shape (events,) and is in the stream's order. `doubtful` maps each row whose
+        answer is exactly 0 or 1 to that answer, with the type that it had in the JSON.
+        """
         sure = np.isfinite(answers)
         sure[list(doubtful)] = False
         # The last sure probability of earlier batches lies before the first row.
         bounds = np.r_[-1 - self._run_length, np.flatnonzero(sure), len(answers)]
         run_lengths = np.diff(bounds) - 1
         if sure.any() and self._run_length > _LONGEST_RUN:
+            # Probabilities begin in this batch, so the earlier batches do not lengthen the run.
             run_lengths[0] = bounds[1]
         self._run_length = int(run_lengths[-1])
         in_long_run = run_lengths[np.searchsorted(bounds, list(doubtful)) - 1] > _LONGEST_RUN

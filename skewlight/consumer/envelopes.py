@@ -1,7 +1,10 @@
-"""Opening one event far enough to know its id and its model, and the limits on its size."""
+"""The first step in reading an event: parse all but its features, and check its size.
+
+The envelope names the event's model. Only then can `events.py` decode the features.
+"""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -10,9 +13,15 @@ from skewlight.schema.features import Schema
 from skewlight.schema.json_text import nan_as_null
 from skewlight.schema.times import parse_time
 
-MAX_EVENT_BYTES, MAX_MEDIA_EVENT_BYTES = 1 << 20, 1 << 24
+#: Far more than a row of a table needs. The limit bounds the memory that one event can take.
+MAX_EVENT_BYTES = 1 << 20
+#: The limit where a model takes images or texts, which are larger.
+MAX_MEDIA_EVENT_BYTES = 1 << 24
+#: JSON is read recursively, so a record with much deeper nesting could overflow the stack.
 MAX_NESTING = 32
+#: Ids are indexed, and PostgreSQL cannot index a very long text.
 MAX_ID_LENGTH = 256
+#: The value of `Envelope.features` in an event that has only a label.
 _ABSENT = msgspec.Raw()
 NOT_JSON_ERRORS = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 
@@ -20,7 +29,7 @@ _Scalar = float | int | bool | str
 
 
 class Envelope(msgspec.Struct, gc=False):
-    """An event whose features are still bytes: which model reads them is not yet known."""
+    """An event whose features are still undecoded JSON, because its model is not yet known."""
 
     id: Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)] | int
     index: Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)] = 0
@@ -38,16 +47,19 @@ _decode_envelope = msgspec.json.Decoder(Envelope, strict=False).decode
 
 
 def event_limit(schemas: Iterable[Schema]) -> int:
+    """The most bytes that an event may have, where models with these schemas are served."""
     return MAX_MEDIA_EVENT_BYTES if any(schema.media for schema in schemas) else MAX_EVENT_BYTES
 
 
 def open_envelope(message: bytes, limit: int = MAX_EVENT_BYTES) -> Envelope:
+    """Parse a message of at most `limit` bytes. Raises Refused if it is not a valid event."""
     if len(message) > limit:
         raise Refused(f"The event is over the limit of {limit:,} bytes.")
     try:
         try:
             envelope = _decode_envelope(message)
         except msgspec.DecodeError:
+            # Python's json module writes NaN, which is not valid JSON.
             envelope = _decode_envelope(nan_as_null(message))
     except NOT_JSON_ERRORS as error:
         raise Refused(json_problem(error)) from None
@@ -63,10 +75,12 @@ def open_envelope(message: bytes, limit: int = MAX_EVENT_BYTES) -> Envelope:
 
 
 def is_prediction(envelope: Envelope) -> bool:
+    """Whether the event has features. An event without them only reports a label."""
     return envelope.features is not _ABSENT
 
 
 def event_time(envelope: Envelope, arrival: float) -> float:
+    """The event's time in seconds since 1970, or `arrival` if the event gives no time."""
     try:
         return arrival if envelope.time is None else parse_time(envelope.time)
     except ValueError as error:
@@ -76,7 +90,7 @@ def event_time(envelope: Envelope, arrival: float) -> float:
 
 
 def record_bytes(message: bytes) -> bytes:
-    """The bytes to keep in a record, once all of them are found readable."""
+    """The JSON to keep in the event's record. Raises Refused unless all of it can be parsed."""
     if len(message) > 2 * MAX_EVENT_BYTES:
         raise Refused(f"Apart from images the event has over {2 * MAX_EVENT_BYTES:,} bytes.")
     text = nan_as_null(message).strip()
@@ -84,19 +98,27 @@ def record_bytes(message: bytes) -> bytes:
         event = msgspec.json.decode(text)
     except NOT_JSON_ERRORS as error:
         raise Refused(json_problem(error)) from None
-    if text.count(b"{") + text.count(b"[") > MAX_NESTING:
-        level = [event]
-        for _ in range(MAX_NESTING):
-            inner = (own.values() if isinstance(own, dict) else own for own in level)
-            level = [
-                value for values in inner for value in values if isinstance(value, dict | list)
-            ]
-        if level:
-            raise Refused(json_problem(RecursionError()))
+    # Counting the brackets is quick, and clears most events without a walk through them.
+    if text.count(b"{") + text.count(b"[") > MAX_NESTING and _is_nested_too_deeply(event):
+        raise Refused(json_problem(RecursionError()))
     return text
 
 
+def _is_nested_too_deeply(event: Any) -> bool:
+    """Walk down one level at a time, because recursion could overflow the stack."""
+    containers = [event]
+    for _ in range(MAX_NESTING):
+        containers = [
+            value
+            for container in containers
+            for value in (container.values() if isinstance(container, dict) else container)
+            if isinstance(value, dict | list)
+        ]
+    return bool(containers)
+
+
 def json_problem(error: Exception) -> str:
+    """A sentence for the user about one of the NOT_JSON_ERRORS."""
     if isinstance(error, RecursionError):
         return f"The event is nested more than {MAX_NESTING} levels deep."
     return "The event is not UTF-8." if isinstance(error, UnicodeDecodeError) else f"{error}."

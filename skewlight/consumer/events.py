@@ -1,7 +1,10 @@
-"""Decoding one model's prediction events, a batch at a time."""
+"""Decodes one model's prediction events into arrays, a batch at a time.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+The loop in `EventDecoder._read_events` runs once for every event, so it is written for speed.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -18,32 +21,59 @@ from skewlight.schema.features import Feature
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+
 
 @dataclass(frozen=True)
 class Predictions:
-    """The events of one model that it can take."""
+    """The valid events of one model in a batch. Each array has one entry for each event."""
 
-    #: Their places among the envelopes that were decoded.
+    #: The index of each event among the envelopes that were decoded.
     places: Array
     rows: Rows
     times: Array
     #: What the server answered, shape (events, outputs). It is NaN where only a class was given.
     served: Array
+    #: The index of the class that was acted on: the event's own, or else by the threshold.
     decisions: Array
 
     def counted_decisions(self, output: Output) -> Array:
-        """Decisions by the threshold, as in the reference, wherever there is a probability."""
+        """The decisions to compare with the reference, shape (events,).
+
+        The reference applies the threshold, so this does too wherever there is a probability.
+        """
         return np.where(np.isnan(self.served[:, 0]), self.decisions, output.decisions(self.served))
 
     def counted_answers(self, output: Output) -> Array:
-        """What goes into bins. Among several classes only the top one counts, so a label serves."""
+        """The answers to count in histograms, shape (events, outputs).
+
+        Of a multiclass answer only the top class is counted, so a bare label is enough.
+        """
         if output.task != "multiclass":
             return self.served
         return np.asarray(self.counted_decisions(output)[:, None] == np.arange(output.width))
 
 
+@dataclass
+class _ParsedEvents:
+    """A batch as Python lists, before it becomes arrays. A row is an index into these lists."""
+
+    places: list[int] = field(default_factory=list)
+    feature_values: list[tuple[Any, ...]] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+    answers: list[Any] = field(default_factory=list)
+    #: By row, the index of the class that the event states.
+    stated_classes: dict[int, int] = field(default_factory=dict)
+    #: By row, an answer of exactly 0 or 1, which may be a class or a probability.
+    zeros_and_ones: dict[int, int | float] = field(default_factory=dict)
+    #: The rows that give a class and no probability.
+    label_rows: list[int] = field(default_factory=list)
+    #: By place among the envelopes, why an event has no row.
+    refused: dict[int, str] = field(default_factory=dict)
+
+
 class EventDecoder:
-    """Reads one model's events. An event that it cannot read never costs its neighbours."""
+    """Decodes one model's events. A bad event is refused, and the rest of its batch goes on."""
 
     def __init__(
         self,
@@ -55,23 +85,12 @@ class EventDecoder:
         self._readers = [reader_for(feature) for feature in features]
         self._zeros_and_ones = ZeroOneReader(training_predictions)
         self._no_probability = np.nan if output.width == 1 else [np.nan] * output.width
-        self._features, self._output = features, output
-        fields = [
-            (f"f{j}", (str | bool | int | float if f.categorical else float | bool) | None, None)
-            for j, f in enumerate(features)
-        ]
-        names = {f"f{j}": feature.name for j, feature in enumerate(features)}
-        self._loose = msgspec.json.Decoder(dict[str, Any]).decode
-        try:
-            shape = msgspec.defstruct("Features", fields, rename=names, gc=False)
-            self._typed: Any = msgspec.json.Decoder(shape).decode
-        except ValueError:
-            # A name with a quote or a backslash cannot be a field; such models take the slow way.
-            self._typed = None
-        self._blank = (None,) * len(features)
+        self._features = features
+        self._output = output
+        self._all_missing = (None,) * len(features)
         self.unpacker = Unpacker(features) if needs_unpacking(features) else None
-        if self.unpacker or any(feature.is_time for feature in features):
-            self._typed = None
+        needs_conversion = self.unpacker or any(feature.is_time for feature in features)
+        self._decode_typed: Any = None if needs_conversion else _typed_decoder(features)
 
     def decode(
         self,
@@ -79,90 +98,106 @@ class EventDecoder:
         arrivals: Array,
         stored: Mapping[str, bytes] | None = None,
     ) -> tuple[Predictions, dict[int, str]]:
-        """The good events, and by place the reason for each of the others.
+        """Return the valid events, and the reason for each other one by its index in `envelopes`.
 
-        `stored` holds the images that records name by their digests.
+        `stored` is None for new events. For the events of stored records it holds their images,
+        by digest.
         """
-        typed, astuple, blank = self._typed, msgspec.structs.astuple, self._blank
         output = self._output
-        refused: dict[int, str] = {}
-        places: list[int] = []
-        values, times, served = [], [], []
-        stated: dict[int, int] = {}
-        doubtful: dict[int, int | float] = {}
-        label_rows: list[int] = []
-        is_regression = output.task == "regression"
-        is_binary = output.task == "binary"
-        last_time, last_seconds = None, 0.0
+        events = self._read_events(envelopes, arrivals, stored)
+        rows, problems = self._readable_rows(events.feature_values)
+        answers = np.array(events.answers, float).reshape(len(events.places), output.width)
+        impossible = self._predictions.impossible(answers)
+        for row in events.label_rows:
+            del impossible[row]
+        problems |= impossible
+
+        stated_classes = events.stated_classes
+        if output.task == "binary":
+            for row in self._zeros_and_ones.labels(answers[:, 0], events.zeros_and_ones):
+                stated_classes.setdefault(row, output.class_index(events.zeros_and_ones[row]))
+                answers[row] = np.nan
+        decisions = output.decisions(answers)
+        decisions[list(stated_classes)] = list(stated_classes.values())
+
+        is_valid = np.ones(len(events.places), bool)
+        is_valid[list(problems)] = False
+        predictions = Predictions(
+            places=np.array(events.places, int)[is_valid],
+            rows=rows[is_valid],
+            times=np.array(events.times)[is_valid],
+            served=answers[is_valid],
+            decisions=decisions[is_valid],
+        )
+        refused = events.refused | {events.places[row]: reason for row, reason in problems.items()}
+        return predictions, refused
+
+    def _read_events(
+        self, envelopes: Sequence[Envelope], arrivals: Array, stored: Mapping[str, bytes] | None
+    ) -> _ParsedEvents:
+        events = _ParsedEvents()
+        # Local names are quicker to look up than attributes.
+        decode_typed = self._decode_typed
+        astuple = msgspec.structs.astuple
+        all_missing = self._all_missing
+        places = events.places
+        is_regression = self._output.task == "regression"
+        is_binary = self._output.task == "binary"
+        # Consecutive events often have the same time, which is then parsed only once.
+        last_time = None
+        seconds = 0.0
         for place, envelope in enumerate(envelopes):
             try:
                 try:
-                    row_values = astuple(typed(envelope.features))
+                    row_values = astuple(decode_typed(envelope.features))
                 except (*NOT_JSON_ERRORS, TypeError):
-                    row_values = blank
-                if row_values == blank:
-                    row_values = self._leniently(envelope.features, stored)
+                    # The TypeError means that this model has no typed decoder.
+                    row_values = all_missing
+                if row_values == all_missing:
+                    row_values = self._decode_leniently(envelope.features, stored)
                 if envelope.time != last_time or last_time is None:
-                    last_seconds = event_time(envelope, arrivals[place])
+                    seconds = event_time(envelope, arrivals[place])
                     last_time = envelope.time
                 answer: Any = envelope.prediction
                 label = envelope.decision
                 zero_or_one = None
+                # The usual answer is one float that needs no interpretation.
                 if not (type(answer) is float and (0 < answer < 1 if is_binary else is_regression)):
                     answer, label, zero_or_one = self._predictions.read(
-                        answer, label, stored is None
+                        answer, label, is_new=stored is None
                     )
                 if label is not None and not is_regression:
-                    stated[len(places)] = class_index(output, label)
+                    events.stated_classes[len(places)] = class_index(self._output, label)
             except Exception as error:
-                refused[place] = _event_problem(error)
+                events.refused[place] = _event_problem(error)
                 continue
             if answer is None:
-                label_rows.append(len(places))
+                events.label_rows.append(len(places))
                 answer = self._no_probability
             elif zero_or_one is not None:
-                doubtful[len(places)] = zero_or_one
+                events.zeros_and_ones[len(places)] = zero_or_one
             places.append(place)
-            values.append(row_values)
-            times.append(last_seconds)
-            served.append(answer)
-        rows, problems = self._readable_rows(values)
-        answers = np.array(served, float).reshape(len(places), output.width)
-        impossible = self._predictions.impossible(answers)
-        for row in label_rows:
-            del impossible[row]
-        problems |= impossible
-        for row in self._zeros_and_ones.labels(answers[:, 0], doubtful) if is_binary else ():
-            stated.setdefault(row, output.class_index(doubtful[row]))
-            answers[row] = np.nan
-        decisions = output.decisions(answers)
-        decisions[list(stated)] = list(stated.values())
-        good = np.ones(len(places), bool)
-        good[list(problems)] = False
-        refused |= {places[row]: reason for row, reason in problems.items()}
-        predictions = Predictions(
-            places=np.array(places, int)[good],
-            rows=rows[good],
-            times=np.array(times)[good],
-            served=answers[good],
-            decisions=decisions[good],
-        )
-        return predictions, refused
+            events.feature_values.append(row_values)
+            events.times.append(seconds)
+            events.answers.append(answer)
+        return events
 
-    def _leniently(self, text: msgspec.Raw, stored: Mapping[str, bytes] | None) -> tuple[Any, ...]:
-        """For what the typed decoder refuses: numbers in quotes, or else a clear reason."""
+    def _decode_leniently(
+        self, text: msgspec.Raw, stored: Mapping[str, bytes] | None
+    ) -> tuple[Any, ...]:
+        """The slow path. It converts values such as numbers in quotes, or gives a clear reason."""
         try:
-            given = self.unpacker.values(text, stored) if self.unpacker else self._loose(text)
+            by_name = self.unpacker.values(text, stored) if self.unpacker else _decode_object(text)
         except NOT_JSON_ERRORS as error:
             raise Refused(f"In the features: {json_problem(error)}") from None
-        if not any(feature.name in given for feature in self._features):
+        if not any(feature.name in by_name for feature in self._features):
             raise Refused(
                 f"The event has none of the model's features, such as {self._features[0].name!r}."
             )
-        return tuple(reader.value(given.get(reader.feature.name)) for reader in self._readers)
+        return tuple(reader.value(by_name.get(reader.feature.name)) for reader in self._readers)
 
     def _readable_rows(self, values: list[tuple[Any, ...]]) -> tuple[Rows, dict[int, str]]:
-        """If one row's values make the whole batch fail, that row alone is refused."""
+        """Encode the batch. If one row makes that fail, refuse only that row."""
         try:
             return self._to_rows(values)
         except Exception:
@@ -172,25 +207,42 @@ class EventDecoder:
                 self._to_rows([row_values])
             except Exception as error:
                 unreadable[row] = _event_problem(error)
-                values[row] = self._blank
+                values[row] = self._all_missing
         rows, problems = self._to_rows(values)
         return rows, problems | unreadable
 
     def _to_rows(self, values: list[tuple[Any, ...]]) -> tuple[Rows, dict[int, str]]:
+        """Encode the values column by column. Also returns the reason for each unfit row."""
         matrix = np.empty((len(values), len(self._features)), order="F")
         unseen = {}
         media = {}
         problems: dict[int, str] = {}
-        for j, given in enumerate(zip(*values, strict=True)):
-            column = self._readers[j].column(given)
-            matrix[:, j] = column.numbers
+        for index, column_values in enumerate(zip(*values, strict=True)):
+            column = self._readers[index].column(column_values)
+            matrix[:, index] = column.numbers
             if column.unseen:
-                unseen[j] = column.unseen
+                unseen[index] = column.unseen
             if column.items:
-                media[j] = column.items
+                media[index] = column.items
             for row in column.unfit_rows:
-                problems[row] = not_a_number(self._features[j], given[row])
+                problems[row] = not_a_number(self._features[index], column_values[row])
         return Rows(self._features, matrix, unseen, media), problems
+
+
+def _typed_decoder(features: tuple[Feature, ...]) -> Callable[[msgspec.Raw], Any] | None:
+    """The fast path: a decoder from JSON to a struct that has one field for each feature."""
+    fields: list[Any] = []
+    json_names = {}
+    for index, feature in enumerate(features):
+        value_type = str | bool | int | float if feature.categorical else float | bool
+        fields.append((f"f{index}", value_type | None, None))
+        json_names[f"f{index}"] = feature.name
+    try:
+        struct = msgspec.defstruct("Features", fields, rename=json_names, gc=False)
+        return msgspec.json.Decoder(struct).decode
+    except ValueError:
+        # msgspec allows no quote or backslash in a field's name. Such models take the slow path.
+        return None
 
 
 def _event_problem(error: Exception) -> str:

@@ -27,29 +27,33 @@ class Column(NamedTuple):
 
 
 class FeatureReader(ABC):
+    """Checks and encodes the values of one feature. Each kind of feature has a subclass."""
+
     def __init__(self, feature: Feature):
         self.feature = feature
 
     @abstractmethod
-    def value(self, given: Any) -> Any:
+    def value(self, raw_value: Any) -> Any:
         """Check one event's value, and convert it. Raises Refused."""
 
     @abstractmethod
     def column(self, values: tuple[Any, ...]) -> Column:
         """Encode the checked values of a whole batch."""
 
-    def from_record(self, given: Any, images: Mapping[str, bytes]) -> Any:
-        """The value that a stored record holds. As in an event, a list of one is that value."""
-        return given[0] if isinstance(given, list) and len(given) == 1 else given
+    def from_record(self, raw_value: Any, images: Mapping[str, bytes]) -> Any:
+        """The value that a stored record holds. A list of one value counts as that value."""
+        return raw_value[0] if isinstance(raw_value, list) and len(raw_value) == 1 else raw_value
 
-    def from_question(self, given: Any) -> Any:
-        """The value that a person gave in a what-if, in a form that is safe to read."""
-        return given
+    def from_question(self, raw_value: Any) -> Any:
+        """The value that a person gave in a what-if question, in a form that is safe to read."""
+        return raw_value
 
 
 class CategoryReader(FeatureReader):
-    def value(self, given: Any) -> Any:
-        return _only_value(self.feature, given)
+    """Encodes categories as codes. A category that training did not have gets a new code."""
+
+    def value(self, raw_value: Any) -> Any:
+        return _only_value(self.feature, raw_value)
 
     def column(self, values: tuple[Any, ...]) -> Column:
         distinct = list(dict.fromkeys(values))
@@ -65,6 +69,7 @@ class CategoryReader(FeatureReader):
         return Column(numbers, unfit_rows, unseen)
 
     def _fits(self, category: str) -> bool:
+        """Whether the category can be converted to the type that the model takes."""
         try:
             self.feature.typed(category)
         except ValueError:
@@ -73,11 +78,11 @@ class CategoryReader(FeatureReader):
 
 
 class NumberReader(FeatureReader):
-    """Times are numbers too: seconds since 1970."""
+    """Reads numbers, and reads times as seconds since 1970. A missing value becomes NaN."""
 
-    def value(self, given: Any) -> Any:
+    def value(self, raw_value: Any) -> Any:
         feature = self.feature
-        value = _only_value(feature, given)
+        value = _only_value(feature, raw_value)
         if value is None or value == "":
             return None
         try:
@@ -90,34 +95,39 @@ class NumberReader(FeatureReader):
     def column(self, values: tuple[Any, ...]) -> Column:
         numbers = np.array(values, float)
         if self.feature.sparse:
+            # In a sparse feature, a value that is left out means zero.
             numbers[np.isnan(numbers)] = 0
         return Column(numbers, np.flatnonzero(np.abs(numbers) > MAX_MAGNITUDE).tolist())
 
 
 class _ItemReader(FeatureReader):
-    """A kind whose values stay objects. `media_events.Unpacker` has already checked them."""
+    """Reads values that stay Python objects. `media_events.Unpacker` has already checked them."""
 
-    def value(self, given: Any) -> Any:
-        return given
+    def value(self, raw_value: Any) -> Any:
+        return raw_value
 
     def column(self, values: tuple[Any, ...]) -> Column:
         return Column(np.arange(len(values)), items=values)
 
 
 class TextReader(_ItemReader):
-    def from_record(self, given: Any, images: Mapping[str, bytes]) -> Any:
+    """Reads a text, or a list of tokens."""
+
+    def from_record(self, raw_value: Any, images: Mapping[str, bytes]) -> Any:
         """A list of one token stays a list."""
-        return given
+        return raw_value
 
 
 class ImageReader(_ItemReader):
-    def from_record(self, given: Any, images: Mapping[str, bytes]) -> Any:
-        return picture_of(self.feature, given, images)
+    """Reads an image. A record holds only its digest, and the content is stored apart."""
 
-    def from_question(self, given: Any) -> Any:
-        """Whoever asks may send an image or name a shade, but never a file of this machine."""
-        is_shade = isinstance(given, str) and given in SHADES
-        return given if is_shade else picture_of(self.feature, given)
+    def from_record(self, raw_value: Any, images: Mapping[str, bytes]) -> Any:
+        return picture_of(self.feature, raw_value, images)
+
+    def from_question(self, raw_value: Any) -> Any:
+        """A person may send an image or name a plain shade, but never name a file on the server."""
+        is_shade = isinstance(raw_value, str) and raw_value in SHADES
+        return raw_value if is_shade else picture_of(self.feature, raw_value)
 
 
 _READERS: dict[str, type[FeatureReader]] = {
@@ -133,6 +143,7 @@ def reader_for(feature: Feature) -> FeatureReader:
 
 
 def not_a_number(feature: Feature, value: Any) -> str:
+    """The reason for refusing a value of a numeric feature."""
     return f"Feature {feature.name!r} must be a number that fits 32 bits, not {str(value)[:40]!r}."
 
 

@@ -1,9 +1,11 @@
-"""Counting every event's bins into cells.
+"""Counts events into histograms, which the monitor compares with the reference.
 
-Where a cell ends depends on its stream's events alone, never on how they were batched, so a
-replay gives the same cells, and from them the same alerts.
+A stream's events are divided into cells. A cell is a run of consecutive events, stored as one row
+with their histograms. Where a cell ends depends only on the events, never on how they were
+batched. A replay therefore gives the same cells, and the same alerts.
 """
 
+import math
 from bisect import bisect_left
 from itertools import pairwise
 
@@ -16,9 +18,14 @@ from skewlight.store import stream_cells
 from skewlight.store.blobs import CELL_COUNTS, pack_counts, unpack_counts
 from skewlight.store.database import Transaction, clock_of
 
+#: A cell that is not full may close when the events' time enters a new minute.
 _TICK_SECONDS = 60
 #: Times further ahead of the wall clock than this do not move a stream's clock.
 _FUTURE_SECONDS = 3600
+#: A cell's time span leaves out one in this many events at each end, to ignore stray times.
+_TRIM_ONE_IN = 20
+#: An open cell stores the times of its events as little-endian doubles.
+_TIMES_DTYPE = "<f8"
 
 
 def add_to_cells(
@@ -30,61 +37,83 @@ def add_to_cells(
     times: Array,
     partitions: int,
 ) -> Array:
-    """Count events into a model's cells for one stream. Returns the cell of each event.
+    """Count events into a model's cells for one stream. Returns each event's cell number.
 
-    A cell closes when it is full. Among many partitions that could take long, so it also closes
-    at the turn of a minute once it has its partition's part of a block.
+    `bins` has shape (events, tracks): each event's bin in each histogram. `scopes` has shape
+    (scopes, events): which events belong to each subset that is counted. `times` is (events,).
     """
-    last = stream_cells.newest(connection, model_id, stream_id)
-    sequence, clock = (last.sequence + last.closed, last.clock) if last else (0, 0.0)
-    held = np.frombuffer(last.times if last else b"", "<f8")
-    times = np.concatenate([held, times])
+    newest = stream_cells.newest(connection, model_id, stream_id)
+    first_sequence = 0
+    stream_clock = 0.0
+    if newest:
+        first_sequence = newest.sequence + 1 if newest.closed else newest.sequence
+        stream_clock = newest.clock
+    # If the newest cell is still open, the new events continue it.
+    open_times = np.frombuffer(newest.times if newest else b"", _TIMES_DTYPE)
+    times = np.concatenate([open_times, times])
+    bounds = _cell_bounds(times, partitions)
+    cell_count = len(bounds) - 1
+    cell_of_event = np.repeat(np.arange(cell_count), np.diff(bounds))[: len(times)]
+    times_sorted_in_cell = times[np.lexsort((times, cell_of_event))].tolist()
+    cell_of_new_event = cell_of_event[len(open_times) :]
+    counts = _count_by_cell(bins, scopes, cell_of_new_event, cell_count)
+    if newest and len(open_times):
+        counts[0] += unpack_counts(newest.counts, CELL_COUNTS, counts.shape[1:]).astype(CELL_COUNTS)
+
     now = clock_of(connection).now()
-    turns = np.r_[
-        np.flatnonzero(np.diff(times // _TICK_SECONDS)) + 2, len(times) + BLOCK_EVENTS
-    ].tolist()
-    least = -(-BLOCK_EVENTS // partitions)
-    bounds = [0]
-    while bounds[-1] < len(times):
-        turn = turns[bisect_left(turns, bounds[-1] + max(least, 2))]
-        bounds.append(min(bounds[-1] + BLOCK_EVENTS, turn))
-    cell_of_event = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))[: len(times)]
-    # Quantiles, so that a few stray times move nothing.
-    ordered = times[np.lexsort((times, cell_of_event))].tolist()
-    cell_of_event = cell_of_event[len(held) :]
-    counts = _count_by_cell(bins, scopes, cell_of_event, len(bounds) - 1)
-    if last and len(held):
-        counts[0] += unpack_counts(last.counts, CELL_COUNTS, counts.shape[1:]).astype(CELL_COUNTS)
-    rows = []
-    for cell, (start, end) in enumerate(pairwise(bounds)):
-        closed, size = end <= len(times), min(end, len(times)) - start
-        median = ordered[start + size // 2]
-        if closed and median < now + _FUTURE_SECONDS:
-            clock = max(clock, median)
-        row = stream_cells.StreamCell(
+    cells = []
+    for index, (start, end) in enumerate(pairwise(bounds)):
+        closed = end <= len(times)
+        size = min(end, len(times)) - start
+        median_time = times_sorted_in_cell[start + size // 2]
+        if closed and median_time < now + _FUTURE_SECONDS:
+            stream_clock = max(stream_clock, median_time)
+        trimmed = size // _TRIM_ONE_IN
+        cell = stream_cells.StreamCell(
             model_id=model_id,
             stream_id=stream_id,
-            sequence=sequence + cell,
+            sequence=first_sequence + index,
             events=size,
-            counts=pack_counts(counts[cell], CELL_COUNTS),
-            times=b"" if closed else times[start:].astype("<f8").tobytes(),
+            counts=pack_counts(counts[index], CELL_COUNTS),
+            times=b"" if closed else times[start:].astype(_TIMES_DTYPE).tobytes(),
             closed=closed,
-            earliest=ordered[start + size // 20],
-            latest=ordered[start + size - 1 - size // 20],
-            clock=clock,
+            earliest=times_sorted_in_cell[start + trimmed],
+            latest=times_sorted_in_cell[start + size - 1 - trimmed],
+            clock=stream_clock,
             stored_at=now,
         )
-        rows.append(row)
-    stream_cells.save(connection, rows)
-    return sequence + cell_of_event
+        cells.append(cell)
+    stream_cells.save(connection, cells)
+    return first_sequence + cell_of_new_event
 
 
-def _count_by_cell(bins: Array, scopes: Array, cell_of_event: Array, count: int) -> Array:
-    """Shape (cells, scopes, tracks, BINS)."""
+def _cell_bounds(times: Array, partitions: int) -> list[int]:
+    """Where each cell starts, and then where the last one ends. An open cell ends past the events.
+
+    A cell closes when it has BLOCK_EVENTS events. With many partitions that could take long. So a
+    cell also closes with the first event of a new minute, if it has its partition's share of them.
+    """
+    # Difference i compares events i and i + 1. A cell that includes event i + 1 ends at i + 2.
+    early_ends = (np.flatnonzero(np.diff(times // _TICK_SECONDS)) + 2).tolist()
+    # This last entry is never the minimum below. It only makes every search succeed.
+    early_ends.append(len(times) + BLOCK_EVENTS)
+    fewest_events = max(math.ceil(BLOCK_EVENTS / partitions), 2)
+    bounds = [0]
+    while bounds[-1] < len(times):
+        start = bounds[-1]
+        early_end = early_ends[bisect_left(early_ends, start + fewest_events)]
+        bounds.append(min(start + BLOCK_EVENTS, early_end))
+    return bounds
+
+
+def _count_by_cell(bins: Array, scopes: Array, cell_of_event: Array, cell_count: int) -> Array:
+    """The histograms of each cell, shape (cells, scopes, tracks, BINS)."""
     tracks = bins.shape[1]
-    counts = np.empty((count, len(scopes), tracks, BINS), CELL_COUNTS)
-    slots = (cell_of_event[:, None] * tracks + np.arange(tracks)) * BINS + bins
-    for scope, inside in enumerate(scopes):
-        counted = np.bincount(slots[inside].ravel(), minlength=count * tracks * BINS)
-        counts[:, scope] = counted.reshape(count, tracks, BINS)
+    counts = np.empty((cell_count, len(scopes), tracks, BINS), CELL_COUNTS)
+    flat_indexes = (cell_of_event[:, None] * tracks + np.arange(tracks)) * BINS + bins
+    for scope, is_in_scope in enumerate(scopes):
+        flat_counts = np.bincount(
+            flat_indexes[is_in_scope].ravel(), minlength=cell_count * tracks * BINS
+        )
+        counts[:, scope] = flat_counts.reshape(cell_count, tracks, BINS)
     return counts

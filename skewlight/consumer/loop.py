@@ -1,4 +1,11 @@
-"""The consumer: one transaction stores a poll's counts, records and positions."""
+"""The consumer's main loop: poll a source, prepare the messages, and store the result.
+
+One transaction stores a poll's counts, its records and the source's new positions. After a crash,
+each event is therefore counted exactly once.
+
+A model is "stalled" while too many of its records wait for the workers. Its events are then
+deferred: they wait in the database, so that the other models' events can go on.
+"""
 
 import logging
 from collections import Counter
@@ -30,12 +37,16 @@ from skewlight.store.heartbeats import Heartbeat
 
 log = logging.getLogger(__name__)
 
-#: Halves expire only after intake has run undisturbed for this long, in seconds.
-_EXPIRY_INTERVAL = 60
-_RESUMED_AT_ONCE = 5_000
+#: Unpaired requests and responses expire only after intake has run this long without a failure
+#: or a pause. Until then, their partners may still be waiting in the source.
+_EXPIRY_INTERVAL_SECONDS = 60
+#: Bounds the size of a transaction that counts deferred events.
+_RESUMED_EVENTS_PER_STEP = 5_000
 
 
 class Consumer:
+    """Moves the messages of one source into the database, one poll for each call of `step`."""
+
     def __init__(
         self,
         database: Database,
@@ -44,20 +55,18 @@ class Consumer:
         sampling: Sampling,
         format: LogFormat,
     ):
-        self._database, self._source, self._intake, self._sampling = (
-            database,
-            source,
-            intake,
-            sampling,
-        )
+        self._database = database
+        self._source = source
+        self._intake = intake
+        self._sampling = sampling
         self._clock = database.clock
         self._translator = None if format.is_plain else Translator(format, intake.router)
         self._format = format
-        self._steady_since = self._clock.monotonic()
-        #: By model, what waited at the start of this step.
+        self._undisturbed_since = self._clock.monotonic()
+        #: By model id, how many records and deferred events waited at the start of this step.
         self._backlogs: dict[int, queue.Backlog] = {}
         self._stalled: set[int] = set()
-        self._last_polled = 0
+        self._last_poll_size = 0
         #: Whether the source is left unread, because every model is stalled.
         self.is_paused = False
         self.heartbeat = Heartbeat(database, "consumer")
@@ -68,11 +77,14 @@ class Consumer:
 
     @property
     def problem(self) -> str | None:
-        """Why the source is not ready."""
+        """Why the source is not ready, or None. Only some sources can tell."""
         return getattr(self._source, "problem", None)
 
     def step(self) -> bool:
-        """Returns False when there is nothing to do until later."""
+        """Poll and store once. Returns False when there is nothing to do until later.
+
+        After any failure the source is rewound, so that nothing that was polled is lost.
+        """
         try:
             return self._step()
         except WriteConflict:
@@ -80,7 +92,7 @@ class Consumer:
             self._source.rewind()
             return True
         except BaseException:
-            self._steady_since = self._clock.monotonic()
+            self._undisturbed_since = self._clock.monotonic()
             self._source.rewind()
             raise
 
@@ -92,17 +104,17 @@ class Consumer:
         self._note_stalled(deployed)
         for model in deployed:
             self.heartbeat.report(model.id)
-        for unopened in missing:
-            self.heartbeat.report(unopened.id, unopened.failure)
+        for missing_model in missing:
+            self.heartbeat.report(missing_model.id, missing_model.failure)
         ready = [model for model in deployed if model.id not in self._stalled]
         resumed = sum(self._resume(model) for model in ready if self._backlogs[model.id].deferred)
-        # While no model can take an event, the source is the best place for them all.
+        # While no model can take an event, leave the events in the source rather than defer them.
         versions: list[ModelVersion] = [*deployed, *missing]
         in_use = [model for model in versions if model.stage != "retired"] or versions
         self.is_paused = {model.id for model in ready}.isdisjoint(model.id for model in in_use)
         metrics.PAUSED.set(self.is_paused and bool(in_use))
         if self.is_paused:
-            self._steady_since = self._clock.monotonic()
+            self._undisturbed_since = self._clock.monotonic()
         else:
             self._poll()
         self.heartbeat.beat("finished" if self.finished else "running")
@@ -116,38 +128,45 @@ class Consumer:
                 log.warning("The events of %s wait until its workers catch up.", model.title)
         self._stalled = stalled
 
-    def _rate(self, model_id: int) -> float:
+    def _common_rate(self, model_id: int) -> float:
         backlog = self._backlogs.get(model_id)
         return self._sampling.common_rate(backlog.pending if backlog else 0)
 
     def _poll(self) -> None:
         batches = sorted(self._source.poll(), key=lambda batch: batch.stream)
-        self._last_polled = sum(len(batch.messages) for batch in batches)
+        self._last_poll_size = sum(len(batch.messages) for batch in batches)
         if batches:
             self._store(batches)
             self._source.stored(batches)
-        steady = self._clock.monotonic() - self._steady_since
-        if self._format.exchanges and steady > min(_EXPIRY_INTERVAL, self._format.pair_timeout):
+        undisturbed_seconds = self._clock.monotonic() - self._undisturbed_since
+        if self._format.exchanges and undisturbed_seconds > min(
+            _EXPIRY_INTERVAL_SECONDS, self._format.pair_timeout
+        ):
             self._expire_halves()
 
     def _store(self, batches: list[Batch]) -> None:
-        """Raises WriteConflict, and stores nothing, if a batch's stream has moved on."""
+        """Store the batches in one transaction.
+
+        Raises WriteConflict, and stores nothing, if another consumer has moved one of the streams.
+        """
         intake = self._intake
         translator = self._translator
         tally = Tally(Counter)
-        # A model's new events stay behind those that it has deferred.
-        waiting = self._stalled | {id for id, backlog in self._backlogs.items() if backlog.deferred}
-        prepare = partial(intake.prepare, rate=self._rate, stalled=waiting)
+        # To keep the order, a model's new events are deferred while it has older deferred ones.
+        deferring_ids = self._stalled | {
+            model_id for model_id, backlog in self._backlogs.items() if backlog.deferred
+        }
+        prepare = partial(intake.prepare, rate=self._common_rate, stalled=deferring_ids)
         # Decoding stays outside the transaction where it can: SQLite has only one writer.
-        decoded = [translator.read(batch) for batch in batches] if translator else []
+        readings = [translator.read(batch) for batch in batches] if translator else []
         prepared = [] if translator else list(map(prepare, batches))
         with self._database.write() as connection:
-            # Before any row lock, or an erasure and this would wait for each other.
+            # Take this lock before any row lock, or an erasure could deadlock with this step.
             lock(connection, "erasure", shared=True)
             for batch in batches:
                 _advance(connection, batch, tally)
             if translator:
-                translation = translator.translate(connection, batches, decoded)
+                translation = translator.translate(connection, batches, readings)
                 store_rejects(connection, translation.rejects, tally)
                 store_deferred(connection, translation.deferred, tally)
                 prepared = list(map(prepare, translation.batches))
@@ -159,13 +178,17 @@ class Consumer:
     def _resume(self, model: Deployed) -> int:
         """Count a model's oldest deferred events, and return how many those were."""
         with self._database.read() as connection:
-            # More than a poll can add, or a busy model would never catch up.
-            rows = deferred.oldest(connection, model.id, _RESUMED_AT_ONCE + self._last_polled)
+            # Take more than a poll can add, or a busy model would never catch up.
+            rows = deferred.oldest(
+                connection, model.id, _RESUMED_EVENTS_PER_STEP + self._last_poll_size
+            )
         translator = self._translator or Translator(LogFormat(exchanges=True), self._intake.router)
-        groups = _by_stream(rows.values())
-        translations = [translator.translate_deferred(*group) for group in groups]
+        translations = [
+            translator.translate_deferred(batch, are_exchanges)
+            for batch, are_exchanges in _by_stream(rows.values())
+        ]
         prepared = [
-            self._intake.prepare_deferred(model, translation.batches[0], self._rate)
+            self._intake.prepare_deferred(model, translation.batches[0], self._common_rate)
             for translation in translations
         ]
         tally = Tally(Counter)
@@ -181,20 +204,23 @@ class Consumer:
                     store_prepared(connection, prepared_batch, tally)
                 store_tally(connection, tally)
         except WriteConflict:
+            # These events were taken by another transaction meanwhile.
             return 0
         report_tally(tally, self._intake.catalog.deployed())
         return len(rows)
 
     def _expire_halves(self) -> None:
-        tally, model = Tally(Counter), self._intake.router.only_model()
+        """Set aside the requests and responses whose other half has not come in time."""
+        tally = Tally(Counter)
+        model_id = self._intake.router.only_model()
         with self._database.write() as connection:
             lock(connection, "erasure", shared=True)
-            expired = pairing.expire(connection, self._format.pair_timeout, model)
+            expired = pairing.expire(connection, self._format.pair_timeout, model_id)
             store_rejects(connection, expired, tally)
             store_tally(connection, tally)
         report_tally(tally, self._intake.catalog.deployed())
         if not expired:
-            self._steady_since = self._clock.monotonic()
+            self._undisturbed_since = self._clock.monotonic()
 
     def close(self) -> None:
         self._source.close()
@@ -218,12 +244,13 @@ def _by_stream(rows: Iterable[DeferredEvent]) -> Iterator[tuple[Batch, list[bool
 
 
 def _advance(connection: Transaction, batch: Batch, tally: Tally) -> None:
+    """Move the stream's position past the batch, and remove the rejects that it feeds again."""
     arrival = max(batch.arrivals, default=clock_of(connection).now())
     streams.advance(connection, batch.stream, batch.start, batch.end, batch.fingerprint, arrival)
     if batch.after_gap is not None:
         streams.record_gap(connection, batch.stream, batch.start, batch.after_gap)
     if batch.replaces:
-        owners = rejects.withdraw(connection, batch.replaces)
-        if len(owners) < len(batch.replaces):
+        model_ids = rejects.withdraw(connection, batch.replaces)
+        if len(model_ids) < len(batch.replaces):
             raise WriteConflict
-        tally_withdrawn(owners, tally)
+        tally_withdrawn(model_ids, tally)

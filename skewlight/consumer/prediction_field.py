@@ -10,15 +10,26 @@ from skewlight.schema.base import Array
 from skewlight.schema.features import MAX_MAGNITUDE
 from skewlight.schema.outputs import Output
 
+#: Two probabilities that were rounded to two decimals still sum to 1 within this much.
+_PAIR_TOLERANCE = 0.02
+#: A model that computes in 32-bit floats may give a probability slightly above 1.
+_LARGEST_PROBABILITY = 1 + 1e-6
+
 
 class PredictionReader:
+    """Interprets the `prediction` and `decision` fields of one model's events."""
+
     def __init__(self, output: Output):
         self._output = output
 
     def read(
         self, prediction: Any, decision: Any, is_new: bool
     ) -> tuple[Any, Any, int | float | None]:
-        """The event's numbers or None; its class or None; and a 0 or 1 that may be either."""
+        """Return the answer, the class, and the ambiguous value. Each of them may be None.
+
+        The answer is a number, or a list of them. The ambiguous value is an answer of exactly 0
+        or 1, which `ZeroOneReader` must judge. `is_new` is False for a stored record's event.
+        """
         output = self._output
         if isinstance(prediction, list):
             if len(prediction) != 1:
@@ -33,7 +44,7 @@ class PredictionReader:
         if not output.classes:
             return self._numbers([number], is_new)[0], decision, None
         if output.task == "binary" and type(number) in (int, float) and 0 <= number <= 1:
-            # A float beside a decision is not that decision once more.
+            # If the event also has a decision, a float here is a probability and not a class.
             is_sure = 0 < number < 1 or (type(number) is float and decision is not None)
             if is_sure or (type(number) is float and not self._may_be_class(number)):
                 return number, decision, None
@@ -41,16 +52,17 @@ class PredictionReader:
         label = prediction if is_class(output, prediction) else number
         if type(label) in (int, float) and not is_class(output, label):
             return self._numbers([number], is_new)[0], decision, None
+        # This call refuses a label that is not a class of the model.
         class_index(output, label)
         return None, label if decision is None else decision, None
 
     def _may_be_class(self, number: float) -> bool:
-        """Where the classes are 1 and 2, a 0.0 is none of them."""
+        """Whether 0.0 or 1.0 could name a class. If the classes are 1 and 2, then 0.0 cannot."""
         names = [as_number(name) for name in self._output.classes]
         return number in names or any(isinstance(name, str) for name in names)
 
     def _numbers(self, values: list[Any], is_new: bool) -> Any:
-        """A pair of probabilities gives the second; anything else must have the model's width."""
+        """The values as floats, one for each output. A binary pair gives the positive class's."""
         output = self._output
         if not output.classes and any(type(value) is bool for value in values):
             raise Refused("The prediction must be a number, not true or false.")
@@ -60,7 +72,11 @@ class PredictionReader:
             raise Refused(f"The prediction must hold numbers, not {str(values)[:40]}.") from None
         if output.task == "binary" and len(numbers) == 2:
             # A stored record is never refused for this, since the first release accepted it.
-            if is_new and abs(sum(numbers) - 1) > 0.02 and not {0, 1}.isdisjoint(numbers):
+            if (
+                is_new
+                and abs(sum(numbers) - 1) > _PAIR_TOLERANCE
+                and not {0, 1}.isdisjoint(numbers)
+            ):
                 raise Refused(
                     "The prediction looks like a class and a probability. Give the probability as "
                     "`prediction` and the class as `decision`."
@@ -73,10 +89,12 @@ class PredictionReader:
         return numbers
 
     def impossible(self, answers: Array) -> dict[int, str]:
-        """By row, why the model cannot have given these numbers."""
+        """By row, why the model cannot have given the answer. `answers` is (events, outputs)."""
         if self._output.classes:
-            fine, what = (answers >= 0) & (answers <= 1 + 1e-6), "a probability"
+            is_possible = (answers >= 0) & (answers <= _LARGEST_PROBABILITY)
+            expected = "a probability"
         else:
-            fine, what = np.abs(answers) <= MAX_MAGNITUDE, "a finite number"
-        rows = np.flatnonzero(~fine.all(axis=1)).tolist()
-        return dict.fromkeys(rows, f"The prediction is not {what}.")
+            is_possible = np.abs(answers) <= MAX_MAGNITUDE
+            expected = "a finite number"
+        rows = np.flatnonzero(~is_possible.all(axis=1)).tolist()
+        return dict.fromkeys(rows, f"The prediction is not {expected}.")

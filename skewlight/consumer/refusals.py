@@ -1,15 +1,15 @@
-"""Why a message is set aside."""
+"""The exception that sets one message aside as a reject, while the rest of its batch goes on."""
 
 
 class Refused(Exception):
-    """Why one message is set aside."""
+    """One message cannot be used. The text is the reason that the user will read."""
 
 
 def as_refusal(error: Exception) -> Refused:
-    """Any error from reading one message, as a reason for the person who mends it.
+    """Turn any error from reading one message into a refusal with a readable reason.
 
-    Decoders raise all kinds of errors for odd input, so their callers catch every exception.
-    Such a block must not touch the database, whose outage is no fault of the message.
+    Decoders raise all kinds of errors for odd input, so their callers catch every exception. Code
+    inside such a `try` must not use the database, because an outage is no fault of the message.
     """
     if isinstance(error, Refused):
         return error

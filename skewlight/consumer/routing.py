@@ -1,4 +1,4 @@
-"""Which model an event belongs to."""
+"""Finds the model version that an event belongs to, from the name and version that it gives."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +17,8 @@ class OtherModel(Refused):
 
 
 class BundleUnavailable(Unavailable):
+    """The message's model is known, but its bundle cannot be loaded now."""
+
     def __init__(self, model: MissingBundle):
         super().__init__(model.failure.cause)
         self.model = model
@@ -44,27 +46,28 @@ class Router:
         return self._ignore_other_models and isinstance(refusal, OtherModel)
 
     def only_model(self) -> int | None:
-        """Who is charged with a message that names no model."""
+        """The id of the model that gets a message that names none, or None if that is unclear."""
         try:
             return self._route(None, None).id
         except Refused:
             return None
 
     def blame(self, name: str | None, version: str | float | None = None) -> int | None:
-        """Who is charged with a reject: the version that it names, or else the live one."""
-        for address in (name, version), (name, None):
+        """The id of the model whose count a reject goes to: the named version, or the live one."""
+        for candidate in (version, None):
             with suppress(Refused):
-                return self._route(*address).id
+                return self._route(name, candidate).id
         return self.only_model()
 
     def find(self, name: str | None, version: str | float | None) -> Deployed:
-        """Raises BundleUnavailable where the message must wait for its model's bundle."""
+        """The loaded model. Raises Refused, or BundleUnavailable if the message must wait."""
         model = self.find_version(name, version)
         if isinstance(model, MissingBundle):
             raise BundleUnavailable(model)
         return model
 
     def find_version(self, name: str | None, version: str | float | None) -> ModelVersion:
+        """The model version, even if its bundle is missing. Raises Refused if there is none."""
         try:
             return self._route(name, version)
         except Refused:
@@ -76,6 +79,7 @@ class Router:
         return route(self.catalog.versions(), name, version)
 
     def blame_unreadable(self, message: bytes) -> int | None:
+        """Like `blame`, for a malformed message whose model may still be readable."""
         try:
             address = _decode_address(message)
         except (msgspec.MsgspecError, RecursionError, UnicodeDecodeError):
@@ -86,7 +90,7 @@ class Router:
 def route(
     served: Sequence[ModelVersion], name: str | None, version: str | float | None
 ) -> ModelVersion:
-    """An event that names no version goes to the live one."""
+    """Choose exactly one of the served versions, or raise Refused. The default is the live one."""
     named = [model for model in served if name in (None, model.name)]
     if not named:
         names = quoted(dict.fromkeys(model.name for model in served))
@@ -94,9 +98,11 @@ def route(
     if version is None:
         matches = [model for model in named if model.stage == "live"] or named
     else:
-        matches = [model for model in named if model.version == str(version)] or [
-            model for model in named if category_key(model.version) == category_key(version)
-        ]
+        matches = [model for model in named if model.version == str(version)]
+        if not matches:
+            # A number may be spelled in another way, such as 2.0 for the version "2".
+            version_key = category_key(version)
+            matches = [model for model in named if category_key(model.version) == version_key]
     if len(matches) != 1:
         known = quoted(f"{model.name} {model.version}" for model in matches or named)
         problem = "could be for any of" if matches else f"is for version {version!r}, not one of"

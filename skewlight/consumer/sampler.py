@@ -8,9 +8,17 @@ from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.seeds import scramble
 
+#: With shedding, the rate halves at each tenth of the backlog's limit.
+_SHEDDING_STEPS = 10
+#: Shedding never takes the rate below 1/64 of its usual value, so that some sample remains.
+_MOST_HALVINGS = 6
+
 
 @dataclass(frozen=True)
 class Sampling:
+    """The settings for how many predictions are sampled."""
+
+    #: The share of the common predictions, those that are not rare, that is sampled.
     rate: float = defaults.SAMPLE_RATE
     #: Intake pauses at this many pending records; the source holds the rest.
     max_backlog: int = defaults.MAX_BACKLOG
@@ -22,12 +30,27 @@ class Sampling:
             raise SkewlightError(f"--sample-rate must be above 0 and at most 1, not {self.rate}.")
 
     def common_rate(self, backlog: int) -> float:
-        """With shedding, the rate halves for each tenth of the limit that the backlog reaches."""
-        return self.rate / 2 ** min(10 * backlog // self.max_backlog, 6) if self.shed else self.rate
+        """The sample rate of common predictions while `backlog` records wait for the workers."""
+        if not self.shed:
+            return self.rate
+        halvings = min(_SHEDDING_STEPS * backlog // self.max_backlog, _MOST_HALVINGS)
+        return self.rate * 0.5**halvings
 
 
 def draw(seeds: Array, rare: Array, rate: float) -> tuple[Array, Array]:
-    """Whether each prediction is kept, and with what probability it was."""
+    """Return whether each prediction is sampled, and its inclusion probability.
+
+    This is Poisson sampling (Särndal, Swensson and Wretman, "Model Assisted Survey Sampling",
+    1992). The random number is a hash of the event's seed, so a replay draws the same sample.
+    `seeds`, `rare` and both results have shape (events,).
+
+    >>> seeds = np.arange(1, 10_001, dtype=np.uint64)
+    >>> rare = seeds <= 100
+    >>> is_sampled, probabilities = draw(seeds, rare, rate=0.1)
+    >>> bool(is_sampled[rare].all()), round(float(is_sampled[~rare].mean()), 1)
+    (True, 0.1)
+    """
     probabilities = np.where(rare, 1.0, rate)
+    # The top 53 bits of the hash fill a float's mantissa, which gives a number in [0, 1).
     uniform = (scramble(seeds) >> np.uint64(11)) / 2.0**53
     return uniform < probabilities, probabilities

@@ -1,4 +1,7 @@
-"""The counters that one transaction changes, gathered so that their rows are locked last."""
+"""Collects a transaction's changes to the models' counters, and stores them at its end.
+
+All consumers update the same counter rows. Updating them last keeps those rows locked only briefly.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -15,28 +18,36 @@ from skewlight.store.deferred import DeferredEvent
 from skewlight.store.rejects import Reject, store_within_bounds
 from skewlight.store.tombstones import Tombstones
 
-#: By model, changes under a counter's name, "reason:" and a reason, or an hour and a name.
+#: The changes by model id, or under None for messages of no known model. A change has one of
+#: three kinds of key: a counter's name, "reason:" and a sampling reason, or (hour, counter's name).
 Tally = defaultdict[int | None, Counter[Any]]
 
 
-def tally_hours(changes: Counter[Any], **times: Array) -> None:
-    for name, own in times.items():
-        hours, counts = np.unique(own // queue.HOUR, return_counts=True)
-        changes.update({(int(h), name): int(n) for h, n in zip(hours, counts, strict=True)})
+def tally_hours(changes: Counter[Any], **times_by_counter: Array) -> None:
+    """Add events to the hourly counters. Each keyword names a counter and gives event times."""
+    for name, times in times_by_counter.items():
+        hours, counts = np.unique(times // queue.HOUR, return_counts=True)
+        for hour, count in zip(hours, counts, strict=True):
+            changes[int(hour), name] += int(count)
 
 
 def store_rejects(connection: Transaction, rejects: list[Reject], tally: Tally) -> None:
+    """Count every reject, and store those that do not belong to an erased event."""
     if rejects:
-        buried = Tombstones.guarding(connection).buried_messages([r.payload for r in rejects])
-        kept = [row for row, gone in zip(rejects, buried, strict=True) if not gone]
+        erased_flags = Tombstones.guarding(connection).buried_messages(
+            [reject.payload for reject in rejects]
+        )
+        kept = [row for row, is_erased in zip(rejects, erased_flags, strict=True) if not is_erased]
         store_within_bounds(connection, kept)
     for row in rejects:
         tally[row.model_id]["rejected"] += 1
 
 
-def store_deferred(connection: Transaction, rows: list[DeferredEvent], tally: Tally) -> None:
-    for row in deferred.defer(connection, rows) if rows else ():
-        tally[row.model_id]["deferred"] += 1
+def store_deferred(connection: Transaction, events: list[DeferredEvent], tally: Tally) -> None:
+    """Store events that must wait for their model, and count those that were stored."""
+    if events:
+        for event in deferred.defer(connection, events):
+            tally[event.model_id]["deferred"] += 1
 
 
 def tally_withdrawn(model_ids: Iterable[int | None], tally: Tally) -> None:
@@ -46,6 +57,7 @@ def tally_withdrawn(model_ids: Iterable[int | None], tally: Tally) -> None:
 
 
 def store_tally(connection: Transaction, tally: Tally) -> None:
+    """Update the counters. Models go in order of id, so that two consumers cannot deadlock."""
     for model_id in sorted(key for key in tally if key is not None):
         names = "events", "sampled", "rejected", "deferred"
         changes = {name: tally[model_id][name] for name in names}
@@ -54,14 +66,15 @@ def store_tally(connection: Transaction, tally: Tally) -> None:
         by_hour: dict[int, dict[str, int]] = defaultdict(dict)
         for key, change in tally[model_id].items():
             if isinstance(key, tuple):
-                by_hour[key[0]][key[1]] = change
+                hour, name = key
+                by_hour[hour][name] = change
         queue.count_hours(connection, model_id, by_hour)
     if None in tally:
         queue.count_unclaimed(connection, tally[None]["rejected"] - tally[None]["withdrawn"])
 
 
 def report_tally(tally: Tally, deployed: Iterable[Deployed]) -> None:
-    """Tell Prometheus, once the transaction is committed."""
+    """Update the Prometheus metrics. Call this after the transaction has been committed."""
     labels_by_id = {model.id: (model.name, model.version) for model in deployed}
     for model_id, changes in tally.items():
         labels = labels_by_id.get(model_id or -1, ("", ""))

@@ -1,4 +1,8 @@
-"""Finding the label, the scores and the order of the classes in one answer of a classifier."""
+"""Finds the label, the scores and the order of the classes in one answer of a classifier.
+
+An answer is the part of a response that belongs to one instance. Every server has its own layout
+for it. This module only finds the parts; `served_answers.py` decides what they mean.
+"""
 
 import re
 from dataclasses import dataclass
@@ -9,14 +13,33 @@ from skewlight.consumer.refusals import Refused
 from skewlight.schema.base import quoted
 from skewlight.schema.outputs import Output
 
-#: Where an answer has several names of one kind, the first one listed here is used.
+# The names under which servers give each part. Within a list, an earlier name wins.
 SCORE_NAMES = (
-    *("probabilities", "predict_proba", "output_probability", "scores", "confidences", "probs"),
-    *("probability", "score", "proba", "prob", "logistic", "confidence"),
+    "probabilities",
+    "predict_proba",
+    "output_probability",
+    "scores",
+    "confidences",
+    "probs",
+    "probability",
+    "score",
+    "proba",
+    "prob",
+    "logistic",
+    "confidence",
 )
 LABEL_NAMES = (
-    *("decision", "predicted_label", "predicted_class", "output_label", "label", "class"),
-    *("class_name", "classes", "labels", "class_id", "class_ids"),
+    "decision",
+    "predicted_label",
+    "predicted_class",
+    "output_label",
+    "label",
+    "class",
+    "class_name",
+    "classes",
+    "labels",
+    "class_id",
+    "class_ids",
 )
 CLASS_LIST_NAMES = ("all_classes", "classes", "labels", "class_names", "displayNames")
 #: These may hold anything: a label, a probability, a value, or further outputs by name.
@@ -28,16 +51,20 @@ _NUMBERED_LABEL = re.compile(r"LABEL_(\d+)")
 _PROBABILITY_OF_CLASS = re.compile(r"(?:probability|proba|prob|p|class)_?(.+)")
 #: Probabilities that were rounded to two decimals still sum to 1 within this much.
 SUM_TOLERANCE = 0.02
+#: A pair that holds an exact 0 or 1 may be a label and a score, so its sum must be closer to 1.
+_STRICT_SUM_TOLERANCE = 1e-4
 
 
 @dataclass
 class AnswerParts:
+    """What was found in one answer. A part that the answer lacks is None."""
+
     label: Any = None
     #: One number, or a list of them.
     scores: Any = None
     #: The class of each of the scores, if the answer says so.
     classes: list[Any] | None = None
-    #: Whose probability a single score is, if that is known.
+    #: Which class a single score is the probability of, if that is known.
     score_of: Literal["positive", "negative", "second class", "label"] | None = None
     #: A lone value, which may be a label or a probability.
     lone_value: Any = None
@@ -46,11 +73,12 @@ class AnswerParts:
 
 
 def is_known_name(name: str) -> bool:
+    """Whether servers use this name for a part of an answer."""
     return name.lower() in _KNOWN_NAMES
 
 
 def unwrapped(value: Any) -> Any:
-    """A list of one value is that value, and a CSV cell such as "[0.8, 0.2]" is a list."""
+    """Take a lone value out of its lists, and parse a CSV cell such as "[0.8, 0.2]" as a list."""
     if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
         value = [item.strip("'\" ") for item in value[1:-1].split(",")]
     while isinstance(value, list) and len(value) == 1:
@@ -59,7 +87,7 @@ def unwrapped(value: Any) -> Any:
 
 
 def find_class(label: Any, output: Output) -> int | None:
-    """A class by its name, or by its position, which may be written "1" or "LABEL_1"."""
+    """The index of a class, or None. The label is its name, or a position such as "LABEL_1"."""
     if not isinstance(label, str | int | float):
         return None
     numbered = _NUMBERED_LABEL.fullmatch(str(label))
@@ -70,21 +98,25 @@ def find_class(label: Any, output: Output) -> int | None:
 
 
 def lists_all_classes(values: Any, output: Output) -> bool:
+    """Whether `values` is a list that names each of the model's classes exactly once."""
     if not isinstance(values, list) or not 0 < len(values) == len(output.classes):
         return False
     return len({find_class(value, output) for value in values} - {None}) == len(values)
 
 
 def find_parts(answer: Any, output: Output) -> AnswerParts:
+    """Find the parts of an answer in any known layout. Raises Refused if the layout is unclear."""
     answer = unwrapped(answer)
     if isinstance(answer, dict):
         return _named_parts(answer, output)
     if not isinstance(answer, list):
         return AnswerParts(lone_value=answer)
     if all(isinstance(entry, dict) for entry in answer):
+        # One object for each class, such as [{"label": "spam", "score": 0.2}, ...].
         ranked = [_named_parts(entry, output) for entry in answer]
         return _scores_by_class([(entry.label, entry.scores) for entry in ranked])
     if all(isinstance(pair, list) and len(pair) == 2 and type(pair[0]) is str for pair in answer):
+        # One pair for each class, such as [["spam", 0.2], ["ham", 0.8]].
         return _scores_by_class(answer)
     return _unnamed_parts([unwrapped(cell) for cell in answer], output)
 
@@ -97,28 +129,37 @@ def _scores_by_class(pairs: list[Any]) -> AnswerParts:
 
 
 def _named_parts(answer: dict[str, Any], output: Output) -> AnswerParts:
-    named = {name.lower(): unwrapped(value) for name, value in answer.items() if value is not None}
-    general = next((named[name] for name in GENERAL_NAMES if name in named), None)
-    score_name = next((name for name in SCORE_NAMES if name in named), None)
-    if isinstance(general, dict) or (score_name is None and isinstance(general, list)):
-        return find_parts(general, output)
-    if score_name is None and (by_class := _probabilities_named_by_class(answer, output)):
-        return _scores_by_class(by_class)
-    labels = [named[name] for name in LABEL_NAMES if name in named]
+    """The parts of an answer that is a JSON object."""
+    outputs = {
+        name.lower(): unwrapped(value) for name, value in answer.items() if value is not None
+    }
+    general_value = next((outputs[name] for name in GENERAL_NAMES if name in outputs), None)
+    score_name = next((name for name in SCORE_NAMES if name in outputs), None)
+    if isinstance(general_value, dict) or (score_name is None and isinstance(general_value, list)):
+        return find_parts(general_value, output)
+    if score_name is None:
+        by_class = _probabilities_named_by_class(answer, output)
+        if by_class:
+            return _scores_by_class(by_class)
+    labels = [outputs[name] for name in LABEL_NAMES if name in outputs]
     label = next((value for value in labels if not isinstance(value, list | dict)), None)
-    parts = AnswerParts(label, is_decision="decision" in named)
-    if is_fraction(general) and score_name in (None, "confidence"):
-        parts.scores = general
+    parts = AnswerParts(label, is_decision="decision" in outputs)
+    if is_fraction(general_value) and score_name in (None, "confidence"):
+        parts.scores = general_value
     elif score_name is not None:
-        parts.label = general if label is None and not isinstance(general, list) else label
-        _add_scores(parts, score_name, named, output)
+        if label is None and not isinstance(general_value, list):
+            parts.label = general_value
+        _add_scores(parts, score_name, outputs, output)
     elif label is None:
-        return _only_output(answer, general, output)
+        return _only_output(answer, general_value, output)
     return parts
 
 
-def _add_scores(parts: AnswerParts, score_name: str, named: dict[str, Any], output: Output) -> None:
-    scores = named[score_name]
+def _add_scores(
+    parts: AnswerParts, score_name: str, outputs: dict[str, Any], output: Output
+) -> None:
+    """Fill in the scores, and the class or classes that they belong to."""
+    scores = outputs[score_name]
     if isinstance(scores, dict) or (
         isinstance(scores, list) and isinstance(scores[0], list | dict)
     ):
@@ -128,36 +169,41 @@ def _add_scores(parts: AnswerParts, score_name: str, named: dict[str, Any], outp
         return
     parts.scores = scores
     if isinstance(scores, list):
-        class_lists = [named.get(name.lower()) for name in CLASS_LIST_NAMES]
+        class_lists = [outputs.get(name.lower()) for name in CLASS_LIST_NAMES]
         parts.classes = next((names for names in class_lists if isinstance(names, list)), None)
-    elif "displaynames" in named:
-        parts.label = named["displaynames"]
+    elif "displaynames" in outputs:
+        parts.label = outputs["displaynames"]
         parts.score_of = "label"
     elif score_name == "confidence":
         parts.score_of = "label"
-    elif score_name == "score" and "predicted_label" in named:
+    elif score_name == "score" and "predicted_label" in outputs:
         # SageMaker's Linear Learner, whose label follows a threshold of its own.
         parts.score_of = "second class"
-    elif named.keys() == {"label", "score"} and isinstance(as_number(parts.label), str):
+    elif outputs.keys() == {"label", "score"} and isinstance(as_number(parts.label), str):
         # Hugging Face's pipelines give the top class with its probability.
         parts.score_of = "label" if float(scores) >= 0.5 else None
 
 
 def _probabilities_named_by_class(answer: dict[str, Any], output: Output) -> list[tuple[Any, Any]]:
-    """From {"no": 0.8, "yes": 0.2}, or from names such as `probability_yes` and `p1`."""
+    """The class and the probability of each output that is named after a class.
+
+    Examples are {"no": 0.8, "yes": 0.2}, and names such as `probability_yes` and `p1`.
+    """
     pairs = []
     for name, value in answer.items():
         prefixed = _PROBABILITY_OF_CLASS.fullmatch(name)
-        for spelling in [name, prefixed[1]] if prefixed else [name]:
+        spellings = [name, prefixed[1]] if prefixed else [name]
+        for spelling in spellings:
             if find_class(spelling, output) is not None:
                 pairs.append((spelling, unwrapped(value)))
                 break
     return pairs if len(pairs) in (len(answer), len(output.classes)) else []
 
 
-def _only_output(answer: dict[str, Any], general: Any, output: Output) -> AnswerParts:
-    if general is not None:
-        return AnswerParts(lone_value=general)
+def _only_output(answer: dict[str, Any], general_value: Any, output: Output) -> AnswerParts:
+    """The parts of an answer that has no output with the name of a label or a score."""
+    if general_value is not None:
+        return AnswerParts(lone_value=general_value)
     if len(answer) != 1:
         raise Refused(
             f"Cannot tell which of the outputs {quoted(answer)} is the prediction. Pass "
@@ -170,7 +216,7 @@ def _only_output(answer: dict[str, Any], general: Any, output: Output) -> Answer
 
 
 def _unnamed_parts(cells: list[Any], output: Output) -> AnswerParts:
-    """A row of probabilities; or a label and scores, in any order, as in SageMaker's CSV."""
+    """The parts of a plain list: probabilities, or a label and scores as in SageMaker's CSV."""
     lists = [cell for cell in cells if isinstance(cell, list)]
     if lists:
         class_lists = [cell for cell in lists if _is_class_list(cell, output)]
@@ -179,7 +225,7 @@ def _unnamed_parts(cells: list[Any], output: Output) -> AnswerParts:
         if len(vectors) == 1:
             classes = class_lists[0] if class_lists else None
             return AnswerParts(labels[0] if labels else None, vectors[0], classes)
-    elif _is_vector(cells, output):
+    elif _is_probability_vector(cells, output):
         return AnswerParts(scores=cells)
     elif len(cells) in (2, len(output.classes) + 1):
         # If both ends could be a class, a word or an integer is more likely one than 1.0 is.
@@ -194,9 +240,12 @@ def _unnamed_parts(cells: list[Any], output: Output) -> AnswerParts:
     )
 
 
-def _is_vector(cells: list[Any], output: Output) -> bool:
+def _is_probability_vector(cells: list[Any], output: Output) -> bool:
+    """Whether the cells are one probability for each class, rather than a label and a score."""
     numbers = [as_number(cell) for cell in cells]
-    if len(cells) != len(output.classes) or any(type(n) not in (int, float) for n in numbers):
+    if len(cells) != len(output.classes) or any(
+        type(number) not in (int, float) for number in numbers
+    ):
         return False
     if output.task == "multiclass" or output.one_vs_rest:
         return True
@@ -204,14 +253,14 @@ def _is_vector(cells: list[Any], output: Output) -> bool:
     if type(lower) is int and type(higher) is float:
         # "0,0.99" is the label 0 and its probability, though the two nearly sum to 1.
         return False
-    tolerance = SUM_TOLERANCE if lower > 0 and higher < 1 else 1e-4
+    tolerance = SUM_TOLERANCE if lower > 0 and higher < 1 else _STRICT_SUM_TOLERANCE
     return bool(abs(lower + higher - 1) <= tolerance)
 
 
 def _is_class_list(cells: list[Any], output: Output) -> bool:
     has_floats = any(type(as_number(cell)) is float for cell in cells)
     return not has_floats and (
-        lists_all_classes(cells, output) or all(isinstance(as_number(c), str) for c in cells)
+        lists_all_classes(cells, output) or all(isinstance(as_number(name), str) for name in cells)
     )
 
 
@@ -221,5 +270,6 @@ def _is_label(cell: Any, output: Output) -> bool:
 
 
 def is_fraction(value: Any) -> bool:
+    """Whether the value is a float strictly between 0 and 1, which is taken as a probability."""
     number = as_number(value)
     return type(number) is float and 0 < number < 1

@@ -1,4 +1,8 @@
-"""Finding the request and the response in a server's log messages."""
+"""Finds the request and the response in a model server's log messages.
+
+An exchange is one request with its response. SageMaker logs both in one message. KServe and Seldon
+log each in a message of its own, which is called a half.
+"""
 
 import base64
 from collections.abc import Mapping
@@ -11,15 +15,17 @@ from skewlight.consumer.formats.payloads import EMPTY, read_payload
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.json_text import parse_json
 
+#: The side of the exchange, by the last word of a CloudEvent's type or of a Seldon topic's name.
 _SIDES = {"request": "request", "response": "response", "inputs": "request", "outputs": "response"}
 #: Seldon Core 1 writes these Kafka headers without CloudEvents' prefix.
 _PLAIN_HEADERS = ("type", "requestid", "modelid", "inferenceservicename", "content-type")
 
 
 class Exchange(msgspec.Struct, omit_defaults=True):
-    """A request, its response or both, with bodies in their JSON form.
+    """A request, its response or both, with the bodies in their JSON form.
 
-    This is also the format `pairs`, in which a half waits or is set aside, and can be fed again.
+    As JSON this is the input format `pairs`. A half is stored in that format while it waits for its
+    partner or is set aside, so that it can be fed again.
     """
 
     id: str | int
@@ -37,13 +43,15 @@ class Exchange(msgspec.Struct, omit_defaults=True):
 
     @property
     def key(self) -> str:
-        """The same for both halves. Erasure finds a waiting half by the id at its end."""
+        """The key that pairs two halves. It ends with the id, by which erasure finds a half."""
         node = "" if self.node in (None, self.model) else f":{self.node}"
         return f"{self.model or ''}{node}/{self.id}".replace("\0", "")
 
     def joined(self, other: "Exchange") -> "Exchange":
-        """The same whichever half came first."""
-        request, response = (self, other) if self.request is not None else (other, self)
+        """The whole exchange. The result is the same whichever half came first."""
+        is_request = self.request is not None
+        request = self if is_request else other
+        response = other if is_request else self
         return msgspec.structs.replace(
             request, response=response.response, version=request.version or response.version
         )
@@ -52,44 +60,62 @@ class Exchange(msgspec.Struct, omit_defaults=True):
 def from_headers(
     message: bytes, headers: Mapping[str, bytes], key: bytes | None, topic: str
 ) -> Exchange | dict[str, Any] | None:
-    """KServe's and Seldon's loggers. Anything else is returned as parsed; None is to be ignored."""
-    attributes = {
-        name.lower().removeprefix("ce_").removeprefix("ce-"): value.decode()
-        for name, value in headers.items()
-        if value and (name.lower().startswith(("ce_", "ce-")) or name.lower() in _PLAIN_HEADERS)
-    }
-    *_, model, side = ["", "", *topic.split(".")]
+    """Recognise one log message by its headers, its topic or its content.
+
+    Returns an exchange, a parsed object that may be a plain event, or None for a message to ignore.
+    """
+    attributes = _header_attributes(headers)
+    # Seldon Core 2 has no such headers. Its topics end in MODEL.inputs or MODEL.outputs.
+    topic_prefix, _, side = topic.rpartition(".")
     if side in ("inputs", "outputs") and key and "type" not in attributes:
+        model = topic_prefix.rpartition(".")[2]
         attributes = {"type": side, "id": key.decode(), "modelid": model}
     if "type" in attributes:
-        return _half(attributes, without_protobuf_frame(message))
-    document = parse_json(message)
+        return _read_half(attributes, without_protobuf_frame(message))
+    return _from_document(parse_json(message))
+
+
+def _header_attributes(headers: Mapping[str, bytes]) -> dict[str, str]:
+    """The CloudEvents attributes in Kafka or HTTP headers, without the prefix of their names."""
+    attributes = {}
+    for header, value in headers.items():
+        name = header.lower()
+        if value and (name.startswith(("ce_", "ce-")) or name in _PLAIN_HEADERS):
+            attributes[name.removeprefix("ce_").removeprefix("ce-")] = value.decode()
+    return attributes
+
+
+def _from_document(document: Any) -> Exchange | dict[str, Any] | None:
+    """Recognise a message without headers by the keys of its JSON."""
     if not isinstance(document, dict):
         raise Refused("The message is not an object.")
     if "specversion" in document:
+        # A CloudEvent in structured mode has its attributes beside its data.
         encoded = document.get("data_base64")
-        return _half(document, base64.b64decode(encoded) if encoded else document.get("data"))
+        return _read_half(document, base64.b64decode(encoded) if encoded else document.get("data"))
     if "reqType" in document or "ReqType" in document:
         return _stored_by_kserve({name.lower(): value for name, value in document.items()})
     if "captureData" in document:
         return _captured_by_sagemaker(document["captureData"], document["eventMetadata"])
     if "groundTruthData" in document:
+        # A label in the format of SageMaker Model Monitor.
         label = document["groundTruthData"]["data"]
         label = label.strip() if isinstance(label, str) else label
         return {"id": document["eventMetadata"]["eventId"], "label": label}
     if "request" in document or "response" in document:
-        return _checked(document)
+        return _to_exchange(document)
     return document
 
 
-def _checked(fields: dict[str, Any]) -> Exchange:
+def _to_exchange(fields: dict[str, Any]) -> Exchange:
     exchange = msgspec.convert(fields, Exchange)
     if exchange.request is None and exchange.response is None:
         raise Refused("The message has neither a request nor a response.")
     return exchange
 
 
-def _half(attributes: Mapping[str, Any], body: Any) -> Exchange | None:
+def _read_half(attributes: Mapping[str, Any], body: Any) -> Exchange | None:
+    """The request or the response in a CloudEvent, or None if it is not the model's."""
     side = _SIDES.get(attributes["type"].rpartition(".")[2])
     # A transformer logs the same id, with bodies that the model never saw.
     if side is None or (attributes.get("component") or "predictor") != "predictor":
@@ -99,12 +125,13 @@ def _half(attributes: Mapping[str, Any], body: Any) -> Exchange | None:
         body = read_payload(body, side, content_type)
     if isinstance(body, dict) and isinstance(body.get("strData"), str):
         body = read_payload(body["strData"], side)
-    if not (identity := attributes.get("requestid") or attributes.get("id")):
+    request_id = attributes.get("requestid") or attributes.get("id")
+    if not request_id:
         raise Refused("The logged message has no id.")
     node = attributes.get("modelid") or None
-    return _checked(
+    return _to_exchange(
         {
-            "id": identity,
+            "id": request_id,
             "time": attributes.get("time"),
             "model": attributes.get("inferenceservicename") or node,
             "node": node,
@@ -114,7 +141,7 @@ def _half(attributes: Mapping[str, Any], body: Any) -> Exchange | None:
 
 
 def _stored_by_kserve(record: dict[str, Any]) -> Exchange | None:
-    """What KServe's logger writes to blob storage, with its names in lower case."""
+    """Read a record that KServe's logger wrote to blob storage. Its keys are in lower case here."""
     attributes = {
         "type": record["reqtype"],
         "id": record.get("id"),
@@ -123,10 +150,11 @@ def _stored_by_kserve(record: dict[str, Any]) -> Exchange | None:
         "inferenceservicename": record.get("inferenceservice"),
         "datacontenttype": record.get("contenttype"),
     }
-    return _half(attributes, base64.b64decode(record.get("bytes") or ""))
+    return _read_half(attributes, base64.b64decode(record.get("bytes") or ""))
 
 
 def _captured_by_sagemaker(capture: dict[str, Any], metadata: dict[str, Any]) -> Exchange:
+    """Read a record of SageMaker's data capture, which holds the whole exchange."""
     request = _captured_body(capture["endpointInput"], "request")
     response = _captured_body(capture["endpointOutput"], "response")
     is_batch = isinstance(request, list) and len(request) > 1 and isinstance(request[0], list)
@@ -135,7 +163,7 @@ def _captured_by_sagemaker(capture: dict[str, Any], metadata: dict[str, Any]) ->
         if len(response) == 1 and (is_batch or is_libsvm):
             # Some containers answer a batch on one line.
             (response,) = response
-    return _checked(
+    return _to_exchange(
         {
             "id": metadata.get("inferenceId") or metadata["eventId"],
             "time": metadata.get("inferenceTime"),

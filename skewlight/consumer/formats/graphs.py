@@ -1,4 +1,8 @@
-"""Keeping the other nodes of a Seldon graph from being taken for the model."""
+"""Keeps the other nodes of a Seldon inference graph from being mistaken for the model.
+
+A graph may have transformers and routers beside the model. All of its nodes log their requests and
+responses under the same request id.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,17 +14,20 @@ from skewlight.consumer.formats.exchanges import Exchange
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.outputs import Output
 
+#: The nodes log one request at nearly the same time, so only recent requests need be kept.
 _REMEMBERED_REQUESTS = 20_000
 
 
 class GraphGuard:
-    """All nodes log under one request id, and only one of them can be the model."""
+    """Refuses the exchanges that are probably from another node than the model."""
 
     def __init__(self) -> None:
+        #: By model name and request id, the first node that gave a plausible answer.
         self._answered_by: cachetools.LRUCache[Any, str | None]
         self._answered_by = cachetools.LRUCache(_REMEMBERED_REQUESTS)
 
     def check(self, exchange: Exchange, answers: Sequence[dict[str, Any]], output: Output) -> None:
+        """Raises Refused if the answers are not probabilities, or another node answered first."""
         for answer in answers:
             scores = answer.get("prediction")
             must_sum_to_one = isinstance(scores, list) and not output.one_vs_rest
@@ -32,6 +39,7 @@ class GraphGuard:
 
 
 def with_node_advice(refusal: Refused, node: str) -> Refused:
+    """The same refusal, with advice on how to name the node that is the model."""
     return Refused(
         f"If the graph's node {node!r} is not the model, pass --node with the one that is. "
         f"{refusal}"

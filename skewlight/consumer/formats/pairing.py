@@ -1,4 +1,8 @@
-"""Joining requests and responses that arrive apart, across partitions, consumers and restarts."""
+"""Joins requests and responses that arrive in separate messages.
+
+A half whose partner has not come yet waits in the database. Pairing therefore works across
+partitions, consumers and restarts.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +16,14 @@ from skewlight.store.database import Transaction, clock_of
 from skewlight.store.rejects import Reject
 
 _decode = msgspec.json.Decoder(Exchange).decode
+#: Bounds the size of the transaction that sets overdue halves aside.
 _EXPIRED_AT_ONCE = 5_000
 
 
 @dataclass(frozen=True)
 class Half:
+    """A request or a response without its partner, and where it was read."""
+
     exchange: Exchange
     #: The exchange as JSON.
     encoded: bytes
@@ -26,25 +33,31 @@ class Half:
 
 
 def pair(connection: Transaction, arrived: Sequence[Half]) -> dict[int, Exchange | Refused]:
-    """The exchanges that these halves complete, by the index of the half that did."""
+    """Pair the halves with each other, or with those that wait. Store the rest to wait.
+
+    Returns each complete exchange under the index of the half that completed it.
+    """
     complete: dict[int, Exchange | Refused] = {}
-    waiting: dict[str, int] = {}
+    unpaired_indexes: dict[str, int] = {}
     for index, half in enumerate(arrived):
-        key, own = half.exchange.key, half.exchange
-        other = arrived[waiting[key]].exchange if key in waiting else None
-        if other and (other.request is None) != (own.request is None):
-            complete[index] = own.joined(other)
-            del waiting[key]
+        exchange = half.exchange
+        key = exchange.key
+        earlier = arrived[unpaired_indexes[key]].exchange if key in unpaired_indexes else None
+        # A second request, or a second response, with the same key is a repeat and is dropped.
+        if earlier and (earlier.request is None) != (exchange.request is None):
+            complete[index] = exchange.joined(earlier)
+            del unpaired_indexes[key]
         else:
-            waiting.setdefault(key, index)
-    if not waiting:
+            unpaired_indexes.setdefault(key, index)
+    if not unpaired_indexes:
         return complete
-    unpaired = [_as_waiting(key, arrived[index]) for key, index in waiting.items()]
+    unpaired = [_as_waiting(key, arrived[index]) for key, index in unpaired_indexes.items()]
     for key, request, response in halves.add_and_take_pairs(connection, unpaired):
+        index = unpaired_indexes[key]
         try:
-            complete[waiting[key]] = _decode(request).joined(_decode(response))
+            complete[index] = _decode(request).joined(_decode(response))
         except (msgspec.DecodeError, RecursionError) as error:
-            complete[waiting[key]] = as_refusal(error)
+            complete[index] = as_refusal(error)
     return complete
 
 
@@ -60,16 +73,16 @@ def expire(connection: Transaction, timeout: float, model_id: int | None) -> lis
 
     Age is measured against the slowest active stream: a partner may only be waiting to be read.
     """
-    reached = streams.slowest_active_arrival(connection)
-    if reached is None:
-        reached = clock_of(connection).now()
+    read_up_to = streams.slowest_active_arrival(connection)
+    if read_up_to is None:
+        read_up_to = clock_of(connection).now()
     return [
         Reject(
             model_id,
-            row.stream_id,
-            row.position,
-            row.request or row.response or b"",
-            f"No {'response' if row.request else 'request'} came within {timeout:g} seconds.",
+            half.stream_id,
+            half.position,
+            half.request or half.response or b"",
+            f"No {'response' if half.request else 'request'} came within {timeout:g} seconds.",
         )
-        for row in halves.take_older(connection, reached - timeout, _EXPIRED_AT_ONCE)
+        for half in halves.take_older(connection, read_up_to - timeout, _EXPIRED_AT_ONCE)
     ]

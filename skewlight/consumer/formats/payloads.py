@@ -1,4 +1,8 @@
-"""A logged body's bytes in their JSON form, whichever encoding the server used."""
+"""Decodes the bytes of a logged request or response into the form that JSON would give.
+
+A body may be JSON, JSON Lines, CSV, LIBSVM, NPY, protobuf, or JSON followed by binary tensors.
+Loggers often drop the content type, so the encoding is mostly recognised from the bytes.
+"""
 
 import csv
 import io
@@ -23,16 +27,17 @@ LIBSVM = "libsvm"
 _NPY_MAGIC = b"\x93NUMPY"
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _LIBSVM_LINE = re.compile(r"([-+.\d]+\s+)?\d+:[-+.\de]+(\s+\d+:[-+.\de]+)*")
+#: Text does not hold these bytes, so a body that does is binary.
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
 def read_payload(payload: bytes | str, side: str, content_type: str = "") -> Any:
-    """`side` is "request" or "response"."""
+    """Decode one body. `side` is "request" or "response"."""
     content = payload.encode() if isinstance(payload, str) else payload
     content = content.removeprefix(_BYTE_ORDER_MARK)
     tensors_key = "inputs" if side == "request" else "outputs"
-    start = content.lstrip()[:1]
-    if not start:
+    first_byte = content.lstrip()[:1]
+    if not first_byte:
         return EMPTY
     if content.startswith(_NPY_MAGIC):
         return _from_npy(content)
@@ -40,13 +45,14 @@ def read_payload(payload: bytes | str, side: str, content_type: str = "") -> Any
         body = parse_json(content)
         return EMPTY if body is None else body
     except (msgspec.DecodeError, UnicodeDecodeError):
-        if start == b"{" and b'"binary_data_size"' in content:
+        if first_byte == b"{" and b'"binary_data_size"' in content:
             return _with_binary_tensors(content, tensors_key)
         if "protobuf" in content_type or _CONTROL_BYTE.search(content):
             return read_tensors(content, tensors_key)
     lines = content.strip().splitlines()
-    check_row_count(len(lines) - 1 or 1)
-    if start in (b"{", b"["):
+    # Refuse a huge body before parsing it. One of the lines may be a header.
+    check_row_count(max(len(lines) - 1, 1))
+    if first_byte in (b"{", b"["):
         return [parse_json(line) for line in lines if line.strip()]
     text = content.decode()
     if "libsvm" in content_type or (not content_type and _LIBSVM_LINE.fullmatch(text.strip())):
@@ -56,7 +62,7 @@ def read_payload(payload: bytes | str, side: str, content_type: str = "") -> Any
 
 
 def _is_blank(row: list[str]) -> bool:
-    """A row of empty cells, in contrast, is an instance whose values are all missing."""
+    """Whether a CSV line is blank. A line of empty cells is not: its values are all missing."""
     return not row or (len(row) == 1 and row[0].isspace())
 
 
@@ -78,7 +84,9 @@ def _with_binary_tensors(content: bytes, tensors_key: str) -> Any:
     _, offset = json.JSONDecoder().raw_decode(content.decode("latin-1"))
     body = parse_json(content[:offset])
     for tensor in body[tensors_key]:
-        if size := (tensor.get("parameters") or {}).get("binary_data_size"):
+        parameters = tensor.get("parameters") or {}
+        size = parameters.get("binary_data_size")
+        if size:
             tensor["data"] = unpack_tensor(content[offset : offset + size], tensor["datatype"])
             offset += size
     if offset != len(content):

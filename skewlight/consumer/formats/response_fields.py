@@ -6,6 +6,7 @@ from skewlight.consumer.formats.answer_parts import GENERAL_NAMES, AnswerParts, 
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.base import SkewlightError, quoted
 
+#: For each role that marks a score, the class whose probability it is.
 _SCORE_OF: dict[str, Literal["positive", "negative", "label"]] = {
     "probability": "positive",
     "value": "positive",
@@ -16,7 +17,10 @@ _ROLES = ("label", *_SCORE_OF, "classes", "skip")
 
 
 class ResponseFields:
-    """Roles by position, as in "label,probability", or by name, as in "probability=dense_2"."""
+    """The parsed option, which gives a role to each part of an answer.
+
+    Roles go by position, as in "label,probability", or by name, as in "probability=dense_2".
+    """
 
     def __init__(self, text: str):
         items = [item.partition("=") for item in text.split(",")]
@@ -26,6 +30,7 @@ class ResponseFields:
             raise SkewlightError(f"--response-fields {text}: {problem}.")
 
     def _problem(self) -> str | None:
+        """What is wrong with the option, or None."""
         if not set(self._roles) <= set(_ROLES):
             return f"each field must be one of {quoted(_ROLES)}"
         if any(self._names) and not all(self._names):
@@ -38,7 +43,9 @@ class ResponseFields:
         return None
 
     def parts(self, answer: Any) -> AnswerParts:
+        """The parts of one answer. Raises Refused if the answer does not fit the option."""
         values = self._by_name(answer) if self._names[0] else self._by_position(answer)
+        # A label that the user has pointed out is taken as the decision that was acted on.
         parts = AnswerParts(is_decision=True)
         for role, value in zip(self._roles, map(unwrapped, values), strict=True):
             if role == "label":
@@ -63,7 +70,10 @@ class ResponseFields:
 
     def _by_position(self, answer: Any) -> list[Any]:
         answer = unwrapped(answer)
-        while isinstance(answer, dict) and (inner := _inner_answer(answer)) is not None:
+        while isinstance(answer, dict):
+            inner = _inner_answer(answer)
+            if inner is None:
+                break
             answer = inner
         if isinstance(answer, dict) and len(self._roles) == 1:
             raise Refused(
@@ -82,5 +92,6 @@ class ResponseFields:
 
 
 def _inner_answer(answer: dict[str, Any]) -> Any:
+    """The answer inside a wrapper such as {"predictions": ...}, or None if this is no wrapper."""
     names = list(answer) if len(answer) == 1 else [name for name in GENERAL_NAMES if name in answer]
     return unwrapped(answer[names[0]]) if names else None

@@ -1,4 +1,7 @@
-"""A response, split into one answer for each instance of its request."""
+"""Splits a response into one answer for each instance of its request.
+
+In this module `count` is the number of those instances.
+"""
 
 import re
 from typing import Any
@@ -16,11 +19,12 @@ from skewlight.consumer.formats.tensors import (
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.outputs import Output
 
-_PLAIN_NAME = re.compile(r"output[-_]*\d*|predict(_proba)?")
+#: The default names of an output tensor, which say nothing about what it holds.
+_DEFAULT_OUTPUT_NAME = re.compile(r"output[-_]*\d*|predict(_proba)?")
 
 
 def split_response(body: Any, count: int, output: Output) -> list[Any]:
-    """Each answer is a value, a list of values, or the outputs by name."""
+    """Return `count` answers. Each is a value, a list of values, or the outputs by name."""
     if body == EMPTY:
         raise Refused("The response is empty.")
     if isinstance(body, dict):
@@ -31,18 +35,22 @@ def split_response(body: Any, count: int, output: Output) -> list[Any]:
     if count == 1:
         return [rows]
     if len(rows) != count:
-        raise _count_differs(count, len(rows))
+        raise _count_mismatch(count, len(rows))
     return rows
 
 
 def only_output_rows(body: Any) -> Any:
-    """The rows of a response that has one output, if its name says nothing about them."""
+    """The rows of a response that has one output with a default name. Otherwise None."""
     if not isinstance(body, dict):
         return None
     if len(body) == 1 and "predictions" in body:
         return body["predictions"]
     tensors: Any = body.get("outputs")
-    if is_tensor_list(tensors) and len(tensors) == 1 and _PLAIN_NAME.fullmatch(tensors[0]["name"]):
+    if (
+        is_tensor_list(tensors)
+        and len(tensors) == 1
+        and _DEFAULT_OUTPUT_NAME.fullmatch(tensors[0]["name"])
+    ):
         return tensor_rows(tensors[0]["data"], tensors[0]["shape"])
     return None
 
@@ -57,6 +65,7 @@ def holds_answers(body: Any) -> bool:
 
 
 def _split_outputs(body: dict[str, Any], count: int, output: Output) -> list[Any]:
+    """Split a response that is a JSON object, by the layout of the server that wrote it."""
     status = body.get("status")
     if body.get("error") or (isinstance(status, dict) and status.get("status") == "FAILURE"):
         raise Refused("The server answered with an error.")
@@ -77,14 +86,19 @@ def _split_outputs(body: dict[str, Any], count: int, output: Output) -> list[Any
 
 
 def _split_columns(columns: dict[str, Any], count: int, shared: dict[str, Any]) -> list[Any]:
-    """What is not a list with an entry for each instance describes the response as a whole."""
+    """Split outputs that have an entry for each instance, and add `shared` to every answer.
+
+    Any other output describes the response as a whole, and is left out.
+    """
     if count == 1:
         return [columns]
     lists = {name: value for name, value in columns.items() if isinstance(value, list)}
-    by_row = {name: value for name, value in lists.items() if len(value) == count}
-    if not by_row.keys() - shared.keys():
-        raise _count_differs(count, max(map(len, lists.values()), default=1))
-    return [{name: value[row] for name, value in by_row.items()} | shared for row in range(count)]
+    per_instance = {name: value for name, value in lists.items() if len(value) == count}
+    if not per_instance.keys() - shared.keys():
+        raise _count_mismatch(count, max(map(len, lists.values()), default=1))
+    return [
+        {name: value[row] for name, value in per_instance.items()} | shared for row in range(count)
+    ]
 
 
 def _shared_classes(body: dict[str, Any], count: int, output: Output) -> dict[str, Any]:
@@ -94,9 +108,9 @@ def _shared_classes(body: dict[str, Any], count: int, output: Output) -> dict[st
         if not answer_parts.lists_all_classes(classes, output):
             continue
         # With as many rows as classes, this could also be each row's own label.
-        if count != len(output.classes) or (name != "labels" and _has_vectors(body)):
+        if count != len(output.classes) or (name != "labels" and _has_score_vectors(body)):
             return {name: classes}
-        if _has_vectors(body) and not _are_top_classes(classes, body, output):
+        if _has_score_vectors(body) and not _are_top_classes(classes, body, output):
             return {name: classes}
     return {}
 
@@ -105,18 +119,19 @@ def _score_rows(body: dict[str, Any]) -> Any:
     return next((body[name] for name in answer_parts.SCORE_NAMES if name in body), None)
 
 
-def _has_vectors(body: dict[str, Any]) -> bool:
+def _has_score_vectors(body: dict[str, Any]) -> bool:
     rows = _score_rows(body)
     return isinstance(rows, list) and all(isinstance(row, list) and len(row) > 1 for row in rows)
 
 
 def _are_top_classes(labels: Any, body: dict[str, Any], output: Output) -> bool:
-    tops = [output.class_index(row.index(max(row))) for row in _score_rows(body)]
-    return tops == [answer_parts.find_class(label, output) for label in labels]
+    """Whether each label is the class with the highest score in its row."""
+    top_classes = [output.class_index(row.index(max(row))) for row in _score_rows(body)]
+    return top_classes == [answer_parts.find_class(label, output) for label in labels]
 
 
 def _with_seldon_names(row: Any, names: list[str] | None, output: Output) -> Any:
-    """Seldon's default names, t:0 and t:1, say no more than the position does."""
+    """Name a row's values if the names mean something. Seldon's default t:0 and t:1 do not."""
     row = answer_parts.unwrapped(row)
     values = row if isinstance(row, list) else [row]
     if not names or len(names) != len(values):
@@ -132,5 +147,5 @@ def _is_header(row: Any) -> bool:
     return any(map(answer_parts.is_known_name, row))
 
 
-def _count_differs(instances: int, answers: int) -> Refused:
+def _count_mismatch(instances: int, answers: int) -> Refused:
     return Refused(f"The request has {instances} instances and the response {answers}.")

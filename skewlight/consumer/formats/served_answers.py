@@ -1,6 +1,6 @@
-"""What a server answered, as an event's `prediction` and `decision`.
+"""Turns what a server answered into an event's `prediction` and `decision`.
 
-An answer that can be read in two ways is refused, with the option that settles it.
+An answer that can be read in two ways is refused. The reason names the option that settles it.
 """
 
 from typing import Any
@@ -24,6 +24,7 @@ from skewlight.schema.outputs import Output
 #: The names under which servers give a regression's answer.
 _VALUE_NAMES = (*GENERAL_NAMES, "value", "scores", "score", "predicted_score", "predicted_label")
 
+#: The fields `prediction` and `decision` of one event, or one of them.
 Answer = dict[str, Any]
 
 
@@ -36,7 +37,8 @@ class AnswerReader:
 
     def answers(self, body: Any, count: int) -> list[Answer]:
         """The event fields for each of the request's `count` instances."""
-        if not self._fields and (probabilities := self._plain_probabilities(body, count)):
+        probabilities = None if self._fields else self._plain_probabilities(body, count)
+        if probabilities:
             return [{"prediction": prediction} for prediction in probabilities]
         rows = split_response(body, count, self._output)
         if self._output.task == "regression":
@@ -44,17 +46,20 @@ class AnswerReader:
             return [{"prediction": _regression_value(value)} for value in values]
         if self._fields:
             return [self._answer(self._fields.parts(row)) for row in rows]
-        every_part = [find_parts(row, self._output) for row in rows]
-        has_fractions = any(is_fraction(parts.lone_value or parts.scores) for parts in every_part)
+        parts_of_rows = [find_parts(row, self._output) for row in rows]
+        # If any answer in the response is clearly a probability, its 0s and 1s are so too.
+        has_fractions = any(
+            is_fraction(parts.lone_value or parts.scores) for parts in parts_of_rows
+        )
         return [
             self._answer(parts)
             if parts.lone_value is None
             else self._lone_answer(parts.lone_value, has_fractions)
-            for parts in every_part
+            for parts in parts_of_rows
         ]
 
     def _plain_probabilities(self, body: Any, count: int) -> list[Any] | None:
-        """A quick way for the most common responses, which leave nothing in doubt."""
+        """The fast path, for a binary model's plain probabilities. None for any other response."""
         rows = only_output_rows(body)
         if self._output.task != "binary" or not isinstance(rows, list) or len(rows) != count:
             return None
@@ -72,10 +77,11 @@ class AnswerReader:
                 return None
         return predictions
 
-    def _lone_answer(self, value: Any, beside_fractions: bool) -> Answer:
+    def _lone_answer(self, value: Any, has_fractions: bool) -> Answer:
+        """Read a single value without a name, which may be a class or a probability."""
         number = as_number(value)
         is_number = type(number) in (int, float)
-        if is_number and (beside_fractions or find_class(value, self._output) is None):
+        if is_number and (has_fractions or find_class(value, self._output) is None):
             return self._answer(AnswerParts(scores=number))
         if type(number) is float and self._output.task == "binary":
             # Only the rest of the stream can show whether 1.0 is a class or a certainty.
@@ -83,11 +89,12 @@ class AnswerReader:
         return self._answer(AnswerParts(label=value))
 
     def _answer(self, parts: AnswerParts) -> Answer:
+        """Read an answer whose label and scores have been told apart."""
         output = self._output
         if parts.scores is None and parts.label is None:
             raise Refused("The response holds no prediction.")
         if parts.scores is None:
-            return self._decision(self._class(parts.label))
+            return self._decision(self._class_index(parts.label))
         if isinstance(parts.scores, list):
             return self._from_scores([float(score) for score in parts.scores], parts)
         if output.task == "binary":
@@ -95,14 +102,15 @@ class AnswerReader:
             return self._with_decision(probability, [1 - probability, probability], parts)
         if parts.label is None:
             raise Refused(f"The answer is one number, but the model has {output.width} classes.")
-        return self._decision(self._class(parts.label))
+        return self._decision(self._class_index(parts.label))
 
     def _from_scores(self, scores: list[float], parts: AnswerParts) -> Answer:
+        """Read a list of scores, and put them in the order in which the model gives them."""
         output = self._output
         names = output.model_classes if parts.classes is None else parts.classes
         if len(names) != len(scores):
             raise Refused(f"The answer has {len(scores)} scores for {len(names)} classes.")
-        by_class = dict(zip(map(self._class, names), scores, strict=True))
+        by_class = dict(zip(map(self._class_index, names), scores, strict=True))
         if len(by_class) != len(scores):
             raise Refused("The answer lists a class twice.")
         if output.task == "binary" and len(by_class) == 1:
@@ -111,12 +119,15 @@ class AnswerReader:
         if len(by_class) < len(output.classes):
             # The server gives only its top few classes.
             top_class = max(by_class, key=by_class.__getitem__)
-            return self._decision(top_class if parts.label is None else self._class(parts.label))
-        ordered = [by_class[index] for index in range(len(output.classes))]
-        prediction = ordered[::-1] if output.positive_first else ordered
-        return self._with_decision(prediction, ordered, parts)
+            return self._decision(
+                top_class if parts.label is None else self._class_index(parts.label)
+            )
+        class_scores = [by_class[index] for index in range(len(output.classes))]
+        prediction = class_scores[::-1] if output.positive_first else class_scores
+        return self._with_decision(prediction, class_scores, parts)
 
     def _positive_probability(self, score: float, parts: AnswerParts) -> float:
+        """The positive class's probability, from the one score that a binary model gave."""
         output = self._output
         negative, positive = output.classes
         if parts.score_of == "positive":
@@ -126,7 +137,7 @@ class AnswerReader:
         if parts.score_of == "label" and parts.label is None:
             raise Refused("The answer has a confidence, but no class that it belongs to.")
         if parts.score_of == "label":
-            return score if self._class(parts.label) == 1 else _complement(score)
+            return score if self._class_index(parts.label) == 1 else _complement(score)
         if parts.score_of == "second class":
             return _complement(score) if output.positive_first else score
         if output.positive_first:
@@ -136,6 +147,8 @@ class AnswerReader:
                 f"or complement if it is of {negative!r}."
             )
         label = find_class(parts.label, output)
+        # With a negative label, a high score is either the label's confidence or a probability
+        # that the server judged by a higher threshold. Only the user can say which.
         if label == 0 and score > max(output.threshold, 0.5) + ROUNDING and not parts.is_decision:
             raise Refused(
                 f"The answer is class {negative!r} with the probability {score:.4g}. Pass "
@@ -145,23 +158,26 @@ class AnswerReader:
             )
         return score
 
-    def _with_decision(self, prediction: Any, ordered: list[float], parts: AnswerParts) -> Answer:
-        """The registered threshold decides, unless the server has a rule of its own.
+    def _with_decision(
+        self, prediction: Any, class_scores: list[float], parts: AnswerParts
+    ) -> Answer:
+        """Add the label as the decision, if it shows that the server has a rule of its own.
 
-        Most servers' label is merely the likeliest class, whatever threshold is applied later.
+        Most servers' label is merely the likeliest class, whatever threshold is applied later. Such
+        a label is left out, and the registered threshold decides.
         """
         label = find_class(parts.label, self._output)
-        if label is not None and (parts.is_decision or ordered[label] < max(ordered)):
+        if label is not None and (parts.is_decision or class_scores[label] < max(class_scores)):
             return {"prediction": prediction} | self._decision(label)
         if prediction in (0, 1):
-            # Beside a decision, this is not taken for a class.
+            # Without a decision beside it, an exact 0 or 1 could later be mistaken for a class.
             return {"prediction": prediction} | self._decision(int(prediction))
         return {"prediction": prediction}
 
     def _decision(self, index: int) -> Answer:
         return {"decision": self._output.class_value(index)}
 
-    def _class(self, label: Any) -> int:
+    def _class_index(self, label: Any) -> int:
         index = find_class(label, self._output)
         return class_index(self._output, label) if index is None else index
 
@@ -172,9 +188,12 @@ def _complement(probability: float) -> float:
 
 
 def _regression_value(answer: Any) -> Any:
+    """The one number in a regression model's answer."""
     answer = unwrapped(answer)
     while isinstance(answer, dict):
-        names = list(answer) if len(answer) == 1 else [n for n in _VALUE_NAMES if n in answer]
+        names = (
+            list(answer) if len(answer) == 1 else [name for name in _VALUE_NAMES if name in answer]
+        )
         if not names:
             raise Refused(
                 f"Cannot tell which of the outputs {quoted(answer)} is the prediction. Pass "

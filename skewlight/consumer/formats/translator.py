@@ -1,7 +1,10 @@
-"""From any known log format to prediction events.
+"""Translates messages in any known log format into prediction events.
 
-Whatever goes wrong in reading one message sets that message aside, and no other. Only an outage,
-of the schema registry or the database, is raised, so that the whole batch is read again later.
+There are two steps. `read` parses each message, outside the transaction. `translate` then pairs
+requests with responses inside the transaction, and writes one event for each prediction.
+
+An error in one message sets only that message aside. An outage of the schema registry or the
+database is raised instead, so that the whole batch is read again later.
 """
 
 from collections.abc import Sequence
@@ -39,6 +42,7 @@ from skewlight.store.rejects import Reject
 if TYPE_CHECKING:
     from skewlight.consumer.formats.avro import AvroReader
 
+#: In characters. The key is indexed, and PostgreSQL cannot index a very long text.
 _LONGEST_PAIRING_KEY = 600
 
 #: What one message turned out to be. Bytes are an event, and None is a message to ignore.
@@ -47,12 +51,17 @@ Reading = Exchange | pairing.Half | bytes | Refused | None
 
 @dataclass(frozen=True)
 class LogFormat:
+    """The user's options that say how a source's messages are to be read."""
+
     #: Whether messages are requests and responses, together or apart, rather than events.
     exchanges: bool = False
+    #: FIELD=EXPRESSION pairs; see `FieldMap`.
     mapping: Sequence[str] = ()
+    #: The URL of the registry that has the schemas of Avro messages.
     schema_registry: str | None = None
     #: The model that every message is for, whatever the server calls it.
     model: str | None = None
+    #: How many seconds a request or a response may wait for its partner.
     pair_timeout: float = defaults.PAIR_TIMEOUT_SECONDS
     #: What each part of a response is; see `ResponseFields`.
     response_fields: str | None = None
@@ -71,18 +80,22 @@ class LogFormat:
 
     @property
     def is_plain(self) -> bool:
+        """Whether the messages are events already, and need no translation."""
         return not (self.exchanges or self.mapping or self.schema_registry or self.model)
 
 
 @dataclass
 class Translation:
+    """Batches of events, and the messages that gave no events."""
+
     batches: list[Batch] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
     #: Exchanges that cannot be read without their bundle.
     deferred: list[DeferredEvent] = field(default_factory=list)
 
 
-def _plain(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
+    """Convert a value that JSON has no type for, as an Avro message may hold."""
     return float(value) if isinstance(value, Decimal) else str(value)
 
 
@@ -94,18 +107,20 @@ def _avro_reader(registry: str) -> "AvroReader":
 
 
 class Translator:
+    """Translates the messages of one source. It keeps caches between batches."""
+
     def __init__(self, format: LogFormat, router: Router):
         self.format = format
         self._router = router
-        self._map = FieldMap(format.mapping) if format.mapping else None
+        self._field_map = FieldMap(format.mapping) if format.mapping else None
         self._avro = _avro_reader(format.schema_registry) if format.schema_registry else None
         self._fields = ResponseFields(format.response_fields) if format.response_fields else None
-        self._encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
+        self._encode = msgspec.json.Encoder(enc_hook=_to_json_value, decimal_format="number").encode
         self._graph_guard = GraphGuard()
         self._request_readers: dict[str, RequestReader] = {}
 
     def read(self, batch: Batch) -> list[Reading]:
-        """What each message is. Needs no database."""
+        """Parse each message of the batch. This step needs no database."""
         readings: list[Reading] = []
         for place in range(len(batch.messages)):
             try:
@@ -121,10 +136,10 @@ class Translator:
         if self.format.exchanges and document is None:
             return None
         if not isinstance(document, Exchange):
-            event = self._map.apply(document) if self._map else document
-            return self._encode(
-                event | {"model": self.format.model} if self.format.model else event
-            )
+            event = self._field_map.apply(document) if self._field_map else document
+            if self.format.model:
+                event = event | {"model": self.format.model}
+            return self._encode(event)
         exchange = document
         if self.format.nodes and exchange.node and exchange.node not in self.format.nodes:
             return None
@@ -139,6 +154,7 @@ class Translator:
         return pairing.Half(exchange, encoded, batch.stream, position, batch.arrivals[place])
 
     def _decode(self, batch: Batch, place: int) -> Any:
+        """The message as an exchange or as parsed data. None is a log message to ignore."""
         message = batch.messages[place]
         if len(message) > MAX_MESSAGE_BYTES:
             raise Refused(f"The message is over the limit of {MAX_MESSAGE_BYTES:,} bytes.")
@@ -147,6 +163,7 @@ class Translator:
             try:
                 return self._avro.read(message, headers)
             except ProtobufSchema:
+                # A server's log may be framed protobuf, which `exchanges` reads below.
                 if not self.format.exchanges:
                     raise
         if not self.format.exchanges:
@@ -157,25 +174,26 @@ class Translator:
     def translate(
         self, connection: Transaction, batches: list[Batch], readings: list[list[Reading]]
     ) -> Translation:
-        """The batches as events, and the messages that gave none. Pairing needs the transaction."""
+        """Pair the halves among the readings, and turn each batch into a batch of events."""
+        # Each half is taken out. The exchange that it completes, if any, is put in its place.
         places = []
         halves = []
-        for of_batch in readings:
-            for place, reading in enumerate(of_batch):
+        for batch_readings in readings:
+            for place, reading in enumerate(batch_readings):
                 if isinstance(reading, pairing.Half):
-                    places.append((of_batch, place))
+                    places.append((batch_readings, place))
                     halves.append(reading)
-                    of_batch[place] = None
+                    batch_readings[place] = None
         for index, exchange in pairing.pair(connection, halves).items():
-            of_batch, place = places[index]
-            of_batch[place] = exchange
+            batch_readings, place = places[index]
+            batch_readings[place] = exchange
         translation = Translation()
-        for batch, of_batch in zip(batches, readings, strict=True):
-            translation.batches.append(self._translate_batch(batch, of_batch, translation))
+        for batch, batch_readings in zip(batches, readings, strict=True):
+            translation.batches.append(self._translate_batch(batch, batch_readings, translation))
         return translation
 
     def translate_deferred(self, batch: Batch, are_exchanges: Sequence[bool]) -> Translation:
-        """Deferred messages are events, or exchanges that are already paired."""
+        """Translate deferred messages, which are events or exchanges that are already paired."""
         readings: list[Reading] = [
             msgspec.json.decode(message, type=Exchange) if is_exchange else message
             for message, is_exchange in zip(batch.messages, are_exchanges, strict=True)
@@ -187,6 +205,7 @@ class Translator:
     def _translate_batch(
         self, batch: Batch, readings: list[Reading], translation: Translation
     ) -> Batch:
+        """Return the batch of events, and add its rejects and deferrals to `translation`."""
         messages: list[bytes] = []
         positions: list[int] = []
         arrivals: list[float] = []
@@ -217,10 +236,10 @@ class Translator:
     def _deferred(
         self, exchange: Exchange, model: MissingBundle, batch: Batch, place: int
     ) -> DeferredEvent:
-        # It stays with this version, even if another is live by the time it is read.
+        # The exchange stays with this version, even if another is live when it is read again.
         exchange.version = model.version
         message = batch.messages[place]
-        payload = self._payload(exchange, message)
+        payload = self._payload_to_keep(exchange, message)
         event = deferred_event(model.id, batch, place, storable(str(exchange.id)))
         return event._replace(payload=payload, is_exchange=payload is not message)
 
@@ -229,11 +248,11 @@ class Translator:
             model_id = self._router.blame(self._model_name(reading), reading.version)
         else:
             model_id = self._router.only_model()
-        payload = self._payload(reading, batch.messages[place])
+        payload = self._payload_to_keep(reading, batch.messages[place])
         return Reject(model_id, batch.stream, batch.positions[place], payload, str(refusal))
 
-    def _payload(self, reading: Reading, message: bytes) -> bytes:
-        """An exchange is set aside whole, so that it can be fed again."""
+    def _payload_to_keep(self, reading: Reading, message: bytes) -> bytes:
+        """An exchange is kept whole, rather than its last half, so that it can be fed again."""
         try:
             return self._encode(reading) if isinstance(reading, Exchange) else message
         except (RecursionError, ValueError):
@@ -247,14 +266,14 @@ class Translator:
         name = self._model_name(exchange)
         bundle = self._router.find(name, exchange.version).bundle
         try:
-            return self._split(exchange, name, bundle)
+            return self._split_into_events(exchange, name, bundle)
         except Exception as error:
             if exchange.node and self._may_be_another_node(exchange, bundle):
                 raise with_node_advice(as_refusal(error), exchange.node) from None
             raise as_refusal(error) from None
 
     def _model_name(self, exchange: Exchange) -> str | None:
-        """A bundle may have the name of a graph's node, or else that of the whole service."""
+        """The name of the graph's node if a bundle has that name, or else the service's name."""
         if not exchange.node or self.format.model:
             return exchange.model
         names = {model.name for model in self._router.catalog.versions()}
@@ -263,7 +282,10 @@ class Translator:
     def _may_be_another_node(self, exchange: Exchange, bundle: Bundle) -> bool:
         return exchange.node not in (None, bundle.name) and not self.format.nodes
 
-    def _split(self, exchange: Exchange, name: str | None, bundle: Bundle) -> list[bytes]:
+    def _split_into_events(
+        self, exchange: Exchange, name: str | None, bundle: Bundle
+    ) -> list[bytes]:
+        """One encoded event for each instance in the request."""
         if exchange.request == EMPTY:
             raise Refused("The request is empty.")
         if bundle.digest not in self._request_readers:
@@ -274,13 +296,13 @@ class Translator:
         answers = answer_reader.answers(exchange.response, len(instances))
         if self._may_be_another_node(exchange, bundle):
             self._graph_guard.check(exchange, answers, bundle.output)
-        shared = {
+        common_fields = {
             "id": exchange.id,
             "time": exchange.time,
             "model": name,
             "version": exchange.version,
         }
         return [
-            self._encode(shared | {"index": index, "features": features} | answer)
+            self._encode(common_fields | {"index": index, "features": features} | answer)
             for index, (features, answer) in enumerate(zip(instances, answers, strict=True))
         ]

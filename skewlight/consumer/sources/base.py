@@ -1,12 +1,16 @@
-"""What the consumer reads from."""
+"""The interface between the consumer and its sources.
+
+A stream is one ordered sequence of messages, such as a file or a Kafka partition. The database
+holds each stream's position, and a source always goes on from there.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from skewlight.store.database import WriteConflict
 
-#: A message may hold a request of many predictions.
+#: Larger than the limit for an event, because one message may hold many predictions.
 MAX_MESSAGE_BYTES = 1 << 24
 
 
@@ -14,46 +18,58 @@ MAX_MESSAGE_BYTES = 1 << 24
 class Batch:
     """Consecutive messages of one stream. Storing them moves it from `start` to `end`."""
 
+    #: The stream's id in the database.
     stream: int
     start: int
     end: int
     messages: Sequence[bytes]
+    #: Where each message is in the stream, such as its line number or its Kafka offset.
     positions: Sequence[int]
-    #: When each message reached the source, which stands in for an event's own time.
+    #: When each message reached the source. An event without a time gets this one.
     arrivals: Sequence[float]
     #: Each message's key and headers, where the source has them.
     keys: Sequence[bytes | None] = ()
     headers: Sequence[Sequence[tuple[str, bytes]]] = ()
     topic: str = ""
+    #: How many partitions the stream's topic has.
     partitions: int = 1
+    #: Stored with the position, so that the source can recognise the same file or log later.
     fingerprint: str = ""
-    #: Where the source went on, if it no longer had `start`.
+    #: Where the source went on, if the messages at `start` had been deleted.
     after_gap: int | None = None
-    #: The rejects that these messages are, fed again.
+    #: If the messages are rejects that are fed again, the ids of those rejects.
     replaces: Sequence[int] = ()
 
     def followed_by(self, later: "Batch") -> "Batch":
-        """Raises Overtaken if the source was rewound, or lost something, between the two."""
+        """Join two batches. Raises WriteConflict if `later` does not directly follow this one."""
         if later.start != self.end or later.after_gap is not None:
             raise WriteConflict
-        names = "messages", "positions", "arrivals", "keys", "headers"
-        joined: dict[str, Any] = {
-            name: [*getattr(self, name), *getattr(later, name)] for name in names
-        }
-        return replace(self, end=later.end, fingerprint=later.fingerprint, **joined)
+        return replace(
+            self,
+            end=later.end,
+            fingerprint=later.fingerprint,
+            messages=[*self.messages, *later.messages],
+            positions=[*self.positions, *later.positions],
+            arrivals=[*self.arrivals, *later.arrivals],
+            keys=[*self.keys, *later.keys],
+            headers=[*self.headers, *later.headers],
+        )
 
 
 class Source(Protocol):
-    #: Whether all that there will ever be has been polled.
+    """The consumer calls `poll`, and then `stored` on success or `rewind` on failure."""
+
+    #: True once the source has ended and all of its messages have been polled.
     finished: bool
 
     def poll(self) -> list[Batch]:
-        """The next batches. Blocks for a fraction of a second at most."""
+        """The next batches, at most one for each stream. Blocks for less than a second."""
 
     def stored(self, batches: list[Batch]) -> None:
-        """These batches are in the database."""
+        """Take note that these batches are now in the database."""
 
     def rewind(self) -> None:
-        """Something polled was not stored: go on from the positions in the database."""
+        """Go back to the positions in the database, because a poll was not stored."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release files, connections and threads. What was only polled does not count as stored."""

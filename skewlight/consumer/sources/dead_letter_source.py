@@ -1,4 +1,7 @@
-"""Set-aside messages as a source. Each leaves the rejects, or returns with its new reason."""
+"""Feeds rejects, the messages that were set aside, to the consumer again.
+
+Each reject is removed as it is stored. If it is refused again, it returns with the new reason.
+"""
 
 import uuid
 
@@ -7,12 +10,17 @@ from skewlight.store import rejects
 from skewlight.store.database import Database
 from skewlight.store.streams import close_stream, open_stream
 
-_PAGE = 200
+#: Kept small, because each reject may be as large as a whole message.
+_REJECTS_PER_BATCH = 200
 
 
 class RejectSource:
+    """Reads the rejects of some models that existed when the source was opened."""
+
     def __init__(self, database: Database, model_ids: list[int]):
-        self._database, self._name, self.finished = database, f"rejects:{uuid.uuid4().hex}", False
+        self._database = database
+        self._name = f"rejects:{uuid.uuid4().hex}"
+        self.finished = False
         with database.read() as connection:
             # What this source sets aside again gets a higher id, and is not read a second time.
             self._last_id = rejects.newest_id(connection)
@@ -21,30 +29,30 @@ class RejectSource:
     def poll(self) -> list[Batch]:
         stream = open_stream(self._database, self._name, 0)
         with self._database.read() as connection:
-            rows = rejects.oldest_whole(connection, self._model_ids, self._last_id, _PAGE)
+            rows = rejects.oldest_whole(
+                connection, self._model_ids, self._last_id, _REJECTS_PER_BATCH
+            )
         if not rows:
             close_stream(self._database, stream.id)
             self.finished = True
             return []
-        numbers, arrivals = [row.id for row in rows], [row.rejected_at for row in rows]
-        payloads = [row.payload for row in rows]
-        return [
-            Batch(
-                stream.id,
-                stream.position,
-                numbers[-1],
-                payloads,
-                numbers,
-                arrivals,
-                replaces=numbers,
-            )
-        ]
+        reject_ids = [row.id for row in rows]
+        batch = Batch(
+            stream=stream.id,
+            start=stream.position,
+            end=reject_ids[-1],
+            messages=[row.payload for row in rows],
+            positions=reject_ids,
+            arrivals=[row.rejected_at for row in rows],
+            replaces=reject_ids,
+        )
+        return [batch]
 
     def stored(self, batches: list[Batch]) -> None:
-        """Storing removed them, so the next poll starts after them."""
+        """Nothing to do: storing removed the rejects, so the next poll starts after them."""
 
     def rewind(self) -> None:
-        """Every poll starts from the database."""
+        """Nothing to do: every poll starts from the database."""
 
     def close(self) -> None:
-        """It holds nothing open."""
+        """Nothing to do: this source holds nothing open."""

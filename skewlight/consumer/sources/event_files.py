@@ -1,4 +1,4 @@
-"""Opening a file of events, and refusing files of other kinds before any line is counted."""
+"""Opens a file of events, and refuses a file of another kind before any line is counted."""
 
 import codecs
 import gzip
@@ -13,6 +13,7 @@ from skewlight.schema.base import SkewlightError
 GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 
 _GZIP_MAGIC = b"\x1f\x8b"
+#: The first bytes of files that people may pass by mistake, and what to call each kind.
 _OTHER_KINDS = {
     codecs.BOM_UTF16_LE: "UTF-16",
     codecs.BOM_UTF16_BE: "UTF-16",
@@ -26,15 +27,19 @@ _OTHER_KINDS = {
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
     _GZIP_MAGIC: "still compressed with gzip",
 }
+#: A tar archive has its signature at this byte, and not at its start.
 _TAR_MAGIC_OFFSET = 257
 _JSON_ARRAY = re.compile(rb"\s*\[\s*\{")
-_CHECKED_BYTES = 1 << 20
+#: A gzip file is checked in pieces of this size, to bound the memory.
+_CHECK_CHUNK_BYTES = 1 << 20
 
 
 def open_event_file(location: str) -> BufferedIOBase:
     """Open a file, or standard input for "-". A gzip file is unpacked as it is read."""
+    is_stdin = location == "-"
     try:
-        file = open(0 if location == "-" else location, "rb", closefd=location != "-")  # noqa: SIM115
+        # File descriptor 0 is standard input, which must stay open for the rest of the process.
+        file = open(0 if is_stdin else location, "rb", closefd=not is_stdin)  # noqa: SIM115
         is_gzip = file.seekable() and (
             location.endswith(".gz") or file.peek(2).startswith(_GZIP_MAGIC)
         )
@@ -46,12 +51,12 @@ def open_event_file(location: str) -> BufferedIOBase:
 
 
 def _unpack(file: BufferedIOBase) -> BufferedIOBase:
-    """Check the whole file first: damage may unpack to lines that look right."""
+    """Read the whole file once to check it, because damage may unpack to lines that look right."""
     unpacked = gzip.GzipFile(fileobj=file)
     # Closing the reader then closes the file too.
     unpacked.myfileobj = cast(FileIO, file)
     try:
-        while unpacked.read(_CHECKED_BYTES):
+        while unpacked.read(_CHECK_CHUNK_BYTES):
             pass
     except BaseException:
         unpacked.close()
@@ -61,13 +66,14 @@ def _unpack(file: BufferedIOBase) -> BufferedIOBase:
 
 
 def describe_damage(name: str, error: Exception) -> str:
+    """A sentence for the user about one of the GZIP_ERRORS."""
     if isinstance(error, EOFError):
         return f"The gzip file {name} ends too early: it is cut off, or still being written."
     return f"The gzip file {name} is damaged: {error}."
 
 
 def require_json_lines(name: str, head: bytes) -> None:
-    """`head` is the start of the content, after unpacking."""
+    """Raise SkewlightError if `head`, the start of the unpacked content, is of another format."""
     kind = next((kind for magic, kind in _OTHER_KINDS.items() if head.startswith(magic)), None)
     if head.startswith((b"ustar\0", b"ustar  \0"), _TAR_MAGIC_OFFSET):
         kind = "a tar archive"

@@ -1,4 +1,4 @@
-"""Telling whether a run got anything out of its files."""
+"""Reports the files from which a run got no event and no label, so that the run can fail."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,7 @@ def describe_fruitless_files(database: Database, files: Sequence[LineSource]) ->
 
 
 def _describe(connection: Transaction, file: LineSource) -> str | None:
+    """Why the file gave nothing, or None if it gave something."""
     since = file.opened_at
     if intake_activity.counted_events_since(connection, file.stream_id, since):
         return None

@@ -1,4 +1,4 @@
-"""Finding where an earlier run stopped in a file, by the file's content.
+"""Finds where an earlier run stopped in a file, by the file's content and not by its name.
 
 A stream's fingerprint is the digest of all lines that were read. After a colon follows the digest
 without the last of those lines, because that line may have been half written. Fingerprints from
@@ -20,7 +20,7 @@ from skewlight.store.streams import NOWHERE, StoredStream
 class Match:
     """How much of a file a stored stream has read."""
 
-    row: StoredStream
+    stream: StoredStream
     #: The number of lines to skip, or NOWHERE, and the digest of exactly those lines.
     position: int
     digest: str
@@ -29,12 +29,16 @@ class Match:
 
 
 def match_stream(
-    row: StoredStream, earlier_lines: xxhash.xxh3_128, last_line: bytes | None
+    stream: StoredStream, earlier_lines: xxhash.xxh3_128, last_line: bytes | None
 ) -> Match | None:
-    """Compare a stream with the file's line at its position and the digest of the lines before."""
-    stored, _, stored_without_last = row.fingerprint.partition(":")
-    before = earlier_lines.hexdigest()
-    position_before = row.position - 1 or NOWHERE
+    """How much of the file the stream has read, or None if it read another file.
+
+    `last_line` is the file's line at the stream's position, or None if the file ends before it.
+    `earlier_lines` is the running digest of all lines before that one.
+    """
+    stored_digest, _, stored_without_last = stream.fingerprint.partition(":")
+    earlier_digest = earlier_lines.hexdigest()
+    position_before = NOWHERE if stream.position == 1 else stream.position - 1
 
     def digest_with(line: bytes | memoryview) -> str:
         digest = earlier_lines.copy()
@@ -42,18 +46,21 @@ def match_stream(
         digest.update(b"\n")
         return digest.hexdigest()
 
-    if last_line is not None and digest_with(last_line) == stored:
-        return Match(row, row.position, stored)
-    if stored_without_last not in ("", before):
+    if last_line is not None and digest_with(last_line) == stored_digest:
+        return Match(stream, stream.position, stored_digest)
+    if stored_without_last not in ("", earlier_digest):
         return None
+    # The earlier run may have read only the start of the last line. Try each length.
     line = memoryview(last_line or b"")
     for length in range(len(line)):
-        if digest_with(line[:length]) == stored:
+        if digest_with(line[:length]) == stored_digest:
             if bytes(line[length:]).isspace():
-                return Match(row, row.position, digest_with(line))
-            return Match(row, position_before, before, last_line_grew=True)
+                return Match(stream, stream.position, digest_with(line))
+            return Match(stream, position_before, earlier_digest, last_line_grew=True)
     # The writer has dropped or replaced the last line. The lines before it have been counted.
-    return Match(row, position_before, before) if stored_without_last and row.position > 1 else None
+    if stored_without_last and stream.position > 1:
+        return Match(stream, position_before, earlier_digest)
+    return None
 
 
 def take_back_last_line(database: Database, match: Match) -> None:
@@ -61,25 +68,25 @@ def take_back_last_line(database: Database, match: Match) -> None:
 
     Nothing happens if another process has moved the stream meanwhile.
     """
-    row = match.row
+    stream = match.stream
     with database.write() as connection:
         lock(connection, "erasure", shared=True)
-        if streams.reposition(connection, row, match.position, match.digest):
+        if streams.reposition(connection, stream, match.position, match.digest):
             tally = Tally(Counter)
-            tally_withdrawn(rejects.withdraw_at(connection, row.id, row.position), tally)
+            tally_withdrawn(rejects.withdraw_at(connection, stream.id, stream.position), tally)
             store_tally(connection, tally)
 
 
 def branch_stream(database: Database, match: Match, part: int) -> None:
-    """Start a stream at the lines that a file shares with another. The other keeps its position."""
-    row = match.row
+    """Start a new stream after the lines that the file shares with a stored stream."""
+    stream = match.stream
     with database.write() as connection:
         streams.create(
-            connection, row.source, part, match.position, match.digest, arrival=row.arrival
+            connection, stream.source, part, match.position, match.digest, arrival=stream.arrival
         )
 
 
 def read_streams(database: Database, prefix: str) -> list[StoredStream]:
-    """The streams of all files that have the same first line, the shortest first."""
+    """The streams of all files that have the same first line, in order of position."""
     with database.read() as connection:
         return streams.with_prefix(connection, prefix)

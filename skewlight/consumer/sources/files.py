@@ -1,4 +1,4 @@
-"""Lines from a file or a pipe. A position is a line's number."""
+"""Reads events from a file or a pipe, one to a line. A position is a line's number, from 1."""
 
 import codecs
 import logging
@@ -19,14 +19,23 @@ from skewlight.store.streams import NOWHERE, StoredStream, close_stream, open_st
 
 log = logging.getLogger(__name__)
 
+#: How much is read from the file at once.
 _CHUNK_BYTES = 1 << 21
+#: Bounds the size of one transaction.
 _LINES_PER_BATCH = 50_000
+#: A pipe gives little at each read, so up to this many reads are joined into one chunk.
+_PIPE_READS_PER_CHUNK = 32
+#: How long a poll waits for an empty pipe.
+_PIPE_FIRST_WAIT_SECONDS = 0.2
+#: How long it waits for more once it has something. This is short, to keep the delay low.
+_PIPE_NEXT_WAIT_SECONDS = 0.005
 
 
 class LineSource:
-    """A file resumes by its content: wherever a stored digest of the first lines matches its own.
+    """A source of lines that skips those that an earlier run has counted.
 
-    A pipe cannot be read twice, so it is always a new stream.
+    A file is recognised by a digest of its first lines, so it may have grown or been renamed. A
+    pipe cannot be read twice, so it is always a new stream.
     """
 
     def __init__(
@@ -38,14 +47,16 @@ class LineSource:
     ):
         self.name = name
         self.opened_at = database.clock.now()
-        #: How many messages this run has stored. A half-written line after earlier runs is none.
+        #: How many messages this run has stored. If all that is new since an earlier run is a
+        #: half-written line, that line does not count.
         self.new_messages = 0
         self._database = database
         self._file = file
-        self._model_ids = {str(id) for id in model_ids}
+        self._model_ids = {str(model_id) for model_id in model_ids}
         self._seekable = file.seekable()
+        #: The last poll, until it is stored. A pipe cannot give these lines again.
         self._unstored: list[Batch] = []
-        self._again = False
+        self._was_rewound = False
         self._restart()
         if self._seekable:
             self._resume()
@@ -54,6 +65,7 @@ class LineSource:
 
     @staticmethod
     def open(database: Database, location: str, model_ids: Iterable[int]) -> "LineSource":
+        """Open a path, or standard input for "-"."""
         file = event_files.open_event_file(location)
         name = "Standard input" if location == "-" else location
         try:
@@ -63,39 +75,50 @@ class LineSource:
             raise
 
     def _restart(self) -> None:
+        """Go back to the start of the file, and forget all that was read."""
         if self._seekable:
             self._file.seek(0)
-        self._digest, self._position = xxhash.xxh3_128(), NOWHERE
+        #: The running digest of all lines that were taken, and the number of the last one.
+        self._digest = xxhash.xxh3_128()
+        self._position = NOWHERE
         self._digest_without_last = ""
-        self._lines: list[bytes] = []
-        self._rest, self._overlong, self._ended, self.finished = b"", False, False, False
+        #: Whole lines that were read but not yet taken, and the bytes that follow them.
+        self._buffered_lines: list[bytes] = []
+        self._partial_line = b""
+        self._is_skipping_long_line = False
+        self._is_at_end = False
+        self.finished = False
 
     def _resume(self) -> None:
         """Skip the lines that have been counted, and open the stream that goes on from there."""
-        self._fill()
-        prefix = f"file:{xxhash.xxh3_64_hexdigest(b''.join(self._lines[:1]))}:"
-        rows = file_positions.read_streams(self._database, prefix)
-        # Another model has not seen these events, whoever else has.
-        ours = [
-            row for row in rows if self._model_ids & set(row.source.removeprefix(prefix).split(","))
+        self._fill_buffer()
+        # A stream's name is "file:", the digest of the first line, ":" and the models' ids.
+        first_line = self._buffered_lines[0] if self._buffered_lines else b""
+        prefix = f"file:{xxhash.xxh3_64_hexdigest(first_line)}:"
+        known_streams = file_positions.read_streams(self._database, prefix)
+        # If only other models have read the file, its events are still new to these models.
+        model_streams = [
+            stream
+            for stream in known_streams
+            if self._model_ids & set(stream.source.removeprefix(prefix).split(","))
         ]
-        match = self._best_match(ours)
+        match = self._best_match(model_streams)
         if match is None:
-            if ours:
+            if model_streams:
                 log.warning(
                     "%s begins like a file that was read before, but then differs or ends sooner. "
                     "It is counted as a new file, from its first line.",
                     self.name,
                 )
             source = prefix + ",".join(sorted(self._model_ids))
-            part = len(rows)
+            part = len(known_streams)
         else:
-            source = match.row.source
-            part = match.row.part
+            source = match.stream.source
+            part = match.stream.part
             if match.last_line_grew:
                 file_positions.take_back_last_line(self._database, match)
-            elif match.position != match.row.position:
-                part = len(rows)
+            elif match.position != match.stream.position:
+                part = len(known_streams)
                 file_positions.branch_stream(self._database, match, part)
         position = match.position if match else NOWHERE
         if self._position > position:
@@ -103,35 +126,38 @@ class LineSource:
         self._skip_to(position)
         self.stream_id = open_stream(self._database, source, part).id
 
-    def _best_match(self, rows: list[StoredStream]) -> Match | None:
-        """The stream that has read most of this file. The rows are in order of position."""
+    def _best_match(self, known_streams: list[StoredStream]) -> Match | None:
+        """The stream that has read most of this file. The streams must be in order of position."""
         matches = []
-        for row in rows:
-            if row.position == NOWHERE:
-                matches.append(Match(row, NOWHERE, ""))
+        for stream in known_streams:
+            if stream.position == NOWHERE:
+                matches.append(Match(stream, NOWHERE, ""))
                 continue
-            self._skip_to(row.position - 1)
-            if max(self._position, 0) < row.position - 1:
+            self._skip_to(stream.position - 1)
+            if max(self._position, 0) < stream.position - 1:
+                # The file is too short for this stream, and so for all that follow.
                 break
-            self._fill()
-            last_line = self._lines[0] if self._lines else None
-            if match := file_positions.match_stream(row, self._digest, last_line):
+            self._fill_buffer()
+            last_line = self._buffered_lines[0] if self._buffered_lines else None
+            if match := file_positions.match_stream(stream, self._digest, last_line):
                 matches.append(match)
         return max(
             matches,
             key=lambda match: (
                 match.position,
                 match.last_line_grew,
-                match.position == match.row.position,
+                match.position == match.stream.position,
             ),
             default=None,
         )
 
     def _skip_to(self, position: int) -> None:
-        while self._position < position and self._take(position - max(self._position, 0)):
-            pass
+        """Take lines up to this position, or up to the end of the file if that comes first."""
+        while self._position < position:
+            if not self._take_lines(position - max(self._position, 0)):
+                return
 
-    def _read(self) -> bytes | None:
+    def _read_chunk(self) -> bytes | None:
         """The next bytes; empty at the end, and None while a pipe has nothing."""
         if self._seekable:
             try:
@@ -139,35 +165,51 @@ class LineSource:
             except event_files.GZIP_ERRORS as error:
                 raise SkewlightError(event_files.describe_damage(self.name, error)) from error
         chunks: list[bytes] = []
-        while len(chunks) < 32 and select.select([self._file], [], [], 0.005 if chunks else 0.2)[0]:
+        while len(chunks) < _PIPE_READS_PER_CHUNK:
+            timeout = _PIPE_NEXT_WAIT_SECONDS if chunks else _PIPE_FIRST_WAIT_SECONDS
+            readable, _, _ = select.select([self._file], [], [], timeout)
+            if not readable:
+                break
             chunks.append(os.read(self._file.fileno(), _CHUNK_BYTES))
             if not chunks[-1]:
                 break
         return b"".join(chunks) if chunks else None
 
-    def _fill(self) -> None:
-        while not self._lines and not self._ended and (chunk := self._read()) is not None:
-            if not chunk:
-                self._lines, self._ended = self._rest.splitlines(), True
-                break
-            if self._overlong:
-                _, newline, chunk = chunk.partition(b"\n")
-                chunk, self._overlong = newline + chunk, not newline
-            text = self._rest + chunk
-            if self._position == NOWHERE:
-                event_files.require_json_lines(self.name, text)
-                text = text.removeprefix(codecs.BOM_UTF8)
-            # A carriage return at the very end may be half of a line ending.
-            cut = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
-            self._lines, self._rest = text[:cut].splitlines(), text[cut:]
-            if len(self._rest) > MAX_MESSAGE_BYTES:
-                # One endless line must not fill the memory. Its start is set aside.
-                self._rest, self._overlong = self._rest[: MAX_MESSAGE_BYTES + 1], True
+    def _fill_buffer(self) -> None:
+        """Read until the buffer has a whole line, the file ends, or a pipe has nothing more."""
+        while not self._buffered_lines and not self._is_at_end:
+            chunk = self._read_chunk()
+            if chunk is None:
+                return
+            if chunk:
+                self._split_into_lines(chunk)
+            else:
+                self._buffered_lines = self._partial_line.splitlines()
+                self._is_at_end = True
 
-    def _take(self, most: int) -> list[bytes]:
-        self._fill()
-        lines = self._lines[:most]
-        del self._lines[:most]
+    def _split_into_lines(self, chunk: bytes) -> None:
+        if self._is_skipping_long_line:
+            _, newline, after_newline = chunk.partition(b"\n")
+            chunk = newline + after_newline
+            self._is_skipping_long_line = not newline
+        text = self._partial_line + chunk
+        if self._position == NOWHERE:
+            event_files.require_json_lines(self.name, text)
+            text = text.removeprefix(codecs.BOM_UTF8)
+        # A carriage return at the very end may be half of a line ending.
+        end_of_lines = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
+        self._buffered_lines = text[:end_of_lines].splitlines()
+        self._partial_line = text[end_of_lines:]
+        if len(self._partial_line) > MAX_MESSAGE_BYTES:
+            # An endless line must not fill the memory. Keep just enough for it to be refused.
+            self._partial_line = self._partial_line[: MAX_MESSAGE_BYTES + 1]
+            self._is_skipping_long_line = True
+
+    def _take_lines(self, max_lines: int) -> list[bytes]:
+        """Remove lines from the buffer, and add them to the digest and the position."""
+        self._fill_buffer()
+        lines = self._buffered_lines[:max_lines]
+        del self._buffered_lines[:max_lines]
         if lines:
             self._digest.update(b"\n".join([*lines[:-1], b""]))
             self._digest_without_last = self._digest.hexdigest()
@@ -176,39 +218,40 @@ class LineSource:
         return lines
 
     def poll(self) -> list[Batch]:
-        if self._again:
+        if self._was_rewound:
             if self._seekable:
                 self._restart()
                 self._resume()
             elif self._unstored and self._stored_position() == self._unstored[0].start:
                 return self._unstored
-            self._again = False
-        start, lines = self._position, self._take(_LINES_PER_BATCH)
+            self._was_rewound = False
+        start = self._position
+        lines = self._take_lines(_LINES_PER_BATCH)
         if not lines:
-            if self._ended and not self.finished:
+            if self._is_at_end and not self.finished:
                 close_stream(self._database, self.stream_id)
                 self.finished = True
             return []
-        kept = [
-            (n, line)
-            for n, line in enumerate(lines, max(start, 0) + 1)
-            if line and not line.isspace()
-        ]
-        numbers, messages = zip(*kept, strict=True) if kept else ((), ())
-        arrivals = [self._database.clock.now()] * len(kept)
-        digest = f"{self._digest.hexdigest()}:{self._digest_without_last}"
-        self._unstored = [
-            Batch(
-                self.stream_id,
-                start,
-                self._position,
-                messages,
-                numbers,
-                arrivals,
-                fingerprint=digest,
-            )
-        ]
+        self._unstored = [self._as_batch(start, lines)]
         return self._unstored
+
+    def _as_batch(self, start: int, lines: list[bytes]) -> Batch:
+        """The lines that were just taken. Blank lines move the position, but are no messages."""
+        line_numbers = []
+        messages = []
+        for line_number, line in enumerate(lines, max(start, 0) + 1):
+            if line and not line.isspace():
+                line_numbers.append(line_number)
+                messages.append(line)
+        return Batch(
+            stream=self.stream_id,
+            start=start,
+            end=self._position,
+            messages=messages,
+            positions=line_numbers,
+            arrivals=[self._database.clock.now()] * len(messages),
+            fingerprint=f"{self._digest.hexdigest()}:{self._digest_without_last}",
+        )
 
     def _stored_position(self) -> int | None:
         with self._database.read() as connection:
@@ -216,13 +259,13 @@ class LineSource:
 
     def stored(self, batches: list[Batch]) -> None:
         [batch] = batches
-        is_unfinished_line = self._ended and not self._rest.endswith(b"\r")
+        is_unfinished_line = self._is_at_end and not self._partial_line.endswith(b"\r")
         if self.new_messages or batch.start == NOWHERE or not is_unfinished_line:
             self.new_messages += len(batch.messages)
         self._unstored = []
 
     def rewind(self) -> None:
-        self._again = True
+        self._was_rewound = True
 
     def close(self) -> None:
         self._file.close()

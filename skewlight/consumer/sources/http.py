@@ -1,4 +1,8 @@
-"""Messages that are posted over HTTP. A caller is answered once they are in the database."""
+"""A source for messages that are posted over HTTP.
+
+The web server's threads hand their messages to the consumer's thread through a queue. A client is
+answered only once its messages are in the database.
+"""
 
 import queue
 import uuid
@@ -12,7 +16,12 @@ from skewlight.schema.failures import Unavailable
 from skewlight.store.database import Database
 from skewlight.store.streams import NOWHERE, Stream, open_stream
 
-_WAITING_POSTS, _MESSAGES_PER_BATCH = 1_000, 10_000
+#: With this many posts in the queue, further ones are refused. That bounds the memory.
+_MAX_WAITING_POSTS = 1_000
+#: A poll takes no further post once it has this many messages. That bounds the transaction.
+_MESSAGES_PER_BATCH = 10_000
+#: How long a poll waits for its first post.
+_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -28,13 +37,17 @@ class PostSource:
     finished = False
 
     def __init__(self, database: Database):
-        self._database, self._name = database, f"http:{uuid.uuid4().hex}"
-        self._waiting: queue.Queue[_Post] = queue.Queue(_WAITING_POSTS)
-        self._taken: list[_Post] = []
+        self._database = database
+        self._name = f"http:{uuid.uuid4().hex}"
+        self._waiting: queue.Queue[_Post] = queue.Queue(_MAX_WAITING_POSTS)
+        self._polled_posts: list[_Post] = []
         self._stream: Stream | None = None
 
     def post(self, messages: Sequence[bytes], headers: Sequence[tuple[str, bytes]]) -> Future[None]:
-        """Cancelling the future withdraws the messages, unless they are already being stored."""
+        """Queue the messages. The future ends when they are stored, or fails with Unavailable.
+
+        Cancelling the future withdraws the messages, unless they are already being stored.
+        """
         post = _Post(messages, headers, Future())
         try:
             self._waiting.put_nowait(post)
@@ -43,43 +56,45 @@ class PostSource:
         return post.outcome
 
     def poll(self) -> list[Batch]:
-        count = 0
+        message_count = 0
         with suppress(queue.Empty):
-            while count < _MESSAGES_PER_BATCH:
-                post = self._waiting.get(block=not self._taken, timeout=0.2)
+            while message_count < _MESSAGES_PER_BATCH:
+                post = self._waiting.get(block=not self._polled_posts, timeout=_POLL_SECONDS)
                 if post.outcome.set_running_or_notify_cancel():
-                    self._taken.append(post)
-                    count += len(post.messages)
-        if not self._taken:
+                    self._polled_posts.append(post)
+                    message_count += len(post.messages)
+        if not self._polled_posts:
             return []
-        stream = self._stream = self._stream or open_stream(self._database, self._name, 0)
-        first = 0 if stream.position == NOWHERE else stream.position
-        messages = [message for post in self._taken for message in post.messages]
-        headers = [post.headers for post in self._taken for _ in post.messages]
-        positions = range(first, first + count)
-        return [
-            Batch(
-                stream.id,
-                stream.position,
-                positions.stop,
-                messages,
-                positions,
-                [self._database.clock.now()] * count,
-                (),
-                headers,
-            )
-        ]
+        if self._stream is None:
+            self._stream = open_stream(self._database, self._name, 0)
+        stream = self._stream
+        first_position = 0 if stream.position == NOWHERE else stream.position
+        messages = [message for post in self._polled_posts for message in post.messages]
+        headers = [post.headers for post in self._polled_posts for _ in post.messages]
+        positions = range(first_position, first_position + message_count)
+        batch = Batch(
+            stream=stream.id,
+            start=stream.position,
+            end=positions.stop,
+            messages=messages,
+            positions=positions,
+            arrivals=[self._database.clock.now()] * message_count,
+            headers=headers,
+        )
+        return [batch]
 
     def stored(self, batches: list[Batch]) -> None:
         self._stream = Stream(batches[0].stream, batches[0].end)
-        for post in self._taken:
+        for post in self._polled_posts:
             post.outcome.set_result(None)
-        self._taken = []
+        self._polled_posts = []
 
     def rewind(self) -> None:
-        for post in self._taken:
+        """Fail the polled posts. Their clients still have the messages, and can post them again."""
+        for post in self._polled_posts:
             post.outcome.set_exception(Unavailable("The events could not be stored."))
-        self._stream, self._taken = None, []
+        self._stream = None
+        self._polled_posts = []
 
     def close(self) -> None:
         self.rewind()

@@ -1,20 +1,23 @@
-"""Telling one partition's log from another that has the same topic name and number.
+"""Tells one Kafka partition's log from another that has the same topic name and number.
 
-An offset means something only in the log that it was read from. A broker's address says nothing
-about that, clusters may share an id, and older brokers have no topic ids. So the main evidence is
-the last message that was read: if the log still has it at its offset, it is the same log.
+An offset means something only in the log that it was read from. The topic may have been recreated
+since, or the address may lead to another cluster. Ids do not settle this: clusters may share an id,
+and older brokers have no topic ids. So the main evidence is the last message that was read, which
+is called the anchor. If the log still has the anchor at its offset, it is the same log.
 """
 
 from typing import Any
 
 import msgspec
 import xxhash
-from kafka import KafkaConsumer
+from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaTimeoutError
 
 from skewlight.schema.clock import Clock
 
+#: How long the probe waits for a broker. Polling stands still meanwhile, so this is short.
 _TIMEOUT_SECONDS = 5
+#: The probe joins no group, and fetches little at a time.
 _PROBE_SETTINGS = {
     "group_id": None,
     "group_instance_id": None,
@@ -46,11 +49,13 @@ class Fingerprint(msgspec.Struct, frozen=True):
     cluster_id: str
     #: Empty before Kafka 2.8.
     topic_id: str
+    #: The last message that was read.
     anchor: MessageFingerprint | None = None
     #: The log's end when the anchor was read.
     high_watermark: int = 0
 
     def moved_to(self, identity: "Fingerprint") -> "Fingerprint":
+        """The same anchor, with the cluster's and the topic's ids taken from `identity`."""
         return Fingerprint(identity.cluster_id, identity.topic_id, self.anchor, self.high_watermark)
 
     def encode(self) -> str:
@@ -71,14 +76,14 @@ class LogProbe:
     def close(self) -> None:
         self._consumer.close(timeout_ms=1_000)
 
-    def look_at(self, partition: Any) -> "PartitionLog":
+    def look_at(self, partition: TopicPartition) -> "PartitionLog":
         return PartitionLog(self._consumer, partition, self._clock)
 
 
 class PartitionLog:
-    """One partition as it is now. Valid until the probe looks at another."""
+    """One partition's log as it is now. It is valid until the probe looks at another one."""
 
-    def __init__(self, consumer: Any, partition: Any, clock: Clock):
+    def __init__(self, consumer: KafkaConsumer, partition: TopicPartition, clock: Clock):
         self.partition = partition
         self._clock = clock
         self._consumer = consumer
@@ -107,7 +112,10 @@ class PartitionLog:
         return None
 
     def message_at(self, offset: int) -> Any:
-        """None if retention or compaction has removed it, or the offset holds a marker."""
+        """The message at exactly this offset.
+
+        None if retention or compaction has removed it, or the offset holds a transaction's marker.
+        """
         record = self.first_message(offset) if offset >= self.beginning else None
         return record if record is not None and record.offset == offset else None
 
@@ -127,7 +135,7 @@ class PartitionLog:
         return None if record is None else MessageFingerprint.of(record) == anchor
 
     def may_continue(self, fingerprint: Fingerprint, position: int) -> bool:
-        """For when the anchor is gone: whether all else agrees that `position` is in this log."""
+        """Whether all other evidence puts `position` in this log. Used when the anchor is gone."""
         if position > self.end:
             return False
         if fingerprint.topic_id and self.identity.topic_id:
@@ -137,19 +145,21 @@ class PartitionLog:
         anchor = fingerprint.anchor
         if anchor is None or self.beginning > anchor.offset:
             return True
-        # If only compaction has removed the anchor, what lies before it was written before it.
-        first = self.first_message()
+        # Compaction may have removed the anchor. If so, earlier offsets hold no later messages.
+        oldest = self.first_message()
         return bool(
-            first is None or first.offset > anchor.offset or first.timestamp <= anchor.timestamp_ms
+            oldest is None
+            or oldest.offset > anchor.offset
+            or oldest.timestamp <= anchor.timestamp_ms
         )
 
     def continues(self, fingerprint: Fingerprint, position: int) -> bool:
-        """Whether reading may go on, for a probe whose ids may be out of date."""
+        """Whether reading may go on from `position`. The probe's cached ids may be out of date."""
         has_anchor = self.has_anchor(fingerprint)
         if has_anchor is not None:
             return has_anchor
         if self.beginning < position - 1:
-            # Messages would be skipped on the strength of the ids, so they are fetched again.
+            # Stale ids could make the consumer skip messages here, so fetch the ids again.
             self._consumer.topics()
             self.identity = self._read_identity()
         return self.may_continue(fingerprint, position)

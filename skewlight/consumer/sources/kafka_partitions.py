@@ -1,4 +1,8 @@
-"""The partitions that Kafka has assigned to one consumer, and where reading stands in each."""
+"""Tracks the read position in each partition that Kafka has assigned to one consumer.
+
+`kafka_positions.py` finds the position to start from. `kafka_logs.py` explains why a partition's
+log must be checked from time to time.
+"""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -7,7 +11,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from kafka import OffsetAndMetadata
+from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaTimeoutError
 from msgspec.structs import replace
 
@@ -19,30 +23,36 @@ from skewlight.store.database import Database
 
 log = logging.getLogger(__name__)
 
-#: Messages a second that one partition can hardly exceed.
-_FASTEST_GROWTH = 100_000
+#: One partition can hardly grow faster than this.
+_MAX_MESSAGES_PER_SECOND = 100_000
 #: After this long without a message, a partition's log is checked.
 _QUIET_SECONDS = 5.0
-_FIELDS = attrgetter("value", "offset", "timestamp", "key", "headers")
+#: A backlog counts as coming in without a pause while its batches are less than this far apart.
+_CATCH_UP_PAUSE_SECONDS = 2
+_record_fields = attrgetter("value", "offset", "timestamp", "key", "headers")
 
 
 @dataclass
-class _Partition:
+class _PartitionState:
     cursor: Cursor
     #: How many partitions the topic has.
-    count: int
+    partition_count: int
     #: When the log was last known to be the one that the cursor is in.
     confirmed_at: float
 
     def may_have_been_replaced(self, now: float) -> bool:
-        """Whether a new log can have grown past the position unseen. A shorter one shows itself.
+        """Whether a new log could have grown past the position since the last check.
 
-        A check costs three requests, which are spared while a backlog comes in without a pause.
+        A new log that is still shorter needs no check, because its offsets go backwards. A check
+        costs three requests, so it is skipped while a backlog comes in without a pause.
         """
         position = self.cursor.position
-        silence = now - self.confirmed_at
-        is_catching_up = position < self.cursor.fingerprint.high_watermark and silence < 2
-        return not is_catching_up and 0 < position < silence * _FASTEST_GROWTH
+        silent_seconds = now - self.confirmed_at
+        is_catching_up = (
+            position < self.cursor.fingerprint.high_watermark
+            and silent_seconds < _CATCH_UP_PAUSE_SECONDS
+        )
+        return not is_catching_up and 0 < position < silent_seconds * _MAX_MESSAGES_PER_SECOND
 
 
 class LogReplaced(Exception):
@@ -55,17 +65,20 @@ class AssignedPartitions:
     Only `note_stored` may be called from another thread than the one that polls.
     """
 
-    def __init__(self, database: Database, consumer: Any, settings: dict[str, Any], start: Start):
+    def __init__(
+        self, database: Database, consumer: KafkaConsumer, settings: dict[str, Any], start: Start
+    ):
         self._database = database
         self._clock = database.clock
         self._consumer = consumer
         self._settings = settings
         self._start = start
-        self.opened: dict[Any, _Partition] = {}
+        #: The partitions that are being read.
+        self.opened: dict[TopicPartition, _PartitionState] = {}
         #: These stay paused until their stored position has been found.
-        self.unopened: list[Any] = []
+        self.unopened: list[TopicPartition] = []
         #: By stream, the position that the database holds.
-        self._stored: dict[int, int] = {}
+        self._stored_positions: dict[int, int] = {}
         self._probe: LogProbe | None = None
         self._probing_resumes_at = 0.0
 
@@ -79,12 +92,12 @@ class AssignedPartitions:
         self._consumer.pause(*self.unopened)
 
     def note_stored(self, batches: list[Batch]) -> None:
-        self._stored.update((batch.stream, batch.end) for batch in batches)
+        self._stored_positions.update((batch.stream, batch.end) for batch in batches)
 
     def is_all_stored(self) -> bool:
         """Whether the database holds everything that was polled."""
         cursors = [state.cursor for state in self.opened.values()]
-        return all(self._stored[cursor.stream] == cursor.position for cursor in cursors)
+        return all(self._stored_positions[cursor.stream] == cursor.position for cursor in cursors)
 
     def lag(self, topics: Sequence[str]) -> dict[str, int]:
         """By topic, how many messages of the open partitions have yet to be polled."""
@@ -94,13 +107,14 @@ class AssignedPartitions:
             lag[partition.topic] += max(high_watermark - max(state.cursor.position, 0), 0)
         return lag
 
-    def _can_probe(self, partition: Any) -> bool:
-        """A partition that is offline or deleted must not hold up the others."""
+    def _can_probe(self, partition: TopicPartition) -> bool:
+        """False for an offline or deleted partition, which must not hold up the others."""
         leader = self._consumer._cluster.leader_for_partition(partition)
         return leader not in (None, -1) and self._clock.monotonic() >= self._probing_resumes_at
 
     @contextmanager
     def _probing(self) -> Iterator[None]:
+        """If the probe times out inside this block, give up and leave it alone for a while."""
         try:
             yield
         except KafkaTimeoutError:
@@ -111,7 +125,7 @@ class AssignedPartitions:
         """Seek partitions to the positions that are stored for their logs."""
         consumer = self._consumer
         for partition in filter(self._can_probe, list(self.unopened)):
-            # If it does not answer, the others get their turn first.
+            # Move the partition to the end: if it does not answer, the others go first next time.
             self.unopened.remove(partition)
             self.unopened.append(partition)
             with self._probing():
@@ -121,12 +135,12 @@ class AssignedPartitions:
                     consumer.seek_to_beginning(partition)
                 else:
                     consumer.seek(partition, cursor.position)
-                self._stored[cursor.stream] = cursor.position
-                count = len(consumer.partitions_for_topic(partition.topic)) or 1
-                self.opened[partition] = _Partition(cursor, count, looked_at)
+                self._stored_positions[cursor.stream] = cursor.position
+                partition_count = len(consumer.partitions_for_topic(partition.topic)) or 1
+                self.opened[partition] = _PartitionState(cursor, partition_count, looked_at)
                 self.unopened.remove(partition)
 
-    def _confirm_log(self, partition: Any) -> None:
+    def _confirm_log(self, partition: TopicPartition) -> None:
         """Raises LogReplaced if the topic was recreated, or the address leads elsewhere now."""
         state = self.opened[partition]
         looked_at = self._clock.monotonic()
@@ -134,8 +148,11 @@ class AssignedPartitions:
             raise LogReplaced
         state.confirmed_at = looked_at
 
-    def batch(self, partition: Any, records: list[Any]) -> Batch | None:
-        """The records as a batch, which also covers any markers that follow them."""
+    def batch(self, partition: TopicPartition, records: list[Any]) -> Batch | None:
+        """The records as a batch, or None if the position has not moved. May raise LogReplaced.
+
+        The batch also covers any transaction markers that follow the records.
+        """
         state = self.opened[partition]
         cursor = state.cursor
         start = cursor.position
@@ -143,13 +160,13 @@ class AssignedPartitions:
         if not records and (start == streams.NOWHERE or fetched_to <= start):
             return None
         end = max(fetched_to, records[-1].offset + 1) if records else fetched_to
-        first = records[0].offset if records else end
-        if first < start:
+        first_offset = records[0].offset if records else end
+        if first_offset < start:
             raise LogReplaced
         if state.may_have_been_replaced(self._clock.monotonic()):
             self._confirm_log(partition)
         state.confirmed_at = self._clock.monotonic()
-        after_gap = self._find_gap(partition, start, first)
+        after_gap = self._find_gap(partition, start, first_offset)
         cursor.position = end
         cursor.fingerprint = replace(
             cursor.fingerprint,
@@ -157,33 +174,40 @@ class AssignedPartitions:
             high_watermark=self._consumer.highwater(partition) or 0,
         )
         # A null value is a tombstone, not an event.
-        kept = [_FIELDS(record) for record in records if record.value is not None]
-        values, offsets, stamps, keys, headers = zip(*kept, strict=True) if kept else ((),) * 5
+        kept = [_record_fields(record) for record in records if record.value is not None]
+        columns = zip(*kept, strict=True) if kept else [(), (), (), (), ()]
+        values, offsets, timestamps_ms, keys, headers = columns
         now = self._clock.now()
-        arrivals = [stamp / 1000 if stamp and stamp > 0 else now for stamp in stamps]
+        # A message without a timestamp has None or -1 there.
+        arrivals = [
+            timestamp_ms / 1_000 if timestamp_ms and timestamp_ms > 0 else now
+            for timestamp_ms in timestamps_ms
+        ]
         return Batch(
-            cursor.stream,
-            start,
-            end,
-            values,
-            offsets,
-            arrivals,
-            keys,
-            headers,
-            partition.topic,
-            state.count,
-            cursor.fingerprint.encode(),
-            after_gap,
+            stream=cursor.stream,
+            start=start,
+            end=end,
+            messages=values,
+            positions=offsets,
+            arrivals=arrivals,
+            keys=keys,
+            headers=headers,
+            topic=partition.topic,
+            partitions=state.partition_count,
+            fingerprint=cursor.fingerprint.encode(),
+            after_gap=after_gap,
         )
 
-    def _find_gap(self, partition: Any, start: int, first: int) -> int | None:
+    def _find_gap(self, partition: TopicPartition, start: int, first_offset: int) -> int | None:
         """Where the log goes on, if retention has removed the offset `start`.
 
         Compaction and transactions skip offsets too, but they do not move the log's beginning.
         """
-        if start in (streams.NOWHERE, first):
+        if start in (streams.NOWHERE, first_offset):
             return None
-        beginning = min(self._consumer.beginning_offsets([partition], 10_000)[partition], first)
+        beginning = min(
+            self._consumer.beginning_offsets([partition], 10_000)[partition], first_offset
+        )
         if beginning <= start:
             return None
         log.error(
@@ -191,16 +215,20 @@ class AssignedPartitions:
         )
         return int(beginning)
 
-    def stored_offsets(self) -> dict[Any, Any]:
+    def stored_offsets(self) -> dict[TopicPartition, OffsetAndMetadata]:
         """What the database holds of each open partition, in the form that Kafka commits."""
         return {
             partition: OffsetAndMetadata(position, "", -1)
             for partition, state in self.opened.items()
-            if (position := self._stored[state.cursor.stream]) != streams.NOWHERE
+            if (position := self._stored_positions[state.cursor.stream]) != streams.NOWHERE
         }
 
     def confirm_quietest_log(self) -> None:
-        """A new log that ends exactly at the position gives no message and no error."""
+        """Check the log that has been silent for longest. May raise LogReplaced.
+
+        A new log that ends exactly at the position gives no message and no error, so only a check
+        can reveal it.
+        """
         quiet_since = self._clock.monotonic() - _QUIET_SECONDS
         quiet = [
             (state.confirmed_at, partition)
@@ -208,14 +236,15 @@ class AssignedPartitions:
             if state.confirmed_at < quiet_since and self._can_probe(partition)
         ]
         if quiet:
+            _, quietest = min(quiet)
             with self._probing():
-                self._confirm_log(min(quiet)[1])
+                self._confirm_log(quietest)
 
     def close_probe(self) -> None:
         if self._probe:
             self._probe.close()
             self._probe = None
 
-    def _look_at(self, partition: Any) -> PartitionLog:
+    def _look_at(self, partition: TopicPartition) -> PartitionLog:
         self._probe = self._probe or LogProbe(self._settings, self._clock)
         return self._probe.look_at(partition)

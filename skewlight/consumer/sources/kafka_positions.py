@@ -1,7 +1,8 @@
-"""Choosing the stored position that belongs to a partition's log, or starting a new one.
+"""Finds the stored position that belongs to a partition's log, or starts a new stream for it.
 
 The first log of a topic has the source name `kafka:TOPIC`. Further ones, on other clusters or
-after the topic was recreated, are `kafka:TOPIC#2` and so on.
+after the topic was recreated, are `kafka:TOPIC#2` and so on. `kafka_logs.py` explains how a log is
+recognised.
 """
 
 import logging
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 #: "earliest", "latest", or seconds since 1970.
 Start = str | float
 #: An id of these characters appears in JSON as it is.
-_SPELLED_ONE_WAY = re.compile(r"[\w.:-]+", re.ASCII)
+_ID_WITHOUT_ESCAPES = re.compile(r"[\w.:-]+", re.ASCII)
 
 
 @dataclass
@@ -34,91 +35,113 @@ class Cursor:
 
 
 def open_cursor(database: Database, partition_log: PartitionLog, start: Start) -> Cursor:
-    """Raises WriteConflict if another consumer changes the partition's streams meanwhile."""
+    """Where to read the log from. The evidence is tried from the strongest to the weakest.
+
+    Raises WriteConflict if another consumer changes the partition's streams meanwhile.
+    """
     partition = partition_log.partition
     name = f"kafka:{partition.topic}"
     with database.read() as connection:
-        rows = streams.of_partition(connection, name, partition.partition)
-    stored = [(row, Fingerprint.decode(row.fingerprint)) for row in rows if row.fingerprint]
+        known_streams = streams.of_partition(connection, name, partition.partition)
+    fingerprinted = [
+        (stream, Fingerprint.decode(stream.fingerprint))
+        for stream in known_streams
+        if stream.fingerprint
+    ]
     identity = partition_log.identity
 
+    # 1. The log still has the last message that a stream read.
     unproven = []
-    for row, fingerprint in stored:
+    for stream, fingerprint in fingerprinted:
         has_anchor = partition_log.has_anchor(fingerprint)
         if has_anchor:
             # An exact copy on another cluster goes on from here as well.
-            return _claim(database, row, row.position, fingerprint.moved_to(identity))
+            return _claim(database, stream, stream.position, fingerprint.moved_to(identity))
         if has_anchor is None:
-            unproven.append((row, fingerprint))
-    for row, fingerprint in unproven:
-        if partition_log.may_continue(fingerprint, row.position):
-            return _claim(database, row, row.position, fingerprint.moved_to(identity))
-    for row, fingerprint in stored:
+            unproven.append((stream, fingerprint))
+    # 2. That message is gone, but the ids and the log's length fit.
+    for stream, fingerprint in unproven:
+        if partition_log.may_continue(fingerprint, stream.position):
+            return _claim(database, stream, stream.position, fingerprint.moved_to(identity))
+    # 3. The topic is the same, but its messages are not: it was truncated.
+    for stream, fingerprint in fingerprinted:
         if partition_log.has_topic_id_of(fingerprint):
-            return _resume_truncated(database, partition_log, row, fingerprint)
-    for row in rows:
-        if not row.fingerprint and _was_read_from(database, partition_log, row):
-            if row.position == NOWHERE:
-                return _claim(database, row, _first_position(partition_log, start), identity)
-            return _claim(database, row, row.position, _anchored(partition_log, row.position))
-    source = f"{name}#{len(rows) + 1}" if rows else name
-    return _create(database, partition_log, source, rows, start)
+            return _resume_truncated(database, partition_log, stream, fingerprint)
+    # 4. A stream of the first release, which stored no fingerprints, fits the log.
+    for stream in known_streams:
+        if not stream.fingerprint and _was_read_from(database, partition_log, stream):
+            if stream.position == NOWHERE:
+                return _claim(database, stream, _first_position(partition_log, start), identity)
+            return _claim(
+                database, stream, stream.position, _fingerprint_at(partition_log, stream.position)
+            )
+    source = f"{name}#{len(known_streams) + 1}" if known_streams else name
+    return _create_stream(database, partition_log, source, known_streams, start)
 
 
 def _claim(
-    database: Database, row: StoredStream, position: int, fingerprint: Fingerprint
+    database: Database, stream: StoredStream, position: int, fingerprint: Fingerprint
 ) -> Cursor:
-    """Store the fingerprint, and have windows wait for the stream from now on."""
+    """Store the position and the fingerprint, and mark the stream as active.
+
+    The monitor's windows wait for every active stream.
+    """
     with database.write() as connection:
-        if not streams.reposition(connection, row, position, fingerprint.encode(), activate=True):
+        if not streams.reposition(
+            connection, stream, position, fingerprint.encode(), activate=True
+        ):
             raise WriteConflict
-        if position < row.position:
-            streams.record_gap(connection, row.id, row.position, position)
-    return Cursor(row.id, position, fingerprint)
+        if position < stream.position:
+            streams.record_gap(connection, stream.id, stream.position, position)
+    return Cursor(stream.id, position, fingerprint)
 
 
-def _anchored(partition_log: PartitionLog, position: int) -> Fingerprint:
-    """The fingerprint for a position that no batch has led to."""
+def _fingerprint_at(partition_log: PartitionLog, position: int) -> Fingerprint:
+    """The fingerprint for a position that was chosen rather than reached by reading."""
     # A transaction's marker may lie between the last message and the position.
     record = partition_log.message_at(position - 1) or partition_log.message_at(position - 2)
     return replace(partition_log.identity, anchor=MessageFingerprint.of(record) if record else None)
 
 
 def _resume_truncated(
-    database: Database, partition_log: PartitionLog, row: StoredStream, fingerprint: Fingerprint
+    database: Database, partition_log: PartitionLog, stream: StoredStream, fingerprint: Fingerprint
 ) -> Cursor:
-    """The same topic has lost its last messages, as after an unclean leader election."""
-    position = min(row.position, partition_log.end)
+    """Go on in a topic that has lost its last messages, as after an unclean leader election."""
+    position = min(stream.position, partition_log.end)
     if fingerprint.anchor:
         position = min(position, partition_log.offset_for_time(fingerprint.anchor.timestamp_ms + 1))
     log.error("Kafka has truncated %s; going on from %d.", partition_log.partition, position)
-    return _claim(database, row, position, _anchored(partition_log, position))
+    return _claim(database, stream, position, _fingerprint_at(partition_log, position))
 
 
-def _was_read_from(database: Database, partition_log: PartitionLog, row: StoredStream) -> bool:
-    """Judge a position of the first release, which has no fingerprint, by what else was stored."""
-    if row.position > partition_log.end:
+def _was_read_from(database: Database, partition_log: PartitionLog, stream: StoredStream) -> bool:
+    """Whether a stream without a fingerprint fits this log, judged by its newest record."""
+    if stream.position > partition_log.end:
         return False
     with database.read() as connection:
-        audited = record_lookups.newest_of_stream(connection, row.id)
-    message = partition_log.message_at(audited.position) if audited else None
-    if audited and message and message.value:
-        if message.value.strip() == audited.event:
+        newest_record = record_lookups.newest_of_stream(connection, stream.id)
+    message = partition_log.message_at(newest_record.position) if newest_record else None
+    if newest_record and message and message.value:
+        if message.value.strip() == newest_record.event:
             return True
+        # A translated message differs from its record, but plain JSON must still hold the id.
         parts = [message.value, message.key or b"", *(value or b"" for _, value in message.headers)]
-        has_id = any(audited.event_id.encode() in part for part in parts)
+        has_id = any(newest_record.event_id.encode() in part for part in parts)
         if (
             not has_id
-            and _SPELLED_ONE_WAY.fullmatch(audited.event_id)
+            and _ID_WITHOUT_ESCAPES.fullmatch(newest_record.event_id)
             and message.value.startswith(b"{")
         ):
             return False
     # `arrival` is the newest timestamp in the last batch, which ended with this message.
-    last = partition_log.message_at(row.position - 1)
-    return not (last and last.value and row.arrival and last.timestamp / 1_000 > row.arrival)
+    last_message = partition_log.message_at(stream.position - 1)
+    if not last_message or not last_message.value or not stream.arrival:
+        return True
+    return bool(last_message.timestamp / 1_000 <= stream.arrival)
 
 
 def _first_position(partition_log: PartitionLog, start: Start) -> int:
+    """Where the option --start says to begin."""
     if start == "earliest":
         return NOWHERE
     if start == "latest":
@@ -126,28 +149,34 @@ def _first_position(partition_log: PartitionLog, start: Start) -> int:
     return partition_log.offset_for_time(int(float(start) * 1_000))
 
 
-def _create(
+def _create_stream(
     database: Database,
     partition_log: PartitionLog,
     source: str,
-    others: list[StoredStream],
+    known_streams: list[StoredStream],
     start: Start,
 ) -> Cursor:
-    """Start a stream for a new log. `others` have its topic name and number, the newest first."""
+    """Start a stream for a new log.
+
+    `known_streams` are those with the same topic name and partition number, the newest first.
+    """
     position = _first_position(partition_log, start)
-    replaced = None
-    for row in others:
-        earlier = Fingerprint.decode(row.fingerprint) if row.fingerprint else None
+    replaced_stream = None
+    replaced_log_end = 0
+    for stream in known_streams:
+        earlier = Fingerprint.decode(stream.fingerprint) if stream.fingerprint else None
         if earlier and earlier.cluster_id == partition_log.identity.cluster_id:
             log.warning("Kafka has recreated %s; reading it from its start.", source)
-            replaced = row, earlier
+            replaced_stream = stream
+            replaced_log_end = earlier.high_watermark
             position = 0
             break
-        if start == "latest" and _began_after(partition_log, row.arrival):
-            # The stream has moved here. "latest" only skips what came before Skewlight did.
+        if start == "latest" and _began_after(partition_log, stream.arrival):
+            # The traffic has moved to this cluster. "latest" skips only the messages from before
+            # Skewlight's first run, and this log has none of those.
             position = NOWHERE
     # Stored at once: after a restart, "latest" would mean something later.
-    fingerprint = _anchored(partition_log, position)
+    fingerprint = _fingerprint_at(partition_log, position)
     part = partition_log.partition.partition
     with database.write() as connection:
         stream_id = streams.create(
@@ -155,15 +184,15 @@ def _create(
         )
         if stream_id is None:
             raise WriteConflict
-        if replaced and replaced[1].high_watermark > replaced[0].position:
+        if replaced_stream and replaced_log_end > replaced_stream.position:
             # The old topic was deleted before all of it had been read.
-            old_stream, old_log = replaced
             streams.record_gap(
-                connection, old_stream.id, old_stream.position, old_log.high_watermark
+                connection, replaced_stream.id, replaced_stream.position, replaced_log_end
             )
     return Cursor(stream_id, position, fingerprint)
 
 
 def _began_after(partition_log: PartitionLog, moment: float) -> bool:
-    first = partition_log.first_message()
-    return bool(moment) and first is not None and first.timestamp / 1_000 > moment
+    """Whether the log's first message is later than `moment`. A moment of 0 means unknown."""
+    first_message = partition_log.first_message()
+    return bool(moment) and first_message is not None and first_message.timestamp / 1_000 > moment

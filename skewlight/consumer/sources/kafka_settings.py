@@ -1,4 +1,7 @@
-"""kafka://HOST:PORT/TOPIC addresses, and KEY=VALUE settings for kafka-python."""
+"""Parses kafka://HOST:PORT/TOPIC addresses, and KEY=VALUE settings for kafka-python.
+
+The publisher imports this module, so it must import nothing heavy.
+"""
 
 import difflib
 import pkgutil
@@ -7,11 +10,12 @@ from typing import Any
 
 from skewlight.schema.base import SkewlightError
 
-_TEXT_SETTINGS = ("_id", "password", "username", "file", "name", "rack")
+#: A setting whose name ends in one of these stays a text, even if its value is all digits.
+_TEXT_SETTING_SUFFIXES = ("_id", "password", "username", "file", "name", "rack")
 
 
 def parse_address(address: str) -> tuple[list[str], list[str]]:
-    """Brokers and topics. Either may be a list with commas."""
+    """The brokers and the topics in an address. Each may be a list, separated by commas."""
     brokers, _, topics = address.removeprefix("kafka://").partition("/")
     if not address.startswith("kafka://") or not brokers or not topics or "@" in brokers:
         raise SkewlightError(
@@ -21,7 +25,10 @@ def parse_address(address: str) -> tuple[list[str], list[str]]:
 
 
 def parse_settings(pairs: Iterable[str], known: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys may have dots, as in Java. Messages never repeat a value: it may be secret."""
+    """Convert KEY=VALUE pairs. `known` maps each valid setting to its default value.
+
+    Keys may have dots, as in Kafka's Java client. No error shows a value: it may be secret.
+    """
     settings: dict[str, Any] = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
@@ -29,12 +36,13 @@ def parse_settings(pairs: Iterable[str], known: Mapping[str, Any]) -> dict[str, 
         if not equals:
             raise SkewlightError("--kafka takes KEY=VALUE.")
         if key not in known:
-            close = difflib.get_close_matches(key, known, 1)
+            similar_keys = difflib.get_close_matches(key, known, 1)
             raise SkewlightError(
-                f"{key!r} is not a kafka-python setting." + (f" Is it {close[0]}?" if close else "")
+                f"{key!r} is not a kafka-python setting."
+                + (f" Is it {similar_keys[0]}?" if similar_keys else "")
             )
         try:
-            settings[key] = _typed(key, text, known[key])
+            settings[key] = _convert(key, text, known[key])
         except (ValueError, ImportError, AttributeError, KeyError):
             raise SkewlightError(
                 f"The value of the Kafka setting {key} is not of the right kind."
@@ -42,7 +50,8 @@ def parse_settings(pairs: Iterable[str], known: Mapping[str, Any]) -> dict[str, 
     return settings
 
 
-def _typed(key: str, text: str, default: Any) -> Any:
+def _convert(key: str, text: str, default: Any) -> Any:
+    """Convert a setting's text to the type that kafka-python expects."""
     if key == "api_version":
         return tuple(map(int, text.strip("()").replace(",", ".").split(".")))
     if key == "partition_assignment_strategy":
@@ -53,6 +62,6 @@ def _typed(key: str, text: str, default: Any) -> Any:
         return text.upper()
     if isinstance(default, bool):
         return {"true": True, "false": False}[text.lower()]
-    if isinstance(default, str) or key.endswith(_TEXT_SETTINGS):
+    if isinstance(default, str) or key.endswith(_TEXT_SETTING_SUFFIXES):
         return text
     return int(text) if isinstance(default, int | float) or text.isdecimal() else text
