@@ -1,3 +1,5 @@
+"""Gives the consumer's tests a database whose clock they can put forward."""
+
 from contextlib import closing
 
 import pytest

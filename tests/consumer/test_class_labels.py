@@ -30,6 +30,7 @@ from skewlight.store.status import read_rejects
 from skewlight.workers.replay import replay
 from tests.support.logs import Log
 
+#: Ways to make class labels from a continuous score.
 TARGETS = {
     "rare": lambda score: (score > 2.4).astype(int),
     "balanced floats": lambda score: (score > 0).astype(float),
@@ -40,19 +41,22 @@ TARGETS = {
 }
 
 
-def table(count, seed):
+def random_rows(count, seed):
     return pd.DataFrame(np.random.default_rng(seed).normal(size=(count, 3)), columns=list("xyz"))
 
 
-def fitted(folder, target, model=None):
-    rows = table(6_000, 0)
+def fit_and_register(folder, target, model=None):
+    rows = random_rows(6_000, 0)
     score = rows["x"] + rows["y"] + np.random.default_rng(1).normal(0, 0.5, len(rows))
     model = LogisticRegression() if model is None else model
     joblib.dump(model.fit(rows, TARGETS[target](score)), folder / "model.joblib")
-    return model, skewlight.register(folder / "model.joblib", table(6_000, 2), folder / "bundle")
+    return model, skewlight.register(
+        folder / "model.joblib", random_rows(6_000, 2), folder / "bundle"
+    )
 
 
-def lines(rows, answers, field="prediction", first=0):
+def event_lines(rows, answers, field="prediction", first=0):
+    """JSON Lines with each answer under `field`. The ids count up from `first`."""
     events = (
         {"id": number, "time": 1_767_225_600 + 10 * number, "features": features, field: answer}
         for number, (features, answer) in enumerate(
@@ -64,11 +68,11 @@ def lines(rows, answers, field="prediction", first=0):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_healthy_labels_raise_nothing_and_wrong_ones_page(tmp_path, target):
-    model, bundle = fitted(tmp_path, target)
-    rows = table(5_000, 3)
+    model, bundle = fit_and_register(tmp_path, target)
+    rows = random_rows(5_000, 3)
     labels = model.predict(rows)
     with pipeline(bundle, rate=0.02) as run:
-        run.feed_bytes(lines(rows, labels.tolist()))
+        run.feed_bytes(event_lines(rows, labels.tolist()))
         assert list(read_rejects(run.database)) == []
         assert run.alerts() == []
         records = list(audit_log(run.database).values())
@@ -81,44 +85,56 @@ def test_healthy_labels_raise_nothing_and_wrong_ones_page(tmp_path, target):
             assert record["prediction"] is None
             assert record["decision"] == labels[int(record["id"])]
 
-        other_model = model.predict(rows.assign(y=-rows["y"]))
-        run.feed_bytes(lines(rows, other_model.tolist(), "decision", first=len(rows)))
+        other_labels = model.predict(rows.assign(y=-rows["y"]))
+        run.feed_bytes(event_lines(rows, other_labels.tolist(), "decision", first=len(rows)))
         assert [page["kind"] for page in run.pages()] == ["mismatch"]
 
 
 @pytest.mark.parametrize("target", ["rare", "balanced floats", "three even"])
 def test_a_server_may_switch_between_labels_and_probabilities(tmp_path, target):
-    model, bundle = fitted(tmp_path, target)
-    rows = table(12_000, 4)
+    model, bundle = fit_and_register(tmp_path, target)
+    rows = random_rows(12_000, 4)
     labels = model.predict(rows).tolist()
-    probabilities = model.predict_proba(rows)[:, 1 if bundle.output.width == 1 else slice(None)]
+    probabilities = model.predict_proba(rows)
+    if bundle.output.width == 1:
+        probabilities = probabilities[:, 1]
     answers = probabilities.tolist()
     answers[3_000:8_000] = labels[3_000:8_000]
     with pipeline(bundle) as run:
-        assert run.feed_bytes(lines(rows, answers)).alerts() == []
+        assert run.feed_bytes(event_lines(rows, answers)).alerts() == []
 
 
 @pytest.mark.parametrize("spelling", [float, int])
 def test_a_forests_exact_zeros_stay_probabilities(tmp_path, spelling):
     forest = RandomForestClassifier(10, min_samples_leaf=5, random_state=0)
-    model, bundle = fitted(tmp_path, "rare", forest)
-    rows = table(4_000, 5)
+    model, bundle = fit_and_register(tmp_path, "rare", forest)
+    rows = random_rows(4_000, 5)
     served = model.predict_proba(rows)[:, 1].tolist()
     assert served.count(0) > len(rows) / 2
     with pipeline(bundle, rate=0.05) as run:
-        run.feed_bytes(lines(rows, [spelling(p) if p in (0, 1) else p for p in served]))
+        run.feed_bytes(
+            event_lines(
+                rows,
+                [
+                    spelling(probability) if probability in (0, 1) else probability
+                    for probability in served
+                ],
+            )
+        )
         assert run.alerts() == []
         for record in audit_log(run.database).values():
             assert record["prediction"] == served[int(record["id"])]
 
 
 def decode(classes, *batches, training=None):
-    """Each event's probability, or None, and its class."""
+    """Decode batches of answers. Each gives a reason, or (its probability or None, its class)."""
     output = Output("binary", "logit", classes)
     decoder = EventDecoder((Feature("x"),), output, training)
     results = []
     for answers in batches:
-        messages = [json.dumps({"id": 1, "features": {"x": 0}, "prediction": a}) for a in answers]
+        messages = [
+            json.dumps({"id": 1, "features": {"x": 0}, "prediction": answer}) for answer in answers
+        ]
         envelopes = [open_envelope(message.encode()) for message in messages]
         predictions, refused = decoder.decode(envelopes, np.zeros(len(answers)))
         results += refused.values()
@@ -183,24 +199,32 @@ def test_a_decision_alone_is_sealed_exported_shown_and_judged(database, bundle, 
 
 
 def test_a_pair_is_shown_by_its_positive_class(database, tmp_path):
-    fitted(tmp_path, "words")
+    fit_and_register(tmp_path, "words")
     model_file = tmp_path / "model.joblib"
-    bundle = skewlight.register(model_file, table(2_000, 2), tmp_path / "of-no", positive="no")
-    Log(database, bundle, tmp_path, rate=1).feed_bytes(lines(table(1, 3), [[0.875, 0.125]]))
+    bundle = skewlight.register(
+        model_file, random_rows(2_000, 2), tmp_path / "of-no", positive="no"
+    )
+    Log(database, bundle, tmp_path, rate=1).feed_bytes(
+        event_lines(random_rows(1, 3), [[0.875, 0.125]])
+    )
     with serving(database, self_reliant=False) as web:
         page = web.get("/queue").text
     assert "88%" in page or "87.5%" in page
 
 
 def test_labels_of_an_early_stopped_model_point_to_its_other_reading(tmp_path):
-    rows = table(600, 0)
+    rows = random_rows(600, 0)
     target = rows["x"] + np.random.default_rng(1).normal(0, 1.5, len(rows)) > 0
     model = xgboost.XGBClassifier(n_estimators=60, early_stopping_rounds=40, n_jobs=1)
     model.fit(rows[:400], target[:400], eval_set=[(rows[400:], target[400:])], verbose=False)
     joblib.dump(model, tmp_path / "model.joblib")
-    bundle = skewlight.register(tmp_path / "model.joblib", table(3_000, 2), tmp_path / "bundle")
-    live = table(2_500, 3)
-    of_all_trees = model.get_booster().predict(xgboost.DMatrix(live)) > 0.5
+    bundle = skewlight.register(
+        tmp_path / "model.joblib", random_rows(3_000, 2), tmp_path / "bundle"
+    )
+    live = random_rows(2_500, 3)
+    labels_of_all_trees = model.get_booster().predict(xgboost.DMatrix(live)) > 0.5
     with pipeline(bundle, rate=0.1) as run:
-        (page,) = run.feed_bytes(lines(live, of_all_trees.astype(int).tolist())).pages()
+        (page,) = run.feed_bytes(
+            event_lines(live, labels_of_all_trees.astype(int).tolist())
+        ).pages()
     assert "--trees all" in page["summary"]

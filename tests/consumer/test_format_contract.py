@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import fastavro
-import numpy as np
 import pytest
 
 from harness.pipeline import pipeline
@@ -34,6 +33,7 @@ from tests.consumer.test_formats import (
     ROWS,
     assert_both_audited,
     cloud_event,
+    npy,
     protobuf_bodies,
 )
 
@@ -54,12 +54,14 @@ AVRO_SCHEMA = {
     ],
 }
 JUNK = [b"not json", b"[1, 2]", b"{}", b"\xff\xfe\x00", b"[" * 100_000]
-#: These modules serve options that apply to every format. test_server_answers.py tests them.
+#: These modules serve options that apply to every format. They have tests of their own in formats/.
 NOT_FORMATS = {"graphs", "response_fields"}
 
 
 @dataclass
 class Log:
+    """The two example predictions as one format logs them."""
+
     format: LogFormat
     messages: list[bytes]
     #: The headers of each message, if the format has any.
@@ -75,7 +77,7 @@ def as_base64(content):
     return base64.b64encode(content).decode()
 
 
-def mapped_json():
+def mapped_json_log():
     documents = [
         {
             "meta": {"id": "r1", "n": index},
@@ -95,7 +97,7 @@ def mapped_json():
     return Log(LogFormat(mapping=mapping), as_json(*documents))
 
 
-def avro():
+def avro_log():
     messages = []
     for event in EVENTS:
         file = io.BytesIO()
@@ -104,18 +106,18 @@ def avro():
     return Log(LogFormat(), messages, needs_registry=True)
 
 
-def pair(request, response):
+def pair_log(request, response):
     return Log(EXCHANGES, as_json({"id": "r1", "request": request, "response": response}))
 
 
-def kserve(request, response):
+def kserve_log(request, response):
     headers = [
         {"ce_id": "r1", "ce_type": f"org.kubeflow.serving.inference.{side}"} for side in SIDES
     ]
     return Log(EXCHANGES, [request, response], headers)
 
 
-def kserve_blobs():
+def kserve_blob_log():
     blobs = [
         {"id": "r1", "reqType": f"org.kubeflow.serving.inference.{side}", "bytes": as_base64(body)}
         for side, body in zip(SIDES, as_json(*BODIES["rows"]), strict=True)
@@ -131,7 +133,7 @@ def seldon_core_1_under_another_name():
     return Log(LogFormat(exchanges=True, model="payments"), as_json(*BODIES["Seldon"]), headers)
 
 
-def sagemaker(encoding):
+def sagemaker_log(encoding):
     def captured(text):
         data = as_base64(text.encode()) if encoding == "BASE64" else text
         return {"observedContentType": "text/csv", "encoding": encoding, "data": data}
@@ -144,12 +146,6 @@ def sagemaker(encoding):
     return Log(EXCHANGES, as_json({"captureData": capture, "eventMetadata": metadata}))
 
 
-def npy(values):
-    file = io.BytesIO()
-    np.save(file, np.array(values))
-    return file.getvalue()
-
-
 def binary_tensor_response():
     output = {"name": "y", "shape": [2], "datatype": "FP32", "parameters": {"binary_data_size": 8}}
     return json.dumps({"outputs": [output]}).encode() + struct.pack("<2f", *ANSWERS)
@@ -157,18 +153,18 @@ def binary_tensor_response():
 
 LOGS = {
     "events": Log(LogFormat(), as_json(*EVENTS)),
-    "mapped JSON": mapped_json(),
-    "Avro": avro(),
-    **{f"pair of {kind}": pair(*bodies) for kind, bodies in BODIES.items()},
+    "mapped JSON": mapped_json_log(),
+    "Avro": avro_log(),
+    **{f"pair of {kind}": pair_log(*bodies) for kind, bodies in BODIES.items()},
     "CloudEvents": Log(EXCHANGES, list(map(cloud_event, SIDES, BODIES["rows"]))),
-    "KServe": kserve(*as_json(*BODIES["rows"])),
-    "KServe blobs": kserve_blobs(),
-    "protobuf": kserve(*protobuf_bodies()),
-    "NPY": kserve(npy(ROWS), npy(ANSWERS)),
-    "binary tensors": kserve(*as_json({"inputs": COLUMNS}), binary_tensor_response()),
+    "KServe": kserve_log(*as_json(*BODIES["rows"])),
+    "KServe blobs": kserve_blob_log(),
+    "protobuf": kserve_log(*protobuf_bodies()),
+    "NPY": kserve_log(npy(ROWS), npy(ANSWERS)),
+    "binary tensors": kserve_log(*as_json({"inputs": COLUMNS}), binary_tensor_response()),
     "Seldon Core 1": seldon_core_1_under_another_name(),
-    "SageMaker CSV": sagemaker("CSV"),
-    "SageMaker BASE64": sagemaker("BASE64"),
+    "SageMaker CSV": sagemaker_log("CSV"),
+    "SageMaker BASE64": sagemaker_log("BASE64"),
 }
 
 
@@ -225,7 +221,8 @@ def test_junk_is_set_aside_and_spares_its_neighbours(
     assert explanations(run.database) == explanations_of_plain_events
     rounds = len(log.messages) + 1
     [status] = read_status(run.database)
-    assert (status["events"], status["rejected"]) == (2, len(junk) * rounds)
+    assert status["events"] == 2
+    assert status["rejected"] == len(junk) * rounds
     payloads_set_aside = [reject["payload"] for reject in read_rejects(run.database)]
     assert payloads_set_aside.count(cut_off) == rounds
 

@@ -1,4 +1,4 @@
-"""From a file to the audit log, on both databases."""
+"""Events go from a file to the audit log: each is sampled, counted or set aside."""
 
 import gc
 import json
@@ -8,9 +8,6 @@ from collections import Counter
 import numpy as np
 import pytest
 import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -25,9 +22,9 @@ from skewlight.consumer.storing import store_prepared
 from skewlight.consumer.tally import Tally, store_tally
 from skewlight.service.plan import Plan
 from skewlight.service.runner import Service
-from skewlight.store import queue, tables
+from skewlight.store import queue
 from skewlight.store.catalog import DORMANT_AFTER, enrol, set_stage
-from skewlight.store.database import REVISION, Database, WriteConflict
+from skewlight.store.database import Database, WriteConflict
 from skewlight.store.status import read_rejects, read_status
 from skewlight.store.streams import NOWHERE, advance, open_stream
 from skewlight.workers.worker import MOST_ATTEMPTS, Worker
@@ -35,54 +32,48 @@ from tests.support import models
 
 
 def counts(database, *names):
+    """The named counters of the first model."""
     return [read_status(database)[0][name] for name in names]
-
-
-def test_the_migrations_make_the_tables(database):
-    with database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
-    assert (
-        ScriptDirectory(skewlight.__path__[0] + "/store/migrations").get_current_head() == REVISION
-    )
 
 
 def test_every_rare_prediction_and_a_share_of_the_rest_is_audited(database, bundle):
     rows = models.payments(10_000, 1)
     Pipeline(database, bundle, rate=0.1).feed(rows, prefix="e")
-    log, rare = audit_log(database), np.flatnonzero(models.payment_risk(rows) >= 0.55)
-    assert {id for (id, _), record in log.items() if record["reason"] == "rare"} == {
-        f"e{row}" for row in rare
-    }
-    assert sum(1 / record["inclusion_probability"] for record in log.values()) == pytest.approx(
-        10_000, rel=0.1
-    )
+    log = audit_log(database)
+    rare_rows = np.flatnonzero(models.payment_risk(rows) >= 0.55)
+    rare_ids = {event_id for (event_id, _), record in log.items() if record["reason"] == "rare"}
+    assert rare_ids == {f"e{row}" for row in rare_rows}
+    estimated_events = sum(1 / record["inclusion_probability"] for record in log.values())
+    assert estimated_events == pytest.approx(10_000, rel=0.1)
     for record in log.values():
-        assert sum(record["attributions"].values()) == pytest.approx(
-            record["output"] - record["baseline_output"], abs=1e-5
-        )
-    assert log[f"e{rare[0]}", 0]["features"] == rows.iloc[rare[0]].to_dict()
-    assert counts(database, "events", "sampled", "explained", "pending") == [
-        10_000,
-        len(log),
-        len(log),
-        0,
-    ]
+        change = record["output"] - record["baseline_output"]
+        assert sum(record["attributions"].values()) == pytest.approx(change, abs=1e-5)
+    assert log[f"e{rare_rows[0]}", 0]["features"] == rows.iloc[rare_rows[0]].to_dict()
+    [status] = read_status(database)
+    assert status["events"] == 10_000
+    assert status["sampled"] == len(log)
+    assert status["explained"] == len(log)
+    assert status["pending"] == 0
 
 
 def test_batching_changes_neither_records_nor_alerts(bundle, monkeypatch):
     rows = models.payments(6_000, 1)
     rows.loc[3_100:, "amount"] *= 100
-    outcomes = []
-    for size in (1 << 21, 9_973):
-        monkeypatch.setattr(files, "_CHUNK_BYTES", size)
+    logs = []
+    alerts = []
+    for chunk_bytes in (1 << 21, 9_973):
+        monkeypatch.setattr(files, "_CHUNK_BYTES", chunk_bytes)
         with pipeline(bundle) as run:
-            outcomes.append((audit_log(run.feed(rows).database), run.alerts()))
-    assert outcomes[0] == outcomes[1]
-    assert outcomes[0][1]
+            logs.append(audit_log(run.feed(rows).database))
+            alerts.append(run.alerts())
+    assert logs[0] == logs[1]
+    assert alerts[0] == alerts[1]
+    assert alerts[0]
 
 
 def test_a_file_resumes_by_its_content(database, bundle):
-    run, lines = Pipeline(database, bundle), event_lines(bundle, models.payments(900, 1))
+    run = Pipeline(database, bundle)
+    lines = event_lines(bundle, models.payments(900, 1))
     for text, total in [
         (b"\n".join(lines[:500]), 500),
         (b"\n".join(lines[:500]), 500),
@@ -93,7 +84,7 @@ def test_a_file_resumes_by_its_content(database, bundle):
         assert counts(database, "events", "rejected") == [total, 0]
 
 
-BAD = {
+REASONS_BY_BAD_EVENT = {
     b"not json": "malformed",
     b"[1, 2]": "Expected `object`",
     b'{"features": {}, "prediction": 0.1}': "`id`",
@@ -118,19 +109,25 @@ BAD = {
 
 
 def test_a_bad_event_is_set_aside_and_spoils_nothing(database, bundle):
-    lines = [line for number, bad in enumerate(BAD) for line in (bad, event(f"good{number}"))]
+    lines = [
+        line
+        for number, bad in enumerate(REASONS_BY_BAD_EVENT)
+        for line in (bad, event(f"good{number}"))
+    ]
     Pipeline(database, bundle).feed_bytes(b"\n".join(lines))
     rejects = list(read_rejects(database))
-    assert [reject["position"] for reject in rejects] == list(range(1, 2 * len(BAD), 2))
-    for reject, (message, reason) in zip(rejects, BAD.items(), strict=True):
+    assert [reject["position"] for reject in rejects] == list(
+        range(1, 2 * len(REASONS_BY_BAD_EVENT), 2)
+    )
+    for reject, (message, reason) in zip(rejects, REASONS_BY_BAD_EVENT.items(), strict=True):
         assert reason in reject["reason"]
         assert reject["cut"] == (reason == "over the limit")
         assert reject["cut"] or reject["payload"] == message
-    assert counts(database, "events", "rejected", "explained") == [len(BAD)] * 3
+    assert counts(database, "events", "rejected", "explained") == [len(REASONS_BY_BAD_EVENT)] * 3
 
 
 def test_odd_values_are_data(run):
-    odd = [
+    odd_features = [
         {"amount": None},
         {"amount": float("nan")},
         {"amount": "30.0"},
@@ -138,23 +135,18 @@ def test_odd_values_are_data(run):
         {"shop": 7},
         {"extra": [1]},
     ]
-    lines = [event(number, features=own) for number, own in enumerate(odd)]
-    run.feed_bytes(
-        b"\n".join(
-            [*lines, event("sure", 1), event("pair", [0.1, 0.9]), event("acted", 0, decision=1)]
-        )
-    )
+    lines = [event(number, features=features) for number, features in enumerate(odd_features)]
+    lines += [event("sure", 1), event("pair", [0.1, 0.9]), event("acted", 0, decision=1)]
+    run.feed_bytes(b"\n".join(lines))
     log = audit_log(run.database)
     assert counts(run.database, "events", "rejected", "explained") == [9, 0, 9]
-    assert (
-        log["0", 0]["attributions"]
-        == log["1", 0]["attributions"]
-        != log["2", 0]["attributions"]
-        == log["5", 0]["attributions"]
-    )
+    of_null, of_nan, of_text, of_extra = (log[number, 0]["attributions"] for number in "0125")
+    assert of_null == of_nan
+    assert of_nan != of_text
+    assert of_text == of_extra
 
 
-anything = st.recursive(
+json_values = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=5),
     lambda inner: (
         st.lists(inner, max_size=2)
@@ -162,22 +154,22 @@ anything = st.recursive(
     ),
     max_leaves=4,
 )
-fields = st.dictionaries(
+changed_fields = st.dictionaries(
     st.sampled_from(
         ["id", "index", "time", "features", "prediction", "decision", "context", "model", "version"]
     ),
-    anything,
+    json_values,
     max_size=2,
 )
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(fields, min_size=1, max_size=8))
+@given(st.lists(changed_fields, min_size=1, max_size=8))
 def test_every_generated_event_is_accepted_or_set_aside(run, changes):
     before = sum(counts(run.database, "events", "rejected"))
     lines = [
-        json.dumps(json.loads(event(f"{before}-{i}")) | own).encode()
-        for i, own in enumerate([{}, *changes])
+        json.dumps(json.loads(event(f"{before}-{number}")) | change).encode()
+        for number, change in enumerate([{}, *changes])
     ]
     run.feed_bytes(b"\n".join(lines))
     assert sum(counts(run.database, "events", "rejected")) == before + len(lines)
@@ -190,10 +182,13 @@ def test_a_retry_gives_one_record_and_another_content_is_set_aside(database, bun
     )
     run.feed_bytes(b"\n".join([event("b"), event(), event(features={"age": 1}), event(index=1)]))
     assert set(audit_log(database)) == {("a", 0), ("a", 1), ("b", 0)}
-    assert ["already holds" in own["reason"] for own in read_rejects(database)] == [True, True]
+    assert ["already holds" in reject["reason"] for reject in read_rejects(database)] == [
+        True,
+        True,
+    ]
 
 
-def test_an_event_that_the_model_cannot_take(database, tmp_path):
+def test_an_event_that_the_model_cannot_take_is_set_aside(database, tmp_path):
     bundle = skewlight.register(
         "tests.support.models:picky", models.payments(500, 0)[["speed", "noise"]], tmp_path / "b"
     )
@@ -201,18 +196,19 @@ def test_an_event_that_the_model_cannot_take(database, tmp_path):
         b"\n".join(event(i, features={"speed": 13.25 if i == 5 else i}) for i in range(9))
     )
     assert counts(database, "events", "rejected", "explained", "pending") == [8, 1, 8, 0]
-    assert [
-        (own["position"], "not a finite number" in own["reason"]) for own in read_rejects(database)
-    ] == [(6, True)]
+    [reject] = read_rejects(database)
+    assert reject["position"] == 6
+    assert "not a finite number" in reject["reason"]
 
 
 def test_positions_that_start_again_queue_only_the_new_records(database, bundle):
     """As when a Kafka topic is recreated."""
-    run, stream = Pipeline(database, bundle), open_stream(database, "topic", 0)
+    run = Pipeline(database, bundle)
+    stream = open_stream(database, "topic", 0)
     intake = Intake(run.catalog)
-    for id, position in ("before", 50), ("after", 0):
+    for event_id, position in ("before", 50), ("after", 0):
         prepared = intake.prepare(
-            Batch(stream.id, 0, 0, [event(id)], [position], [0.0]), lambda _: 1
+            Batch(stream.id, 0, 0, [event(event_id)], [position], [0.0]), lambda _: 1
         )
         tally = Tally(Counter)
         with database.write() as connection:
@@ -231,6 +227,7 @@ def test_a_stale_consumer_cannot_advance(database):
 
 
 def ingest(database, bundles, path, roles=("consumer",), **plan):
+    """Run the service with these roles until it has read the whole source."""
     assert Service(database, bundles, Plan([str(path)], roles, **plan)).run()
 
 
@@ -252,41 +249,39 @@ def test_rare_records_go_first_and_a_lease_runs_out(database, clock, bundle, tmp
         with database.write() as connection:
             return [row.event_id for row in queue.claim(connection, 1, 1, lease)]
 
-    assert [claim(30), claim(60), claim(60)] == [["rare"], ["common"], []]
+    assert claim(30) == ["rare"]
+    assert claim(60) == ["common"]
+    assert claim(60) == []
     clock.advance(30)
     assert claim(60) == ["rare"]
 
 
-def test_shedding_lowers_the_common_rate_only_if_asked():
-    assert Sampling(0.01, 1000).common_rate(900) == 0.01
-    assert [Sampling(0.01, 1000, shed=True).common_rate(backlog) for backlog in (0, 200)] == [
-        0.01,
-        0.0025,
-    ]
-
-
 def test_a_full_disk_loses_nothing(bundle, tmp_path):
     (tmp_path / "events").write_bytes(b"\n".join(event_lines(bundle, models.payments(30_000, 1))))
-    small = Database(f"sqlite:///{tmp_path}/db")
+    full_database = Database(f"sqlite:///{tmp_path}/db")
     sa.event.listen(
-        small.engine,
+        full_database.engine,
         "checkout",
         lambda connection, *_: connection.execute("PRAGMA max_page_count=240"),
     )
     with pytest.raises(skewlight.SkewlightError, match="disk is full"):
-        ingest(small, [bundle], tmp_path / "events", ("consumer", "worker", "monitor"), lease=1)
-    roomy = Database(f"sqlite:///{tmp_path}/db")
-    assert 0 < counts(roomy, "events")[0] <= 30_000
-    ingest(roomy, [bundle], tmp_path / "events", ("consumer", "worker", "monitor"))
-    with pipeline(bundle) as calm:
-        assert audit_log(roomy) == audit_log(
-            calm.feed_bytes((tmp_path / "events").read_bytes()).database
+        ingest(
+            full_database, [bundle], tmp_path / "events", ("consumer", "worker", "monitor"), lease=1
         )
-    assert counts(roomy, "events") == [30_000]
+    freed_database = Database(f"sqlite:///{tmp_path}/db")
+    assert 0 < counts(freed_database, "events")[0] <= 30_000
+    ingest(freed_database, [bundle], tmp_path / "events", ("consumer", "worker", "monitor"))
+    with pipeline(bundle) as undisturbed:
+        assert audit_log(freed_database) == audit_log(
+            undisturbed.feed_bytes((tmp_path / "events").read_bytes()).database
+        )
+    assert counts(freed_database, "events") == [30_000]
 
 
-def test_versions(database, clock, bundle, tmp_path):
-    new = skewlight.register(
+def test_an_event_goes_to_the_version_that_it_names_or_else_to_the_live_one(
+    database, clock, bundle, tmp_path
+):
+    second_version = skewlight.register(
         models.PAYMENTS,
         models.payments(500, 2),
         tmp_path / "v2",
@@ -296,7 +291,7 @@ def test_versions(database, clock, bundle, tmp_path):
     )
     run = Pipeline(database, bundle).feed_bytes(event("early", version=2))
     with database.write() as connection:
-        enrol(connection, new, "shadow")
+        enrol(connection, second_version, "shadow")
         set_stage(connection, "payments", "2", "shadow")
     clock.advance(0.11)
     run.feed_bytes(b"\n".join([event("shadowed", version=2), event("plain")]))
@@ -305,27 +300,32 @@ def test_versions(database, clock, bundle, tmp_path):
     run.catalog.deployed(max_age=0)
     run.feed_bytes(b"\n".join([event("promoted"), event("late", version="1")]))
     ingest(database, [bundle], "rejects", ("consumer", "worker"))
-    versions = {id: record["version"] for (id, _), record in audit_log(database).items()}
+    versions = {
+        event_id: record["version"] for (event_id, _), record in audit_log(database).items()
+    }
     assert versions == {"early": "2", "shadowed": "2", "plain": "1", "promoted": "2", "late": "1"}
-    assert [(own["stage"], own["rejected"]) for own in read_status(database)] == [
+    assert [(status["stage"], status["rejected"]) for status in read_status(database)] == [
         ("retired", 0),
         ("live", 0),
     ]
-    other = skewlight.register(
+    same_version_again = skewlight.register(
         models.PAYMENTS, models.payments(500, 3), tmp_path / "again", name="payments"
     )
     with pytest.raises(skewlight.SkewlightError, match="new --version"):
-        Pipeline(database, other)
+        Pipeline(database, same_version_again)
 
 
 def test_a_retired_version_leaves_the_memory_and_wakes_for_an_event(database, clock, bundle):
     run = Pipeline(database, skewlight.load(bundle.folder)).feed_bytes(event("early"))
-    loaded, run.bundle = weakref.ref(run.bundle.explainer), None
+    loaded = weakref.ref(run.bundle.explainer)
+    run.bundle = None
     with run.database.write() as connection:
         set_stage(connection, "payments", "1", "retired")
     clock.advance(DORMANT_AFTER + 1)
     assert run.catalog.deployed(max_age=0)[0].dormant
-    run.worker.step(), run.monitor.step(), gc.collect()
+    run.worker.step()
+    run.monitor.step()
+    gc.collect()
     assert loaded() is None
     run.feed_bytes(event("late")).catalog.deployed(max_age=0)
     run.worker.step()

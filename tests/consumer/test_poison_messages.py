@@ -22,8 +22,7 @@ from skewlight.consumer.routing import Router
 from skewlight.consumer.sources.http import PostSource
 from skewlight.schema.failures import Unavailable
 from skewlight.store.status import read_rejects, read_status
-from tests.consumer.test_formats import BODIES, EXCHANGES, cloud_event
-from tests.consumer.test_server_answers import BINARY_HEADER, npy
+from tests.consumer.test_formats import BINARY_HEADER, BODIES, EXCHANGES, cloud_event, npy
 from tests.system.test_generated import CAPTURE, WHOLE, damaged, many, spoilt
 
 EVENT_FIELDS = [
@@ -34,12 +33,12 @@ EVENT_FIELDS = [
 _batch_numbers = itertools.count()
 
 
-def record(*fields):
+def avro_record(*fields):
     return {"type": "record", "name": "Event", "fields": list(fields)}
 
 
 def consume(run, format, messages, headers=()):
-    """All the messages in one batch."""
+    """Consume all the messages as one batch, and explain the records."""
     source = PostSource(run.database)
     source.post(messages, headers)
     Consumer(run.database, source, Intake(run.catalog), run.sampling, format).step()
@@ -48,7 +47,10 @@ def consume(run, format, messages, headers=()):
 
 
 def reasons_between_neighbours(run, format, *messages):
-    """Checks that the events before and after the messages are audited."""
+    """Consume the messages between two good events, and return the reasons of the new rejects.
+
+    Also checks that both good events reach the audit log.
+    """
     ids = [f"{side}-{next(_batch_numbers)}" for side in ("before", "after")]
     earlier_rejects = len(list(read_rejects(run.database)))
     consume(run, format, [event(ids[0]), *messages, event(ids[1])])
@@ -57,12 +59,14 @@ def reasons_between_neighbours(run, format, *messages):
 
 
 def registry_of(entry):
+    """A mock schema registry that answers every request with this entry."""
     return http_server(lambda *_: (200, json.dumps(entry).encode()))
 
 
 def avro_event(*more_fields, **more_values):
     datum = {"id": "avro", "features": FEATURES, "prediction": 0.9} | more_values
-    fastavro.schemaless_writer(file := io.BytesIO(), record(*EVENT_FIELDS, *more_fields), datum)
+    file = io.BytesIO()
+    fastavro.schemaless_writer(file, avro_record(*EVENT_FIELDS, *more_fields), datum)
     return b"\0\0\0\0\1" + file.getvalue()
 
 
@@ -72,31 +76,39 @@ def avro_event(*more_fields, **more_values):
         ({"type": "string", "default": None}, "text"),
         ({"type": ["null", "long"], "default": "none"}, 3),
         ({"type": {"type": "enum", "name": "E", "symbols": ["A"]}, "default": 0}, "A"),
-        ({"type": record({"name": "n", "type": "long"}) | {"name": "R"}, "default": 1}, {"n": 1}),
+        (
+            {"type": avro_record({"name": "n", "type": "long"}) | {"name": "R"}, "default": 1},
+            {"n": 1},
+        ),
     ],
 )
 def test_avro_with_a_default_of_the_wrong_type_is_read(run, field, value):
     message = avro_event({"name": "context", "type": field["type"]}, context=value)
-    schema = record(*EVENT_FIELDS, {"name": "context"} | field)
+    schema = avro_record(*EVENT_FIELDS, {"name": "context"} | field)
     with registry_of({"schema": json.dumps(schema)}) as url:
         assert reasons_between_neighbours(run, LogFormat(schema_registry=url), message) == []
     assert audit_log(run.database)["avro", 0]["context"] == value
 
 
-BILLIONS = b"\xfe\xff\xff\xff\xff\x01"
+#: An Avro varint that announces more than a hundred billion items or bytes.
+HUGE_LENGTH = b"\xfe\xff\xff\xff\xff\x01"
 
 
 @pytest.mark.parametrize(
     ("schema", "datum", "reason"),
     [
         ("{", b"", "cannot be used"),
-        (record({"name": "a", "type": "Unknown"}), b"", "cannot be used"),
-        (record({"name": "a"}), b"", "cannot be used"),
-        ({"type": "array", "items": "null"}, BILLIONS, "without content"),
-        ({"type": "array", "items": record()}, BILLIONS, "without content"),
-        ({"type": "array", "items": "long"}, BILLIONS, "does not fit"),
-        ("string", BILLIONS, "does not fit"),
-        (record({"name": "next", "type": ["null", "Event"]}), b"\2" * 500_000, "RecursionError"),
+        (avro_record({"name": "a", "type": "Unknown"}), b"", "cannot be used"),
+        (avro_record({"name": "a"}), b"", "cannot be used"),
+        ({"type": "array", "items": "null"}, HUGE_LENGTH, "without content"),
+        ({"type": "array", "items": avro_record()}, HUGE_LENGTH, "without content"),
+        ({"type": "array", "items": "long"}, HUGE_LENGTH, "does not fit"),
+        ("string", HUGE_LENGTH, "does not fit"),
+        (
+            avro_record({"name": "next", "type": ["null", "Event"]}),
+            b"\2" * 500_000,
+            "RecursionError",
+        ),
         ({"type": "bytes", "logicalType": "decimal", "precision": 2}, b"\2\1", "Expected `object`"),
         ({"type": "string", "logicalType": "uuid"}, b"\2x", "does not fit"),
     ],
@@ -105,8 +117,8 @@ BILLIONS = b"\xfe\xff\xff\xff\xff\x01"
 def test_unusable_avro_is_set_aside(run, schema, datum, reason):
     with registry_of({"schema": schema if schema == "{" else json.dumps(schema)}) as url:
         format = LogFormat(schema_registry=url)
-        (given_reason,) = reasons_between_neighbours(run, format, b"\0\0\0\0\1" + datum)
-    assert reason in given_reason
+        (actual_reason,) = reasons_between_neighbours(run, format, b"\0\0\0\0\1" + datum)
+    assert reason in actual_reason
 
 
 @pytest.mark.parametrize("answer", [(503, b""), (401, b""), (200, b"<html>"), (200, b"{}")])
@@ -114,10 +126,11 @@ def test_a_registry_that_is_away_costs_no_message(run, answer):
     messages = [event("json"), avro_event()]
     with http_server(lambda *_: answer) as url, pytest.raises(Unavailable):
         consume(run, LogFormat(schema_registry=url), messages)
-    with registry_of({"schema": json.dumps(record(*EVENT_FIELDS))}) as url:
+    with registry_of({"schema": json.dumps(avro_record(*EVENT_FIELDS))}) as url:
         consume(run, LogFormat(schema_registry=url), messages)
     (status,) = read_status(run.database)
-    assert (status["events"], status["rejected"]) == (2, 0)
+    assert status["events"] == 2
+    assert status["rejected"] == 0
 
 
 def test_a_database_error_in_translating_is_not_blamed_on_the_message(run, monkeypatch):
@@ -160,7 +173,7 @@ def test_nesting_at_any_depth_near_the_limit(run):
     assert read_status(run.database)[0]["rejected"] >= len(messages)
 
 
-def captured(request, response):
+def sagemaker_capture(request, response):
     sides = {
         name: {"encoding": "BASE64", "data": base64.b64encode(body).decode()}
         for name, body in (("endpointInput", request), ("endpointOutput", response))
@@ -190,9 +203,9 @@ halves = [
 odd_messages = st.one_of(
     spoilt(WHOLE),
     st.sampled_from(halves).flatmap(spoilt),
-    st.builds(captured, st.sampled_from(REQUESTS).flatmap(damaged), responses),
-    st.builds(captured, st.just(REQUESTS[0]), responses.flatmap(spoilt)),
-    st.builds(captured, st.just(REQUESTS[0]), damaged(b'1,0.9,"[0.1, 0.9]"')),
+    st.builds(sagemaker_capture, st.sampled_from(REQUESTS).flatmap(damaged), responses),
+    st.builds(sagemaker_capture, st.just(REQUESTS[0]), responses.flatmap(spoilt)),
+    st.builds(sagemaker_capture, st.just(REQUESTS[0]), damaged(b'1,0.9,"[0.1, 0.9]"')),
     damaged(avro_event()),
     st.binary(max_size=20),
 )
@@ -200,7 +213,7 @@ odd_messages = st.one_of(
 
 @pytest.fixture(scope="module")
 def registry():
-    with registry_of({"schema": json.dumps(record(*EVENT_FIELDS))}) as url:
+    with registry_of({"schema": json.dumps(avro_record(*EVENT_FIELDS))}) as url:
         yield url
 
 

@@ -151,13 +151,16 @@ class NotStored(Exception):
     """Stands for any failure between a poll and the end of its transaction."""
 
 
-class Reading:
-    """The real consumer on one source, with a note of each batch that it stored."""
+class RecordingReader:
+    """Runs the real consumer on a source, and records each batch that it stores.
+
+    The consumer is given this object as its source, and each call is passed on to the real one.
+    """
 
     def __init__(self, run, source):
         self.source = source
         self.batches = []
-        self._fails = False
+        self._should_fail = False
         self._consumer = Consumer(
             run.database, self, Intake(run.catalog), run.sampling, LogFormat()
         )
@@ -167,7 +170,7 @@ class Reading:
 
     def poll(self):
         batches = self.source.poll()
-        if batches and self._fails:
+        if batches and self._should_fail:
             raise NotStored
         return batches
 
@@ -181,16 +184,27 @@ class Reading:
 
     def read(self, count):
         """Store this many messages, and go on long enough for a repeated one to show."""
-        wait_for(lambda: (self._consumer.step(), len(self.messages) >= count)[1], 30)
+
+        def step_reaches_count():
+            self._consumer.step()
+            return len(self.messages) >= count
+
+        wait_for(step_reaches_count, 30)
         for _ in range(3):
             self._consumer.step()
         return self.messages
 
     def fail_to_store(self):
-        self._fails = True
+        """Step until a poll has messages, and make that step fail before it stores them."""
+
+        def step_and_go_on():
+            self._consumer.step()
+            return False
+
+        self._should_fail = True
         with pytest.raises(NotStored):
-            wait_for(lambda: self._consumer.step() and False, 30)
-        self._fails = False
+            wait_for(step_and_go_on, 30)
+        self._should_fail = False
 
 
 @pytest.fixture(params=PRODUCERS)
@@ -198,10 +212,10 @@ def producer(request, run):
     return PRODUCERS[request.param](run.database, request)
 
 
-def reading_from(producer, run):
+def open_reader(producer, run):
     source = producer.open()
     assert type(source) is producer.source_class
-    return closing(Reading(run, source))
+    return closing(RecordingReader(run, source))
 
 
 def events(prefix, count=20):
@@ -209,6 +223,7 @@ def events(prefix, count=20):
 
 
 def counted(run):
+    """The numbers of events and of rejects."""
     [status] = read_status(run.database)
     return status["events"], status["rejected"]
 
@@ -230,12 +245,12 @@ def test_each_message_comes_once_and_in_order_with_its_position(producer, run):
     sent = events("a", 250)
     began = time.time()
     producer.send(sent)
-    with reading_from(producer, run) as reading:
-        assert reading.read(len(sent)) == sent
-        assert reading.finished == producer.ends
+    with open_reader(producer, run) as reader:
+        assert reader.read(len(sent)) == sent
+        assert reader.finished == producer.ends
     assert counted(run) == (len(sent), 0)
 
-    batches = reading.batches
+    batches = reader.batches
     assert batches[0].start == streams.NOWHERE
     assert all(earlier.end == later.start for earlier, later in pairwise(batches))
     positions = [position for batch in batches for position in batch.positions]
@@ -251,22 +266,22 @@ def test_each_message_comes_once_and_in_order_with_its_position(producer, run):
 def test_a_rewind_brings_back_what_was_not_stored_and_nothing_else(producer, run):
     sent = events("a")
     producer.send(sent)
-    with reading_from(producer, run) as reading:
-        reading.fail_to_store()
+    with open_reader(producer, run) as reader:
+        reader.fail_to_store()
         assert counted(run)[0] == 0
-        producer.retry(reading.source)
-        assert reading.read(len(sent)) == sent
-        reading.rewind()
-        producer.retry(reading.source)
-        assert reading.read(len(sent)) == sent
+        producer.retry(reader.source)
+        assert reader.read(len(sent)) == sent
+        reader.rewind()
+        producer.retry(reader.source)
+        assert reader.read(len(sent)) == sent
     assert counted(run) == (len(sent), 0)
 
 
 def test_a_new_source_goes_on_where_the_last_one_stopped(producer, run):
     for sent in events("first"), events("second"):
         producer.send(sent)
-        with reading_from(producer, run) as reading:
-            assert reading.read(len(sent)) == sent
+        with open_reader(producer, run) as reader:
+            assert reader.read(len(sent)) == sent
     assert counted(run) == (40, 0)
 
 
@@ -274,11 +289,11 @@ def test_closing_frees_the_source_and_does_not_count_as_storing(producer, run):
     sent = events("a")
     producer.send(sent)
     threads_before = set(threading.enumerate())
-    with reading_from(producer, run) as reading:
-        wait_for(reading.poll, 30)
+    with open_reader(producer, run) as reader:
+        wait_for(reader.poll, 30)
     wait_for(lambda: set(threading.enumerate()) <= threads_before, 10)
     assert counted(run)[0] == 0
     if not producer.is_durable:
         producer.send(sent)
-    with reading_from(producer, run) as reading:
-        assert reading.read(len(sent)) == sent
+    with open_reader(producer, run) as reader:
+        assert reader.read(len(sent)) == sent

@@ -1,7 +1,8 @@
-"""A stored offset is used only in the log that it came from."""
+"""A stored Kafka offset is used only in the log that it came from."""
 
 import time
 from contextlib import closing
+from typing import NamedTuple
 
 import confluent_kafka
 import pytest
@@ -25,7 +26,7 @@ TOPIC = "predictions"
 
 @pytest.fixture
 def new_cluster(monkeypatch):
-    """Starts mock clusters that have the topic."""
+    """A function that starts a mock cluster with the topic. All are stopped after the test."""
     monkeypatch.delenv("SKEWLIGHT_TEST_KAFKA", raising=False)
     monkeypatch.setattr(kafka, "_COMMIT_SECONDS", 0.2)
     clusters = []
@@ -52,14 +53,18 @@ def open_consumer(run, cluster, start="earliest", address=None):
 
 
 def positions(run):
+    """The stored position of every stream, in ascending order."""
     with run.database.read() as connection:
         return sorted(connection.scalars(sa.select(tables.streams.c.position)))
 
 
 def step_until(run, consumers, expected_positions):
-    wait_for(
-        lambda: [each.step() for each in consumers] and positions(run) == expected_positions, 30
-    )
+    def step_reaches_positions():
+        for consumer in consumers:
+            consumer.step()
+        return positions(run) == expected_positions
+
+    wait_for(step_reaches_positions, 30)
 
 
 def consume(run, cluster, expected_positions, **options):
@@ -67,13 +72,19 @@ def consume(run, cluster, expected_positions, **options):
         step_until(run, [consumer], expected_positions)
 
 
+class Outcome(NamedTuple):
+    events: int
+    records: int
+    lost_offsets: int
+
+
 def outcome(run):
-    """Counted events, records, and offsets that were reported lost. Every event here is rare."""
+    """What the database has counted. Every event here is rare, so each one makes a record."""
     [status] = read_status(run.database)
     with run.database.read() as connection:
         gaps = connection.execute(tables.gaps.select()).all()
     assert bool(gaps) == bool(status["lost_offsets"])
-    return status["events"], status["sampled"], status["lost_offsets"]
+    return Outcome(status["events"], status["sampled"], status["lost_offsets"])
 
 
 def recreate(cluster, messages):
@@ -83,6 +94,7 @@ def recreate(cluster, messages):
 
 
 def commit(cluster, messages):
+    """Send the messages in one transaction, whose marker takes one more offset."""
     settings = {"bootstrap.servers": cluster.address, "transactional.id": "test", "log_level": 0}
     producer = confluent_kafka.Producer(settings)
     producer.init_transactions()
@@ -93,34 +105,37 @@ def commit(cluster, messages):
 
 
 def test_two_clusters_with_one_topic_name(run, new_cluster):
-    east, west = new_cluster(), new_cluster()
+    east = new_cluster()
+    west = new_cluster()
     for round_number, expected in enumerate([[10, 15], [20, 30]]):
         east.send(TOPIC, events(f"east{round_number}-", 10))
         west.send(TOPIC, events(f"west{round_number}-", 15))
         with closing(open_consumer(run, east)) as one, closing(open_consumer(run, west)) as other:
             step_until(run, [one, other], expected)
-    assert outcome(run) == (50, 50, 0)
+    assert outcome(run) == Outcome(events=50, records=50, lost_offsets=0)
 
 
 def test_a_move_to_a_new_cluster_and_back_under_another_address(run, new_cluster):
-    old, new = new_cluster(), new_cluster()
+    old = new_cluster()
+    new = new_cluster()
     old.send(TOPIC, events("old", 10))
     consume(run, old, [10])
     new.send(TOPIC, events("new", 15))
     consume(run, new, [10, 15], start="latest")
     old.send(TOPIC, events("late", 2))
     consume(run, old, [12, 15], address=old.url(TOPIC).replace("127.0.0.1", "localhost"))
-    assert outcome(run) == (27, 27, 0)
+    assert outcome(run) == Outcome(events=27, records=27, lost_offsets=0)
 
 
 def test_an_exact_copy_on_another_cluster_goes_on(run, new_cluster):
-    original, mirror = new_cluster(), new_cluster()
+    original = new_cluster()
+    mirror = new_cluster()
     messages = [{"value": value, "timestamp_ms": 1_700_000_000_000} for value in events("e", 15)]
     original.send(TOPIC, messages[:10])
     consume(run, original, [10])
     mirror.send(TOPIC, messages)
     consume(run, mirror, [15])
-    assert outcome(run) == (15, 15, 0)
+    assert outcome(run) == Outcome(events=15, records=15, lost_offsets=0)
 
 
 def test_a_topic_that_is_recreated_between_runs(run, new_cluster):
@@ -134,7 +149,7 @@ def test_a_topic_that_is_recreated_between_runs(run, new_cluster):
     commit(cluster, events("committed", 14))
     cluster.send(TOPIC, events("plain", 5))
     consume(run, cluster, [10, 15, 20])
-    assert outcome(run) == (44, 44, 0)
+    assert outcome(run) == Outcome(events=44, records=44, lost_offsets=0)
 
 
 def test_a_topic_that_is_recreated_while_it_is_read(run, new_cluster, monkeypatch):
@@ -148,7 +163,7 @@ def test_a_topic_that_is_recreated_while_it_is_read(run, new_cluster, monkeypatc
             recreate(cluster, events(prefix, count))
             expected = sorted([*expected, count])
             step_until(run, [consumer], expected)
-    assert outcome(run) == (44, 44, 0)
+    assert outcome(run) == Outcome(events=44, records=44, lost_offsets=0)
 
 
 def test_a_topic_that_was_recreated_before_its_end_was_read_is_a_gap(run, new_cluster):
@@ -160,11 +175,13 @@ def test_a_topic_that_was_recreated_before_its_end_was_read_is_a_gap(run, new_cl
     )
     consumer = Consumer(run.database, source, Intake(run.catalog), run.sampling, LogFormat())
     with closing(consumer):
-        wait_for(lambda: consumer.step() and outcome(run)[0])
+        wait_for(lambda: consumer.step() and outcome(run).events)
     [counted] = positions(run)
     recreate(cluster, events("new", 20))
     consume(run, cluster, [counted, 20])
-    assert outcome(run) == (counted + 20, counted + 20, 13 - counted)
+    assert outcome(run) == Outcome(
+        events=counted + 20, records=counted + 20, lost_offsets=13 - counted
+    )
     assert counted < 13
 
 
@@ -207,15 +224,16 @@ def forget_fingerprints(run):
 
 
 def test_a_position_of_the_first_release_stays_with_its_cluster(run, new_cluster):
-    ours, other = new_cluster(), new_cluster()
+    original = new_cluster()
+    other = new_cluster()
     other.send(TOPIC, events("other", 15))
-    ours.send(TOPIC, events("ours", 10))
-    consume(run, ours, [10])
+    original.send(TOPIC, events("original", 10))
+    consume(run, original, [10])
     forget_fingerprints(run)
     consume(run, other, [10, 15])
-    ours.send(TOPIC, events("more", 3))
-    consume(run, ours, [13, 15])
-    assert outcome(run) == (28, 28, 0)
+    original.send(TOPIC, events("more", 3))
+    consume(run, original, [13, 15])
+    assert outcome(run) == Outcome(events=28, records=28, lost_offsets=0)
 
 
 def test_a_commit_marker_is_neither_lag_nor_a_gap(run, new_cluster):
@@ -228,7 +246,7 @@ def test_a_commit_marker_is_neither_lag_nor_a_gap(run, new_cluster):
     cluster.delete_records(TOPIC, before=11)
     commit(cluster, events("second", 5))
     consume(run, cluster, [17])
-    assert outcome(run) == (15, 15, 0)
+    assert outcome(run) == Outcome(events=15, records=15, lost_offsets=0)
 
 
 def test_unread_messages_that_retention_took_are_a_gap_even_if_none_follow(run, new_cluster):
@@ -238,4 +256,4 @@ def test_unread_messages_that_retention_took_are_a_gap_even_if_none_follow(run, 
     cluster.send(TOPIC, events("unread", 7))
     cluster.delete_records(TOPIC, before=17)
     consume(run, cluster, [17])
-    assert outcome(run) == (10, 10, 7)
+    assert outcome(run) == Outcome(events=10, records=10, lost_offsets=7)

@@ -20,10 +20,12 @@ from skewlight.store.status import read_rejects, read_status
 
 
 def lines(first, last, ending=b"\n"):
+    """The events with numbers in range(first, last). Cutting 40 bytes off leaves half a line."""
     return b"".join(event(f"é{number}", 0.1) + ending for number in range(first, last))
 
 
 def counts(database):
+    """The numbers of events and of rejects."""
     [status] = read_status(database)
     assert status["rejected"] == len(list(read_rejects(database)))
     return status["events"], status["rejected"]
@@ -75,8 +77,8 @@ def test_an_older_copy_with_half_a_line_doubles_nothing(run):
 
 
 @pytest.fixture
-def command(bundle, tmp_path, monkeypatch):
-    """Writes the files, and runs a consumer on them. Returns the outcome and the counts."""
+def run_on_files(bundle, tmp_path, monkeypatch):
+    """A function that writes files and runs a consumer on them. Gives the result and the counts."""
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr("skewlight.cli.console.start_logging", lambda *_: None)
     url = f"sqlite:///{tmp_path}/audit.db"
@@ -93,17 +95,17 @@ def command(bundle, tmp_path, monkeypatch):
     return run_on
 
 
-def test_rotation_and_a_gzip_that_grows(command):
+def test_rotation_and_a_gzip_that_grows(run_on_files):
     def events_after(files):
-        result, (events, _) = command(files)
+        result, (events, _) = run_on_files(files)
         assert result.exit_code == 0, result.output
         return events
 
     assert events_after({"log": lines(0, 11)[:-40]}) == 10
-    members = gzip.compress(lines(0, 20)[:-40])
-    assert events_after({"log.1.gz": members, "log": lines(100, 105)}) == 24
-    members += gzip.compress(lines(0, 20)[-40:] + lines(20, 30))
-    assert events_after({"packed": members, "log": lines(100, 105)}) == 35
+    gzip_members = gzip.compress(lines(0, 20)[:-40])
+    assert events_after({"log.1.gz": gzip_members, "log": lines(100, 105)}) == 24
+    gzip_members += gzip.compress(lines(0, 20)[-40:] + lines(20, 30))
+    assert events_after({"packed": gzip_members, "log": lines(100, 105)}) == 35
 
 
 PACKED = gzip.compress(lines(0, 300), mtime=0)
@@ -131,25 +133,27 @@ def test_a_gzip_that_cannot_be_read_is_refused_whole(run, tmp_path, content, mes
         LineSource.open(run.database, str(tmp_path / "events.gz"), [1])
 
 
-def test_a_run_that_sets_everything_aside_fails_with_the_commonest_reason(command):
+def test_a_run_that_sets_everything_aside_fails_with_the_commonest_reason(run_on_files):
     junk = b"\n".join([b"junk", event(model="other"), event("b", model="other")]) + b"\n"
-    result, totals = command({"good": lines(0, 5), "bad": junk})
-    assert (result.exit_code, totals) == (1, (5, 3))
+    result, totals = run_on_files({"good": lines(0, 5), "bad": junk})
+    assert result.exit_code == 1
+    assert totals == (5, 3)
     assert "bad gave no event or label from 3 new lines" in result.stderr
     assert "reason: The event is for model 'other'" in result.stderr
-    assert command({"good": lines(0, 5), "bad": junk})[0].exit_code == 0
-    assert command({"good": lines(0, 5) + junk})[0].exit_code == 1
+    assert run_on_files({"good": lines(0, 5), "bad": junk})[0].exit_code == 0
+    assert run_on_files({"good": lines(0, 5) + junk})[0].exit_code == 1
 
 
-def test_a_run_that_skips_everything_fails(command):
-    result, totals = command({"events": event(model="other")}, "--ignore-other-models")
-    assert (result.exit_code, totals) == (1, (0, 0))
+def test_a_run_that_skips_everything_fails(run_on_files):
+    result, totals = run_on_files({"events": event(model="other")}, "--ignore-other-models")
+    assert result.exit_code == 1
+    assert totals == (0, 0)
 
 
-def test_runs_that_rightly_count_no_event_succeed(command):
-    assert command({"empty": b"", "blank": b"\n \n"})[0].exit_code == 0
-    assert command({"labels": b'{"id": "a", "label": 1}\njunk\n'})[0].exit_code == 0
-    command({"log": lines(0, 5)})
-    assert command({"log": lines(0, 6)[:-40]})[0].exit_code == 0
+def test_runs_that_rightly_count_no_event_succeed(run_on_files):
+    assert run_on_files({"empty": b"", "blank": b"\n \n"})[0].exit_code == 0
+    assert run_on_files({"labels": b'{"id": "a", "label": 1}\njunk\n'})[0].exit_code == 0
+    run_on_files({"log": lines(0, 5)})
+    assert run_on_files({"log": lines(0, 6)[:-40]})[0].exit_code == 0
     request = json.dumps({"id": "r", "request": {"instances": [FEATURES]}}).encode()
-    assert command({"requests": request}, "--input-format", "tfserving")[0].exit_code == 0
+    assert run_on_files({"requests": request}, "--input-format", "tfserving")[0].exit_code == 0
