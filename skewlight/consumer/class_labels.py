@@ -15,6 +15,8 @@ from skewlight.schema.outputs import Output
 
 #: A server may round a probability to two decimals, which moves it by up to this much.
 ROUNDING = 0.0051
+#: Probabilities that were rounded to two decimals still sum to 1 within this much.
+SUM_TOLERANCE = 0.02
 #: A stream with more than this many answers of exactly 0 or 1 in a row holds classes.
 _LONGEST_RUN = 100
 

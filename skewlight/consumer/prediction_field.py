@@ -4,14 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.consumer.class_labels import as_number, class_index, is_class
+from skewlight.consumer.class_labels import SUM_TOLERANCE, as_number, class_index, is_class
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.base import Array
 from skewlight.schema.features import MAX_MAGNITUDE
 from skewlight.schema.outputs import Output
 
-#: Two probabilities that were rounded to two decimals still sum to 1 within this much.
-_PAIR_TOLERANCE = 0.02
 #: A model that computes in 32-bit floats may give a probability slightly above 1.
 _LARGEST_PROBABILITY = 1 + 1e-6
 
@@ -72,11 +70,7 @@ class PredictionReader:
             raise Refused(f"The prediction must hold numbers, not {str(values)[:40]}.") from None
         if output.task == "binary" and len(numbers) == 2:
             # A stored record is never refused for this, since the first release accepted it.
-            if (
-                is_new
-                and abs(sum(numbers) - 1) > _PAIR_TOLERANCE
-                and not {0, 1}.isdisjoint(numbers)
-            ):
+            if is_new and abs(sum(numbers) - 1) > SUM_TOLERANCE and not {0, 1}.isdisjoint(numbers):
                 raise Refused(
                     "The prediction looks like a class and a probability. Give the probability as "
                     "`prediction` and the class as `decision`."

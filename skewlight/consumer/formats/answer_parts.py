@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from skewlight.consumer.class_labels import as_number, is_class
+from skewlight.consumer.class_labels import SUM_TOLERANCE, as_number, is_class
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.base import quoted
 from skewlight.schema.outputs import Output
@@ -49,8 +49,6 @@ _KNOWN_NAMES = frozenset((*SCORE_NAMES, *LABEL_NAMES, *CLASS_LIST_NAMES, *GENERA
 _RAW_SCORE_NAME = re.compile(r"logit|raw_score|decision_function|margin|log_proba")
 _NUMBERED_LABEL = re.compile(r"LABEL_(\d+)")
 _PROBABILITY_OF_CLASS = re.compile(r"(?:probability|proba|prob|p|class)_?(.+)")
-#: Probabilities that were rounded to two decimals still sum to 1 within this much.
-SUM_TOLERANCE = 0.02
 #: A pair that holds an exact 0 or 1 may be a label and a score, so its sum must be closer to 1.
 _STRICT_SUM_TOLERANCE = 1e-4
 

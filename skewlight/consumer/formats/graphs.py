@@ -9,7 +9,7 @@ from typing import Any
 
 import cachetools
 
-from skewlight.consumer.formats.answer_parts import SUM_TOLERANCE
+from skewlight.consumer.class_labels import SUM_TOLERANCE
 from skewlight.consumer.formats.exchanges import Exchange
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.outputs import Output

@@ -5,10 +5,9 @@ An answer that can be read in two ways is refused. The reason names the option t
 
 from typing import Any
 
-from skewlight.consumer.class_labels import ROUNDING, as_number, class_index
+from skewlight.consumer.class_labels import ROUNDING, SUM_TOLERANCE, as_number, class_index
 from skewlight.consumer.formats.answer_parts import (
     GENERAL_NAMES,
-    SUM_TOLERANCE,
     AnswerParts,
     find_class,
     find_parts,
