@@ -1,4 +1,8 @@
-"""From stored records to their explanations, and from those to rows for the store."""
+"""Explaining stored records, and turning the explanations into rows for the store.
+
+The worker and `replay` both explain through this module, so a replay computes what the worker
+computed.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +18,9 @@ from skewlight.explainers.explanations import Explanations
 from skewlight.schema.seeds import identity_seeds
 from skewlight.store.blobs import pack_rows
 from skewlight.store.record_lookups import Record
+
+#: An error is only an estimate, so further digits would mean nothing.
+_ERROR_DECIMALS = 6
 
 
 class StoredEvent(Protocol):
@@ -33,37 +40,40 @@ def explain_records(
     bundle: Bundle,
     decoder: EventDecoder,
     records: Sequence[StoredEvent],
-    stored: Mapping[str, bytes] | None = None,
+    stored_images: Mapping[str, bytes] | None = None,
 ) -> Explanations:
-    """Explain stored records as the audit log does. The result does not depend on the batch."""
-    found, refused = decoder.decode(
-        [open_envelope(r.event, MAX_MEDIA_EVENT_BYTES) for r in records],
-        np.zeros(len(records)),
-        stored,
-    )
-    if refused:
-        raise ValueError(next(iter(refused.values())))
-    manifest, several = bundle.manifest, bundle.output.task == "multiclass"
-    question = replace(
+    """Explain stored records. Raises ValueError if one of them cannot be decoded.
+
+    Each record has a seed of its own, so its explanation does not depend on the rest of the batch.
+    """
+    envelopes = [open_envelope(record.event, MAX_MEDIA_EVENT_BYTES) for record in records]
+    events, refusals = decoder.decode(envelopes, np.zeros(len(records)), stored_images)
+    if refusals:
+        raise ValueError(next(iter(refusals.values())))
+    is_multiclass = bundle.output.task == "multiclass"
+    config = replace(
         bundle.question,
-        classes=found.decisions if several else None,
-        watched=manifest.watched if several else (),
+        classes=events.decisions if is_multiclass else None,
+        watched=bundle.manifest.watched if is_multiclass else (),
     )
-    seeds = identity_seeds([r.event_id for r in records], [r.item for r in records], bundle.digest)
-    return bundle.explainer.explain(found.rows, question, seeds)
+    event_ids = [record.event_id for record in records]
+    items = [record.item for record in records]
+    seeds = identity_seeds(event_ids, items, bundle.digest)
+    return bundle.explainer.explain(events.rows, config, seeds)
 
 
 def explanation_rows(
     bundle: Bundle, records: Sequence[Record], explained: Explanations, now: float
 ) -> list[dict[str, Any]]:
-    """The explanations in the form that `queue.complete` stores."""
+    """Return one row for each record, in the form that `queue.complete` stores."""
     substituted = ["[]"] * len(records)
     for row in np.flatnonzero(explained.substituted.any(axis=1)).tolist():
         substituted[row] = msgspec.json.encode(explained.substituted_names(row)).decode()
-    output, baseline_output = np.array(
-        [explained.output, explained.baseline_output], np.float32
+    output = np.array(explained.output, np.float32).tolist()
+    baseline_output = np.array(explained.baseline_output, np.float32).tolist()
+    error, approximation_error = np.round(
+        [explained.error, explained.approximation_error], _ERROR_DECIMALS
     ).tolist()
-    error, approximation = np.round([explained.error, explained.approximation_error], 6).tolist()
     columns = {
         "record_id": [record.id for record in records],
         "attributions": pack_rows(explained.attributions),
@@ -73,7 +83,7 @@ def explanation_rows(
         "baseline_output": baseline_output,
         "explained_class": explained.classes.tolist(),
         "error": error,
-        "approximation_error": approximation,
+        "approximation_error": approximation_error,
         "substituted": substituted,
         "leading": np.abs(explained.attributions).argmax(axis=1).tolist(),
         "explained_at": [now] * len(records),

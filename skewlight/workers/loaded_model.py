@@ -11,13 +11,16 @@ from skewlight.schema.clock import Clock
 
 #: Batches are sized to take about this long, so that a rare record never waits long behind one.
 _BATCH_SECONDS = 0.5
-_LARGEST_BATCH = 4_096
-#: An image may take this many times the work of a first pass.
-_MOST_REFINEMENT = 100
+#: This bounds a batch's memory, however quick the model is.
+_LARGEST_BATCH_RECORDS = 4_096
+#: A batch is at most this many times the one before, because one timing may be misleading.
+_MOST_GROWTH_FACTOR = 4
+#: Refining the explanation of an image may take this many times as long as a trial call.
+_MOST_REFINEMENT_FACTOR = 100
 
 
 class _Pace(NamedTuple):
-    """How carefully a worker must begin with a kind of feature."""
+    """How cautiously a worker starts on a model that has a certain kind of feature."""
 
     first_batch_size: int
     #: The budget of a trial call of the model. None stands for the bundle's own budget.
@@ -33,12 +36,15 @@ _PACE_BY_KIND = {"numeric": _QUICK, "categorical": _QUICK, "image": _SLOW, "text
 
 @dataclass
 class LoadedModel:
+    """What a worker keeps about one model between batches."""
+
     decoder: EventDecoder
     batch_size: int
+    #: Seconds for which a claimed batch is reserved for this worker.
     lease: float
     #: Seconds after which one call of the model is given up.
     timeout: float
-    #: The labels of its device's metric.
+    #: The labels of the device metric: the model's name, its version, and the device's name.
     device: tuple[str, str, str]
     #: Why the bundle must be registered again, if it must.
     outdated: str | None = None
@@ -48,13 +54,15 @@ class LoadedModel:
 
     @property
     def on_gpu(self) -> bool:
-        return not self.device[2].startswith("CPU")
+        _, _, device_name = self.device
+        return not device_name.startswith("CPU")
 
     def adapt_batch_size(self, records: int, seconds: float) -> None:
         """Learn from a batch of this many records, which took this long."""
-        size = min(4 * self.batch_size, records * _BATCH_SECONDS / seconds)
+        size = min(_MOST_GROWTH_FACTOR * self.batch_size, records * _BATCH_SECONDS / seconds)
+        # A quick batch that was not full shows only that the queue was short.
         if records == self.batch_size or seconds > _BATCH_SECONDS:
-            self.batch_size = int(np.clip(size, 1, _LARGEST_BATCH))
+            self.batch_size = int(np.clip(size, 1, _LARGEST_BATCH_RECORDS))
 
 
 def load_model(bundle: Bundle, lease: float, timeout: float, clock: Clock) -> LoadedModel:
@@ -63,13 +71,13 @@ def load_model(bundle: Bundle, lease: float, timeout: float, clock: Clock) -> Lo
     # The first call compiles, so the second tells how slow the model is.
     started = clock.monotonic()
     try_model(bundle)
-    longest_batch = (clock.monotonic() - started) * _MOST_REFINEMENT
+    longest_batch_seconds = (clock.monotonic() - started) * _MOST_REFINEMENT_FACTOR
     pace = _pace_of(bundle)
     return LoadedModel(
         EventDecoder(bundle.schema.features, bundle.output),
         batch_size=pace.first_batch_size,
-        lease=max(lease, longest_batch) if pace.may_outlast_lease else lease,
-        timeout=max(timeout, longest_batch),
+        lease=max(lease, longest_batch_seconds) if pace.may_outlast_lease else lease,
+        timeout=max(timeout, longest_batch_seconds),
         device=(bundle.name, bundle.version, bundle.explainer.device),
         outdated=bundle.registration_problem(),
     )

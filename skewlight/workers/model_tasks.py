@@ -1,4 +1,4 @@
-"""Running each model's work apart, so that one that fails or hangs delays no other."""
+"""Running each model's work on its own thread, so that a failing or hung model delays no other."""
 
 import logging
 import threading
@@ -15,15 +15,22 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-#: A task that takes longer than this many seconds goes on while the other models take their turn.
+#: After this long, a task goes on in the background and the next model takes its turn.
 _TURN_SECONDS = 1.0
-_GLANCE_SECONDS = 0.005
-_FIRST_BACKOFF = 0.5
-_LONGEST_BACKOFF = 15.0
+#: Later rounds wait only briefly for a task that ran past its turn.
+_RECHECK_SECONDS = 0.005
+#: After a failure a model rests. The pause doubles with each failure in a row, up to the longest.
+_FIRST_BACKOFF_SECONDS = 0.5
+_LONGEST_BACKOFF_SECONDS = 15.0
+#: This keeps the power of two from overflowing for a model that fails for days.
+_MOST_DOUBLINGS = 10
 
 
 def start_thread(function: Callable[[], Result]) -> tuple[Future[Result], threading.Thread]:
-    """Unlike a pool's thread, this one does not keep the process from ending if it hangs."""
+    """Run the function on a new thread, and return its future and the thread.
+
+    It is a daemon thread. Unlike a thread of a pool, it lets the process end even if it hangs.
+    """
     future: Future[Result] = Future()
     future.set_running_or_notify_cancel()
 
@@ -40,14 +47,17 @@ def start_thread(function: Callable[[], Result]) -> tuple[Future[Result], thread
 
 @dataclass(frozen=True)
 class TaskFailure:
+    """Why a model's latest task failed, and when to try again."""
+
     cause: str
     #: How many of this model's tasks have failed in a row.
     count: int
+    #: A time on the monotonic clock.
     retry_at: float
 
 
 class ModelTasks:
-    """At most one task for each model at a time. Quick tasks run one after another."""
+    """Runs at most one task for each model at a time. Quick tasks run one after another."""
 
     def __init__(self, role: str, clock: Clock = SYSTEM_CLOCK):
         self._role = role
@@ -72,7 +82,8 @@ class ModelTasks:
                 return False
             self._running[model_id], _ = start_thread(task)
         future = self._running[model_id]
-        if not wait([future], _GLANCE_SECONDS if ran_past_turn else _TURN_SECONDS).done:
+        wait_seconds = _RECHECK_SECONDS if ran_past_turn else _TURN_SECONDS
+        if not wait([future], wait_seconds).done:
             return True
         del self._running[model_id]
         error = future.exception()
@@ -90,7 +101,9 @@ class ModelTasks:
 
     def _note_failure(self, model_id: int, title: str, error: BaseException) -> None:
         count = self.failures[model_id].count + 1 if model_id in self.failures else 1
-        backoff = min(_FIRST_BACKOFF * 2 ** min(count - 1, 10), _LONGEST_BACKOFF)
+        backoff = min(
+            _FIRST_BACKOFF_SECONDS * 2 ** min(count - 1, _MOST_DOUBLINGS), _LONGEST_BACKOFF_SECONDS
+        )
         cause = safe_cause(error)
         self.failures[model_id] = TaskFailure(cause, count, self._clock.monotonic() + backoff)
         metrics.FAILURES.labels(self._role).inc()

@@ -1,4 +1,8 @@
-"""Answering people's questions about a model, on threads that never wait behind the queue."""
+"""Answering the questions that people ask about a model, such as a what-if.
+
+The web role does not load models. It writes each question to the database, where a worker takes it
+and writes the answer. Questions run on their own threads, so they never wait for pending records.
+"""
 
 import logging
 import threading
@@ -23,11 +27,14 @@ from skewlight.workers.timeouts import TimedCalls
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 4
+#: The limit is for each model, so a model that hangs keeps no other model's questions waiting.
+_MOST_QUESTIONS_PER_MODEL = 4
 
 
 @dataclass(frozen=True)
 class Asked:
+    """A question as its handler gets it: the request's body, the model, and access to records."""
+
     database: Database
     model: Deployed
     body: dict[str, Any]
@@ -37,48 +44,55 @@ class Asked:
         return self.model.bundle
 
     def record(self, number: int) -> Record:
-        with self.database.read() as connection:
-            found = record_lookups.by_id(connection, number)
-        if found is None:
+        with self.database.read() as transaction:
+            record = record_lookups.by_id(transaction, number)
+        if record is None:
             raise SkewlightError(f"There is no record {number}.")
-        return found
+        return record
 
     def features(self, number: int) -> dict[str, Any]:
-        """A record's value for each of the model's features."""
+        """Return a record's value for each of the model's features."""
         record = self.record(number)
-        given = msgspec.json.decode(record.event)["features"]
-        with self.database.read() as connection:
-            stored = images.of_records(connection, [record]) if record.images else {}
+        recorded_values = msgspec.json.decode(record.event)["features"]
+        with self.database.read() as transaction:
+            stored_images = images.of_records(transaction, [record]) if record.images else {}
         return {
-            feature.name: reader_for(feature).from_record(given.get(feature.name), stored)
+            feature.name: reader_for(feature).from_record(
+                recorded_values.get(feature.name), stored_images
+            )
             for feature in self.bundle.schema.features
         }
 
 
-#: Returns what JSON can hold, or raises SkewlightError with a message for whoever asked.
+#: The handler of one kind of question. It returns a value that JSON can hold, or raises
+#: SkewlightError with a message for the person who asked.
 Answer = Callable[[Asked], Any]
 
 
 class Answerer:
+    """Takes open questions from the database. `answers` has a handler for each kind."""
+
     def __init__(self, database: Database, catalog: Catalog, answers: Mapping[str, Answer]):
-        self._database, self._catalog, self._answers = database, catalog, answers
-        self._running: dict[int, list[threading.Thread]] = defaultdict(list)
+        self._database = database
+        self._catalog = catalog
+        self._answers = answers
+        self._threads_by_model: dict[int, list[threading.Thread]] = defaultdict(list)
         self._calls: dict[int, TimedCalls] = defaultdict(TimedCalls)
 
     def step(self) -> bool:
-        """Each model has places of its own, so that one that hangs keeps no other waiting."""
-        for threads in self._running.values():
+        """Start to answer the oldest open question, and return whether there was one."""
+        for threads in self._threads_by_model.values():
             threads[:] = [thread for thread in threads if thread.is_alive()]
-        free = {
+        available_models = {
             model.id: model
             for model in self._catalog.deployed()
-            if len(self._running[model.id]) < _AT_ONCE
+            if len(self._threads_by_model[model.id]) < _MOST_QUESTIONS_PER_MODEL
         }
-        question = questions.take(self._database, list(free))
+        question = questions.take(self._database, list(available_models))
         if question:
-            arguments = question, free[question.model_id]
-            thread = threading.Thread(None, self._answer, "answerer", arguments, daemon=True)
-            self._running[question.model_id].append(thread)
+            answer = partial(self._answer, question, available_models[question.model_id])
+            thread = threading.Thread(target=answer, name="answerer", daemon=True)
+            self._threads_by_model[question.model_id].append(thread)
             thread.start()
         return bool(question)
 
@@ -91,7 +105,7 @@ class Answerer:
         except (SkewlightError, Unavailable) as error:
             questions.settle(self._database, question.id, refusal=storable(str(error)))
         except Exception as error:
-            # Its message may quote a row.
+            # The error's message may quote personal data, so only its type is shown.
             log.error("A %s question failed with %s.", question.kind, type(error).__name__)
             refusal = f"The model failed on this question with {type(error).__name__}."
             questions.settle(self._database, question.id, refusal=refusal)

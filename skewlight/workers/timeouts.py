@@ -8,7 +8,8 @@ from concurrent.futures import wait
 from skewlight.schema.failures import Unavailable
 from skewlight.workers.model_tasks import Result, start_thread
 
-#: A call that hangs outside Python cannot be stopped. A model may leave this many behind.
+#: A call that hangs in native code cannot be stopped, and keeps its thread. A model that has this
+#: many hung calls is not called again.
 _MOST_HUNG_CALLS = 32
 
 
@@ -17,22 +18,24 @@ class ModelTimeout(Unavailable):
 
 
 class _Abandoned(BaseException):
-    """Ends a call that nobody waits for any more. A model's `except Exception` lets it pass."""
+    """Raised inside a call that timed out. A model's `except Exception` does not catch it."""
 
 
 class TimedCalls:
-    """Calls one model on threads that can be given up."""
+    """Makes the calls into one model, each on a thread that can be abandoned."""
 
     def __init__(self) -> None:
         self._hung: list[threading.Thread] = []
 
     def call(self, function: Callable[[], Result], seconds: float) -> Result:
+        """Return the function's result, or raise ModelTimeout after this many seconds."""
         self._hung = [thread for thread in self._hung if thread.is_alive()]
         if len(self._hung) >= _MOST_HUNG_CALLS:
             raise ModelTimeout(f"{len(self._hung)} calls of the model hang. Restart the worker.")
         future, thread = start_thread(function)
         if not wait([future], seconds).done:
-            # A loop in Python would otherwise take the other models' processor time for good.
+            # Raise an exception inside the thread. An endless loop in Python would otherwise take
+            # processor time from the other models for as long as the worker runs.
             ctypes.pythonapi.PyThreadState_SetAsyncExc(
                 ctypes.c_ulong(thread.ident or 0), ctypes.py_object(_Abandoned)
             )

@@ -1,9 +1,11 @@
-"""Explaining a row on demand: a record with some values changed, or any other."""
+"""The what-if question: explaining a record with some values changed, or a made-up row."""
 
 from dataclasses import replace
 from typing import Any
 
+from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.feature_readers import reader_for
+from skewlight.explainers.explanations import Explanations
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.schema.features import Feature
 from skewlight.schema.pictures import data_url
@@ -13,45 +15,72 @@ from skewlight.tables.columns import to_rows
 from skewlight.workers.questions import Asked
 
 
-def _rows(given: list[dict[str, Any]], features: tuple[Feature, ...]) -> Rows:
+def _to_model_rows(rows: list[dict[str, Any]], features: tuple[Feature, ...]) -> Rows:
+    """Convert values that came with a question. Each feature's reader checks its own."""
     readers = {feature.name: reader_for(feature) for feature in features}
     safe_rows = [
-        {name: reader.from_question(row[name]) for name, reader in readers.items()} for row in given
+        {name: reader.from_question(row[name]) for name, reader in readers.items()} for row in rows
     ]
     return to_rows(safe_rows, features)
 
 
 def what_if(asked: Asked) -> dict[str, Any]:
-    """The body may have `record`, `features`, and `baseline` (rows) or `baseline_record`."""
-    bundle, body = asked.bundle, asked.body
-    names, features = bundle.schema.names, bundle.schema.features
-    for given in body.get("features") or {}, *(body.get("baseline") or ()):
-        if unknown := given.keys() - set(names):
+    """Explain one row, and return the explanation with the row's prediction and decision.
+
+    The question's body may have:
+
+    - `record`: the number of the record to start from. Without it, all values start as missing.
+    - `features`: the values to change.
+    - `baseline` (a list of rows) or `baseline_record` (a number): what to contrast the row with.
+    """
+    bundle = asked.bundle
+    body = asked.body
+    changes = body.get("features") or {}
+    for row in [changes, *(body.get("baseline") or ())]:
+        if unknown := row.keys() - set(bundle.schema.names):
             raise SkewlightError(f"The model has no feature {quoted(unknown)}.")
-    values, seeds, classes = dict.fromkeys(names), None, None
+    values = dict.fromkeys(bundle.schema.names)
+    seeds = None
+    explained_class = None
     if body.get("record"):
-        # With the record's own seed and class, what differs from it is due to the changes alone.
-        record, values = asked.record(body["record"]), asked.features(body["record"])
+        record = asked.record(body["record"])
+        values = asked.features(body["record"])
+        # With the record's own seed and class, any difference is caused by the changes alone.
         seeds = identity_seeds([record.event_id], [record.item], bundle.digest)
-        classes = record.decision if bundle.output.task == "multiclass" else None
-    baseline = body.get("baseline")
-    if body.get("baseline_record"):
-        baseline = [asked.features(body["baseline_record"])]
-    baselines = (
-        _rows([dict.fromkeys(names) | own for own in baseline], features) if baseline else None
-    )
-    rows = _rows([values | (body.get("features") or {})], features)
-    question = replace(bundle.question, baselines=baselines, classes=classes)
-    explained = bundle.explainer.explain(rows, question, seeds)
-    served = bundle.output.predictions(explained.scores)
+        if bundle.output.task == "multiclass":
+            explained_class = record.decision
+    config = replace(bundle.question, baselines=_baselines(asked), classes=explained_class)
+    rows = _to_model_rows([values | changes], bundle.schema.features)
+    return _describe(bundle, rows, bundle.explainer.explain(rows, config, seeds))
+
+
+def _baselines(asked: Asked) -> Rows | None:
+    """Return the baselines that the question names, or None for the bundle's own."""
+    schema = asked.bundle.schema
+    baseline_rows = asked.body.get("baseline")
+    if asked.body.get("baseline_record"):
+        baseline_rows = [asked.features(asked.body["baseline_record"])]
+    if not baseline_rows:
+        return None
+    all_missing = dict.fromkeys(schema.names)
+    return _to_model_rows([all_missing | row for row in baseline_rows], schema.features)
+
+
+def _describe(bundle: Bundle, rows: Rows, explained: Explanations) -> dict[str, Any]:
+    predictions = bundle.output.predictions(explained.scores)
     pictures = {
-        f.name: data_url(rows.items(j)[0], f.image) for j, f in enumerate(features) if f.image
+        feature.name: data_url(rows.items(column)[0], feature.image)
+        for column, feature in enumerate(bundle.schema.features)
+        if feature.image
     }
-    return explained[0] | {
-        **({"pictures": pictures} if pictures else {}),
+    answer = dict(explained[0])
+    if pictures:
+        answer["pictures"] = pictures
+    has_several_outputs = bundle.output.width > 1
+    return answer | {
         "model": bundle.name,
         "version": bundle.version,
         "features": rows.to_dicts()[0],
-        "prediction": served[0].tolist() if bundle.output.width > 1 else float(served[0, 0]),
-        "decision": bundle.output.class_value(int(bundle.output.decisions(served)[0])),
+        "prediction": predictions[0].tolist() if has_several_outputs else float(predictions[0, 0]),
+        "decision": bundle.output.class_value(int(bundle.output.decisions(predictions)[0])),
     }

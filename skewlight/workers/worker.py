@@ -1,4 +1,9 @@
-"""The worker: claim pending records, explain them as one batch, store the result."""
+"""The worker's loop: claim a model's pending records, explain them as a batch, store the result.
+
+Much of this module decides what is to blame when a batch fails. If one record is, that record is
+set aside as a rejected message and the others go on. If the model is, its records stay in the queue
+until it works again.
+"""
 
 import logging
 import math
@@ -27,17 +32,29 @@ from skewlight.workers.timeouts import ModelTimeout, TimedCalls
 
 log = logging.getLogger(__name__)
 
-#: A record that was claimed this often, the last times alone, is what kills its workers.
+#: A record that was claimed more often than this, the last times in a batch of its own, is taken
+#: to be what crashes the workers. It is set aside.
 MOST_ATTEMPTS = 6
 #: Loading is reported as a failure after one timeout, but is given up only after this many.
-_LOADING_PATIENCE = 10
+_LOADING_TIMEOUTS = 10
 #: A model that fails on this many records in a row is broken, whatever it does on other rows.
-_FAILURES_IN_A_ROW = 5
+_FAILED_RECORDS_IN_A_ROW = 5
+#: A run that ends with its input stops waiting for a model that has failed this often in a row.
 _FAILURES_BEFORE_GIVING_UP = 3
+#: At shutdown, the batches that are under way get this long to finish.
 _CLOSING_SECONDS = 10
+
+#: A model, a batch of its records, and their explanations as rows for the store.
+_ExplainedBatch = tuple[Deployed, Sequence[Record], list[dict[str, Any]]]
 
 
 class Worker:
+    """Explains the pending records of every deployed model.
+
+    `lease` is the number of seconds after which another worker may take over a claimed batch.
+    `model_timeout` is the number of seconds that one call of a model may take.
+    """
+
     def __init__(
         self,
         database: Database,
@@ -53,18 +70,20 @@ class Worker:
         self._loaded: dict[int, LoadedModel] = {}
         self._loading_since: dict[int, float] = {}
         self._calls: dict[int, TimedCalls] = defaultdict(TimedCalls)
-        self._unstored: SimpleQueue[Any] = SimpleQueue()
+        #: Batches that were explained while the database was unavailable.
+        self._unstored_batches: SimpleQueue[_ExplainedBatch] = SimpleQueue()
         self._tasks = ModelTasks("worker", database.clock)
         self._gpu_tasks = ModelTasks("worker", database.clock)
         self.heartbeat = Heartbeat(database, "worker")
 
     def step(self) -> bool:
-        """One batch for each model. Returns whether there was any work."""
+        """Explain one batch for each model, and return whether there was any work."""
         with suppress(Empty):
-            self._store(*self._unstored.get_nowait())
+            model, records, rows = self._unstored_batches.get_nowait()
+            self._store(model, records, rows)
         deployed = self._catalog.deployed()
-        with self._database.read() as connection:
-            backlogs = queue.backlogs(connection)
+        with self._database.read() as transaction:
+            backlogs = queue.backlogs(transaction)
         worked = False
         for model in deployed:
             if self._needs_attention(model, backlogs[model.id].pending):
@@ -77,7 +96,7 @@ class Worker:
         return worked
 
     def gpu_step(self) -> bool:
-        """A second batch for each model on a GPU, which computes while the first is stored."""
+        """Explain a second batch for each model on a GPU, to keep the GPU busy during storing."""
         worked = False
         for model in self._catalog.deployed():
             loaded = self._loaded.get(model.id)
@@ -86,11 +105,11 @@ class Worker:
         return worked
 
     def gave_up_on(self, model_id: int) -> bool:
-        """Whether a run that should end must stop waiting for this model."""
+        """Return whether a run that ends with its input should stop waiting for this model."""
         failure = self._tasks.failures.get(model_id)
         if failure:
             return failure.count >= _FAILURES_BEFORE_GIVING_UP
-        return self._loading_for(model_id) > _FAILURES_BEFORE_GIVING_UP * self._model_timeout
+        return self._seconds_loading(model_id) > _FAILURES_BEFORE_GIVING_UP * self._model_timeout
 
     def is_busy_with(self, model_id: int) -> bool:
         return self._tasks.is_running(model_id)
@@ -101,7 +120,10 @@ class Worker:
         self._gpu_tasks.finish(_CLOSING_SECONDS)
 
     def _needs_attention(self, model: Deployed, pending: int) -> bool:
-        """Also lets go of a dormant model, and keeps the metric of its device current."""
+        """Return whether the model has a task to run or to collect.
+
+        It also unloads a dormant model, and keeps the metric of the model's device up to date.
+        """
         loaded = self._loaded.get(model.id)
         is_retired = model.stage == "retired"
         if loaded and is_retired:
@@ -116,18 +138,18 @@ class Worker:
             return False
         return pending > 0 or model.id in self._tasks.failures or not (loaded or is_retired)
 
-    def _loading_for(self, model_id: int) -> float:
-        """For how many seconds the model has been loading; negative if it is not."""
+    def _seconds_loading(self, model_id: int) -> float:
+        """Return for how long the model has been loading. It is negative if it is not loading."""
         return self._clock.monotonic() - self._loading_since.get(model_id, math.inf)
 
     def _failure(self, model: Deployed) -> Failure | None:
-        """What keeps this model's records from being explained rightly."""
+        """Return what keeps this model's records from being explained correctly, if anything."""
         loaded = self._loaded.get(model.id)
         if task := self._tasks.failures.get(model.id):
             cause = f"The model fails, so its records wait. The cause: {task.cause}"
-        elif self._loading_for(model.id) > self._model_timeout:
+        elif self._seconds_loading(model.id) > self._model_timeout:
             cause = f"The model has not loaded within {self._model_timeout:.0f} seconds."
-        elif loaded and loaded.failed_in_a_row >= _FAILURES_IN_A_ROW:
+        elif loaded and loaded.failed_in_a_row >= _FAILED_RECORDS_IN_A_ROW:
             cause = (
                 "The model fails on every record, and each is set aside. Once that is mended, "
                 f"`skewlight run --source rejects` takes them in. The cause: {loaded.last_cause}"
@@ -139,14 +161,15 @@ class Worker:
         return Failure(MODEL_FAILING, cause)
 
     def _work(self, model: Deployed) -> bool:
+        """Claim and explain one batch, and return whether there was one."""
         loaded = self._loaded.get(model.id)
         if loaded is None:
             loaded = self.warm_up(model)
         elif model.id in self._tasks.failures:
             # Each claim counts against a record, so none is made until the model works again.
             self._calls[model.id].call(partial(try_model, model.bundle), loaded.timeout)
-        with self._database.write() as connection:
-            records = queue.claim(connection, model.id, loaded.batch_size, loaded.lease)
+        with self._database.write() as transaction:
+            records = queue.claim(transaction, model.id, loaded.batch_size, loaded.lease)
         if records and records[0].attempts > MOST_ATTEMPTS:
             self._set_aside(model, records[0], "Workers stopped each time they tried this event.")
         elif records:
@@ -154,11 +177,11 @@ class Worker:
         return bool(records)
 
     def warm_up(self, model: Deployed) -> LoadedModel:
-        """Load and compile before the first lease starts to run."""
+        """Load and compile the model. This comes before any claim, so it uses up no lease."""
         self._loading_since[model.id] = self._clock.monotonic()
         try:
             load = partial(load_model, model.bundle, self._lease, self._model_timeout, self._clock)
-            loaded = self._calls[model.id].call(load, _LOADING_PATIENCE * self._model_timeout)
+            loaded = self._calls[model.id].call(load, _LOADING_TIMEOUTS * self._model_timeout)
         finally:
             del self._loading_since[model.id]
         log.info("Explaining %s version %s on %s.", *loaded.device)
@@ -174,10 +197,10 @@ class Worker:
         try:
             explained = self._calls[model.id].call(explain, loaded.timeout)
         except ModelTimeout as timeout:
-            self._give_up_batch(model, records, timeout)
+            self._handle_timeout(model, records, timeout)
             raise
         except Exception as error:
-            self._isolate(model, loaded, records, error)
+            self._isolate_failure(model, loaded, records, error)
             return
         loaded.failed_in_a_row = 0
         seconds = self._clock.monotonic() - started
@@ -191,21 +214,22 @@ class Worker:
         self, model: Deployed, records: Sequence[Record], rows: list[dict[str, Any]]
     ) -> None:
         try:
-            with self._database.write() as connection:
-                stored = queue.complete(connection, model.id, records, rows)
+            with self._database.write() as transaction:
+                stored = queue.complete(transaction, model.id, records, rows)
         except DatabaseUnavailable:
-            # Claiming them again would count against the records, until they were set aside.
-            self._unstored.put((model, records, rows))
+            # The result is kept for the next step. Claiming the records again would raise their
+            # count of attempts, and a long outage would get them set aside.
+            self._unstored_batches.put((model, records, rows))
             raise
         metrics.EXPLAINED.labels(model.bundle.name, model.bundle.version).inc(stored)
 
     def _images(self, records: Sequence[Record]) -> dict[str, bytes]:
         if not records[0].images:
             return {}
-        with self._database.read() as connection:
-            return images.of_records(connection, records)
+        with self._database.read() as transaction:
+            return images.of_records(transaction, records)
 
-    def _isolate(
+    def _isolate_failure(
         self, model: Deployed, loaded: LoadedModel, records: Sequence[Record], error: Exception
     ) -> None:
         """Halve a failed batch until the record to blame is alone, unless the model is to blame."""
@@ -213,32 +237,34 @@ class Worker:
             self._calls[model.id].call(partial(try_model, model.bundle), loaded.timeout)
         except Exception:
             # The device or the model is broken. Setting records aside would empty the audit log.
-            with self._database.write() as connection:
-                queue.release(connection, [record.id for record in records])
+            with self._database.write() as transaction:
+                queue.release(transaction, [record.id for record in records])
             raise
         if len(records) > 1:
-            self._explain(model, loaded, records[: len(records) // 2])
-            self._explain(model, loaded, records[len(records) // 2 :])
+            middle = len(records) // 2
+            self._explain(model, loaded, records[:middle])
+            self._explain(model, loaded, records[middle:])
         elif not is_out_of_memory(error):
             loaded.failed_in_a_row += 1
             loaded.last_cause = safe_cause(error)
             self._set_aside(model, records[0], str(error).replace("for row 1", "for this event"))
 
-    def _give_up_batch(
+    def _handle_timeout(
         self, model: Deployed, records: Sequence[Record], timeout: Exception
     ) -> None:
-        """Halving would wait out a timeout at each step, so the records are tried one by one.
+        """Return a batch that timed out to the queue, to be tried one record at a time.
 
-        A record is set aside if it hangs alone, on a model that has answered since it last hung.
+        Halving the batch would cost a whole timeout at each step. A record is set aside only if it
+        hangs alone, on a model that has answered a trial call since its last timeout.
         """
         if len(records) == 1 and records[0].attempts > queue.SUSPECT_AFTER:
             self._set_aside(model, records[0], str(timeout))
         else:
-            with self._database.write() as connection:
-                queue.release_as_suspects(connection, [record.id for record in records])
+            with self._database.write() as transaction:
+                queue.release_as_suspects(transaction, [record.id for record in records])
 
     def _set_aside(self, model: Deployed, record: Record, reason: str) -> None:
         payload = with_images(record.event, self._images([record])) if record.images else None
-        with self._database.write() as connection:
-            queue.set_aside(connection, model.id, record, reason, payload)
+        with self._database.write() as transaction:
+            queue.set_aside(transaction, model.id, record, reason, payload)
         metrics.REJECTED.labels(model.bundle.name, model.bundle.version).inc()
