@@ -1,4 +1,9 @@
-"""Entries: what the log holds besides records. They are only ever appended."""
+"""Appending and reading the log's entries: all that the log holds besides records.
+
+An entry has facts and a note. The facts are permanent, so they never hold personal data. The note
+is free text and can be erased. For that reason the seal does not cover the note itself. It covers a
+commitment, which is a salted hash of the note.
+"""
 
 import hashlib
 import os
@@ -28,20 +33,25 @@ Kind = Literal[
     "recovery",
     "upgrade",
 ]
-#: All but those about one record, which are many and stand with their record.
+#: The kinds that the log's own page lists. Verdicts and labels are shown with their records.
 ADMINISTRATIVE = tuple(kind for kind in get_args(Kind) if kind not in ("verdict", "label"))
+#: The longest note that a person may write, in characters.
 MAX_NOTE_LENGTH = 10_000
-#: A number of entries to read that leaves none out.
+#: Pass this as the limit of `read` to get every entry.
 ALL = 2**31 - 1
-#: The actor of what no person did.
+#: The actor of the entries that Skewlight makes by itself.
 SYSTEM = "skewlight"
+#: With 128 random bits, nobody can find an erased note by guessing it and comparing hashes.
+_SALT_BYTES = 16
 
 
 def commitment(salt: bytes, note: str) -> bytes:
+    """Return the salted hash that is sealed in place of a note."""
     return hashlib.sha256(salt + note.encode()).digest()
 
 
 def has_its_note(entry: EntryRow) -> bool:
+    """Return whether the entry's note is present and matches its commitment."""
     if isinstance(entry.salt, bytes) and isinstance(entry.note, str):
         return commitment(entry.salt, entry.note) == entry.commitment
     return False
@@ -55,7 +65,11 @@ def append(
     note: str = "",
     record_id: int | None = None,
 ) -> int:
-    """`facts` stay for good, so they hold nothing personal. A note is erased with its record."""
+    """Append one entry and return its number.
+
+    `facts` are permanent and must hold nothing personal. If `record_id` is given, the note is
+    erased together with that record.
+    """
     if len(note) > MAX_NOTE_LENGTH:
         raise SkewlightError(f"A note may have at most {MAX_NOTE_LENGTH:,} characters.")
     return append_all(transaction, kind, actor, [(facts, note, record_id)])[0]
@@ -67,11 +81,12 @@ def append_all(
     actor: str,
     contents: Sequence[tuple[dict[str, Any], str, int | None]],
 ) -> list[int]:
+    """Append an entry for each (facts, note, record id), and return the entries' numbers."""
     clock = clock_of(transaction)
     new_entries: list[NewEntry] = []
-    for facts, given_note, record_id in contents:
-        salt = os.urandom(16)
-        note = storable(given_note)
+    for facts, raw_note, record_id in contents:
+        salt = os.urandom(_SALT_BYTES)
+        note = storable(raw_note)
         new_entries.append(
             {
                 "kind": kind,
@@ -87,23 +102,32 @@ def append_all(
     return insert_entries(transaction, new_entries)
 
 
-def facts_of(entry: Any) -> dict[str, Any]:
-    """Empty if they cannot be read, so that a damaged entry can still be shown as damaged."""
+def facts_of(entry: EntryRow) -> dict[str, Any]:
+    """Decode an entry's facts.
+
+    Unreadable facts give an empty dictionary, so that a damaged entry can still be displayed.
+    """
     try:
         return msgspec.json.decode(entry.facts, type=dict[str, Any])
     except (msgspec.DecodeError, TypeError):
         return {}
 
 
-def describe(entry: Any) -> dict[str, Any]:
-    """The note is None once it is erased."""
-    about = {"entry": entry.id, "kind": entry.kind, "actor": entry.actor}
-    about |= {"time": format_time(entry.made_at), "record": entry.record_id}
-    return about | facts_of(entry) | about | {"note": entry.note}
+def describe(entry: EntryRow) -> dict[str, Any]:
+    """Return the entry and its facts as one dictionary. An erased note is None."""
+    header = {
+        "entry": entry.id,
+        "kind": entry.kind,
+        "actor": entry.actor,
+        "time": format_time(entry.made_at),
+        "record": entry.record_id,
+    }
+    # The header is merged twice: its keys come first, and no fact may overwrite its values.
+    return header | facts_of(entry) | header | {"note": entry.note}
 
 
 def in_words(entry: dict[str, Any]) -> str:
-    """What a described entry's actor did."""
+    """Say in a sentence what the actor did. `entry` is a result of `describe`."""
     try:
         return _in_words(entry)
     except (LookupError, AttributeError, TypeError, ValueError):
@@ -111,31 +135,19 @@ def in_words(entry: dict[str, Any]) -> str:
 
 
 def _in_words(entry: dict[str, Any]) -> str:
-    def limited(by: dict[str, Any]) -> str:
-        parts = [
-            "one id" if name.startswith("id") else f"{name} {own}"
-            for name, own in by.items()
-            if own
-        ]
-        return ", ".join(parts) or "everything"
 
     match entry["kind"]:
         case "alert":
-            return f"{entry['action'].capitalize().removesuffix('e')}ed alert {entry['alert']}"
+            past_tense = entry["action"].capitalize().removesuffix("e") + "ed"
+            return f"{past_tense} alert {entry['alert']}"
         case "export":
-            return f"Began an export of {limited(entry['selection'])}"
+            return f"Began an export of {_filter_in_words(entry['selection'])}"
         case "exported":
             return f"Finished export {entry['export']}; records: {entry['lines']:,}"
         case "erasure":
-            cause = (
-                "again after a restore" if entry["cause"] == "restore" else f"by {entry['cause']}"
-            )
-            notes = f", notes: {len(entry['notes_of']):,}" if entry.get("notes_of") else ""
-            return f"Erased {cause}; records: {entry['records']:,}{notes}"
+            return _erasure_in_words(entry)
         case "hold":
-            scope = limited({n: entry[n] for n in ("id_mark", "model", "since", "until")})
-            records = f"; records then: {len(entry['records']):,}" if "records" in entry else ""
-            return f"Held {scope}{records}"
+            return _hold_in_words(entry)
         case "upgrade":
             return "Sealed the tombstones and accounts that an earlier release left"
         case "release":
@@ -150,8 +162,29 @@ def _in_words(entry: dict[str, Any]) -> str:
             return f"Made a {entry['kind']}"
 
 
+def _erasure_in_words(entry: dict[str, Any]) -> str:
+    cause = "again after a restore" if entry["cause"] == "restore" else f"by {entry['cause']}"
+    notes = f", notes: {len(entry['notes_of']):,}" if entry.get("notes_of") else ""
+    return f"Erased {cause}; records: {entry['records']:,}{notes}"
+
+
+def _hold_in_words(entry: dict[str, Any]) -> str:
+    scope = {name: entry[name] for name in ("id_mark", "model", "since", "until")}
+    records = f"; records then: {len(entry['records']):,}" if "records" in entry else ""
+    return f"Held {_filter_in_words(scope)}{records}"
+
+
+def _filter_in_words(conditions: dict[str, Any]) -> str:
+    parts = [
+        "one id" if name.startswith("id") else f"{name} {value}"
+        for name, value in conditions.items()
+        if value
+    ]
+    return ", ".join(parts) or "everything"
+
+
 def read(
     transaction: Transaction, kinds: Sequence[str], most: int, before: int | None = None
 ) -> list[dict[str, Any]]:
-    """The newest first."""
+    """Describe up to `most` entries of these kinds, the newest first."""
     return [describe(entry) for entry in newest_entries(transaction, kinds, most, before)]

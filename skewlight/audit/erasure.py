@@ -1,7 +1,11 @@
-"""Erasing personal values wherever they are stored, in a way that the log still verifies.
+"""Erasing personal data wherever it is stored, in such a way that the log still verifies.
 
-A record's rows go, salt included, so its leaf hash no longer says anything about it. A sealed
-entry accounts for its absence.
+A record's rows are deleted together with its salt, so its sealed hash no longer reveals anything.
+Three things stay behind:
+
+- an `erasure` entry, which is sealed and explains why the record is missing;
+- a stub, which keeps the record's number, model, reason and time for reconciliation;
+- a tombstone, which is a keyed hash (a "mark") that keeps a replay from storing the data again.
 """
 
 import hashlib
@@ -39,7 +43,7 @@ from skewlight.store.tombstones import Tombstones
 
 #: How long an erasure waits for the readers that keep the old pages of a SQLite file alive.
 FLUSH_SECONDS = 20.0
-#: Writers wait while a checkpoint does, so each attempt is short.
+#: An attempt to empty SQLite's write-ahead log blocks all writers, so each attempt is short.
 _ATTEMPT_MILLISECONDS = 200
 
 
@@ -54,47 +58,60 @@ class NotFlushed(SkewlightError):
 def erase(
     database: Database, event_id: str, actor: str, note: str = "", keys: Keys | None = None
 ) -> dict[str, int]:
-    """Erase all that has this id, for every model. Returns how much of each kind there was."""
+    """Erase everything that has this id, for every model, and return a count for each kind.
+
+    Raises Held, and erases nothing, if a legal hold covers any part of it.
+    """
     event_id = storable(event_id)
     with database.write() as transaction:
         holds = Holds.locked(transaction, keys)
         marks = holds.marks
-        its_records = record_lookups.by_event_id(transaction, event_id)
-        its_rejects = rejects_naming(transaction, event_id)
-        blocking = [*map(holds.on_record, its_records), *map(holds.on_reject, its_rejects)]
+        records = record_lookups.by_event_id(transaction, event_id)
+        rejects = rejects_naming(transaction, event_id)
+        blocking = [holds.on_record(record) for record in records]
+        blocking += [holds.on_reject(reject) for reject in rejects]
         _refuse_if_held(holds, blocking or [holds.on_id(event_id)])
-        its_notes = _notes_about(transaction, event_id, its_records, marks)
-        _refuse_if_held(holds, [holds.on_note(entry) for entry in its_notes])
-        counts = remove_unsealed_copies(transaction, event_id, its_rejects)
-        if its_notes:
-            counts["notes"] = len(its_notes)
-        if not (its_records or any(counts.values()) or marks.buried_ids([event_id])):
+        noted_entries = _notes_about(transaction, event_id, records, marks)
+        _refuse_if_held(holds, [holds.on_note(entry) for entry in noted_entries])
+        counts = remove_unsealed_copies(transaction, event_id, rejects)
+        if noted_entries:
+            counts["notes"] = len(noted_entries)
+        if not (records or any(counts.values()) or marks.buried_ids([event_id])):
             raise SkewlightError(f"Nothing stored has the id {event_id!r}.")
         erasures.delete_questions(transaction)
+        # The reason for the erasure stays in the log, so it must not contain the id.
+        redacted_note = notes.as_word(event_id).sub("[erased]", note)
         remove_records(
             transaction,
-            its_records,
+            records,
             {"cause": "request"} | counts,
             actor,
-            # The reason stays in the log, so it must not keep the id.
-            notes.as_word(event_id).sub("[erased]", note),
+            redacted_note,
             new_marks=[marks.id_mark(event_id)],
-            noted_entries=[entry.id for entry in its_notes],
+            noted_entries=[entry.id for entry in noted_entries],
         )
     flush(database)
-    return {"records": len(its_records)} | counts
+    return {"records": len(records)} | counts
 
 
 def erase_note(
     database: Database, entry_id: int, actor: str, note: str = "", keys: Keys | None = None
 ) -> None:
-    """Erase the note of one entry, for personal values that stand in it without their id."""
+    """Erase the note of one entry. This is for a note that has personal data but names no id."""
     with database.write() as transaction:
         holds = Holds.locked(transaction, keys)
         noted = notes.written(transaction, [entry_id])
         if noted:
             _refuse_if_held(holds, [holds.on_note(noted[0])])
-            remove_records(transaction, [], {"cause": "request"}, actor, note, [], [entry_id])
+            remove_records(
+                transaction,
+                [],
+                {"cause": "request"},
+                actor,
+                note,
+                new_marks=[],
+                noted_entries=[entry_id],
+            )
         elif not entry_notes.was_erased(transaction, entry_id):
             raise SkewlightError(f"The log has no entry {entry_id} with a note.")
     flush(database)
@@ -107,39 +124,48 @@ def _refuse_if_held(holds: Holds, blocking: Sequence[int | None]) -> None:
 
 
 def _notes_about(
-    transaction: Transaction, event_id: str, its_records: Sequence[Record], marks: Tombstones
+    transaction: Transaction, event_id: str, records: Sequence[Record], marks: Tombstones
 ) -> list[EntryRow]:
-    """Notes that name the id, those of past holds on it, and those of alerts that quote it.
+    """Return the entries whose notes must be erased with this id.
 
-    The notes of its own records' verdicts are not among them, since they go with the records.
+    These are notes that mention the id, notes of past holds on the id, and notes of alerts that
+    quote the id. Verdicts on the id's own records are left out, because those notes are erased
+    together with the records.
     """
-    on_holds = holds_on_id(transaction, marks.id_mark(event_id))
+    hold_entry_ids = holds_on_id(transaction, marks.id_mark(event_id))
     quoting_alerts = quoted_ids.alerts_quoting(transaction, event_id)
-    on_alerts = [
+    alert_entries = [
         entry
         for entry in entry_notes.entries_with_note(transaction, ["alert"])
         if entries.facts_of(entry).get("alert") in quoting_alerts
     ]
     noted = [
         *notes.mentioning(transaction, event_id),
-        *notes.written(transaction, on_holds),
-        *on_alerts,
+        *notes.written(transaction, hold_entry_ids),
+        *alert_entries,
     ]
-    record_ids = {record.id for record in its_records}
-    return list({entry.id: entry for entry in noted if entry.record_id not in record_ids}.values())
+    record_ids = {record.id for record in records}
+    unique = {entry.id: entry for entry in noted if entry.record_id not in record_ids}
+    return list(unique.values())
 
 
 def remove_unsealed_copies(
-    transaction: Transaction, event_id: str, its_rejects: Sequence[RejectedMessage]
+    transaction: Transaction, event_id: str, rejects: Sequence[RejectedMessage]
 ) -> dict[str, int]:
-    """Remove an id's rejects, labels, waiting halves and deferred events, and count them."""
+    """Remove and count what the id has outside the sealed log.
+
+    That is its rejected messages, its labels, its deferred events, and any request or response (a
+    "half") that still waits for its other half.
+    """
     counts = {
-        "rejects": reject_lookup.delete(transaction, [reject.id for reject in its_rejects]),
+        "rejects": reject_lookup.delete(transaction, [reject.id for reject in rejects]),
         "labels": labels.delete_with_id(transaction, event_id),
         "halves": event_ids.delete_halves(transaction, event_id),
     }
     deferred_count = deferred.erase(transaction, event_id)
-    return counts | ({"deferred": deferred_count} if deferred_count else {})
+    if deferred_count:
+        counts["deferred"] = deferred_count
+    return counts
 
 
 def remove_records(
@@ -151,26 +177,31 @@ def remove_records(
     new_marks: Collection[bytes],
     noted_entries: Collection[int],
 ) -> None:
-    """Remove records and notes, bury the marks, and log it all. Under the erasure lock."""
+    """Remove records and notes, add tombstones, and append the entry that accounts for it all.
+
+    `new_marks` are the keyed hashes that get a tombstone. `noted_entries` are the numbers of the
+    entries that lose their notes. The caller must hold the erasure lock.
+    """
     unexplained, unsealed = erasures.delete_records(transaction, [record.id for record in records])
     stubs = sorted(
         Stub(record.id, record.model_id, record.reason, record.time, int(record.id not in unsealed))
         for record in records
     )
     marks = Tombstones.for_marking(transaction)
-    unburied = marks.not_buried(new_marks)
+    marks_to_add = marks.not_buried(new_marks)
     facts = facts | {
         "tombstone_key": marks.fingerprint,
-        "tombstones": tombstones.digest_of(unburied),
+        "tombstones": tombstones.digest_of(marks_to_add),
     }
     if noted_entries:
         facts["notes_of"] = sorted(noted_entries)
     facts |= {"records": len(stubs), "digest": stub_digest(stubs)}
-    entry = entries.append(transaction, "erasure", actor, facts, note)
-    marks.bury(unburied, entry)
-    entry_notes.erase(transaction, sorted(noted_entries), entry)
-    erasures.add_stubs(transaction, entry, stubs)
+    erasure_id = entries.append(transaction, "erasure", actor, facts, note)
+    marks.bury(marks_to_add, erasure_id)
+    entry_notes.erase(transaction, sorted(noted_entries), erasure_id)
+    erasures.add_stubs(transaction, erasure_id, stubs)
     quoted_ids.remove(transaction, records)
+    # A record that was still pending must no longer count towards its model's backlog.
     unexplained_by_model = Counter(
         record.model_id for record in records if record.id in unexplained
     )
@@ -179,11 +210,17 @@ def remove_records(
 
 
 def stub_digest(stubs: Sequence[tuple[Any, ...]]) -> str:
+    """Hash the stubs of an erasure, so that its sealed entry vouches for the list."""
     return hashlib.sha256(msgspec.msgpack.encode(stubs)).hexdigest()
 
 
 def flush(database: Database, seconds: float | None = None) -> None:
-    """SQLite overwrites what is deleted, but only a whole checkpoint takes that to its files."""
+    """Make sure that deleted values have also left a SQLite database's files.
+
+    SQLite overwrites deleted values, but the old pages stay on disk until its write-ahead log is
+    emptied. That cannot happen while another connection is reading. Raises NotFlushed if the
+    readers have not finished within `seconds`.
+    """
     clock = database.clock
     deadline = clock.monotonic() + (FLUSH_SECONDS if seconds is None else seconds)
     while database.is_sqlite and not write_ahead_log.try_to_empty(database, _ATTEMPT_MILLISECONDS):

@@ -1,4 +1,7 @@
-"""Reading the audit log out, in flat memory."""
+"""Reading records out of the audit log, and describing each as a dictionary.
+
+Records are read a page at a time, so memory does not grow with the size of the log.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +22,7 @@ from skewlight.store.explained_records import RecordPager, RecordRow, records_by
 from skewlight.store.listings import Selection
 from skewlight.store.model_facts import ModelFacts, model_facts
 
-_PAGE = 1_000
+_PAGE_RECORDS = 1_000
 
 
 class Unreadable(SkewlightError):
@@ -27,7 +30,7 @@ class Unreadable(SkewlightError):
 
 
 class KnownModel(NamedTuple):
-    """What describes a record, without its bundle."""
+    """What the database knows of a model: enough to describe its records without its bundle."""
 
     id: int
     name: str
@@ -47,13 +50,17 @@ class KnownModel(NamedTuple):
         return not self.media_features
 
 
-def to_known(id: int, facts: ModelFacts) -> KnownModel:
+def to_known(model_id: int, facts: ModelFacts) -> KnownModel:
     description = msgspec.json.decode(facts.description)
-    return KnownModel(id, facts.name, facts.version, facts.digest, description, facts)
+    return KnownModel(model_id, facts.name, facts.version, facts.digest, description, facts)
 
 
 def known_models(transaction: Transaction) -> dict[int, KnownModel]:
-    return {id: to_known(id, facts) for id, facts in sorted(model_facts(transaction).items())}
+    """Return every version of every model, by its id in the database."""
+    return {
+        model_id: to_known(model_id, facts)
+        for model_id, facts in sorted(model_facts(transaction).items())
+    }
 
 
 class StoredRecord(NamedTuple):
@@ -79,7 +86,7 @@ def _with_entries(
 def read_numbered(
     transaction: Transaction, numbers: Sequence[int], known: dict[int, KnownModel]
 ) -> dict[int, StoredRecord]:
-    """One that is not explained, or has been erased, is left out."""
+    """Read records by their numbers. Unexplained and erased records are left out."""
     records = records_by_id(transaction, numbers)
     return {stored.record.id: stored for stored in _with_entries(transaction, records, known)}
 
@@ -87,10 +94,16 @@ def read_numbered(
 def pages(
     database: Database, selection: Selection, thinning: Mapping[str, int] | None = None
 ) -> Iterator[tuple[Transaction, list[StoredRecord]]]:
-    """A transaction for each page. Leave it before doing anything slow with the page."""
+    """Yield each page of the selection, with the open transaction in which it was read.
+
+    End that transaction before doing anything slow with the page, because an open transaction
+    delays erasures.
+    """
     with database.read() as transaction:
         known = known_models(transaction)
-        pager = RecordPager(known.values(), selection, page_size(transaction, _PAGE), thinning)
+        pager = RecordPager(
+            known.values(), selection, page_size(transaction, _PAGE_RECORDS), thinning
+        )
     while True:
         with database.read() as transaction:
             records = pager.next_page(transaction)
@@ -102,9 +115,9 @@ def pages(
 def read_records(
     database: Database, selection: Selection, thinning: Mapping[str, int] | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Explained records, in the order in which they were sampled.
+    """Describe the selected records, in the order in which they were sampled.
 
-    `RecordPager` says how `thinning` leaves some of them out.
+    See `RecordPager` for how `thinning` leaves some of them out.
     """
     for transaction, page in pages(database, selection, thinning):
         transaction.rollback()
@@ -112,9 +125,11 @@ def read_records(
 
 
 def describe(stored: StoredRecord, whole: bool = True) -> dict[str, Any]:
-    """It depends on sealed values alone, so that an export's lines can be checked offline.
+    """Return a record as the dictionary that exports and the API show.
 
-    Unless it is `whole`, an image or a text has only the sum of its attributions.
+    The result depends only on sealed values, so an export's lines can be checked offline. If
+    `whole` is false, an image or a text has only the sum of its attributions, and not one for each
+    pixel or token.
     """
     try:
         return _describe(stored, whole)
@@ -126,15 +141,17 @@ def describe(stored: StoredRecord, whole: bool = True) -> dict[str, Any]:
 
 
 def _describe(stored: StoredRecord, whole: bool) -> dict[str, Any]:
-    row, model, about = stored.record, stored.model, stored.model.description
-    event, classes = msgspec.json.decode(row.event), about["classes"] or [None]
-    totals = dict(zip(about["players"], unpack_rows([row.attributions], ()).tolist(), strict=True))
-    inner = details.described(totals, details.unpack(row.detail)) if row.detail and whole else {}
-    verdicts = [
-        {"verdict": own.get("verdict"), "reviewer": own["actor"]}
-        | {"time": own["time"], "note": own["note"]}
-        for own in (entries.describe(e) for e in stored.entries if e.kind == "verdict")
-    ]
+    row = stored.record
+    model = stored.model
+    description = model.description
+    event = msgspec.json.decode(row.event)
+    classes = description["classes"] or [None]
+    attributions = unpack_rows([row.attributions], ()).tolist()
+    totals = dict(zip(description["players"], attributions, strict=True))
+    media_details = {}
+    if row.detail and whole:
+        media_details = details.described(totals, details.unpack(row.detail))
+    verdicts = [_describe_verdict(entry) for entry in stored.entries if entry.kind == "verdict"]
     labels = [entry.note for entry in stored.entries if entry.kind == "label" and entry.note]
     has_prediction = not np.isnan(unpack_rows([row.prediction], ())).any()
     return {
@@ -153,20 +170,30 @@ def _describe(stored: StoredRecord, whole: bool) -> dict[str, Any]:
         "totals": None,
         "tokens": None,
         "output": row.output,
-        "baseline": about["baseline"],
+        "baseline": description["baseline"],
         "baseline_output": row.baseline_output,
         "class": classes[row.explained_class],
-        "scale": about["scale"],
-        "method": about["method"],
+        "scale": description["scale"],
+        "method": description["method"],
         "error": row.error,
         "approximation_error": row.approximation_error,
-        "converged": row.error <= about["max_error"],
+        "converged": row.error <= description["max_error"],
         "substituted": msgspec.json.decode(row.substituted),
-        "max_error": about["max_error"],
-        "budget": about["budget"],
+        "max_error": description["max_error"],
+        "budget": description["budget"],
         "seed": f"{identity_seed(row.event_id, row.item, model.digest):016x}",
         "bundle_digest": model.digest,
         "verdict": verdicts[-1]["verdict"] if verdicts else None,
         "verdicts": verdicts,
         "label": msgspec.json.decode(labels[-1]) if labels else None,
-    } | inner
+    } | media_details
+
+
+def _describe_verdict(entry: EntryRow) -> dict[str, Any]:
+    described = entries.describe(entry)
+    return {
+        "verdict": described.get("verdict"),
+        "reviewer": described["actor"],
+        "time": described["time"],
+        "note": described["note"],
+    }

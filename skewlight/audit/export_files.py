@@ -1,4 +1,8 @@
-"""Exported records as JSON Lines, CSV or Parquet: written in chunks, and read back."""
+"""The file formats of an export: JSON Lines, CSV and Parquet.
+
+Each format is written in chunks, so a large export needs little memory. Each can also be read back,
+for verification offline.
+"""
 
 import csv
 import io
@@ -10,48 +14,80 @@ from typing import Any
 import msgspec
 
 Record = dict[str, Any]
-_CHUNK, _ROW_GROUP = 250, 5_000
-#: A record counts once more towards a chunk for each this many pixels or tokens.
+#: JSON Lines and CSV are written in small chunks, so that a download starts at once.
+_CHUNK_RECORDS = 250
+#: Parquet compresses well only in larger groups of rows.
+_ROW_GROUP_RECORDS = 5_000
+#: This many pixels or tokens take about as much room in a chunk as one plain record.
 _UNITS_PER_RECORD = 500
-#: The flat columns of CSV and Parquet, with their Arrow types. "json" cells hold JSON text.
+#: The columns of CSV and Parquet, in order, with their Arrow types. A "json" cell holds JSON text.
 _COLUMNS = {
-    **dict.fromkeys(["model", "version", "id"], "string"),
+    "model": "string",
+    "version": "string",
+    "id": "string",
     "index": "int64",
-    **dict.fromkeys(["time", "reason", "decision", "verdict", "class"], "string"),
-    **dict.fromkeys(["scale", "method"], "string"),
-    **dict.fromkeys(["inclusion_probability", "output", "baseline_output"], "float64"),
-    **dict.fromkeys(["error", "approximation_error", "max_error"], "float64"),
+    "time": "string",
+    "reason": "string",
+    "decision": "string",
+    "verdict": "string",
+    "class": "string",
+    "scale": "string",
+    "method": "string",
+    "inclusion_probability": "float64",
+    "output": "float64",
+    "baseline_output": "float64",
+    "error": "float64",
+    "approximation_error": "float64",
+    "max_error": "float64",
     "converged": "bool",
     "budget": "int64",
-    **dict.fromkeys(["prediction", "label", "features", "attributions", "baseline"], "json"),
-    **dict.fromkeys(["context", "substituted", "verdicts", "totals", "tokens"], "json"),
-    **dict.fromkeys(["seed", "bundle_digest"], "string"),
+    "prediction": "json",
+    "label": "json",
+    "features": "json",
+    "attributions": "json",
+    "baseline": "json",
+    "context": "json",
+    "substituted": "json",
+    "verdicts": "json",
+    "totals": "json",
+    "tokens": "json",
+    "seed": "string",
+    "bundle_digest": "string",
     "seal": "json",
 }
 
 
 @dataclass(frozen=True)
 class Format:
+    """How to write and read one kind of export file."""
+
     media_type: str
     write: Callable[[Iterator[Record]], Iterator[bytes]]
-    #: Lines as they stand in a file; and a record as it would stand there.
+    #: Yields a file's lines as they are stored. In CSV, for example, every cell is text.
     read: Callable[[Path], Iterable[Record]]
+    #: Returns what `read` would yield for a record, so that the two can be compared.
     as_read: Callable[[Record], Record]
 
 
-def _take(found: Iterator[Record], room: float) -> Iterator[Record]:
-    while room > 0 and (record := next(found, None)) is not None:
+def _take(records: Iterator[Record], room: float) -> Iterator[Record]:
+    """Yield the next records until they fill `room`, which is counted in plain records."""
+    while room > 0 and (record := next(records, None)) is not None:
         yield record
         room -= 1
+        # Only a record with an image or a text has totals.
         if record.get("totals"):
-            maps = record["attributions"].values()
-            pixels = sum(len(own) * len(own[0]) for own in maps if isinstance(own, list))
-            room -= (pixels + sum(map(len, record["tokens"].values()))) / _UNITS_PER_RECORD
+            room -= _count_pixels_and_tokens(record) / _UNITS_PER_RECORD
 
 
-def _write_jsonl(found: Iterator[Record]) -> Iterator[bytes]:
+def _count_pixels_and_tokens(record: Record) -> int:
+    pixel_maps = [value for value in record["attributions"].values() if isinstance(value, list)]
+    pixels = sum(len(pixel_map) * len(pixel_map[0]) for pixel_map in pixel_maps)
+    return pixels + sum(len(tokens) for tokens in record["tokens"].values())
+
+
+def _write_jsonl(records: Iterator[Record]) -> Iterator[bytes]:
     encoder = msgspec.json.Encoder()
-    while page := list(_take(found, _CHUNK)):
+    while page := list(_take(records, _CHUNK_RECORDS)):
         yield encoder.encode_lines(page)
 
 
@@ -60,62 +96,72 @@ def _read_jsonl(path: Path) -> Iterator[Record]:
         yield from (msgspec.json.decode(line, type=Record) for line in file if line.strip())
 
 
-def _flat(record: Record) -> Record:
-    def cell(value: Any, kind: str) -> Any:
-        if value is None or kind not in ("json", "string"):
-            return value
-        return msgspec.json.encode(value).decode() if kind == "json" else str(value)
+def _flat_cells(record: Record) -> Record:
+    """Return the record with one value for each column, and nested values as JSON text."""
+    return {name: _flat_cell(record.get(name), kind) for name, kind in _COLUMNS.items()}
 
-    return {name: cell(record.get(name), kind) for name, kind in _COLUMNS.items()}
+
+def _flat_cell(value: Any, kind: str) -> Any:
+    if value is None or kind not in ("json", "string"):
+        return value
+    return msgspec.json.encode(value).decode() if kind == "json" else str(value)
 
 
 def _csv_cells(record: Record) -> Record:
-    return {
-        name: "" if value is None else _as_text(value) if _COLUMNS[name] == "string" else str(value)
-        for name, value in _flat(record).items()
-    }
+    cells = {}
+    for name, value in _flat_cells(record).items():
+        if value is None:
+            cells[name] = ""
+        elif _COLUMNS[name] == "string":
+            cells[name] = _escape_formula(value)
+        else:
+            cells[name] = str(value)
+    return cells
 
 
-def _as_text(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless a quote comes first."""
+def _escape_formula(cell: str) -> str:
+    """Put a quote before text that a spreadsheet would otherwise run as a formula."""
     risky = cell[:1] in tuple("\t\r\n'") or cell.lstrip()[:1] in tuple("=+-@")
     return "'" + cell if risky else cell
 
 
-def _write_csv(found: Iterator[Record]) -> Iterator[bytes]:
+def _write_csv(records: Iterator[Record]) -> Iterator[bytes]:
     rows: list[Any] = [list(_COLUMNS)]
     while rows:
-        # All quoted, since a spreadsheet may split on semicolons too and start a cell there.
-        csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL).writerows(rows)
+        text = io.StringIO()
+        # Every cell is quoted, because a spreadsheet may also start a new cell at a semicolon.
+        csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
         yield text.getvalue().encode()
-        rows = [_csv_cells(record).values() for record in _take(found, _CHUNK)]
+        rows = [_csv_cells(record).values() for record in _take(records, _CHUNK_RECORDS)]
 
 
 def _read_csv(path: Path) -> Iterator[Record]:
+    # A cell with an image's attributions is longer than the module's default limit.
     csv.field_size_limit(2**31 - 1)
     with path.open(encoding="utf-8-sig", newline="") as file:
         yield from csv.DictReader(file)
 
 
-def _write_parquet(found: Iterator[Record]) -> Iterator[bytes]:
+def _write_parquet(records: Iterator[Record]) -> Iterator[bytes]:
     import pyarrow as pa
     import pyarrow.parquet
 
     schema = pa.schema({name: kind.replace("json", "string") for name, kind in _COLUMNS.items()})
     sink = io.BytesIO()
     with pyarrow.parquet.ParquetWriter(sink, schema) as writer:
-        while page := [_flat(record) for record in _take(found, _ROW_GROUP)]:
+        while page := [_flat_cells(record) for record in _take(records, _ROW_GROUP_RECORDS)]:
             writer.write_table(pa.Table.from_pylist(page, schema))
-            # The writer counts its own place, so the sink can be emptied under it.
             yield sink.getvalue()
-            sink.truncate(sink.seek(0))
+            # The writer tracks its offset in the file itself, so the buffer can be emptied.
+            sink.seek(0)
+            sink.truncate()
     yield sink.getvalue()
 
 
 def _read_parquet(path: Path) -> Iterator[Record]:
     import pyarrow.parquet
 
-    for batch in pyarrow.parquet.ParquetFile(path).iter_batches(_CHUNK):
+    for batch in pyarrow.parquet.ParquetFile(path).iter_batches(_CHUNK_RECORDS):
         yield from batch.to_pylist()
 
 
@@ -127,9 +173,11 @@ FORMATS = {
         lambda record: msgspec.json.decode(msgspec.json.encode(record)),
     ),
     "csv": Format("text/csv", _write_csv, _read_csv, _csv_cells),
-    "parquet": Format("application/vnd.apache.parquet", _write_parquet, _read_parquet, _flat),
+    "parquet": Format("application/vnd.apache.parquet", _write_parquet, _read_parquet, _flat_cells),
 }
 
 
 def format_of(path: Path) -> str:
-    return suffix if (suffix := path.suffix[1:].lower()) in FORMATS else "jsonl"
+    """Return the name of the format that a file's suffix asks for. The default is JSON Lines."""
+    suffix = path.suffix[1:].lower()
+    return suffix if suffix in FORMATS else "jsonl"

@@ -1,8 +1,13 @@
-"""Legal holds, which block erasure and retention. They exist only as entries of the log."""
+"""Legal holds, which keep data from being erased on request or by retention.
+
+Holds have no table. A hold is an entry of the log, and a later `release` entry ends it. The number
+of a hold is the number of its entry. Because entries are sealed, nobody can remove a hold
+unnoticed.
+"""
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from skewlight.audit import entries
 from skewlight.audit.id_search import rejects_naming
@@ -21,12 +26,12 @@ from skewlight.store.tombstones import Tombstones, ids_in
 #: Spaces, and the invisible characters that come along when text is copied from a page or a sheet.
 _PADDING = r"[\s\u200b-\u200f\u202a-\u202e\u2060\ufeff]+"
 _PADDED_ENDS = re.compile(f"^{_PADDING}|{_PADDING}$")
-_EVERYTHING = dict.fromkeys(["id_mark", "model", "since", "until"])
+_UNLIMITED_SCOPE = dict.fromkeys(["id_mark", "model", "since", "until"])
 
 
 @dataclass(frozen=True)
 class HoldScope:
-    """What a hold covers: all that meets every part that is given. Times are event times."""
+    """What a hold covers: the data that meets every condition given. Times are event times."""
 
     id: str | None = None
     model: str | None = None
@@ -37,38 +42,53 @@ class HoldScope:
 def place(
     database: Database, scope: HoldScope, actor: str, note: str, in_advance: bool = False
 ) -> int:
-    """A hold on an id must cover something that is stored, unless it is placed `in_advance`."""
+    """Place a hold and return its number.
+
+    A hold on an id must cover something that is stored, which catches a mistyped id. Pass
+    `in_advance` to hold an id whose events have not arrived yet.
+    """
     with database.write() as transaction:
         lock(transaction, "erasure")
         if scope.model and scope.model not in model_versions.names_by_id(transaction).values():
             raise SkewlightError(f"The database has no model {scope.model!r}.")
         if scope.since is not None and scope.until is not None and scope.since >= scope.until:
             raise SkewlightError("The hold's period ends before it begins, so it covers nothing.")
-        facts: dict[str, Any] = {"model": scope.model or None, "id_mark": None}
-        for name, time in ("since", scope.since), ("until", scope.until):
-            facts[name] = None if time is None else format_time(time)
+        facts: dict[str, Any] = {
+            "model": scope.model or None,
+            "id_mark": None,
+            "since": None if scope.since is None else format_time(scope.since),
+            "until": None if scope.until is None else format_time(scope.until),
+        }
         if scope.id is not None:
-            event_id = _as_stored(transaction, scope.id, in_advance)
-            covered = _records_within(transaction, event_id, scope)
-            if not (covered or in_advance) and _records_within(transaction, event_id, HoldScope()):
-                raise SkewlightError(
-                    f"No record with the id {event_id!r} is of that model and period, so the hold "
-                    "would protect nothing. Leave the model and the period out."
-                )
-            marks = Tombstones.for_marking(transaction)
-            # The entry outlives the hold, so it names the id only by its keyed hash.
-            facts["id_mark"] = marks.id_mark(event_id).hex()
-            facts["tombstone_key"] = marks.fingerprint
-            facts["records"] = covered
+            event_id = _resolve_id(transaction, scope.id, in_advance)
+            facts |= _facts_about_id(transaction, event_id, scope, in_advance)
         return entries.append(transaction, "hold", actor, facts, note)
 
 
-def _as_stored(transaction: Transaction, given_id: str, in_advance: bool) -> str:
-    """An id is taken without its padding, unless something is stored under it as it was given."""
-    given_id = storable(given_id)
-    trimmed_id = _PADDED_ENDS.sub("", given_id)
-    for event_id in filter(None, dict.fromkeys([given_id, trimmed_id])):
-        if _is_stored(transaction, event_id):
+def _facts_about_id(
+    transaction: Transaction, event_id: str, scope: HoldScope, in_advance: bool
+) -> dict[str, Any]:
+    covered = _records_within(transaction, event_id, scope)
+    if not (covered or in_advance) and _records_within(transaction, event_id, HoldScope()):
+        raise SkewlightError(
+            f"No record with the id {event_id!r} is of that model and period, so the hold "
+            "would protect nothing. Leave the model and the period out."
+        )
+    marks = Tombstones.for_marking(transaction)
+    return {
+        # The entry stays after the hold is released, so it names the id only by a keyed hash.
+        "id_mark": marks.id_mark(event_id).hex(),
+        "tombstone_key": marks.fingerprint,
+        "records": covered,
+    }
+
+
+def _resolve_id(transaction: Transaction, typed_id: str, in_advance: bool) -> str:
+    """Return the id to hold: exactly as typed if that is stored, and otherwise without padding."""
+    typed_id = storable(typed_id)
+    trimmed_id = _PADDED_ENDS.sub("", typed_id)
+    for event_id in dict.fromkeys([typed_id, trimmed_id]):
+        if event_id and _is_stored(transaction, event_id):
             return event_id
     if trimmed_id and in_advance:
         return trimmed_id
@@ -96,25 +116,28 @@ def _records_within(transaction: Transaction, event_id: str, scope: HoldScope) -
 
 
 def release(database: Database, hold: int, actor: str, note: str, keys: Keys | None = None) -> None:
+    """End a hold by appending a `release` entry."""
     with database.write() as transaction:
         _lock_the_log(transaction)
-        if hold not in {
-            entry["entry"] for entry in in_force(transaction, SealCheck(transaction, keys))
-        }:
+        holds = in_force(transaction, SealCheck(transaction, keys))
+        if hold not in {entry["entry"] for entry in holds}:
             raise SkewlightError(f"There is no hold {hold} in force.")
         entries.append(transaction, "release", actor, {"hold": hold}, note)
 
 
 def _lock_the_log(transaction: Transaction) -> None:
-    """The seals must stand still while they are checked. Intake waits only for the second lock."""
+    """Stop sealing and erasing, so that the seals do not change while they are checked.
+
+    The erasure lock also blocks intake. It is taken second, to keep that wait short.
+    """
     lock(transaction, "sealing")
     lock(transaction, "erasure")
 
 
 def in_force(transaction: Transaction, check: SealCheck | None = None) -> list[dict[str, Any]]:
-    """The newest first, each with the state of its `seal`.
+    """Describe the holds in force, the newest first, each with the state of its `seal`.
 
-    A hold that is damaged or missing may have covered anything. It therefore covers everything
+    Nobody can tell what a damaged or missing hold covered. Such a hold therefore covers everything
     until it is released, and its `fault` says why.
     """
     check = check or SealCheck(transaction, None)
@@ -123,13 +146,17 @@ def in_force(transaction: Transaction, check: SealCheck | None = None) -> list[d
         for entry in entries.read(transaction, ["hold", "release"], entries.ALL)
     }
     states = check.of_entries(list(logged))
-    damaged = check.damaged_holds() | {n for n, state in states.items() if state == "broken"}
-    sound = [entry for number, entry in logged.items() if number not in damaged]
-    released = {entry.get("hold") for entry in sound if entry["kind"] == "release"}
+    damaged = check.damaged_holds() | {
+        number for number, state in states.items() if state == "broken"
+    }
+    intact = [entry for number, entry in logged.items() if number not in damaged]
+    released = {entry.get("hold") for entry in intact if entry["kind"] == "release"}
     marks = Tombstones.for_reading(transaction)
     holds = []
-    standing = [e for e in sound if e["kind"] == "hold" and e["entry"] not in released]
-    for hold in check.with_seals(standing):
+    unreleased = [
+        entry for entry in intact if entry["kind"] == "hold" and entry["entry"] not in released
+    ]
+    for hold in check.with_seals(unreleased):
         if not has_its_key(transaction, hold, marks):
             hold |= _as_damaged("The tombstone key was changed, so its id cannot be recognised.")
         holds.append(hold)
@@ -140,16 +167,17 @@ def in_force(transaction: Transaction, check: SealCheck | None = None) -> list[d
 
 
 def _as_damaged(fault: str) -> dict[str, Any]:
-    return _EVERYTHING | {"seal": "broken", "sealed": False, "fault": fault}
+    return _UNLIMITED_SCOPE | {"seal": "broken", "sealed": False, "fault": fault}
 
 
 def has_its_key(transaction: Transaction, hold: dict[str, Any], marks: Tombstones) -> bool:
-    """Whether the database still has the key under which the hold named its id."""
+    """Return whether the database still has the key with which the hold's id was hashed."""
     if not hold.get("id_mark"):
         return True
     if "tombstone_key" in hold:
         return bool(hold["tombstone_key"] == marks.fingerprint)
-    # A hold of the first release has no fingerprint, but the records that it lists have its id.
+    # The first release stored no fingerprint of the key. Its holds list their records, so the
+    # key is right if those records' ids still hash to the hold's mark.
     listed = record_lookups.by_ids(transaction, hold.get("records", []))
     return bool(marks.secret) and all(
         marks.id_mark(record.event_id).hex() == hold["id_mark"] for record in listed
@@ -157,30 +185,40 @@ def has_its_key(transaction: Transaction, hold: dict[str, Any], marks: Tombstone
 
 
 def holds_on_id(transaction: Transaction, id_mark: bytes) -> list[int]:
-    """The entries that placed or released a hold on one id."""
+    """Return the numbers of the entries that placed or released a hold on one id."""
     logged = entries.read(transaction, ["hold", "release"], entries.ALL)
     placed = [entry["entry"] for entry in logged if entry.get("id_mark") == id_mark.hex()]
     return placed + [entry["entry"] for entry in logged if entry.get("hold") in placed]
 
 
+class _HoldLimits(NamedTuple):
+    """The model and the period to which a hold is limited."""
+
+    number: int
+    model: str | None
+    since: float
+    until: float
+
+
 class Holds:
-    """The holds in force. Each `on_` method returns the number of one that applies, or None."""
+    """The holds in force. Each `on_` method returns the number of a hold that applies, or None."""
 
     def __init__(self, transaction: Transaction, check: SealCheck):
         self._transaction = transaction
-        self._holds = {hold["entry"]: hold for hold in in_force(transaction, check)}
+        self._holds_by_number = {hold["entry"]: hold for hold in in_force(transaction, check)}
         self.marks = Tombstones.for_marking(transaction)
-        self._names = model_versions.names_by_id(transaction)
-        self._by_mark: dict[str | None, list[tuple[int, str | None, float, float]]] = {}
-        for number, hold in self._holds.items():
+        self._model_names = model_versions.names_by_id(transaction)
+        #: Holds that name no id are under the key None.
+        self._limits_by_id_mark: dict[str | None, list[_HoldLimits]] = {}
+        for number, hold in self._holds_by_number.items():
             since = parse_time(hold["since"]) if hold["since"] else float("-inf")
             until = parse_time(hold["until"]) if hold["until"] else float("inf")
-            scope = number, hold["model"], since, until
-            self._by_mark.setdefault(hold["id_mark"], []).append(scope)
+            limits = _HoldLimits(number, hold["model"], since, until)
+            self._limits_by_id_mark.setdefault(hold["id_mark"], []).append(limits)
 
     @classmethod
     def locked(cls, transaction: Transaction, keys: Keys | None) -> "Holds":
-        """For a transaction that erases. No hold is placed or released until it ends."""
+        """Read the holds before erasing. None can be placed or released until the commit."""
         _lock_the_log(transaction)
         check = SealCheck(transaction, keys, may_read_all=True)
         if check.end_is_wrong:
@@ -192,14 +230,16 @@ class Holds:
         return cls(transaction, check)
 
     def __contains__(self, number: int) -> bool:
-        return number in self._holds
+        return number in self._holds_by_number
 
     @property
     def cover_more_than_ids(self) -> bool:
-        return None in self._by_mark
+        """Whether any hold is on a whole model, on a period, or on everything."""
+        return None in self._limits_by_id_mark
 
     def explain(self, number: int) -> str:
-        if fault := self._holds[number].get("fault"):
+        """Tell the user why this hold blocks an erasure."""
+        if fault := self._holds_by_number[number].get("fault"):
             return (
                 f"Legal hold {number} covers everything until it is released. {fault} Run "
                 "`skewlight audit verify`."
@@ -207,29 +247,33 @@ class Holds:
         return f"Legal hold {number} covers what was to be erased."
 
     def on_record(self, record: Record) -> int | None:
-        return self._find({record.event_id}, self._names.get(record.model_id), record.time)
+        return self._find({record.event_id}, self._model_names.get(record.model_id), record.time)
 
     def on_reject(self, reject: RejectedMessage) -> int | None:
-        model = None if reject.model_id is None else self._names.get(reject.model_id)
+        model = None if reject.model_id is None else self._model_names.get(reject.model_id)
         return self._find(ids_in(reject.payload), model)
 
     def on_id(self, event_id: str, model: str | None = None) -> int | None:
         return self._find({event_id}, model)
 
     def on_note(self, entry: EntryRow) -> int | None:
-        """A verdict's note is held with its record, and any other by a hold on everything."""
+        """A verdict's note is held with its record. Other notes need a hold on everything."""
         if record := record_lookups.by_id(self._transaction, entry.record_id or 0):
             return self.on_record(record)
-        for number, hold in self._holds.items():
-            if not any(hold[part] for part in _EVERYTHING):
+        for number, hold in self._holds_by_number.items():
+            if not any(hold[part] for part in _UNLIMITED_SCOPE):
                 return int(number)
         return None
 
     def _find(self, ids: set[str], model: str | None, time: float | None = None) -> int | None:
-        """What is not known of a thing may well be what a hold names."""
-        for mark in [None, *(self.marks.id_mark(id).hex() for id in ids)] if self._by_mark else ():
-            for number, own_model, since, until in self._by_mark.get(mark, ()):
-                same_model = not (model and own_model) or model == own_model
-                if same_model and (time is None or since <= time < until):
-                    return number
+        """Find a hold that applies. An unknown model or time matches every hold, to be safe."""
+        if not self._limits_by_id_mark:
+            return None
+        id_marks = [self.marks.id_mark(event_id).hex() for event_id in ids]
+        for id_mark in [None, *id_marks]:
+            for limits in self._limits_by_id_mark.get(id_mark, ()):
+                model_matches = not model or not limits.model or model == limits.model
+                time_matches = time is None or limits.since <= time < limits.until
+                if model_matches and time_matches:
+                    return limits.number
         return None

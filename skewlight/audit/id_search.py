@@ -1,4 +1,7 @@
-"""Finding the set-aside messages that name an id, even if they are not valid JSON."""
+"""Finding the rejected messages that name an id, so that erasures and holds reach them too.
+
+A rejected message may not be valid JSON, so the search looks at its raw text.
+"""
 
 import json
 
@@ -8,17 +11,27 @@ from skewlight.store.database import Transaction
 from skewlight.store.reject_lookup import RejectedMessage
 from skewlight.store.tombstones import ids_in
 
-#: A shorter id, or one of digits alone, counts only in an id field: it could be any value.
+#: An id of this many characters is recognised anywhere in a message. A shorter id, or one made
+#: of digits, could equal some other value by chance, so it counts only in an id field.
 _DISTINCTIVE_LENGTH = 12
 
 
 def rejects_naming(transaction: Transaction, event_id: str) -> list[RejectedMessage]:
-    spellings = {event_id, *(json.dumps(event_id, ensure_ascii=a)[1:-1] for a in (False, True))}
-    spellings |= {own.replace("/", r"\/") for own in spellings}
-    distinctive = len(event_id) >= _DISTINCTIVE_LENGTH and not event_id.isdigit()
+    """Return the rejected messages that belong to this id."""
+    is_distinctive = len(event_id) >= _DISTINCTIVE_LENGTH and not event_id.isdigit()
     return [
-        row
-        for row in reject_lookup.containing_any(transaction, spellings)
-        if event_id in ids_in(row.payload)
-        or (distinctive and as_word(event_id).search(row.payload.decode(errors="replace")))
+        reject
+        for reject in reject_lookup.containing_any(transaction, _json_spellings(event_id))
+        if event_id in ids_in(reject.payload)
+        or (is_distinctive and as_word(event_id).search(reject.payload.decode(errors="replace")))
     ]
+
+
+def _json_spellings(event_id: str) -> set[str]:
+    """Return the id as it is, and with each kind of escaping that JSON writers use."""
+    spellings = {
+        event_id,
+        json.dumps(event_id, ensure_ascii=False)[1:-1],
+        json.dumps(event_id, ensure_ascii=True)[1:-1],
+    }
+    return spellings | {spelling.replace("/", r"\/") for spelling in spellings}

@@ -1,29 +1,34 @@
-"""Labels that arrive later. Those of audited predictions go into the log; the others expire."""
+"""Matching labels, which arrive separately, with the records of their predictions.
+
+A label that has a record becomes an entry of the audit log. Any other label expires.
+"""
 
 from skewlight.audit import entries
 from skewlight.store import labels
 from skewlight.store.database import Database, lock
 
-#: A label may come before its prediction. After this many seconds, the prediction wasn't sampled.
+#: A label may arrive before its prediction. If it still has no record after a day, the
+#: prediction was probably not sampled.
 _UNMATCHED_SECONDS = 86_400
-#: Each pass reaches this far back, for transactions and predictions that came a little late.
+#: Each pass overlaps the last by this much, to catch transactions and predictions that were late.
 _OVERLAP_SECONDS = 30
-_PAGE = 2_000
+_PAGE_LABELS = 2_000
 
 
 class LabelMatcher:
-    """Looks at a label when it is new, and once more before it expires."""
+    """Tries to match each label when it is new, and once more before it expires."""
 
     def __init__(self, database: Database):
-        self._database, self._since = database, 0.0
+        self._database = database
+        self._since = 0.0
 
     def step(self) -> bool:
-        """Returns whether more is waiting."""
-        began = self._database.clock.now()
-        expiry = began - _UNMATCHED_SECONDS
+        """Match one page of labels, and return whether more are waiting."""
+        started_at = self._database.clock.now()
+        expiry = started_at - _UNMATCHED_SECONDS
         if self._match(since=self._since) or self._match(before=expiry):
             return True
-        self._since = began - _OVERLAP_SECONDS
+        self._since = started_at - _OVERLAP_SECONDS
         with self._database.write() as transaction:
             labels.delete_unmatched(transaction, received_before=expiry)
         return False
@@ -31,7 +36,7 @@ class LabelMatcher:
     def _match(self, since: float | None = None, before: float | None = None) -> bool:
         """Log a page of the labels received in this period. Return whether the page was full."""
         with self._database.read() as transaction:
-            event_ids = labels.matchable_ids(transaction, _PAGE, since, before)
+            event_ids = labels.matchable_ids(transaction, _PAGE_LABELS, since, before)
         if not event_ids:
             return False
         with self._database.write() as transaction:
@@ -43,4 +48,4 @@ class LabelMatcher:
                 entries.SYSTEM,
                 [({}, match.label, match.record_id) for match in matches],
             )
-        return len(event_ids) == _PAGE
+        return len(event_ids) == _PAGE_LABELS

@@ -1,4 +1,8 @@
-"""Access to a database that has no accounts yet: its owner's sessions, and the demo's open door."""
+"""Access to a database that has no accounts yet.
+
+The owner signs in with the owner's token, which is not stored in the database. The demo's database
+is marked as public, so that anyone may open it.
+"""
 
 import hmac
 import secrets
@@ -9,16 +13,16 @@ from skewlight.store.database import Database, Transaction, save_setting, settin
 from skewlight.store.entries import newest_entries
 
 #: No account can have this name, so the owner's sessions are never taken for an account's.
-_OWNER = "(owner)"
-_PUBLIC_BUNDLE = "public_bundle"
+_OWNER_NAME = "(owner)"
+_PUBLIC_BUNDLE_SETTING = "public_bundle"
 
 
 def start_session(database: Database, token: str) -> str:
     """Return the secret of a new session for the holder of the owner's token."""
     session = secrets.token_urlsafe(32)
     with database.write() as transaction:
-        secret = _session_hash(transaction, token, session)
-        sessions.start(transaction, secret, _OWNER, SESSION_SECONDS)
+        session_hash = _session_hash(transaction, token, session)
+        sessions.start(transaction, session_hash, _OWNER_NAME, SESSION_SECONDS)
     return session
 
 
@@ -34,21 +38,23 @@ def end_session(database: Database, token: str, session: str) -> None:
 def declare_public(database: Database, bundle_digest: str) -> None:
     """Record that the data of this bundle's model are public, as the demo's flights are."""
     with database.write() as transaction:
-        save_setting(transaction, _PUBLIC_BUNDLE, bundle_digest)
+        save_setting(transaction, _PUBLIC_BUNDLE_SETTING, bundle_digest)
 
 
 def is_public(transaction: Transaction) -> bool:
     """Whether the database holds the public model alone, and has never had an account."""
-    digest = setting(transaction, _PUBLIC_BUNDLE)
+    digest = setting(transaction, _PUBLIC_BUNDLE_SETTING)
     if digest is None or _latest_account_change(transaction) is not None:
         return False
     return model_versions.bundle_digests(transaction) == {digest}
 
 
 def _session_hash(transaction: Transaction, token: str, session: str) -> str:
-    """A session ends when the token is replaced, and when the accounts change.
+    """Return the hash under which a session is stored.
 
-    Without the second rule, removing the last account would revive a tab that was left open.
+    The hash depends on the token and on the latest change of accounts, so a session ends when
+    either changes. Otherwise, removing the last account would make an owner's old session valid
+    again.
     """
     message = f"{_latest_account_change(transaction)} {session}".encode(errors="replace")
     return hmac.digest(token.encode(), message, "sha256").hex()

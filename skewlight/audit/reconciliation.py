@@ -1,4 +1,8 @@
-"""Accounting for every flagged event of a period, in a signed report."""
+"""The reconciliation: a signed report that accounts for every flagged event of a period.
+
+Consumers count the events that they flag for the log. The report compares that count with what
+became of the events. It is balanced if no event is left over.
+"""
 
 import math
 from collections import Counter
@@ -18,19 +22,23 @@ from skewlight.store.reconciliation import EventCounts, all_rejects, count_event
 
 #: The ways in which a flagged event can have ended.
 OUTCOMES = ("recorded", "pending", "erased", "repeated", "suppressed", "set_aside")
-_EARLIEST, _LATEST = -(10**12), 10**12
+#: These stand for the open ends of a period. They are seconds since 1970, beyond any real time.
+_EARLIEST = -(10**12)
+_LATEST = 10**12
+#: The report is stored in one entry of the log, so its list of gaps is limited.
 _MOST_GAPS = 1_000
 
 
-class _Timed(msgspec.Struct):
+class _MessageTime(msgspec.Struct):
     time: str | float
 
 
 def signed_reconciliation(
     database: Database, keys: Keys, actor: str, since: float | None, until: float | None
 ) -> dict[str, Any]:
+    """Make the report, append it to the log, and return it with the proof of its seal."""
     report = reconcile(database, since, until)
-    # Records and erasures are counted in their tables, so those must be as they were sealed.
+    # The counts come from the tables, so they can be trusted only if the tables match the seals.
     report["log_problems"] = count_problems(database)
     report["balanced"] = report["balanced"] and not report["log_problems"]
     facts = {"reconciliation": report}
@@ -44,33 +52,36 @@ def signed_reconciliation(
 
 
 def reconcile(database: Database, since: float | None, until: float | None) -> dict[str, Any]:
-    """The consumers count by the hour, so the period is widened to whole hours."""
+    """Return the unsigned report. The period is widened to whole hours, as consumers count them."""
     start = _EARLIEST if since is None else math.floor(since / HOUR) * HOUR
     end = _LATEST if until is None else math.ceil(until / HOUR) * HOUR
     if start >= end:
         raise SkewlightError("The period ends before it begins.")
     with database.read() as transaction:
-        refused = _rejects(transaction, start, end)
-        lines = [
-            _model_line(model, count_events(transaction, model_id, start, end), refused[model_id])
+        rejects_by_model = _count_rejects(transaction, start, end)
+        summaries = [
+            _model_summary(
+                model, count_events(transaction, model_id, start, end), rejects_by_model[model_id]
+            )
             for model_id, model in sorted(model_facts(transaction).items())
         ]
-        # A gap's events were never seen, so any gap found since the period began may be in it.
-        missed = [
+        # A gap is a run of messages that the source lost. Their times are unknown, so every gap
+        # that was noticed after the period began is listed.
+        gaps = [
             gap._asdict() | {"found_at": format_time(gap.found_at)}
             for gap in gaps_found_since(transaction, start, _MOST_GAPS)
         ]
     return {
         "since": None if since is None else format_time(start),
         "until": None if until is None else format_time(end),
-        "balanced": not any(line["unaccounted"] for line in lines),
-        "models": lines,
-        "rejects_without_model": refused[None],
-        "gaps": missed,
+        "balanced": not any(summary["unaccounted"] for summary in summaries),
+        "models": summaries,
+        "rejects_without_model": rejects_by_model[None],
+        "gaps": gaps,
     }
 
 
-def _model_line(model: ModelFacts, counts: EventCounts, rejects: int) -> dict[str, Any]:
+def _model_summary(model: ModelFacts, counts: EventCounts, rejects: int) -> dict[str, Any]:
     count_by_name = counts._asdict()
     return {
         "model": model.name,
@@ -81,13 +92,17 @@ def _model_line(model: ModelFacts, counts: EventCounts, rejects: int) -> dict[st
     }
 
 
-def _rejects(transaction: Transaction, start: float, end: float) -> Counter[int | None]:
-    """By a message's own time where that can be read, and else by when it was set aside."""
+def _count_rejects(transaction: Transaction, start: float, end: float) -> Counter[int | None]:
+    """Count the period's rejected messages by model id.
+
+    A message counts at its own time if that can be read, and otherwise at its rejection.
+    """
     counts = Counter[int | None]()
-    for model_id, payload, time, messages in all_rejects(transaction):
+    for model_id, payload, rejected_at, message_count in all_rejects(transaction):
         try:
-            own = parse_time(msgspec.json.decode(payload, type=_Timed).time)
+            time = parse_time(msgspec.json.decode(payload, type=_MessageTime).time)
         except (ValueError, OverflowError, RecursionError):
-            own = time
-        counts[model_id] += messages * (start <= own < end)
+            time = rejected_at
+        if start <= time < end:
+            counts[model_id] += message_count
     return counts

@@ -1,4 +1,8 @@
-"""Erasing again what a restored backup has brought back."""
+"""Erasing again the data that came back when a backup was restored.
+
+The erasure journal is a file outside the database, so a restore does not roll it back. This module
+compares the journal with the database, and repeats the erasures that the database lacks.
+"""
 
 import logging
 from collections import Counter, defaultdict
@@ -18,33 +22,38 @@ from skewlight.store.tombstones import Tombstones
 
 log = logging.getLogger(__name__)
 
-_PAGE = 2_000
+_PAGE_RECORDS = 2_000
 
 
 @dataclass
-class Missing:
-    """What the journal has erased and the database has not."""
+class MissingErasures:
+    """The erasures that the journal lists and the database lacks."""
 
+    #: The marks that have no tombstone, by the key with which they were hashed.
     marks_by_key: dict[str, set[bytes]] = field(default_factory=lambda: defaultdict(set))
+    #: The numbers of the entries whose erased notes are back.
     noted_entries: set[int] = field(default_factory=set)
 
     def __len__(self) -> int:
         return sum(map(len, self.marks_by_key.values())) + len(self.noted_entries)
 
 
-def _find_missing(transaction: Transaction, lines: Iterable[JournalLine]) -> Missing:
-    missing = Missing()
+def _find_missing(transaction: Transaction, lines: Iterable[JournalLine]) -> MissingErasures:
+    missing = MissingErasures()
     marks = Tombstones.for_reading(transaction)
     for line in lines:
         if unburied := marks.not_buried(line.marks):
             missing.marks_by_key[line.tombstone_key].update(unburied)
         if commitments := dict(line.notes):
             noted = notes.written(transaction, list(commitments))
-            missing.noted_entries |= {e.id for e in noted if e.commitment == commitments[e.id]}
+            missing.noted_entries |= {
+                entry.id for entry in noted if entry.commitment == commitments[entry.id]
+            }
     return missing
 
 
 def count_missing(database: Database, erasures_file: Path) -> int:
+    """Count the erased ids, events and notes that this database does not know to be erased."""
     count = 0
     for line in erasure_journal.read(erasures_file):
         # The transaction begins after the line is read, so it sees an erasure made meanwhile.
@@ -54,22 +63,23 @@ def count_missing(database: Database, erasures_file: Path) -> int:
 
 
 def erase_again(database: Database, keys: Keys) -> int | None:
-    """Returns how many records had come back, or None if the database knows every erasure.
+    """Repeat the missing erasures, and return how many records had come back.
 
-    Legal holds do not block this: none stood in the way when the values were first erased.
+    Returns None if the database already has every erasure. Legal holds are not consulted, because
+    no hold applied when the data was first erased.
     """
-    last = erasure_journal.last_line(keys.erasures_file)
-    if last is None:
+    last_line = erasure_journal.last_line(keys.erasures_file)
+    if last_line is None:
         return None
     with database.read() as transaction:
-        if _knows(transaction, last):
+        if _has_erasure(transaction, last_line):
             return None
     with database.write() as transaction:
         lock(transaction, "erasure")
-        if _knows(transaction, last):
+        if _has_erasure(transaction, last_line):
             return None
         missing = _find_missing(transaction, erasure_journal.read(keys.erasures_file))
-        count = _erase(transaction, missing, last)
+        count = _erase(transaction, missing, last_line)
     log.warning(
         "The database is older than erasures in %s, as after restoring a backup. What had come "
         "back is erased again; records: %d.",
@@ -80,8 +90,8 @@ def erase_again(database: Database, keys: Keys) -> int | None:
     return count
 
 
-def _knows(transaction: Transaction, line: JournalLine) -> bool:
-    """Whether the database has this erasure, or has just been erased again up to it."""
+def _has_erasure(transaction: Transaction, line: JournalLine) -> bool:
+    """Return whether the database has this erasure, or has just repeated all up to this one."""
     entry = entries_by_id(transaction, [line.entry]).get(line.entry)
     if entry and entry.commitment == line.commitment:
         return True
@@ -89,47 +99,61 @@ def _knows(transaction: Transaction, line: JournalLine) -> bool:
     return any(entry.get("up_to") == line.commitment.hex() for entry in latest)
 
 
-def _erase(transaction: Transaction, missing: Missing, last: JournalLine) -> int:
+def _erase(transaction: Transaction, missing: MissingErasures, last_line: JournalLine) -> int:
     if not _key_is_in_use(transaction):
         # The backup is older than the key, and the journal's tombstones work only with that key.
-        Tombstones.with_key(transaction, last.tombstone_key)
-    erased_ids: set[str] = set()
-    record_ids: set[int] = set()
-    for secret, marks in missing.marks_by_key.items():
-        marker = Tombstones(transaction, secret)
-        stored_ids = event_ids.stream_all(transaction)
-        erased_ids |= {id for id in stored_ids if marker.id_mark(id) in marks}
-        for record in record_lookups.stream_all(transaction):
-            if (
-                record.event_id in erased_ids
-                or marker.event_mark(record.model_id, record.event) in marks
-            ):
-                record_ids.add(record.id)
+        Tombstones.with_key(transaction, last_line.tombstone_key)
+    erased_ids, record_ids = _find_restored(transaction, missing)
     counts = Counter[str]()
     for event_id in erased_ids:
-        its_rejects = rejects_naming(transaction, event_id)
-        counts.update(erasure.remove_unsealed_copies(transaction, event_id, its_rejects))
+        rejects = rejects_naming(transaction, event_id)
+        counts.update(erasure.remove_unsealed_copies(transaction, event_id, rejects))
         missing.noted_entries |= {entry.id for entry in notes.mentioning(transaction, event_id)}
-    in_order = sorted(record_ids)
-    for start in range(0, len(in_order), _PAGE):
-        _remove_page(transaction, in_order[start : start + _PAGE])
+    sorted_ids = sorted(record_ids)
+    for start in range(0, len(sorted_ids), _PAGE_RECORDS):
+        _remove_page(transaction, sorted_ids[start : start + _PAGE_RECORDS])
     erasures.delete_questions(transaction)
-    new_marks = set(map(Tombstones.for_marking(transaction).id_mark, erased_ids))
-    new_marks = new_marks.union(*missing.marks_by_key.values())
-    facts = {"cause": "restore", "up_to": last.commitment.hex()} | dict(counts)
+    current_hasher = Tombstones.for_marking(transaction)
+    new_marks = {current_hasher.id_mark(event_id) for event_id in erased_ids}
+    for marks in missing.marks_by_key.values():
+        new_marks |= marks
+    facts = {"cause": "restore", "up_to": last_line.commitment.hex()} | dict(counts)
     erasure.remove_records(
         transaction, [], facts, entries.SYSTEM, "", new_marks, missing.noted_entries
     )
     return len(record_ids)
 
 
+def _find_restored(transaction: Transaction, missing: MissingErasures) -> tuple[set[str], set[int]]:
+    """Return the event ids and the record numbers that came back.
+
+    The journal holds only keyed hashes, so everything that is stored is hashed and compared.
+    """
+    erased_ids: set[str] = set()
+    record_ids: set[int] = set()
+    for secret, marks in missing.marks_by_key.items():
+        hasher = Tombstones(transaction, secret)
+        stored_ids = event_ids.stream_all(transaction)
+        erased_ids |= {event_id for event_id in stored_ids if hasher.id_mark(event_id) in marks}
+        for record in record_lookups.stream_all(transaction):
+            if (
+                record.event_id in erased_ids
+                or hasher.event_mark(record.model_id, record.event) in marks
+            ):
+                record_ids.add(record.id)
+    return erased_ids, record_ids
+
+
 def _remove_page(transaction: Transaction, record_ids: list[int]) -> None:
     page = record_lookups.by_ids(transaction, record_ids)
-    erasure.remove_records(transaction, page, {"cause": "restore"}, entries.SYSTEM, "", [], [])
+    erasure.remove_records(
+        transaction, page, {"cause": "restore"}, entries.SYSTEM, "", new_marks=[], noted_entries=[]
+    )
     labels.delete_without_record(transaction, [record.event_id for record in page])
 
 
 def _key_is_in_use(transaction: Transaction) -> bool:
+    """Return whether any erasure or hold depends on the database's present tombstone key."""
     if entries.read(transaction, ["erasure"], 1):
         return True
     return any(hold.get("id_mark") for hold in entries.read(transaction, ["hold"], entries.ALL))

@@ -1,4 +1,7 @@
-"""Handing records to reviewers, and taking their verdicts."""
+"""Handing records to reviewers and logging their verdicts.
+
+A reviewer claims a record for a while, so that two reviewers do not judge the same record.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,31 +14,42 @@ from skewlight.store.listings import DescribedModel, Search, Verdict
 
 #: A record that was handed out and got no verdict returns to the queue after this long.
 CLAIM_SECONDS = 900
-#: A claim outlasts its verdict, since someone may be choosing from a list read a moment ago.
+#: A claim lasts a little beyond the verdict. Another reviewer may be choosing from a list that
+#: was read just before the verdict.
 _SECONDS_AFTER_VERDICT = 10
-_SPARE = 64
+#: Extra candidates to read, in case other reviewers claim the first ones meanwhile.
+_SPARE_CANDIDATES = 64
 
 
 class NoSuchRecord(SkewlightError):
-    """It never was, is not yet explained, or was erased."""
+    """The record never existed, is not yet explained, or was erased."""
 
 
 def claim_next(
     database: Database, known: Sequence[DescribedModel], search: Search, reviewer: str
 ) -> int | None:
-    """The first record of the search that nobody holds; by default, that has no verdict."""
-    search, after = replace(search, verdict=search.verdict or "none"), None
+    """Claim the first unclaimed record of the search, and return its number.
+
+    Unless the search asks for a verdict, only records without one are considered.
+    """
+    search = replace(search, verdict=search.verdict or "none")
+    after = None
     while True:
         with database.read() as transaction:
-            held = set(holders(transaction))
-            found = listings.find(transaction, known, search, len(held) + _SPARE, after)
-        if not found:
+            claimed = set(holders(transaction))
+            candidates = listings.find(
+                transaction, known, search, len(claimed) + _SPARE_CANDIDATES, after
+            )
+        if not candidates:
             return None
         with database.write() as transaction:
-            for row in found:
-                if row.record_id not in held and _claim(transaction, row.record_id, reviewer):
-                    return row.record_id
-        after = found[-1].rare, found[-1].value, found[-1].record_id
+            for candidate in candidates:
+                if candidate.record_id not in claimed and _claim(
+                    transaction, candidate.record_id, reviewer
+                ):
+                    return candidate.record_id
+        last = candidates[-1]
+        after = (last.rare, last.value, last.record_id)
 
 
 def _claim(transaction: Transaction, record_id: int, reviewer: str) -> bool:
@@ -44,13 +58,14 @@ def _claim(transaction: Transaction, record_id: int, reviewer: str) -> bool:
 
 
 def holders(transaction: Transaction) -> dict[int, str]:
+    """Return the reviewer of each claimed record, by the record's number."""
     return claims.holders(transaction, clock_of(transaction).now())
 
 
 def give_verdict(
     database: Database, record_id: int, verdict: Verdict, reviewer: str, note: str = ""
 ) -> int:
-    """Append a verdict. The latest one counts, and the earlier ones stay."""
+    """Log a verdict and return its entry's number. The latest verdict counts; earlier ones stay."""
     with database.write() as transaction:
         lock(transaction, "erasure", shared=True)
         if not listings.set_verdict(transaction, record_id, verdict):

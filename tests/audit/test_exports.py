@@ -1,3 +1,5 @@
+"""An export can be verified offline in every format, and any change to it is caught."""
+
 import csv
 import json
 import shutil
@@ -16,28 +18,39 @@ from skewlight.audit.sealing.sealed_export import SealedExport
 from skewlight.store import tables
 from skewlight.store.database import Database
 from skewlight.store.listings import Selection
-from tests.support.logs import Log
+from tests.support.logs import Log, write_export
 from tests.support.models import payments
 
-HOSTILE = "=cmd()|\"',;<b>\n"
+#: Text that a spreadsheet, a CSV reader or a browser could mistake for something else.
+AWKWARD_TEXT = "=cmd()|\"',;<b>\n"
 
 
 @pytest.fixture
 def log(bundle, tmp_path, monkeypatch):
+    """Thirteen records in small batches, with two verdicts and a label."""
     monkeypatch.setattr(sealer, "BATCH_SIZE", 5)
     log = Log(Database(f"sqlite:///{tmp_path}/skewlight.db"), bundle, tmp_path, rate=1)
-    log.add(*(event(f"e{n}", 0.9 if n % 2 else 0.1, {"age": 20 + n}) for n in range(12)))
-    log.add(event(HOSTILE, features={"shop": HOSTILE}, context=HOSTILE), b'{"id":"e3","label":1}')
-    for id in "e3", HOSTILE:
-        reviews.give_verdict(log.database, log.number(id), "incorrect", "@reviewer", HOSTILE)
+    log.add(
+        *(
+            event(f"e{number}", 0.9 if number % 2 else 0.1, {"age": 20 + number})
+            for number in range(12)
+        )
+    )
+    log.add(
+        event(AWKWARD_TEXT, features={"shop": AWKWARD_TEXT}, context=AWKWARD_TEXT),
+        b'{"id":"e3","label":1}',
+    )
+    for event_id in "e3", AWKWARD_TEXT:
+        reviews.give_verdict(
+            log.database, log.number(event_id), "incorrect", "@reviewer", AWKWARD_TEXT
+        )
     yield log
     log.database.close()
 
 
 def export(log, path, keys=None, **selection):
-    found = SealedExport(log.database, keys or log.keys, Selection(**selection), "auditor")
-    path.write_bytes(b"".join(FORMATS[path.suffix[1:]].write(iter(found))))
-    return path
+    lines = SealedExport(log.database, keys or log.keys, Selection(**selection), "auditor")
+    return write_export(path, lines)
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -53,7 +66,8 @@ def export(log, path, keys=None, **selection):
 )
 def test_an_export_verifies_with_the_public_key_alone(log, tmp_path, kind, selection, count):
     result = verify_file(export(log, tmp_path / f"out.{kind}", **selection), log.trusted)
-    assert (result.problems, result.records) == ([], count)
+    assert result.problems == []
+    assert result.records == count
     assert "auditor exported it" in result.remarks[0]
     assert "e3" not in str(log.execute(sa.select(tables.entries.c.facts).filter_by(kind="export")))
 
@@ -66,14 +80,17 @@ def test_every_change_to_an_export_is_caught(log, tmp_path):
         path.write_text("".join(json.dumps(line) + "\n" for line in changed))
         return " ".join(verify_file(path, trusted).problems)
 
-    def with_line(line):
+    def problems_with_fourth_line(line):
         return problems([*lines[:3], line, *lines[4:]])
 
     assert problems(lines) == ""
-    assert (lines[3]["label"], lines[3]["verdicts"][0]["note"]) == (1, HOSTILE)
+    assert lines[3]["label"] == 1
+    assert lines[3]["verdicts"][0]["note"] == AWKWARD_TEXT
     for key in [*lines[3], "added"]:
-        assert "Record 4 of the file" in with_line(lines[3] | {key: "other"}), key
-    assert "other columns" in with_line({k: v for k, v in lines[3].items() if k != "verdicts"})
+        assert "Record 4 of the file" in problems_with_fourth_line(lines[3] | {key: "other"}), key
+    assert "other columns" in problems_with_fourth_line(
+        {key: value for key, value in lines[3].items() if key != "verdicts"}
+    )
     unreviewed = {"verdict": None, "verdicts": [], "label": None}
     bare = {"record": lines[3]["seal"]["record"]}
     assert problems([*lines[:3], lines[3] | unreviewed | {"seal": bare}, *lines[4:]])
@@ -81,9 +98,9 @@ def test_every_change_to_an_export_is_caught(log, tmp_path):
     assert "another order" in problems([lines[0], lines[2], lines[1], *lines[3:]])
     assert "its end is cut off" in problems(lines[:-1])
     assert "is empty" in problems([])
-    other = Keys(log.database, tmp_path / "other")
-    other.make_key()
-    log.keys = other
+    other_keys = Keys(log.database, tmp_path / "other")
+    other_keys.make_key()
+    log.keys = other_keys
     assert "not among the public keys" in problems(lines, log.trusted)
 
 
@@ -94,20 +111,22 @@ def test_a_record_changed_before_the_export_fails_offline(log, tmp_path):
 
 
 def test_without_a_sealer_an_export_is_whole_but_unproved(log, tmp_path, monkeypatch):
-    monkeypatch.setattr(proofs, "_SEALER_WAIT", 0)
+    monkeypatch.setattr(proofs, "_SEALER_WAIT_SECONDS", 0)
     log.feed_bytes(event("unsealed"))
     path = export(log, tmp_path / "out.jsonl", Keys(log.database, tmp_path / "elsewhere"))
     assert len(path.read_bytes().splitlines()) == 14
     assert "has no proofs" in verify_file(path, log.trusted).problems[0]
 
 
-def test_text_stays_text(log, tmp_path):
-    paths = {kind: export(log, tmp_path / f"out.{kind}", id=HOSTILE) for kind in FORMATS}
+def test_awkward_text_survives_every_format_and_is_no_formula(log, tmp_path):
+    paths = {kind: export(log, tmp_path / f"out.{kind}", id=AWKWARD_TEXT) for kind in FORMATS}
     record = json.loads(paths["jsonl"].read_bytes())
     with paths["csv"].open(newline="") as file:
         (row,) = csv.DictReader(file)
     (cells,) = pyarrow.parquet.read_table(paths["parquet"]).to_pylist()
-    assert (record["id"], row["id"], cells["id"]) == (HOSTILE, "'" + HOSTILE, HOSTILE)
+    assert record["id"] == AWKWARD_TEXT
+    assert row["id"] == "'" + AWKWARD_TEXT
+    assert cells["id"] == AWKWARD_TEXT
     assert set(record) == set(row) == set(cells)
     for name in "features", "context", "verdicts":
         assert json.loads(row[name]) == json.loads(cells[name]) == record[name]
@@ -115,7 +134,7 @@ def test_text_stays_text(log, tmp_path):
         assert cell[:1] not in tuple("=+-@") or float(cell) < 0
 
 
-def test_the_commands(log, tmp_path):
+def test_the_audit_commands_work_together_and_notice_damage(log, tmp_path):
     def audit(*arguments, **settings):
         return cli("audit", *arguments, cwd=tmp_path, env={"SKEWLIGHT_KEYS": "keys"}, **settings)
 
@@ -130,7 +149,7 @@ def test_the_commands(log, tmp_path):
     audit("export", "--out", "all.parquet")
     audit("reconcile", "--out", "report.json")
     assert "Intact: 1,012 records" in audit("verify")
-    kinds = [own["kind"] for own in cli_json("audit", "log", cwd=tmp_path)][::-1]
+    kinds = [entry["kind"] for entry in cli_json("audit", "log", cwd=tmp_path)][::-1]
     assert kinds == [
         "key",
         "alert",
@@ -142,15 +161,16 @@ def test_the_commands(log, tmp_path):
         "reconciliation",
     ]
 
-    (away := tmp_path / "away").mkdir()
+    auditors_folder = tmp_path / "away"
+    auditors_folder.mkdir()
     for path in tmp_path / "all.parquet", tmp_path / "report.json", log.keys.public_file:
-        shutil.copy(path, away)
+        shutil.copy(path, auditors_folder)
     offline = "audit", "verify", "--public-key", "public.pem"
-    assert cli_json(*offline, "all.parquet", cwd=away)[0]["records"] == 1_012
-    assert "made this reconciliation" in cli(*offline, "report.json", cwd=away)
-    report = away / "report.json"
+    assert cli_json(*offline, "all.parquet", cwd=auditors_folder)[0]["records"] == 1_012
+    assert "made this reconciliation" in cli(*offline, "report.json", cwd=auditors_folder)
+    report = auditors_folder / "report.json"
     report.write_text(report.read_text().replace('"erased": 0', '"erased": 1'))
-    assert "Not intact" in cli(*offline, "report.json", cwd=away, fails=True)
+    assert "Not intact" in cli(*offline, "report.json", cwd=auditors_folder, fails=True)
 
     assert cli_json("audit", "replay", "e3", cwd=tmp_path)[0]["identical"]
     log.execute(tables.explanations.update().filter_by(record_id=4).values(attributions=bytes(20)))

@@ -11,7 +11,7 @@ from skewlight.store.listings import Search
 from tests.support.clock import ShiftedClock
 from tests.support.logs import Log
 
-YEAR = 365 * 86_400
+YEAR_SECONDS = 365 * 86_400
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def log(url, bundle, tmp_path):
 
 def test_a_verdict_and_its_checkpoint_carry_the_clocks_time(log):
     clock = log.database.clock
-    clock.advance(YEAR)
+    clock.advance(YEAR_SECONDS)
     reviews.give_verdict(log.database, log.number("only"), "correct", "ana")
     log.seal()
     with log.database.read() as transaction:

@@ -1,33 +1,67 @@
-"""A small sealed log, and ways to look at it."""
+"""A small sealed log for tests, with helpers to fill it, inspect it and verify it."""
 
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from harness.pipeline import Pipeline
-from harness.running import event
+from harness.running import audit_log, event
+from skewlight.audit import export
+from skewlight.audit.export_files import FORMATS
 from skewlight.audit.labels import LabelMatcher
+from skewlight.audit.retention import Retention
 from skewlight.audit.sealing.keys import Keys, read_public_keys
+from skewlight.audit.sealing.proofs import seal_state
 from skewlight.audit.sealing.sealer import Sealer
 from skewlight.audit.sealing.verification import verify
 from skewlight.store import tables
 
 
+def execute(database, statement, *rows):
+    """Run one SQL statement, and return its rows as dictionaries if it has any."""
+    with database.write() as transaction:
+        result = transaction.execute(statement, *rows)
+        return [dict(row) for row in result.mappings()] if result.returns_rows else None
+
+
+def state_of(log, number):
+    """Return the seal's state as the record's page would show it."""
+    with log.database.read() as transaction:
+        stored = export.read_numbered(transaction, [number], export.known_models(transaction))
+        return seal_state(transaction, log.keys, stored[number])["state"]
+
+
+def write_export(path, lines):
+    """Write the lines in the format that the file's suffix names, and return the path."""
+    path.write_bytes(b"".join(FORMATS[path.suffix[1:]].write(iter(lines))))
+    return path
+
+
 class Log(Pipeline):
+    """A pipeline with keys and a sealer. Methods that change the log return it, for chaining."""
+
     def __init__(self, database, bundle, folder, **settings):
         super().__init__(database, bundle, **settings)
         self.keys = Keys(database, folder / "keys")
         self.sealer = Sealer(database, self.keys)
 
     def add(self, *lines):
-        """Messages, or the ids of rare events; sealed as one batch."""
-        self.feed_bytes(b"\n".join(own if isinstance(own, bytes) else event(own) for own in lines))
+        """Take in and seal one batch. A line is a message in bytes, or the id of a rare event."""
+        messages = [line if isinstance(line, bytes) else event(line) for line in lines]
+        self.feed_bytes(b"\n".join(messages))
         return self.seal()
 
     def seal(self):
         LabelMatcher(self.database).step()
         self.sealer.catch_up()
         return self
+
+    def sweep(self, retention_seconds, keys=None):
+        """Run one whole sweep of retention, and seal what it logged."""
+        retention = Retention(self.database, retention_seconds, keys)
+        while retention.step():
+            pass
+        return self.seal()
 
     @property
     def trusted(self):
@@ -40,17 +74,20 @@ class Log(Pipeline):
         return "\n".join(self.verify().problems)
 
     def execute(self, statement, *rows):
-        with self.database.write() as connection:
-            result = connection.execute(statement, *rows)
-            return [dict(row) for row in result.mappings()] if result.returns_rows else None
+        return execute(self.database, statement, *rows)
 
-    def number(self, id):
-        return self.execute(sa.select(tables.records.c.id).filter_by(event_id=id))[0]["id"]
+    def event_ids(self):
+        """Return the sorted ids of the explained records."""
+        return sorted(event_id for event_id, _ in audit_log(self.database))
+
+    def number(self, event_id):
+        """Return the number of the first record with this id."""
+        return self.execute(sa.select(tables.records.c.id).filter_by(event_id=event_id))[0]["id"]
 
     def everything(self):
-        """Every stored value as bytes; of SQLite, the files themselves."""
+        """Return all stored values as bytes. For SQLite, these are the database's files."""
         if self.database.is_sqlite:
             path = Path(self.database.url.database)
-            return b"".join(own.read_bytes() for own in path.parent.glob(f"{path.name}*"))
+            return b"".join(file.read_bytes() for file in path.parent.glob(f"{path.name}*"))
         rows = [self.execute(sa.select(table)) for table in tables.metadata.sorted_tables]
         return repr(rows).encode()

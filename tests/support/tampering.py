@@ -1,4 +1,4 @@
-"""Changing a log behind Skewlight's back, and putting it back as it was."""
+"""Editing a log's tables directly, as an intruder or a restored backup would."""
 
 from contextlib import contextmanager
 
@@ -8,10 +8,12 @@ from skewlight.store import tables
 
 
 def back_up(log):
+    """Return every row of every table."""
     return {table: log.execute(sa.select(table)) for table in tables.metadata.sorted_tables}
 
 
 def restore(log, backup):
+    """Put back the rows that `back_up` returned."""
     for table, rows in backup.items():
         if log.execute(sa.select(table)) != rows:
             log.execute(table.delete())
@@ -21,7 +23,7 @@ def restore(log, backup):
 
 @contextmanager
 def tampering(log, *statements):
-    """Runs the SQL statements, and afterwards puts back whatever was changed."""
+    """Run the SQL statements. On leaving, undo them and any other change to the tables."""
     backup = back_up(log)
     for statement in statements:
         log.execute(sa.text(statement))

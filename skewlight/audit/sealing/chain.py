@@ -1,6 +1,7 @@
-"""Walking along the batches, a page at a time.
+"""Reading the batches in order, and checking that they form an unbroken chain.
 
-Each batch's checkpoint holds the digest of the one before, so the last signature vouches for all.
+Each batch's checkpoint holds the digest of the checkpoint before it. If every link fits, the last
+signature therefore vouches for all batches.
 """
 
 import hashlib
@@ -14,20 +15,23 @@ from skewlight.store import batches
 from skewlight.store.batches import BatchRow
 from skewlight.store.database import Database, Transaction
 
+#: A page of batches ends at whichever of these two limits it reaches first.
 PAGE_MEMBERS = 4_096
 _PAGE_BATCHES = 512
 
 #: A member, its leaf's hash, its index in the log, and its batch's number.
+#: It is a plain tuple for speed, because verification makes one for every member.
 Sealed = tuple[int, bytes, int, int]
 
 
 def next_rows(transaction: Transaction, after: int | None) -> list[BatchRow]:
+    """Read the page of batches that follows batch number `after`, or the first page."""
     numbers = []
     member_count = 0
-    for number, size in batches.member_bytes(transaction, after, _PAGE_BATCHES).items():
+    for number, packed_bytes in batches.member_bytes(transaction, after, _PAGE_BATCHES).items():
         if member_count < PAGE_MEMBERS:
             numbers.append(number)
-            member_count += size // 8
+            member_count += packed_bytes // checkpoints.MEMBER_BYTES
     return batches.read_many(transaction, numbers)
 
 
@@ -35,7 +39,10 @@ class Chain:
     """Follows the batches in order, and reports those that do not fit."""
 
     def __init__(self, outside: Checkpoint | None, report: Callable[[str], None]):
-        self._outside, self._report, self._keys = outside, report, list[str]()
+        self._outside = outside
+        self._report = report
+        self._retired_keys: list[str] = []
+        #: The number and the checkpoint of the last batch that was followed.
         self.number: int | None = None
         self.latest: Checkpoint | None = None
 
@@ -44,67 +51,80 @@ class Chain:
         return last is not None and last != self.number
 
     def follow(self, rows: Sequence[BatchRow]) -> Iterator[Sealed]:
-        """The members of the batches that agree with their own checkpoints."""
+        """Check the next batches, and yield the members of each that matches its checkpoint."""
         for row in rows:
             expected = 0 if self.number is None else self.number + 1
-            self.number, own = row.number, checkpoints.parse(row.checkpoint)
+            self.number = row.number
+            checkpoint = checkpoints.parse(row.checkpoint)
             if row.number != expected:
-                self._report(f"{_span(expected, row.number - 1)} removed or renumbered.")
-            elif own and self.latest and self.latest.number == own.number - 1:
-                self._link(self.latest, own)
-            if own is None or own.text != row.checkpoint:
+                self._report(f"{_batches_were(expected, row.number - 1)} removed or renumbered.")
+            elif checkpoint and self.latest and self.latest.number == checkpoint.number - 1:
+                self._check_link(self.latest, checkpoint)
+            if checkpoint is None or checkpoint.text != row.checkpoint:
                 self._report(f"The checkpoint of batch {row.number} was changed.")
-            elif own.number != row.number:
-                self._report(f"Batch {own.number} was reordered: it stands at {row.number}.")
+            elif checkpoint.number != row.number:
+                self._report(f"Batch {checkpoint.number} was reordered: it stands at {row.number}.")
             else:
-                yield from self._open(row, own)
-            if self._outside and row.number == self._outside.number and own != self._outside:
+                yield from self._checked_members(row, checkpoint)
+            if self._outside and row.number == self._outside.number and checkpoint != self._outside:
                 self._report(f"Batch {row.number} differs from the outside checkpoint.")
-            self.latest = own
+            self.latest = checkpoint
 
-    def _link(self, before: Checkpoint, own: Checkpoint) -> None:
-        if (own.previous, own.first) != (before.digest, before.first + before.size):
-            self._report(f"Batch {before.number} or {own.number} was changed: they do not join.")
-        if own.key != before.key:
-            self._keys.append(before.key)
-            if own.key in self._keys:
-                self._report(f"Batch {own.number} is signed by a key that had been replaced.")
+    def _check_link(self, previous: Checkpoint, checkpoint: Checkpoint) -> None:
+        if checkpoint.previous != previous.digest or checkpoint.first != previous.end:
+            self._report(
+                f"Batch {previous.number} or {checkpoint.number} was changed: they do not join."
+            )
+        if checkpoint.key != previous.key:
+            self._retired_keys.append(previous.key)
+            if checkpoint.key in self._retired_keys:
+                self._report(
+                    f"Batch {checkpoint.number} is signed by a key that had been replaced."
+                )
 
-    def _open(self, row: BatchRow, own: Checkpoint) -> Iterable[Sealed]:
-        whole = isinstance(row.members, bytes) and isinstance(row.leaves, bytes)
-        if whole and hashlib.sha256(row.members).hexdigest() == own.members:
-            members, hashes = checkpoints.unpack_members(row.members), split_digests(row.leaves)
+    def _checked_members(self, row: BatchRow, checkpoint: Checkpoint) -> Iterable[Sealed]:
+        """Return the batch's members. If it does not match, report that and return none."""
+        is_readable = isinstance(row.members, bytes) and isinstance(row.leaves, bytes)
+        if is_readable and hashlib.sha256(row.members).hexdigest() == checkpoint.members:
+            members = checkpoints.unpack_members(row.members)
+            hashes = split_digests(row.leaves)
             if (
-                len(hashes) == len(members) == own.size > 0
-                and merkle.root(hashes).hex() == own.root
+                len(hashes) == len(members) == checkpoint.size > 0
+                and merkle.root(hashes).hex() == checkpoint.root
                 and checkpoints.record_range(members) == (row.lowest, row.highest)
             ):
-                return zip(members, hashes, count(own.first), repeat(own.number))
+                return zip(members, hashes, count(checkpoint.first), repeat(checkpoint.number))
         self._report(
-            f"Batch {row.number} (indexes {own.first} to {own.first + own.size - 1}) was changed "
+            f"Batch {row.number} (indexes {checkpoint.first} to {checkpoint.end - 1}) was changed "
             "or reordered: it does not match its checkpoint."
         )
         return ()
 
     def finish(self, database: Database, trusted: PublicKeys) -> None:
-        outside, reached = self._outside, -1 if self.number is None else self.number
-        if outside and reached < outside.number:
-            kept = self.latest.first + self.latest.size if self.latest else 0
+        """After the last batch, check that nothing was cut off and that the signature is valid."""
+        outside = self._outside
+        last_number = -1 if self.number is None else self.number
+        if outside and last_number < outside.number:
+            member_count = self.latest.end if self.latest else 0
             self._report(
-                f"{_span(reached + 1, outside.number)} cut off the end: the log has {kept:,} "
-                f"members, and the outside checkpoint {outside.first + outside.size:,}."
+                f"{_batches_were(last_number + 1, outside.number)} cut off the end: the log has "
+                f"{member_count:,} members, and the outside checkpoint {outside.end:,}."
             )
         if self.latest and self.latest.fault(trusted):
-            # The forgery begins after the last checkpoint that is properly signed.
-            first = self.latest
-            while first.number > 0:
-                with database.read() as transaction:
-                    before = checkpoints.stored(transaction, first.number - 1)
-                if not before or before.number >= first.number or not before.fault(trusted):
-                    break
-                first = before
-            self._report(f"Batch {first.number} {first.fault(trusted)}.")
+            forged = _first_forged(database, self.latest, trusted)
+            self._report(f"Batch {forged.number} {forged.fault(trusted)}.")
 
 
-def _span(first: int, last: int) -> str:
+def _first_forged(database: Database, forged: Checkpoint, trusted: PublicKeys) -> Checkpoint:
+    """Go back from a checkpoint with a bad signature to the first of the run of bad ones."""
+    while forged.number > 0:
+        with database.read() as transaction:
+            previous = checkpoints.stored(transaction, forged.number - 1)
+        if not previous or previous.number >= forged.number or not previous.fault(trusted):
+            break
+        forged = previous
+    return forged
+
+
+def _batches_were(first: int, last: int) -> str:
     return f"Batch {first} was" if first >= last else f"Batches {first} to {last} were"

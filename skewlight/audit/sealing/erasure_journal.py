@@ -1,12 +1,14 @@
-"""A copy of every erasure outside the database, so that a restored backup can be erased again.
+"""The erasure journal: a copy of every erasure, kept outside the database.
 
-It is a file of JSON lines beside the outside checkpoint. It holds keyed hashes, and never an id.
+After a backup is restored, `audit.restores` reads the journal and erases the same data again. The
+journal is a file of JSON lines in the keys' folder. It holds keyed hashes and never an id.
 """
 
 import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -24,7 +26,11 @@ _TAIL_BYTES = 65_536
 
 
 class JournalLine(msgspec.Struct):
-    """An erasure, or a part of one. Numbers are used again after a restore; commitments are not."""
+    """An erasure, or one part of a large erasure.
+
+    Entries are identified by their commitments as well as their numbers, because a restored
+    database uses the same numbers again.
+    """
 
     entry: int
     commitment: bytes
@@ -35,12 +41,16 @@ class JournalLine(msgspec.Struct):
 
 
 def append(path: Path, transaction: Transaction, erasures: Iterable[EntryRow]) -> None:
-    """Under the sealing lock. An `upgrade` entry stands for the erasures of an earlier release."""
+    """Add these erasures to the journal. The caller must hold the sealing lock.
+
+    An `upgrade` entry stands for all the erasures that an earlier release made.
+    """
     try:
         with open(path, "a+b", opener=_open_private) as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            _seek_to_tail(file, 1)
             if file.read(1) not in (b"", b"\n"):
-                # A crash cut the last line short. Its erasure was not sealed, so it comes again.
+                # A crash cut the last line short. That erasure was then not sealed either, so the
+                # sealer will write it again.
                 file.write(b"\n")
             for erasure in erasures:
                 file.writelines(
@@ -57,6 +67,7 @@ def _open_private(path: str, flags: int) -> int:
 
 
 def _lines(transaction: Transaction, erasure: EntryRow) -> Iterator[JournalLine]:
+    """Split one erasure into as many lines as it needs, and at least one."""
     secret = Tombstones.for_reading(transaction).secret
     noted = entries_by_id(transaction, list(notes.listed_in(erasure)))
     remaining_notes = ((entry.id, entry.commitment) for entry in noted.values())
@@ -72,24 +83,34 @@ def _lines(transaction: Transaction, erasure: EntryRow) -> Iterator[JournalLine]
 
 
 def read(path: Path) -> Iterator[JournalLine]:
+    """Yield the journal's lines, the oldest first. A missing file has none."""
     if path.exists():
         with path.open("rb") as file:
-            yield from filter(None, map(_parse, file))
+            yield from _readable_lines(file)
 
 
 def last_line(path: Path) -> JournalLine | None:
+    """Return the newest complete line, without reading the whole file."""
     try:
         with path.open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-            return next(filter(None, map(_parse, reversed(file.readlines()))), None)
+            _seek_to_tail(file, _TAIL_BYTES)
+            return next(_readable_lines(reversed(file.readlines())), None)
     except FileNotFoundError:
         return None
     except OSError as error:
         raise SkewlightError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _parse(text: bytes) -> JournalLine | None:
-    try:
-        return msgspec.json.decode(text, type=JournalLine)
-    except msgspec.DecodeError:
-        return None
+def _seek_to_tail(file: BinaryIO, tail_bytes: int) -> None:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - tail_bytes, 0))
+
+
+def _readable_lines(texts: Iterable[bytes]) -> Iterator[JournalLine]:
+    """Decode lines, and skip any that was cut short."""
+    for text in texts:
+        try:
+            line = msgspec.json.decode(text, type=JournalLine)
+        except msgspec.DecodeError:
+            continue
+        yield line

@@ -1,7 +1,10 @@
-"""Checking the tables that guards read against the log: tombstones, their key, and accounts.
+"""Checking the unsealed tables that protections rely on: tombstones, their key, and accounts.
 
-Entries of the first release have no digests of these. What those entries imply is checked, and the
-sealer adds one `upgrade` entry with the digests when it first meets such a log.
+Whoever edits these tables could bring erased data back, disable a hold, or gain a role. The entries
+that change the tables therefore record digests of the rows, which this module compares.
+
+Entries of the first release have no such digests. For those, only what the entries imply can be
+checked. When the sealer first meets such a log, it appends an `upgrade` entry with the digests.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +21,7 @@ Report = Callable[[str], None]
 
 
 def _logged(transaction: Transaction, kind: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The number and the facts of each entry of a kind, the oldest first."""
+    """Yield the number and the facts of each entry of a kind, the oldest first."""
     return ((entry.id, entries.facts_of(entry)) for entry in entries_of_kind(transaction, kind))
 
 
@@ -28,27 +31,36 @@ def _upgrade_facts(transaction: Transaction) -> dict[str, Any] | None:
 
 def log_upgrade(transaction: Transaction) -> None:
     """Append the `upgrade` entry, if the log needs one and has none."""
-    is_needed = (
-        any("tombstones" not in facts for _, facts in _logged(transaction, "erasure"))
-        or any(
-            f.get("id_mark") and "tombstone_key" not in f for _, f in _logged(transaction, "hold")
-        )
-        or any(f.get("role") and "fingerprint" not in f for _, f in _logged(transaction, "account"))
-    )
-    if is_needed and _upgrade_facts(transaction) is None:
+    if _has_entries_without_digests(transaction) and _upgrade_facts(transaction) is None:
         facts: dict[str, Any] = {
             "tombstones": tombstones.digest_of(tombstones.made_by(transaction, None)),
             "accounts": accounts.fingerprints(transaction),
         }
-        if (marks := Tombstones.for_reading(transaction)).secret:
+        marks = Tombstones.for_reading(transaction)
+        if marks.secret:
             facts["tombstone_key"] = marks.fingerprint
         entries.append(transaction, "upgrade", entries.SYSTEM, facts)
 
 
+def _has_entries_without_digests(transaction: Transaction) -> bool:
+    return (
+        any("tombstones" not in facts for _, facts in _logged(transaction, "erasure"))
+        or any(
+            facts.get("id_mark") and "tombstone_key" not in facts
+            for _, facts in _logged(transaction, "hold")
+        )
+        or any(
+            facts.get("role") and "fingerprint" not in facts
+            for _, facts in _logged(transaction, "account")
+        )
+    )
+
+
 def check(transaction: Transaction, report: Report) -> None:
+    """Report each tombstone, key or account that differs from what the log says."""
     upgrade = _upgrade_facts(transaction) or {}
     _check_tombstones(transaction, report)
-    _check_earlier_tombstones(transaction, upgrade, report)
+    _check_first_release_tombstones(transaction, upgrade, report)
     if not _key_is_unchanged(transaction, upgrade):
         report(
             "The tombstone key was changed or removed. Erased events can come back, and a hold on "
@@ -66,19 +78,27 @@ def _check_tombstones(transaction: Transaction, report: Report) -> None:
         report("A tombstone was added: the log has no erasure for it.")
 
 
-def _check_earlier_tombstones(
+def _check_first_release_tombstones(
     transaction: Transaction, upgrade: dict[str, Any], report: Report
 ) -> None:
-    """Retention left a tombstone for each record, and a request one unless it was a repeat."""
-    by_retention = requests = requests_with_records = 0
+    """Check the tombstones that name no entry, by their count and by the upgrade's digest.
+
+    Retention left one tombstone for each record. A request left one, unless it repeated an
+    earlier request. The erasures thus give a lower and an upper bound on the count.
+    """
+    by_retention = 0
+    requests = 0
+    requests_with_records = 0
     for _, facts in _logged(transaction, "erasure"):
         if "tombstones" in facts or not isinstance(facts.get("records"), int):
             continue
         if facts.get("cause") == "retention":
             by_retention += facts["records"]
-        else:
-            requests += 1
-            requests_with_records += facts["records"] > 0
+            continue
+        requests += 1
+        if facts["records"] > 0:
+            requests_with_records += 1
+    # A request that erased records was not a repeat, and neither was the very first request.
     fewest = by_retention + max(requests_with_records, min(requests, 1))
     count = log_integrity.count_first_release_tombstones(transaction)
     digest = tombstones.digest_of(tombstones.made_by(transaction, None))
@@ -103,10 +123,12 @@ def _key_is_unchanged(transaction: Transaction, upgrade: dict[str, Any]) -> bool
 
 
 def _check_accounts(transaction: Transaction, upgrade: dict[str, Any], report: Report) -> None:
-    latest = {str(facts.get("name")): facts for _, facts in _logged(transaction, "account")}
-    logged = {name: facts for name, facts in latest.items() if facts.get("role")}
+    latest_facts = {str(facts.get("name")): facts for _, facts in _logged(transaction, "account")}
+    logged = {name: facts for name, facts in latest_facts.items() if facts.get("role")}
     roles = {account.name: account.role for account in stored_accounts.read_all(transaction)}
     fingerprints = accounts.fingerprints(transaction)
+    # An account of the first release has its fingerprint in the upgrade entry. Before that entry
+    # is written, there is nothing to compare with, and the present fingerprint is accepted.
     at_upgrade = fingerprints | upgrade.get("accounts", {})
     for name in sorted(logged.keys() | roles.keys(), key=str):
         if name not in logged:

@@ -1,4 +1,4 @@
-"""Building the log's index from the batches, for a log whose index is missing or damaged."""
+"""Building the log's index again from the batches, when it is missing or damaged."""
 
 from skewlight.audit.sealing import leaves, merkle
 from skewlight.audit.sealing.chain import Chain, next_rows
@@ -8,18 +8,24 @@ from skewlight.store import log_integrity
 from skewlight.store.database import Transaction
 from skewlight.store.entries import EntryRow
 
+#: This stands in for an entry's number when a whole batch is damaged.
+_UNKNOWN_ENTRY = 0
+
 
 class IndexBuilder:
-    """Trusts only entries that match their leaves. The caller checks the latest checkpoint."""
+    """Reads the batches in order, and lists only the entries that still match their leaves.
+
+    It checks no signature. The caller must check that of the latest checkpoint.
+    """
 
     def __init__(self) -> None:
         self._index = LogIndex()
-        self._chain = Chain(None, lambda _: self._damaged_entries.append(0))
+        self._chain = Chain(None, lambda _: self._damaged_entries.append(_UNKNOWN_ENTRY))
         self._damaged_entries: list[int] = []
         self._last_record = 0
 
     def advance(self, transaction: Transaction) -> bool:
-        """Read one page of batches. Returns whether there are more."""
+        """Read one page of batches, and return whether there are more."""
         sealed = list(self._chain.follow(next_rows(transaction, self._chain.number)))
         entry_members = [member for member, *_ in sealed if member < 0]
         rows = leaves.read_members(transaction, entry_members, leaves.ModelHashes())
@@ -37,12 +43,13 @@ class IndexBuilder:
         return self._chain.has_more(transaction)
 
     def finish(self, transaction: Transaction, latest: Checkpoint | None) -> LogIndex:
+        """Read the remaining batches and return the index. Any damage is noted in its `loss`."""
         while self.advance(transaction):
             pass
         if self._chain.latest != latest:
-            self._damaged_entries.append(0)
+            self._damaged_entries.append(_UNKNOWN_ENTRY)
         if self._damaged_entries:
-            # A label can be sealed before its record is.
+            # A label can be sealed before its record, so unsealed records may be affected too.
             newest_record = log_integrity.newest_record_id(transaction)
             self._index.loss = Loss(self._damaged_entries[0], max(self._last_record, newest_record))
         return self._index

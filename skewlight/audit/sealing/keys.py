@@ -1,6 +1,7 @@
-"""What lives outside the database: the signing key, the public keys, and the latest checkpoint.
+"""The files outside the database: the signing key, the public keys and the latest checkpoint.
 
-Whoever can rewrite a table could otherwise sign it anew, or cut the log's tail unnoticed.
+If these were in the database, whoever can edit a table could sign the edit, or cut off the end of
+the log unnoticed.
 """
 
 import os
@@ -16,22 +17,31 @@ from skewlight.audit.sealing import checkpoints
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys, key_name
 from skewlight.schema.base import SkewlightError
 from skewlight.store.database import Database
+from skewlight.tables.private_files import PRIVATE_FILE_MODE
 
 _PEM = serialization.Encoding.PEM
 _PUBLIC_KEY = re.compile(rb"-----BEGIN PUBLIC KEY-----[^-]+-----END PUBLIC KEY-----")
+#: Public keys and checkpoints are for anyone who wants to verify the log.
+_PUBLIC_FILE_MODE = 0o644
 
 
 class Keys:
-    """One database's folder, which is named for its identity, within `root`."""
+    """The key folder of one database. It lies within `root` and is named for the database's id.
+
+    By default, `root` is beside a SQLite file, and otherwise in the user's application folder.
+    """
 
     def __init__(self, database: Database, root: Path | None = None):
         if root is None and database.is_sqlite:
             root = Path(database.url.database or "").resolve().parent / "skewlight-keys"
+        root = root or Path(click.get_app_dir("skewlight")) / "keys"
         self.log = database.identity()
+        # The identity becomes part of a path, so it must not be able to point elsewhere.
         if not self.log.isalnum():
             raise SkewlightError("The database's identity was changed.")
-        self.folder = (root or Path(click.get_app_dir("skewlight")) / "keys") / self.log
-        self.private_file, self.public_file = self.folder / "key.pem", self.folder / "public.pem"
+        self.folder = root / self.log
+        self.private_file = self.folder / "key.pem"
+        self.public_file = self.folder / "public.pem"
         self.checkpoint_file = self.folder / "checkpoint.json"
         self.erasures_file = self.folder / "erasures.jsonl"
 
@@ -40,6 +50,7 @@ class Keys:
         return os.access(self.private_file, os.R_OK)
 
     def private(self) -> Ed25519PrivateKey:
+        """Return the signing key. Raises SkewlightError if it cannot be read."""
         try:
             key = serialization.load_pem_private_key(self.private_file.read_bytes(), None)
         except (OSError, ValueError, TypeError):
@@ -52,33 +63,38 @@ class Keys:
         return key
 
     def public(self) -> PublicKeys | None:
-        """None in a role that has not been given the public keys."""
+        """Return the public keys, or None if this process has not been given them."""
         return read_public_keys(self.public_file) if self.public_file.exists() else None
 
     def make_key(self) -> str:
-        """Replace the signing key, and return the new one's name. Public keys are only added."""
+        """Replace the signing key, and return the new key's name. Old public keys are kept."""
         key = Ed25519PrivateKey.generate()
-        public = key.public_key().public_bytes(
+        public_pem = key.public_key().public_bytes(
             _PEM, serialization.PublicFormat.SubjectPublicKeyInfo
         )
-        earlier = self.public_file.read_bytes() if self.public_file.exists() else b""
-        self._write(self.public_file, earlier + public, 0o644)
-        plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        self._write(self.private_file, key.private_bytes(_PEM, *plain), 0o600)
+        earlier_pems = self.public_file.read_bytes() if self.public_file.exists() else b""
+        self._write(self.public_file, earlier_pems + public_pem, _PUBLIC_FILE_MODE)
+        private_pem = key.private_bytes(
+            _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        self._write(self.private_file, private_pem, PRIVATE_FILE_MODE)
         return key_name(key.public_key())
 
     def checkpoint(self) -> Checkpoint | None:
+        """Return the outside checkpoint, or None if none has been written."""
         return read_checkpoint(self.checkpoint_file) if self.checkpoint_file.exists() else None
 
     def keep(self, checkpoint: Checkpoint) -> None:
-        self._write(self.checkpoint_file, checkpoint.text.encode() + b"\n", 0o644)
+        """Make this the outside checkpoint."""
+        self._write(self.checkpoint_file, checkpoint.text.encode() + b"\n", _PUBLIC_FILE_MODE)
 
     def _write(self, path: Path, content: bytes, mode: int) -> None:
-        """Whole or not at all."""
+        """Replace a file atomically. Until its mode is set, the draft is in a private folder."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self.folder) as private:
-                with (draft := Path(private, path.name)).open("wb") as file:
+            with tempfile.TemporaryDirectory(dir=self.folder) as private_folder:
+                draft = Path(private_folder, path.name)
+                with draft.open("wb") as file:
                     file.write(content)
                     file.flush()
                     os.fsync(file.fileno())
@@ -96,18 +112,21 @@ def read_checkpoint(path: Path) -> Checkpoint:
             f"There is no outside checkpoint at {path}, and without one the log's end cannot be "
             "proved. Name its folder with --keys, or a copy with --checkpoint."
         )
-    if not (found := checkpoints.parse(path.read_text("utf-8-sig", errors="replace"))):
+    checkpoint = checkpoints.parse(path.read_text("utf-8-sig", errors="replace"))
+    if checkpoint is None:
         raise SkewlightError(f"{path} is not a checkpoint.")
-    return found
+    return checkpoint
 
 
 def read_public_keys(path: Path) -> PublicKeys:
+    """Read all the Ed25519 public keys in a PEM file."""
     try:
         keys = [
-            serialization.load_pem_public_key(p) for p in _PUBLIC_KEY.findall(path.read_bytes())
+            serialization.load_pem_public_key(pem) for pem in _PUBLIC_KEY.findall(path.read_bytes())
         ]
     except ValueError:
         keys = []
-    if not (found := {key_name(k): k for k in keys if isinstance(k, Ed25519PublicKey)}):
+    keys_by_name = {key_name(key): key for key in keys if isinstance(key, Ed25519PublicKey)}
+    if not keys_by_name:
         raise SkewlightError(f"{path} holds no Ed25519 public key in PEM form.")
-    return found
+    return keys_by_name

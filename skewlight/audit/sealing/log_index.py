@@ -1,9 +1,11 @@
 """The log's index: which members are sealed, and which sealed entries belong to each record.
 
-An inclusion proof shows that an entry is in the log, but not that no other entry is missing. The
-index shows that, by reading four rows. It is a Merkle tree over members' numbers, and the sealer
-signs its root together with the latest checkpoint. It says nothing that the log does not say, so
-it can always be built again.
+An inclusion proof shows that one entry is in the log. It cannot show that no other entry was
+deleted, such as a record's latest verdict. The index can show that by reading four rows.
+
+The index is a Merkle tree over members' numbers. Its lowest nodes are pages, each for a run of
+numbers. The sealer signs its root together with the latest checkpoint. Everything in the index
+follows from the log, so `index_builder` can always build it again.
 """
 
 import hashlib
@@ -22,21 +24,23 @@ from skewlight.store.index_nodes import IndexNode
 
 #: Holds and their releases are listed under this number, which no record has.
 HOLDS = -1
+#: The number of consecutive members that one page covers.
 _PAGE_SIZE = 256
+#: The most children that a node has. The root is an exception, and has as many as it needs.
 _FAN_OUT = 32
-#: Pages are level 0. The root has as many children as it needs.
+#: Pages are at level 0, so the path from the root to a page has four nodes.
 _ROOT_LEVEL = 3
 
 
 class IndexDamaged(Exception):
-    """A node of the index is missing, or is not what its parent says."""
+    """A node of the index is missing, or does not match the hash in its parent."""
 
 
 class Loss(msgspec.Struct, frozen=True):
     """The first entry that was already damaged when the index was built.
 
-    Nothing says any longer what it was about, so it may belong to any record up to `last_record`,
-    or be a hold. `entry` is 0 if a whole batch was damaged.
+    Nobody can tell any longer what the entry was about. It may have been a hold, or have belonged
+    to any record up to `last_record`. `entry` is 0 if a whole batch was damaged.
     """
 
     entry: int
@@ -44,6 +48,8 @@ class Loss(msgspec.Struct, frozen=True):
 
 
 class Head(msgspec.Struct, frozen=True):
+    """The signed root of the index. The order of the fields is part of what is signed."""
+
     #: The digest of the checkpoint up to which the index goes.
     checkpoint: str
     root: bytes
@@ -60,6 +66,7 @@ class Head(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, signature=key.sign(self._statement()))
 
     def is_signed_with(self, checkpoint: Checkpoint, trusted: PublicKeys) -> bool:
+        """Return whether the key that signed the checkpoint has also signed this head."""
         try:
             trusted[checkpoint.key].verify(self.signature, self._statement())
         except (InvalidSignature, KeyError):
@@ -68,29 +75,36 @@ class Head(msgspec.Struct, frozen=True):
 
 
 class _Page(msgspec.Struct, array_like=True):
-    #: One bit for each member of the page.
+    #: One bit for each member of the page, which is set once the member is sealed.
     sealed: bytearray = msgspec.field(default_factory=lambda: bytearray(_PAGE_SIZE // 8))
     #: By record number: the number and the batch of each of its entries.
     entries: dict[int, list[tuple[int, int]]] = {}
 
 
 class LogIndex:
-    """Reads nodes as they are needed. Use an instance within one transaction."""
+    """The index, whose nodes are read and checked when first needed.
+
+    Use an instance within one transaction only. Any method that reads may raise IndexDamaged.
+    """
 
     def __init__(self, transaction: Transaction | None = None, head: Head | None = None):
-        """Without arguments, the index is empty and lies in memory."""
+        """Use `open` for the stored index. Without arguments, this makes an empty one in memory."""
         self.loss = head.loss if head else None
         self.model_hashes = dict(head.model_hashes) if head else {}
         self._transaction = transaction
         self._root = head.root if head else None
         self._nodes: dict[tuple[int, int], Any] = {}
+        #: The positions of the pages that `save` must write.
         self._changed_pages: set[int] = set()
 
     @classmethod
     def open(
         cls, transaction: Transaction, latest: Checkpoint | None, trusted: PublicKeys | None
     ) -> "LogIndex | None":
-        """None unless the stored index goes up to `latest`. Without keys, hashes alone count."""
+        """Return the stored index, or None if it is missing, damaged or not up to `latest`.
+
+        If `trusted` is None, only hashes are checked, and not the signature.
+        """
         if latest is None:
             return cls()
         try:
@@ -109,35 +123,36 @@ class LogIndex:
         return index
 
     def is_sealed(self, member: int) -> bool:
-        """A member is a record's number, or minus an entry's."""
         position, offset = divmod(member, _PAGE_SIZE)
-        return bool(self._node(0, position).sealed[offset // 8] & 1 << offset % 8)
+        return bool(self._node(0, position).sealed[offset // 8] & (1 << (offset % 8)))
 
     def entries_of(self, subject: int) -> list[tuple[int, int]]:
-        """The number and the batch of each sealed entry of a record, or of `HOLDS`."""
+        """Return the number and the batch of each sealed entry of a record, or of `HOLDS`."""
         return sorted(self._node(0, subject // _PAGE_SIZE).entries.get(subject, ()))
 
     def load(self, members: Iterable[int], entries: Iterable[EntryRow]) -> None:
-        """Read the pages that adding these will need. Raises IndexDamaged."""
+        """Read the pages for these members and entries, so that damage shows before any change."""
         subjects = [*members, *filter(None, map(_subject_of, entries))]
         for position in {subject // _PAGE_SIZE for subject in subjects}:
             self._node(0, position)
 
     def add_member(self, member: int) -> None:
         position, offset = divmod(member, _PAGE_SIZE)
-        self._node(0, position).sealed[offset // 8] |= 1 << offset % 8
+        self._node(0, position).sealed[offset // 8] |= 1 << (offset % 8)
         self._changed_pages.add(position)
 
     def list_entry(self, entry: EntryRow, batch: int) -> None:
-        """List it with its record, or among the holds."""
-        if (subject := _subject_of(entry)) is not None:
+        """List a sealed entry under its record, or under `HOLDS`. Other entries are not listed."""
+        subject = _subject_of(entry)
+        if subject is not None:
             position = subject // _PAGE_SIZE
             self._node(0, position).entries.setdefault(subject, []).append((entry.id, batch))
             self._changed_pages.add(position)
 
     def save(self, transaction: Transaction, latest: Checkpoint, key: Ed25519PrivateKey) -> None:
-        """Store what was added, and sign the new root."""
+        """Store the changed pages and every node above them, and sign the new root."""
         if self._root is None:
+            # This index was built from nothing, so it replaces whatever is stored.
             index_nodes.delete_all(transaction)
         changed_nodes = []
         positions = self._changed_pages
@@ -156,7 +171,7 @@ class LogIndex:
         index_nodes.save_head(transaction, msgspec.json.encode(head).decode())
 
     def check_nodes(self) -> None:
-        """Read every node. Raises IndexDamaged."""
+        """Read and check every node, without keeping the pages in memory."""
         for position in self._pages_under(_ROOT_LEVEL, 0):
             self._node(0, position)
             del self._nodes[0, position]
@@ -169,12 +184,13 @@ class LogIndex:
             yield from self._pages_under(level - 1, child)
 
     def _node(self, level: int, position: int) -> Any:
-        """A `_Page` at level 0, and above that the hashes of the children by their position."""
+        """Return a `_Page` at level 0. A higher node maps its children's positions to hashes."""
         if (level, position) not in self._nodes:
             self._nodes[level, position] = self._read(level, position)
         return self._nodes[level, position]
 
     def _read(self, level: int, position: int) -> Any:
+        """Read a node and check it against its parent. A node that was never written is empty."""
         if level == _ROOT_LEVEL:
             expected_hash = self._root
         else:
@@ -191,6 +207,7 @@ class LogIndex:
 
 
 def _subject_of(entry: EntryRow) -> int | None:
+    """Return the number under which the index lists this entry, or None if it is not listed."""
     if entry.kind in ("hold", "release"):
         return HOLDS
     return entry.record_id if isinstance(entry.record_id, int) and entry.record_id > 0 else None

@@ -1,8 +1,12 @@
-"""Comparing the stored records and entries with the leaves that were sealed."""
+"""Comparing the stored records and entries with the leaves that were sealed for them.
+
+This is the inner step of `verification`. It runs for every member of the log, so it works on
+plain tuples and makes objects only for what looks wrong.
+"""
 
 from collections.abc import Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,78 +19,127 @@ from skewlight.store.database import Database, Transaction, walk_indexes
 from skewlight.store.entries import EntryRow, latest_verdict_facts
 from skewlight.store.explained_records import RecordRow
 
-_LISTED = ("id", "model_id", "reason", "time", "decision", "event", "leading")
-_listed = itemgetter(*map(RecordRow._fields.index, _LISTED))
-_IMAGES = RecordRow._fields.index("images")
+#: The columns of a record from which its listings in the review queue are computed.
+_LISTED_COLUMNS = ("id", "model_id", "reason", "time", "decision", "event", "leading")
+_listed_values = itemgetter(*(RecordRow._fields.index(name) for name in _LISTED_COLUMNS))
+_IMAGES_COLUMN = RecordRow._fields.index("images")
+_NO_VERDICT_CODE = 0
+#: No listing has this code, so a record with an unreadable verdict is always reported.
+_UNREADABLE_VERDICT_CODE = -1
+
+
+class _Absence(NamedTuple):
+    """A missing member or note. It is a problem unless an erasure accounts for it."""
+
+    #: The record whose erasure would account for it.
+    record_id: int | None
+    member: int
+    fault: str
+    log_position: int
+    batch: int
 
 
 class MemberCheck:
-    """Of one page of the log, in a transaction of its own."""
+    """Checks one page of sealed members when it is created, in a transaction of its own."""
 
     def __init__(self, database: Database, hashes: leaves.ModelHashes, sealed: Sequence[Sealed]):
-        self._hashes, self.problems = hashes, list[str]()
-        self._report = self.problems.append
-        #: Sealed entries and records, and those of the records that are erased.
-        self.entries = sum(own[0] < 0 for own in sealed)
-        self.records, self.erased = len(sealed) - self.entries, 0
+        self._hashes = hashes
+        members = [member for member, _, _, _ in sealed]
+        self.problems: list[str] = []
+        #: The numbers of entries and of records in the page. `records` includes the `erased`.
+        self.entries = len([member for member in members if member < 0])
+        self.records = len(members) - self.entries
+        self.erased = 0
         with database.read() as transaction:
             walk_indexes(transaction)
-            self._check(transaction, sealed)
+            rows = leaves.read_members(transaction, members, hashes)
+            intact_records, absences = self._compare(sealed, rows)
+            if absences:
+                self._check_absences(transaction, absences, rows)
+            if intact_records:
+                self._check_listings(transaction, intact_records)
+                self._check_images(transaction, intact_records)
 
-    def _check(self, transaction: Transaction, sealed: Sequence[Sealed]) -> None:
-        members = [own[0] for own in sealed]
-        rows, hashes = leaves.read_members(transaction, members, self._hashes), self._hashes
-        sound, excused = [], list[tuple[Any, int, str, int, int]]()
-        for member, leaf, index, batch in sealed:
+    def _compare(
+        self, sealed: Sequence[Sealed], rows: dict[int, tuple[Any, ...]]
+    ) -> tuple[list[tuple[Any, ...]], list[_Absence]]:
+        """Report the changed members. Return the rows of intact records, and what is missing."""
+        hashes = self._hashes
+        intact_records = []
+        absences = []
+        for member, sealed_hash, position, batch in sealed:
             row = rows.get(member)
             if row is None:
-                excused.append((member, member, "was removed", index, batch))
-            elif leaf_hash(leaves.canonical(index, member, row, hashes)) != leaf:
-                self._name(member, row, "was changed", index, batch)
+                absences.append(_Absence(member, member, "was removed", position, batch))
+            elif leaf_hash(leaves.canonical(position, member, row, hashes)) != sealed_hash:
+                self._report_member(member, row, "was changed", position, batch)
             elif member > 0:
-                sound.append(row)
-            elif (entry := EntryRow(*row)).batch != batch:
-                self._name(member, row, "was changed", index, batch)
-            elif entry.note is None and entry.salt is None:
-                excused.append((entry.record_id, member, "has lost its note", index, batch))
-            elif not entries.has_its_note(entry):
-                self._name(member, row, "was changed", index, batch)
-        if excused:
-            record_ids = [record_id for record_id, *_ in excused if record_id]
-            erased = log_integrity.erased_among(transaction, record_ids)
-            for record_id, member, fault, index, batch in excused:
-                row = rows.get(member)
-                if record_id in erased:
-                    self.erased += member > 0
-                elif not (row and notes.erasure_of(transaction, EntryRow(*row))):
-                    self._name(member, row, fault, index, batch)
-        if sound:
-            self._check_dependents(transaction, sound)
+                intact_records.append(row)
+            else:
+                # An entry's leaf covers neither its batch nor its note, so those are checked here.
+                entry = EntryRow(*row)
+                if entry.batch == batch and entry.note is None and entry.salt is None:
+                    fault = "has lost its note"
+                    absences.append(_Absence(entry.record_id, member, fault, position, batch))
+                elif entry.batch != batch or not entries.has_its_note(entry):
+                    self._report_member(member, row, "was changed", position, batch)
+        return intact_records, absences
 
-    def _check_dependents(self, transaction: Transaction, rows: list[tuple[Any, ...]]) -> None:
-        """A false row in the queue would hide a record from reviewers, or misstate its verdict."""
-        ids = [row[0] for row in rows]
-        verdicts, rows_of = _verdict_codes(transaction, ids), listings.rows_of
-        expected = {own for r in rows for own in rows_of(verdicts.get(r[0], 0), *_listed(r))}
-        found = listings.listing_tuples(transaction, ids)
-        for id in sorted({own[0] for own in expected.symmetric_difference(found)}):
-            self._report(f"The queue's listing of record {id} was changed or removed.")
+    def _check_absences(
+        self, transaction: Transaction, absences: list[_Absence], rows: dict[int, tuple[Any, ...]]
+    ) -> None:
+        record_ids = [absence.record_id for absence in absences if absence.record_id]
+        erased_records = log_integrity.erased_among(transaction, record_ids)
+        for record_id, member, fault, position, batch in absences:
+            row = rows.get(member)
+            if record_id in erased_records:
+                if member > 0:
+                    self.erased += 1
+            elif not (row and notes.erasure_of(transaction, EntryRow(*row))):
+                self._report_member(member, row, fault, position, batch)
+
+    def _check_listings(self, transaction: Transaction, rows: list[tuple[Any, ...]]) -> None:
+        """A false listing could hide a record from reviewers, or show the wrong verdict."""
+        record_ids = [row[0] for row in rows]
+        verdict_codes = _verdict_codes(transaction, record_ids)
+        expected = {
+            listing
+            for row in rows
+            for listing in listings.rows_of(
+                verdict_codes.get(row[0], _NO_VERDICT_CODE), *_listed_values(row)
+            )
+        }
+        differing = expected.symmetric_difference(listings.listing_tuples(transaction, record_ids))
+        for record_id in sorted({listing[0] for listing in differing}):
+            self.problems.append(
+                f"The queue's listing of record {record_id} was changed or removed."
+            )
+
+    def _check_images(self, transaction: Transaction, rows: list[tuple[Any, ...]]) -> None:
         for row in rows:
-            if row[_IMAGES] and not images.are_intact(transaction, row[0], row[_IMAGES]):
-                self._report(f"An image of record {row[0]} was changed or removed.")
+            digests = row[_IMAGES_COLUMN]
+            if digests and not images.are_intact(transaction, row[0], digests):
+                self.problems.append(f"An image of record {row[0]} was changed or removed.")
 
-    def _name(self, member: int, row: Any, fault: str, index: int, batch: int) -> None:
+    def _report_member(
+        self, member: int, row: tuple[Any, ...] | None, fault: str, position: int, batch: int
+    ) -> None:
         if member > 0:
             name = f"Record {member}" + (f" (id {RecordRow(*row).event_id!r})" if row else "")
         else:
             name = f"Entry {-member}" + (f" ({EntryRow(*row).kind!r})" if row else "")
-        self._report(f"{name} {fault}; it is index {index} of the log, in batch {batch}.")
+        self.problems.append(
+            f"{name} {fault}; it is index {position} of the log, in batch {batch}."
+        )
 
 
-def _verdict_codes(transaction: Transaction, ids: Sequence[int]) -> dict[int, int]:
-    codes = {
+def _verdict_codes(transaction: Transaction, record_ids: Sequence[int]) -> dict[int, int]:
+    """Return the code of each record's latest verdict, as its listings should have it."""
+    codes_by_facts = {
         msgspec.json.encode({"verdict": name}).decode(): code
         for code, name in enumerate(listings.VERDICT_CODES)
     }
-    latest_facts = latest_verdict_facts(transaction, ids)
-    return {record_id: codes.get(facts, -1) for record_id, facts in latest_facts.items()}
+    return {
+        record_id: codes_by_facts.get(facts, _UNREADABLE_VERDICT_CODE)
+        for record_id, facts in latest_verdict_facts(transaction, record_ids).items()
+    }

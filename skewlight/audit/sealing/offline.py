@@ -1,5 +1,11 @@
-"""Checking an export or a reconciliation with nothing but the public keys."""
+"""Verifying an exported file or a reconciliation with only the public keys, and no database.
 
+Each line of an export carries the sealed leaves of its record and entries. The check proves those
+leaves, describes the record again from them, and compares the result with the line. See
+`sealed_export` for how the file is made.
+"""
+
+import codecs
 import csv
 import hashlib
 from pathlib import Path
@@ -16,6 +22,9 @@ from skewlight.audit.sealing.verification import Verification
 from skewlight.store.entries import EntryRow
 from skewlight.store.explained_records import RecordRow
 
+#: Enough of a file's beginning to tell its format.
+_SNIFFED_BYTES = 64
+#: What reading a file that was edited or damaged may raise.
 _MALFORMED = (
     msgspec.MsgspecError,
     csv.Error,
@@ -28,67 +37,88 @@ _MALFORMED = (
 
 
 class _Unproved(Exception):
-    """The rest of a sentence that begins with the line."""
+    """A fault. Its message continues a sentence whose subject is the file or one of its lines."""
 
 
 def verify_file(path: Path, trusted: PublicKeys) -> Verification:
-    check, number = _FileCheck(trusted), 0
+    """Verify an export or a reconciliation. The content decides the format, not the file's name."""
     with path.open("rb") as file:
-        start = file.read(64).removeprefix(b"\xef\xbb\xbf").lstrip()
-    kind = "parquet" if start.startswith(b"PAR1") else "jsonl" if start[:1] == b"{" else "csv"
+        beginning = file.read(_SNIFFED_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
+    kind = _format_of(beginning)
+    check = _FileCheck(trusted)
+    line_count = 0
     try:
-        if b'"reconciliation"' in start:
-            check.reconciliation(msgspec.json.decode(path.read_text("utf-8-sig")))
+        if b'"reconciliation"' in beginning:
+            check.check_reconciliation(msgspec.json.decode(path.read_text("utf-8-sig")))
             return check.result
-        for number, line in enumerate(FORMATS[kind].read(path), 1):
-            check.line(number, line, FORMATS[kind])
-        check.end(number)
+        for line in FORMATS[kind].read(path):
+            line_count += 1
+            check.check_line(line_count, line, FORMATS[kind])
+        check.check_end(line_count)
     except _Unproved as fault:
         check.result.report(f"The file {fault}.")
     except _MALFORMED:
-        check.result.report(f"After {number} records the file cannot be read as {kind}.")
+        check.result.report(f"After {line_count} records the file cannot be read as {kind}.")
     return check.result
 
 
-class _FileCheck:
-    def __init__(self, trusted: PublicKeys):
-        self.result, self._trusted, self._digest = Verification(), trusted, hashlib.sha256()
-        self._checkpoints: dict[int, Checkpoint] = {}
-        self._models: dict[bytes, export.KnownModel] = {}
-        self._closing: Proof | None = None
-        self._columns: set[tuple[str, ...]] = set()
+def _format_of(beginning: bytes) -> str:
+    if beginning.startswith(b"PAR1"):
+        return "parquet"
+    return "jsonl" if beginning.startswith(b"{") else "csv"
 
-    def line(self, number: int, line: dict[str, Any], format: Format) -> None:
-        given, self._closing = line.get("seal"), None
-        if not given and number == 1:
+
+class _FileCheck:
+    """Checks a file line by line, and gathers the problems in `result`."""
+
+    def __init__(self, trusted: PublicKeys):
+        self.result = Verification()
+        self._trusted = trusted
+        #: The digest of all lines so far, which the closing entry must confirm.
+        self._digest = hashlib.sha256()
+        #: The checkpoints with valid signatures, by batch. A file shows each of them only once.
+        self._checkpoints: dict[int, Checkpoint] = {}
+        #: The models that the file has described, by the hashes of their facts.
+        self._models: dict[bytes, export.KnownModel] = {}
+        #: The proof of the closing entry, if the latest line had one.
+        self._closing: Proof | None = None
+        self._column_sets: set[tuple[str, ...]] = set()
+
+    def check_line(self, number: int, line: dict[str, Any], file_format: Format) -> None:
+        self._closing = None
+        seal_cell = line.get("seal")
+        if not seal_cell and number == 1:
             raise _Unproved("has no proofs: it is not an export, or was made without them")
         try:
-            if not given:
+            if not seal_cell:
                 raise _Unproved("has no proof")
-            text = given if isinstance(given, str) else msgspec.json.encode(given)
+            text = seal_cell if isinstance(seal_cell, str) else msgspec.json.encode(seal_cell)
             seal = msgspec.json.decode(text, type=Seal)
             seal.add_to(self._digest)
             self._closing = seal.closing
-            expected = format.as_read(export.describe(self._stored(seal))) | {"seal": given}
-            if changed := [name for name, value in line.items() if expected.get(name) != value]:
+            described = export.describe(self._proved_record(seal))
+            expected = file_format.as_read(described) | {"seal": seal_cell}
+            changed = [name for name, value in line.items() if expected.get(name) != value]
+            if changed:
                 raise _Unproved(f"was changed in {', '.join(map(repr, changed))}")
-            self._columns.add(tuple(sorted(line)))
+            self._column_sets.add(tuple(sorted(line)))
             self.result.records += 1
         except (_Unproved, *_MALFORMED) as fault:
             cause = fault if isinstance(fault, _Unproved) else "has a proof that cannot be read"
             self.result.report(f"Record {number} of the file (id {line.get('id')!r}) {cause}.")
 
-    def end(self, lines: int) -> None:
+    def check_end(self, line_count: int) -> None:
+        """Compare the file as a whole with the sealed entry that closed the export."""
+        if not line_count:
+            raise _Unproved("is empty")
         if not self._closing:
-            raise _Unproved(
-                "is empty" if not lines else "lacks its closing entry: its end is cut off"
-            )
-        closing = entries.describe(self._entry(self._closing))
-        if closing["kind"] != "exported" or lines != closing["lines"]:
-            raise _Unproved(f"has {lines:,} records, but {closing.get('lines')} were exported")
+            raise _Unproved("lacks its closing entry: its end is cut off")
+        closing = entries.describe(self._proved_entry(self._closing))
+        if closing["kind"] != "exported" or line_count != closing["lines"]:
+            raise _Unproved(f"has {line_count:,} records, but {closing.get('lines')} were exported")
         if self._digest.hexdigest() != closing["digest"]:
             raise _Unproved("has other records, or in another order, than were exported")
-        if self._columns - {tuple(closing["columns"])}:
+        if self._column_sets - {tuple(closing["columns"])}:
             raise _Unproved("has other columns than were exported")
         for number in closing.get("incomplete_lines", ()):
             self.result.report(
@@ -105,15 +135,17 @@ class _FileCheck:
                 "An export of one id does not prove that the id had no other records."
             )
 
-    def reconciliation(self, document: dict[str, Any]) -> None:
-        entry = self._entry(msgspec.convert(document.pop("seal"), Proof))
+    def check_reconciliation(self, document: dict[str, Any]) -> None:
+        entry = self._proved_entry(msgspec.convert(document.pop("seal"), Proof))
         if entry.kind != "reconciliation" or msgspec.json.decode(entry.facts) != document:
             raise _Unproved("was changed after it was signed")
-        made = entries.describe(entry)
+        described = entries.describe(entry)
         self._refuse_damaged_log(
-            made["reconciliation"].get("log_problems"), "its counts may be wrong"
+            described["reconciliation"].get("log_problems"), "its counts may be wrong"
         )
-        self.result.remarks.append(f"{made['actor']} made this reconciliation at {made['time']}.")
+        self.result.remarks.append(
+            f"{described['actor']} made this reconciliation at {described['time']}."
+        )
         self.result.remarks.append(
             "Its counts of events, repeats, rejects and gaps come from tables that are not sealed."
         )
@@ -125,38 +157,43 @@ class _FileCheck:
                 f"had: {problem_count:,}"
             )
 
-    def _stored(self, seal: Seal) -> export.StoredRecord:
+    def _proved_record(self, seal: Seal) -> export.StoredRecord:
+        """Rebuild a record and its entries from the leaves in a line's seal."""
         if seal.model:
             self._models[seal.model.hash()] = export.to_known(0, seal.model)
         for proof in seal.record, *seal.entries:
-            self._trust(proof.checkpoint)
-        model, row = self._open(seal.record)
-        if model not in self._models:
+            self._accept_checkpoint(proof.checkpoint)
+        model_hash, row = self._proved_leaf(seal.record)
+        if model_hash not in self._models:
             raise _Unproved("names a model that the file does not describe as it was sealed")
         return export.StoredRecord(
-            RecordRow(*row), self._models[model], list(map(self._entry, seal.entries))
+            RecordRow(*row), self._models[model_hash], list(map(self._proved_entry, seal.entries))
         )
 
-    def _entry(self, proof: Proof) -> EntryRow:
-        self._trust(proof.checkpoint)
-        # The closing entry's digest says which notes were already erased at the export.
+    def _proved_entry(self, proof: Proof) -> EntryRow:
+        self._accept_checkpoint(proof.checkpoint)
+        # A missing note is accepted here. The closing entry's digest shows whether the note was
+        # really erased before the export.
         salt, note = proof.opening or (None, None)
-        entry = EntryRow._make([*self._open(proof)[1], salt, note, proof.batch])
+        _, sealed_columns = self._proved_leaf(proof)
+        entry = EntryRow._make([*sealed_columns, salt, note, proof.batch])
         if proof.opening and not entries.has_its_note(entry):
             raise _Unproved("has a note that was changed")
         self.result.entries += 1
         return entry
 
-    def _trust(self, checkpoint: Checkpoint | None) -> None:
+    def _accept_checkpoint(self, checkpoint: Checkpoint | None) -> None:
         if checkpoint and self._checkpoints.get(checkpoint.number) != checkpoint:
             if fault := checkpoint.fault(self._trusted):
                 raise _Unproved(f"is in batch {checkpoint.number}, which {fault}")
-            self._checkpoints[checkpoint.number] = self.result.checkpoint = checkpoint
+            self._checkpoints[checkpoint.number] = checkpoint
+            self.result.checkpoint = checkpoint
 
-    def _open(self, proof: Proof) -> tuple[Any, list[Any]]:
+    def _proved_leaf(self, proof: Proof) -> tuple[Any, list[Any]]:
+        """Check an inclusion proof, and return the model's hash and the row from its leaf."""
         if proof.batch not in self._checkpoints:
             raise _Unproved(f"is in batch {proof.batch}, which has no valid checkpoint in the file")
         if not proof.fits(self._checkpoints[proof.batch]):
             raise _Unproved("is not what was sealed")
-        _, _, model, row = msgspec.msgpack.decode(proof.leaf)
-        return model, row
+        _, _, model_hash, row = msgspec.msgpack.decode(proof.leaf)
+        return model_hash, row

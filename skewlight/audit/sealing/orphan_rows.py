@@ -1,4 +1,9 @@
-"""Finding rows that were slipped in beside the log, and erasures that no entry accounts for."""
+"""Finding rows that were added to the tables without passing through the log.
+
+Comparing members with their leaves shows what was changed or removed, but not what was added.
+Verification finds added records and entries by counting. It also checks that each record that is
+marked as erased has an erasure in the log.
+"""
 
 from collections.abc import Callable
 from typing import Literal
@@ -13,7 +18,7 @@ from skewlight.store.database import Database
 from skewlight.store.entries import oldest_entries
 from skewlight.store.log_integrity import RowCounts
 
-_PAGE = 50
+_PAGE_ERASURES = 50
 
 
 def check(
@@ -23,17 +28,23 @@ def check(
     sealed_entries: int,
     report: Callable[[str], None],
 ) -> None:
-    explained = sealed_records - counts.erased_after_sealing + counts.unsealed_records
-    if (counts.explained, counts.records) != (explained, explained + counts.pending):
-        _name(database, "records", report)
+    """Report records and entries that are neither sealed nor waiting to be."""
+    expected_explained = sealed_records - counts.erased_after_sealing + counts.unsealed_records
+    expected_records = expected_explained + counts.pending
+    if counts.explained != expected_explained or counts.records != expected_records:
+        _report_orphans(database, "records", report)
     if counts.entries != sealed_entries + counts.unsealed_entries:
-        _name(database, "entries", report)
+        _report_orphans(database, "entries", report)
 
 
-def _name(
+def _report_orphans(
     database: Database, table: Literal["records", "entries"], report: Callable[[str], None]
 ) -> None:
-    """Only a log that is already known to be wrong gets here, so eight bytes a member will do."""
+    """Name the rows that make a table's count wrong.
+
+    This holds every member's number in memory. That is acceptable, because it happens only for a
+    log that is already known to be damaged.
+    """
     with database.read() as transaction:
         known = [
             np.array(unpack_members(packed), int)
@@ -44,26 +55,30 @@ def _name(
             stored = np.fromiter(log_integrity.all_record_ids(transaction), int)
         else:
             stored = -np.fromiter(log_integrity.all_entry_ids(transaction), int)
-    strays = np.setdiff1d(stored, np.concatenate(known))
-    what = "Record" if table == "records" else "Entry"
-    for member in strays.tolist():
-        report(f"{what} {abs(member)} was added: it is neither sealed nor waiting to be.")
-    if not len(strays):
+    orphans = np.setdiff1d(stored, np.concatenate(known))
+    noun = "Record" if table == "records" else "Entry"
+    for member in orphans.tolist():
+        report(f"{noun} {abs(member)} was added: it is neither sealed nor waiting to be.")
+    if not len(orphans):
         report(f"The {table} do not add up: one that was erased or waiting came or went.")
 
 
 def check_erasures(database: Database, report: Callable[[str], None]) -> None:
+    """Report stubs of erased records that do not match the erasures in the log."""
     last_id = -1
     while True:
         with database.read() as transaction:
-            page = oldest_entries(transaction, "erasure", _PAGE, after=last_id)
+            page = oldest_entries(transaction, "erasure", _PAGE_ERASURES, after=last_id)
             for entry in page:
                 stubs = log_integrity.stubs_of_erasure(transaction, entry.id)
                 digest = msgspec.json.encode({"digest": erasure.stub_digest(stubs)}).decode()
-                if digest[1:] not in str(entry.facts):
+                # The digest is the last of the facts, so their JSON text must end as this does.
+                if digest.removeprefix("{") not in str(entry.facts):
                     report(f"The list of records that entry {entry.id} erased was changed.")
             if not page:
-                for id in log_integrity.erased_without_entry(transaction, _PAGE):
-                    report(f"Record {id} is marked as erased, but the log has no such erasure.")
+                for record_id in log_integrity.erased_without_entry(transaction, _PAGE_ERASURES):
+                    report(
+                        f"Record {record_id} is marked as erased, but the log has no such erasure."
+                    )
                 return
         last_id = page[-1].id

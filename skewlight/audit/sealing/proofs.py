@@ -1,4 +1,7 @@
-"""Having an entry signed at once, and asking whether a record is as it was sealed."""
+"""Shortcuts into sealing for commands and pages.
+
+They get an entry signed at once, and tell whether a record is still as it was sealed.
+"""
 
 import contextlib
 from typing import Any
@@ -13,17 +16,21 @@ from skewlight.schema.base import SkewlightError
 from skewlight.store.database import Database, Transaction
 from skewlight.store.entries import entries_by_id
 
-#: Seconds to wait for a monitor that may not be there.
-_SEALER_WAIT = 4
+#: How long to wait for a monitor to seal an entry. It is short, because none may be running.
+_SEALER_WAIT_SECONDS = 4
+_POLL_SECONDS = 0.1
 
 
 def seal_state(transaction: Transaction, keys: Keys, stored: StoredRecord) -> dict[str, Any]:
-    """Whether a record, its images, and all its verdicts and labels are as they were sealed."""
+    """Say whether a record, its images, its verdicts and its labels are as they were sealed."""
     return SealCheck(transaction, keys).of_record(stored)
 
 
 def seal_if_able(database: Database, keys: Keys) -> None:
-    """Where the key is at hand there is no need to wait for a monitor. One will, if this fails."""
+    """Seal all that is waiting, if this process has the signing key.
+
+    A failure is ignored here, because a running monitor will try again.
+    """
     if keys.can_sign:
         with contextlib.suppress(SkewlightError):
             Sealer(database, keys).catch_up()
@@ -37,15 +44,21 @@ def notarise(
     facts: dict[str, Any],
     wait: float | None = None,
 ) -> tuple[int, Proof | None]:
-    """Append an entry and have it signed, here or by a running monitor. None if neither does."""
+    """Append an entry, have it sealed, and return its number and its proof.
+
+    This process seals the entry if it has the signing key. Otherwise it waits up to `wait` seconds
+    for a running monitor to do so. The proof is None if the entry was not sealed.
+    """
     with database.write() as transaction:
-        id = entries.append(transaction, kind, actor, facts)
+        entry_id = entries.append(transaction, kind, actor, facts)
     seal_if_able(database, keys)
-    deadline = database.clock.monotonic() + (0 if keys.can_sign else wait or _SEALER_WAIT)
+    deadline = database.clock.monotonic()
+    if not keys.can_sign:
+        deadline += wait or _SEALER_WAIT_SECONDS
     while True:
         with database.read() as transaction:
-            entry = entries_by_id(transaction, [id])[id]
+            entry = entries_by_id(transaction, [entry_id])[entry_id]
             proof = Prover().of_entry(transaction, entry)
         if proof or database.clock.monotonic() > deadline:
-            return id, proof
-        database.clock.sleep(0.1)
+            return entry_id, proof
+        database.clock.sleep(_POLL_SECONDS)
