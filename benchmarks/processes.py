@@ -42,11 +42,11 @@ def web_server(database_url, *arguments, **settings):
     ):
 
         def can_explain():
-            with suppress(requests.ConnectionError):
+            with suppress(requests.ConnectionError, requests.Timeout):
                 client.headers["Authorization"] = f"Bearer {token_file.read()}"
                 return client.post("/api/explain", json={"record": 1}).ok
 
-        wait_for(can_explain, 120)
+        wait_for(can_explain, 300)
         yield client
 
 
