@@ -22,6 +22,7 @@ from skewlight.store.explained_records import RecordPager, RecordRow, records_by
 from skewlight.store.listings import Selection
 from skewlight.store.model_facts import ModelFacts, model_facts
 
+#: The most records read in one transaction. Pages of records with images are shorter.
 _PAGE_RECORDS = 1_000
 
 

@@ -58,7 +58,7 @@ _COLUMNS = {
 
 
 @dataclass(frozen=True)
-class Format:
+class ExportFormat:
     """How to write and read one kind of export file."""
 
     media_type: str
@@ -166,14 +166,16 @@ def _read_parquet(path: Path) -> Iterator[Record]:
 
 
 FORMATS = {
-    "jsonl": Format(
+    "jsonl": ExportFormat(
         "application/jsonl",
         _write_jsonl,
         _read_jsonl,
         lambda record: msgspec.json.decode(msgspec.json.encode(record)),
     ),
-    "csv": Format("text/csv", _write_csv, _read_csv, _csv_cells),
-    "parquet": Format("application/vnd.apache.parquet", _write_parquet, _read_parquet, _flat_cells),
+    "csv": ExportFormat("text/csv", _write_csv, _read_csv, _csv_cells),
+    "parquet": ExportFormat(
+        "application/vnd.apache.parquet", _write_parquet, _read_parquet, _flat_cells
+    ),
 }
 
 

@@ -12,6 +12,7 @@ from skewlight.store.database import Database, lock
 _UNMATCHED_SECONDS = 86_400
 #: Each pass overlaps the last by this much, to catch transactions and predictions that were late.
 _OVERLAP_SECONDS = 30
+#: The most labels matched in one transaction, so that other writers do not wait long.
 _PAGE_LABELS = 2_000
 
 

@@ -22,6 +22,7 @@ from skewlight.store.tombstones import Tombstones
 
 log = logging.getLogger(__name__)
 
+#: Records are erased a page at a time, each with its own entry, to bound the memory used.
 _PAGE_RECORDS = 2_000
 
 

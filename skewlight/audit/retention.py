@@ -14,6 +14,7 @@ from skewlight.store.labels import LabelKey
 from skewlight.store.record_lookups import Record
 from skewlight.store.reject_lookup import RejectedMessage
 
+#: One step erases at most this many rows of a kind, so that intake does not wait long.
 _PAGE_ROWS = 2_000
 #: Rejected messages can be large, so their pages are shorter.
 _PAGE_REJECTS = 200

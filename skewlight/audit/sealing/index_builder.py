@@ -3,7 +3,7 @@
 from skewlight.audit.sealing import leaves, merkle
 from skewlight.audit.sealing.chain import Chain, next_rows
 from skewlight.audit.sealing.checkpoints import Checkpoint
-from skewlight.audit.sealing.log_index import LogIndex, Loss
+from skewlight.audit.sealing.log_index import IndexLoss, LogIndex
 from skewlight.store import log_integrity
 from skewlight.store.database import Transaction
 from skewlight.store.entries import EntryRow
@@ -51,5 +51,7 @@ class IndexBuilder:
         if self._damaged_entries:
             # A label can be sealed before its record, so unsealed records may be affected too.
             newest_record = log_integrity.newest_record_id(transaction)
-            self._index.loss = Loss(self._damaged_entries[0], max(self._last_record, newest_record))
+            self._index.loss = IndexLoss(
+                self._damaged_entries[0], max(self._last_record, newest_record)
+            )
         return self._index

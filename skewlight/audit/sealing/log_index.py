@@ -36,7 +36,7 @@ class IndexDamaged(Exception):
     """A node of the index is missing, or does not match the hash in its parent."""
 
 
-class Loss(msgspec.Struct, frozen=True):
+class IndexLoss(msgspec.Struct, frozen=True):
     """The first entry that was already damaged when the index was built.
 
     Nobody can tell any longer what the entry was about. It may have been a hold, or have belonged
@@ -47,13 +47,13 @@ class Loss(msgspec.Struct, frozen=True):
     last_record: int
 
 
-class Head(msgspec.Struct, frozen=True):
+class IndexHead(msgspec.Struct, frozen=True):
     """The signed root of the index. The order of the fields is part of what is signed."""
 
     #: The digest of the checkpoint up to which the index goes.
     checkpoint: str
     root: bytes
-    loss: Loss | None
+    loss: IndexLoss | None
     #: By model, the hash of its facts as they were when its first record was sealed.
     model_hashes: dict[int, bytes]
     signature: bytes = b""
@@ -62,7 +62,7 @@ class Head(msgspec.Struct, frozen=True):
         signed_fields = msgspec.json.encode(msgspec.structs.astuple(self)[:-1])
         return b"skewlight index 1\n" + signed_fields
 
-    def signed(self, key: Ed25519PrivateKey) -> "Head":
+    def signed(self, key: Ed25519PrivateKey) -> "IndexHead":
         return msgspec.structs.replace(self, signature=key.sign(self._statement()))
 
     def is_signed_with(self, checkpoint: Checkpoint, trusted: PublicKeys) -> bool:
@@ -87,7 +87,7 @@ class LogIndex:
     Use an instance within one transaction only. Any method that reads may raise IndexDamaged.
     """
 
-    def __init__(self, transaction: Transaction | None = None, head: Head | None = None):
+    def __init__(self, transaction: Transaction | None = None, head: IndexHead | None = None):
         """Use `open` for the stored index. Without arguments, this makes an empty one in memory."""
         self.loss = head.loss if head else None
         self.model_hashes = dict(head.model_hashes) if head else {}
@@ -108,7 +108,7 @@ class LogIndex:
         if latest is None:
             return cls()
         try:
-            head = msgspec.json.decode(index_nodes.read_head(transaction) or "", type=Head)
+            head = msgspec.json.decode(index_nodes.read_head(transaction) or "", type=IndexHead)
         except msgspec.DecodeError:
             return None
         if head.checkpoint != latest.digest:
@@ -167,7 +167,7 @@ class LogIndex:
         changed_nodes.append(IndexNode(_ROOT_LEVEL, 0, content))
         index_nodes.save(transaction, changed_nodes)
         root = hashlib.sha256(content).digest()
-        head = Head(latest.digest, root, self.loss, self.model_hashes).signed(key)
+        head = IndexHead(latest.digest, root, self.loss, self.model_hashes).signed(key)
         index_nodes.save_head(transaction, msgspec.json.encode(head).decode())
 
     def check_nodes(self) -> None:

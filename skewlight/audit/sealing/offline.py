@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from skewlight.audit import entries, export
-from skewlight.audit.export_files import FORMATS, Format
+from skewlight.audit.export_files import FORMATS, ExportFormat
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
 from skewlight.audit.sealing.prover import Proof
 from skewlight.audit.sealing.sealed_export import Seal
@@ -84,7 +84,7 @@ class _FileCheck:
         self._closing: Proof | None = None
         self._column_sets: set[tuple[str, ...]] = set()
 
-    def check_line(self, number: int, line: dict[str, Any], file_format: Format) -> None:
+    def check_line(self, number: int, line: dict[str, Any], file_format: ExportFormat) -> None:
         self._closing = None
         seal_cell = line.get("seal")
         if not seal_cell and number == 1:

@@ -18,6 +18,7 @@ from skewlight.store.database import Database
 from skewlight.store.entries import oldest_entries
 from skewlight.store.log_integrity import RowCounts
 
+#: Each erasure may list thousands of records, so few are checked in one transaction.
 _PAGE_ERASURES = 50
 
 
