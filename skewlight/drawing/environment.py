@@ -1,4 +1,4 @@
-"""Jinja, set up to escape everything, with the formats as filters and the charts as functions."""
+"""The Jinja environment that renders the review pages and the model report."""
 
 from importlib import resources
 
@@ -11,8 +11,12 @@ STYLESHEET = Markup((resources.files(__package__) / "static/base.css").read_text
 
 
 def environment(*packages: str) -> jinja2.Environment:
-    """Templates come from each package's `templates` folder."""
-    found = jinja2.Environment(
+    """Return an environment that loads templates from each package's `templates` folder.
+
+    It escapes every value, and an undefined variable is an error. Templates can use the functions
+    of `formats` as filters, and can call the functions of `charts`.
+    """
+    templates = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package) for package in packages]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -21,10 +25,21 @@ def environment(*packages: str) -> jinja2.Environment:
         auto_reload=False,
         extensions=["jinja2.ext.do"],
     )
-    for name in ("number", "signed", "percent", "shown", "moment"):
-        found.filters[name] = getattr(formats, name)
-    found.filters["count"] = "{:,}".format
-    for name in ("Line", "line_chart", "share_chart", "bar", "sparkline"):
-        found.globals[name] = getattr(charts, name)
-    found.globals |= {"stylesheet": STYLESHEET, "zip": zip}
-    return found
+    templates.filters |= {
+        "number": formats.number,
+        "signed": formats.signed,
+        "percent": formats.percent,
+        "shown": formats.shown,
+        "moment": formats.moment,
+        "count": "{:,}".format,
+    }
+    templates.globals |= {
+        "Line": charts.Line,
+        "line_chart": charts.line_chart,
+        "share_chart": charts.share_chart,
+        "bar": charts.bar,
+        "sparkline": charts.sparkline,
+        "stylesheet": STYLESHEET,
+        "zip": zip,
+    }
+    return templates

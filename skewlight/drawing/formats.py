@@ -1,4 +1,4 @@
-"""Numbers, values and times as people read them."""
+"""Formats numbers, feature values and times for people to read."""
 
 import math
 from typing import Any
@@ -6,22 +6,37 @@ from typing import Any
 from skewlight.schema.clock import SYSTEM_CLOCK, Clock
 from skewlight.schema.times import format_time, parse_time
 
-_MINUS = "\u2212"
+_MINUS = "\N{MINUS SIGN}"
+#: Below this size a float holds every whole number exactly, so all its digits are worth showing.
+_EXACT_INTEGER_LIMIT = 1e15
+_SECONDS_BY_UNIT = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 
 
 def number(value: float | None, digits: int = 3) -> str:
-    """About `digits` significant ones, without an exponent for everyday sizes."""
+    """Format a number with `digits` significant digits, or a large one as a whole number.
+
+    >>> number(0.12345), number(12345.6)
+    ('0.123', '12,346')
+    """
     if value is None or math.isnan(value):
-        return "\u2013"
-    whole = 10**digits <= abs(value) + 0.5 < 1e15
-    return (f"{value:,.0f}" if whole else f"{value + 0.0:.{digits}g}").replace("-", _MINUS)
+        return "\N{EN DASH}"
+    is_large = 10**digits <= abs(value) + 0.5 < _EXACT_INTEGER_LIMIT
+    # Adding 0.0 turns a negative zero into zero.
+    text = f"{value:,.0f}" if is_large else f"{value + 0.0:.{digits}g}"
+    return text.replace("-", _MINUS)
 
 
 def signed(value: float) -> str:
-    return "+" * (value > 0) + number(value)
+    """Format a number, with a plus sign if it is positive."""
+    return f"+{number(value)}" if value > 0 else number(value)
 
 
 def percent(share: float) -> str:
+    """Format a share as a percentage. A share between 0 and 1 is never rounded to 0% or 100%.
+
+    >>> percent(0.25), percent(0.0001)
+    ('25%', '<0.1%')
+    """
     if 0 < share < 0.0005:
         return "<0.1%"
     if 0.9995 <= share < 1:
@@ -30,25 +45,38 @@ def percent(share: float) -> str:
 
 
 def shown(value: Any) -> str:
-    """A feature's value. Whole numbers keep every digit, since they may be codes."""
+    """Format a feature's value. A whole number keeps every digit, because it may be a code.
+
+    >>> shown(90210.0), shown(None)
+    ('90210', 'missing')
+    """
     if value is None:
         return "missing"
+    # A record refers to a stored image by the image's digest.
     if isinstance(value, dict) and list(value) == ["sha256"]:
         return f"#{str(value['sha256'])[:8]}"
-    if isinstance(value, float):
-        return str(int(value)) if value.is_integer() and abs(value) < 1e15 else f"{value:.7g}"
-    return str(value)
+    if not isinstance(value, float):
+        return str(value)
+    if value.is_integer() and abs(value) < _EXACT_INTEGER_LIMIT:
+        return str(int(value))
+    return f"{value:.7g}"
 
 
 def moment(when: float | str) -> str:
-    """To the minute, in UTC; from seconds, or from what `format_time` gave."""
-    return (when if isinstance(when, str) else format_time(when))[:16].replace("T", " ")
+    """Format a time to the minute, in UTC. It takes seconds since 1970 or `format_time`'s text.
+
+    >>> moment(90)
+    '1970-01-01 00:01'
+    """
+    timestamp = when if isinstance(when, str) else format_time(when)
+    return timestamp[: len("2013-02-08T14:05")].replace("T", " ")
 
 
 def ago(when: str, clock: Clock = SYSTEM_CLOCK) -> str:
-    """How long before now a time that `format_time` gave was, such as "3 minutes ago"."""
-    seconds = max(clock.now() - parse_time(when), 0)
-    for unit, length in ("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1):
-        if seconds >= 2 * length:
-            return f"{seconds // length:,.0f} {unit}s ago"
+    """Say how long ago an ISO 8601 time was, for example "3 minutes ago"."""
+    elapsed_seconds = max(clock.now() - parse_time(when), 0)
+    for unit, unit_seconds in _SECONDS_BY_UNIT.items():
+        # A unit is used only from two upwards, so its name is always plural.
+        if elapsed_seconds >= 2 * unit_seconds:
+            return f"{elapsed_seconds // unit_seconds:,.0f} {unit}s ago"
     return "just now"
