@@ -1,1 +1,1 @@
-"""Grafana dashboards, Prometheus rules, and putting both in place."""
+"""Builds the Grafana dashboards and the Prometheus rules, and exports or installs them."""

@@ -1,4 +1,4 @@
-"""The dashboards as JSON, and the files that provision Grafana and Prometheus."""
+"""Turns the dashboards into JSON, and writes the files that provision Grafana and Prometheus."""
 
 import json
 from importlib import resources
@@ -11,46 +11,65 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from skewlight.dashboards import feature, models, pipeline
 from skewlight.schema.urls import checked_url
 
-FOLDER_TITLE, FOLDER_UID = "Skewlight", "skewlight"
+#: The Grafana folder that holds the dashboards.
+FOLDER_TITLE = "Skewlight"
+FOLDER_UID = "skewlight"
 
 
 def build_dashboards(review_url: str) -> dict[str, dict[str, Any]]:
-    """By uid."""
-    review, found = checked_url(review_url, "--review-url"), {}
+    """Return each dashboard's JSON model by its uid. Their links lead to `review_url`."""
+    review_url = checked_url(review_url, "--review-url")
+    dashboards = {}
     for module in models, feature, pipeline:
-        board = json.loads(JSONEncoder().encode(module.build(review).build()))
-        for control in *board["links"], *board["annotations"]["list"]:
-            # The SDK would tuck each away in a menu.
+        builder = module.build(review_url)
+        dashboard = json.loads(JSONEncoder().encode(builder.build()))
+        for control in [*dashboard["links"], *dashboard["annotations"]["list"]]:
+            # The SDK's default placement would hide the control in a menu.
             del control["placement"]
-        for id, panel in enumerate(board["panels"], 1):
-            panel["id"] = id
-        found[board["uid"]] = board
-    return found
+        for panel_id, panel in enumerate(dashboard["panels"], start=1):
+            panel["id"] = panel_id
+        dashboards[dashboard["uid"]] = dashboard
+    return dashboards
 
 
 def export(folder: Path, review_url: str, prometheus_url: str, mount: str | None) -> list[Path]:
-    """`mount` is the folder's path as Grafana sees it."""
+    """Write the dashboards, Grafana's provisioning files and the rules. Return the files' paths.
+
+    `mount` is the path at which Grafana sees `folder`, if Grafana runs in a container.
+    """
+    data_source = _data_source_yaml(prometheus_url)
+    text_by_path = {
+        folder / f"dashboards/{uid}.json": json.dumps(dashboard, indent=2) + "\n"
+        for uid, dashboard in build_dashboards(review_url).items()
+    }
+    provider = _dashboard_provider_yaml(mount or str(folder.resolve()))
+    rules = resources.files(__package__) / "static/rules.yml"
+    text_by_path[folder / "provisioning/dashboards/skewlight.yml"] = provider
+    text_by_path[folder / "provisioning/datasources/skewlight.yml"] = data_source
+    text_by_path[folder / "prometheus/rules.yml"] = rules.read_text("utf-8")
+    for path, text in text_by_path.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
+    return list(text_by_path)
+
+
+def _dashboard_provider_yaml(exported_folder: str) -> str:
     provider = {
         "name": "skewlight",
         "folder": FOLDER_TITLE,
         "folderUid": FOLDER_UID,
         "type": "file",
+        "options": {"path": f"{exported_folder.rstrip('/')}/dashboards"},
     }
-    source = {"name": "Skewlight Prometheus", "uid": "skewlight-prometheus", "type": "prometheus"}
-    source |= {"access": "proxy", "url": checked_url(prometheus_url, "--prometheus-url")}
-    seen_at = {"options": {"path": f"{(mount or str(folder.resolve())).rstrip('/')}/dashboards"}}
-    files = {
-        f"dashboards/{uid}.json": json.dumps(board, indent=2) + "\n"
-        for uid, board in build_dashboards(review_url).items()
+    return yaml.safe_dump({"apiVersion": 1, "providers": [provider]})
+
+
+def _data_source_yaml(prometheus_url: str) -> str:
+    data_source = {
+        "name": "Skewlight Prometheus",
+        "uid": "skewlight-prometheus",
+        "type": "prometheus",
+        "access": "proxy",
+        "url": checked_url(prometheus_url, "--prometheus-url"),
     }
-    for kind, listed in (
-        ("dashboards", {"providers": [provider | seen_at]}),
-        ("datasources", {"datasources": [source]}),
-    ):
-        files[f"provisioning/{kind}/skewlight.yml"] = yaml.safe_dump({"apiVersion": 1, **listed})
-    rules = resources.files(__package__) / "static/rules.yml"
-    files["prometheus/rules.yml"] = rules.read_text("utf-8")
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, "utf-8")
-    return [folder / name for name in files]
+    return yaml.safe_dump({"apiVersion": 1, "datasources": [data_source]})

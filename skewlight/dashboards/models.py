@@ -1,24 +1,18 @@
-"""The Models dashboard: is the model well, and which feature is to blame if not."""
+"""The Models dashboard: whether a model is healthy, and which feature is the cause if it is not."""
 
-from typing import Any
-
+from grafana_foundation_sdk.builders import bargauge, stat, timeseries
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.models.dashboard import ValueMap, ValueMappingResult
 
-from skewlight.dashboards.parts import (
-    bars,
-    board,
-    figure,
-    highest,
-    link,
-    over_time,
-    per_second,
-    stored,
-)
+from skewlight.dashboards.frame import link, new_dashboard
+from skewlight.dashboards.panels import bar_panel, stat_panel, time_series_panel
+from skewlight.dashboards.promql import per_second, stored_gauge, top_features
 from skewlight.metrics.definitions import StoredGauge
 
-_VERSION, _FEATURE = "version {{version}}", "{{feature}} ({{version}})"
-_HEALTH = [
+_VERSION_LEGEND = "version {{version}}"
+_FEATURE_LEGEND = "{{feature}} ({{version}})"
+#: The text and the colour for each value of `StoredGauge.HEALTH`, from 0 upwards.
+_HEALTH_LEVELS = [
     ("Healthy", "blue"),
     ("Too little data", "text"),
     ("Notice", "yellow"),
@@ -26,109 +20,128 @@ _HEALTH = [
     ("Degraded", "orange"),
     ("Stale", "orange"),
 ]
-_TO_FEATURE = (
+#: Opens the Feature dashboard for the series that was clicked, with the same period and variables.
+_FEATURE_DASHBOARD_URL = (
     "/d/skewlight-feature?${__url_time_range}&${datasource:queryparam}&${model:queryparam}"
     "&${version:queryparam}&var-feature=${__field.labels.feature}"
 )
 
 
-def build(review: str) -> Dashboard:
-    words = {str(n): ValueMappingResult(text, color) for n, (text, color) in enumerate(_HEALTH)}
-    health = figure(
+def build(review_url: str) -> Dashboard:
+    dashboard = new_dashboard(
+        "Models", "A model's health, skew, influence and outputs.", review_url
+    )
+    for status_panel in _status_panels(review_url):
+        dashboard.with_panel(status_panel)
+    for feature_panel in _feature_panels():
+        feature_panel.data_links([link("Open this feature", _FEATURE_DASHBOARD_URL)])
+        dashboard.with_panel(feature_panel)
+    for output_panel in _output_panels():
+        dashboard.with_panel(output_panel)
+    return dashboard
+
+
+def _status_panels(review_url: str) -> list[stat.Panel]:
+    health_texts = {
+        str(level): ValueMappingResult(text, color)
+        for level, (text, color) in enumerate(_HEALTH_LEVELS)
+    }
+    health = stat_panel(
         "Health",
         "Healthy means judged just now, with enough data and no unresolved alert.",
         "none",
-        (stored(StoredGauge.HEALTH), _VERSION),
+        (stored_gauge(StoredGauge.HEALTH), _VERSION_LEGEND),
     )
-    leaders = f"topk(10, {stored(StoredGauge.INFLUENCE)})"
-    tiles = [
-        health.mappings([ValueMap(options=words)]),
-        figure(
+    return [
+        health.mappings([ValueMap(options=health_texts)]),
+        stat_panel(
             "Pages",
             "Unresolved alerts about changes that move the model's answers.",
             "none",
-            (stored(StoredGauge.PAGES), _VERSION),
-            worrying=1,
-        ).data_links([link("Open the alerts", f"{review}/alerts")]),
-        figure(
+            (stored_gauge(StoredGauge.PAGES), _VERSION_LEGEND),
+            warn_from=1,
+        ).data_links([link("Open the alerts", f"{review_url}/alerts")]),
+        stat_panel(
             "Notices",
             "Unresolved alerts about changes that are unusual but harmless.",
             "none",
-            (stored(StoredGauge.NOTICES), _VERSION),
+            (stored_gauge(StoredGauge.NOTICES), _VERSION_LEGEND),
         ),
-        figure(
+        stat_panel(
             "Predictions a second",
             "Accepted by all consumers together.",
             "short",
-            (per_second("skewlight_events_total", "version"), _VERSION),
+            (per_second("skewlight_events_total", "version"), _VERSION_LEGEND),
         ),
-        figure(
+        stat_panel(
             "Rare predictions",
             "Their share of the latest 2,000 events. Each one is audited.",
             "percentunit",
-            (stored(StoredGauge.RARE_RATE), _VERSION),
-        ).data_links([link("Open the queue", review + "/queue?model=${model:percentencode}")]),
-        figure(
+            (stored_gauge(StoredGauge.RARE_RATE), _VERSION_LEGEND),
+        ).data_links([link("Open the queue", review_url + "/queue?model=${model:percentencode}")]),
+        stat_panel(
             "Ranking of influence",
             "How well the order of features by influence agrees with training (NDCG).",
             "percentunit",
-            (stored(StoredGauge.NDCG), _VERSION),
+            (stored_gauge(StoredGauge.NDCG), _VERSION_LEGEND),
         ),
     ]
-    by_feature: list[Any] = [
-        over_time(
+
+
+def _feature_panels() -> list[timeseries.Panel | bargauge.Panel]:
+    most_influential = f"topk(10, {stored_gauge(StoredGauge.INFLUENCE)})"
+    training_influence = stored_gauge(StoredGauge.TRAINING_INFLUENCE)
+    return [
+        time_series_panel(
             "Skew",
             "How far a feature's attributions are from training, in standard deviations of the "
             "output. Above the floor it matters, but it pages only if it is also unusual.",
             "none",
-            (highest(StoredGauge.SKEW), _FEATURE),
-            (f"min({stored(StoredGauge.FLOOR)})", "floor"),
+            (top_features(StoredGauge.SKEW), _FEATURE_LEGEND),
+            (f"min({stored_gauge(StoredGauge.FLOOR)})", "floor"),
         ),
-        over_time(
+        time_series_panel(
             "Change against tolerance",
-            "A feature's change over what it did within training. Above 1 it is unusual.",
+            "A feature's change, divided by its tolerance from training. Above 1 it is unusual.",
             "none",
-            (highest(StoredGauge.UNUSUAL), _FEATURE),
-            limit=1,
+            (top_features(StoredGauge.UNUSUAL), _FEATURE_LEGEND),
+            threshold=1,
         ),
-        over_time(
+        time_series_panel(
             "Influence",
             "Mean absolute attribution, on the scale of the model's output.",
             "none",
-            (highest(StoredGauge.INFLUENCE), _FEATURE),
+            (top_features(StoredGauge.INFLUENCE), _FEATURE_LEGEND),
         ),
-        bars(
+        bar_panel(
             "Influence now",
             "The ten features that move the output most.",
             "none",
-            (f"sort_desc({leaders})", _FEATURE),
+            (f"sort_desc({most_influential})", _FEATURE_LEGEND),
         ),
-        bars(
+        bar_panel(
             "Influence in training",
             "The same ten features, as they were.",
             "none",
-            (f"sort_desc({stored(StoredGauge.TRAINING_INFLUENCE)} and {leaders})", _FEATURE),
+            (f"sort_desc({training_influence} and {most_influential})", _FEATURE_LEGEND),
         ),
     ]
-    outputs = [
-        over_time(
+
+
+def _output_panels() -> list[timeseries.Panel]:
+    return [
+        time_series_panel(
             "Shift of the predictions",
             "How far the served predictions are from those on the training rows, in their "
             "standard deviations.",
             "none",
-            (stored(StoredGauge.OUTPUT_SHIFT), _VERSION),
+            (stored_gauge(StoredGauge.OUTPUT_SHIFT), _VERSION_LEGEND),
         ),
-        over_time(
+        time_series_panel(
             "Rare-class rate",
             "The share of predictions that are rare. A drop may mean the model has gone blind.",
             "percentunit",
-            (stored(StoredGauge.RARE_RATE), "now ({{version}})"),
-            (stored(StoredGauge.TRAINING_RARE_RATE), "training ({{version}})"),
+            (stored_gauge(StoredGauge.RARE_RATE), "now ({{version}})"),
+            (stored_gauge(StoredGauge.TRAINING_RARE_RATE), "training ({{version}})"),
         ),
     ]
-    found = board("Models", "A model's health, skew, influence and outputs.", review)
-    for panel in by_feature:
-        panel.data_links([link("Open this feature", _TO_FEATURE)])
-    for panel in *tiles, *by_feature, *outputs:
-        found.with_panel(panel)
-    return found

@@ -1,4 +1,4 @@
-"""Installing the dashboards in a running Grafana. Doing it again updates them."""
+"""Installs the dashboards in a running Grafana, or updates them if they are already there."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +9,8 @@ from skewlight.models.base import require
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.urls import checked_url
 
-_TIMEOUT = 20
-_ADVICE = {
+_TIMEOUT_SECONDS = 20
+_ADVICE_BY_STATUS = {
     401: " Give a service account's token as --token.",
     403: " The account needs the role Editor.",
     404: " Is this Grafana's root URL?",
@@ -18,35 +18,54 @@ _ADVICE = {
 
 
 def push(url: str, token: str | None, review_url: str) -> Iterator[str]:
-    """Yields each dashboard's address. Messages never repeat the URL's password."""
+    """Save each dashboard in the Grafana at `url`, and yield the dashboard's address.
+
+    Without a `token`, a user name and password in `url` are used. No error message repeats them.
+    """
     library = require("grafana_client", "grafana")
-    parts, boards = urlsplit(checked_url(url, "Grafana's address")), build_dashboards(review_url)
-    root = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/"
-    password = parts.username and (unquote(parts.username), unquote(parts.password or ""))
-    grafana = library.GrafanaApi.from_url(root, token or password or None, _TIMEOUT)
+    root, basic_auth = _split_credentials(checked_url(url, "Grafana's address"))
+    dashboards = build_dashboards(review_url)
+    grafana = library.GrafanaApi.from_url(root, token or basic_auth, _TIMEOUT_SECONDS)
     try:
-        # Asking for a folder that is not there can answer 403, as if rights were missing.
         try:
             grafana.folder.get_folder(FOLDER_UID)
         except library.client.GrafanaClientError as error:
+            # Grafana may answer 403 instead of 404 for a folder that does not exist.
             if error.status_code not in (403, 404):
                 raise
             grafana.folder.create_folder(FOLDER_TITLE, FOLDER_UID)
-        for board in boards.values():
-            body = {"dashboard": board, "folderUid": FOLDER_UID, "overwrite": True}
-            saved = grafana.dashboard.update_dashboard(body | {"message": "Pushed by Skewlight"})
+        for dashboard in dashboards.values():
+            body = {
+                "dashboard": dashboard,
+                "folderUid": FOLDER_UID,
+                "overwrite": True,
+                "message": "Pushed by Skewlight",
+            }
+            saved = grafana.dashboard.update_dashboard(body)
             if not (isinstance(saved, dict) and saved.get("status") == "success"):
                 raise SkewlightError(f"{root} does not answer as Grafana does.")
             yield urljoin(root, saved["url"])
     except library.client.GrafanaException as error:
-        raise SkewlightError(_refusal(root, error)) from None
+        raise SkewlightError(_describe_error(root, error)) from None
     except (OSError, ValueError) as error:
         raise SkewlightError(f"Cannot reach Grafana at {root}: {type(error).__name__}.") from None
 
 
-def _refusal(root: str, error: Any) -> str:
+def _split_credentials(url: str) -> tuple[str, tuple[str, str] | None]:
+    """Return the URL without credentials, and its user name and password if it has any."""
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    root = f"{parts.scheme}://{host}{parts.path.rstrip('/')}/"
+    if not parts.username:
+        return root, None
+    return root, (unquote(parts.username), unquote(parts.password or ""))
+
+
+def _describe_error(root: str, error: Any) -> str:
+    """Turn a `GrafanaException` into a message that says what to do."""
     if not error.status_code:
-        return f"Grafana at {root} did not answer within {_TIMEOUT} seconds."
-    said = error.response.get("message") if isinstance(error.response, dict) else None
-    reason = f" ({said})" if said else ""
-    return f"Grafana answered {error.status_code}{reason}.{_ADVICE.get(error.status_code, '')}"
+        return f"Grafana at {root} did not answer within {_TIMEOUT_SECONDS} seconds."
+    message = error.response.get("message") if isinstance(error.response, dict) else None
+    reason = f" ({message})" if message else ""
+    advice = _ADVICE_BY_STATUS.get(error.status_code, "")
+    return f"Grafana answered {error.status_code}{reason}.{advice}"

@@ -1,4 +1,4 @@
-"""The HTTP application of any role. Only the web role has the pages and the API."""
+"""Builds a process's FastAPI application from the middleware and the routes of its roles."""
 
 from collections.abc import Collection
 from importlib import metadata
@@ -9,21 +9,29 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from skewlight.consumer.sources.http import PostSource
-from skewlight.web import analysis_pages, media, pages, sign_in
+from skewlight.web import media, sign_in
 from skewlight.web.api import analysis, log, monitoring, records
-from skewlight.web.guard import Guard, explain_error
+from skewlight.web.errors import error_response
 from skewlight.web.ingest import ingest_routes
+from skewlight.web.pages import administration as administration_pages
+from skewlight.web.pages import analysis as analysis_pages
+from skewlight.web.pages import monitoring as monitoring_pages
+from skewlight.web.pages import review as review_pages
 from skewlight.web.parameters import StrictParameters
 from skewlight.web.probes import Probe, probe_routes
+from skewlight.web.security import SecurityMiddleware
 from skewlight.web.site import Site
 
-_WEB_ROUTERS = (
+#: The API and the pages. Only a process with the web role serves them.
+WEB_ROUTERS = (
     monitoring.router,
     records.router,
     media.router,
     log.router,
     analysis.router,
-    pages.router,
+    monitoring_pages.router,
+    review_pages.router,
+    administration_pages.router,
     analysis_pages.router,
     sign_in.router,
 )
@@ -32,6 +40,10 @@ _WEB_ROUTERS = (
 def create_app(
     site: Site, roles: Collection[str], live: Probe, ready: Probe, posts: PostSource | None
 ) -> FastAPI:
+    """Return the application. Every role serves the probes, which call `live` and `ready`.
+
+    If `posts` is given, the application also accepts events at `/events` and hands them to it.
+    """
     app = FastAPI(
         title="Skewlight",
         version=metadata.version("skewlight"),
@@ -40,15 +52,15 @@ def create_app(
         docs_url=None,
         redoc_url=None,
     )
-    for kind in HTTPException, RequestValidationError:
-        app.add_exception_handler(kind, explain_error)
+    app.add_exception_handler(HTTPException, error_response)
+    app.add_exception_handler(RequestValidationError, error_response)
     app.state.site = site
-    # The middleware that is added last runs first.
-    app.add_middleware(StrictParameters, routers=_WEB_ROUTERS if "web" in roles else ())
-    app.add_middleware(Guard, site=site)
-    if "web" in roles:
-        for router in _WEB_ROUTERS:
-            app.include_router(router)
+    routers = WEB_ROUTERS if "web" in roles else ()
+    # The middleware that is added last runs first, so access is checked before the parameters.
+    app.add_middleware(StrictParameters, routers=routers)
+    app.add_middleware(SecurityMiddleware, site=site)
+    for router in routers:
+        app.include_router(router)
     app.mount("/static", StaticFiles(packages=[("skewlight.web", "static")]))
     if posts:
         app.include_router(ingest_routes(posts))

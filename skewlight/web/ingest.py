@@ -1,4 +1,7 @@
-"""POST /events: prediction events, or a KServe or Seldon logger's calls."""
+"""`POST /events`: receives prediction events, or the CloudEvents of a KServe or Seldon logger.
+
+The route hands the messages to the consumer, and answers only when the consumer has stored them.
+"""
 
 import asyncio
 
@@ -9,8 +12,9 @@ from skewlight.consumer.sources.http import PostSource
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.json_text import nan_as_null
 
+#: If the consumer has not begun to store the messages after this long, the client must try again.
 _WAIT_SECONDS = 20
-_BUSY = {"Retry-After": "5"}
+_RETRY_HEADERS = {"Retry-After": "5"}
 
 
 def ingest_routes(source: PostSource) -> APIRouter:
@@ -18,30 +22,32 @@ def ingest_routes(source: PostSource) -> APIRouter:
 
     @router.post("/events")
     async def post_events(request: Request) -> dict[str, int]:
-        """Answers once the messages are stored, whether as events or set aside."""
+        """Send events. The response comes once each message is stored, as an event or a reject."""
         body = await request.body()
-        headers = [
+        cloud_event_headers = [
             (name, value.encode())
             for name, value in request.headers.items()
             if name.startswith("ce-")
         ]
-        messages = [body] if headers else _split(body)
-        outcome = source.post(messages, headers)
+        # A CloudEvent is always one message, even if its body is an array.
+        messages = [body] if cloud_event_headers else _split_messages(body)
+        outcome = source.post(messages, cloud_event_headers)
         stored = asyncio.wrap_future(outcome)
         await asyncio.wait([stored], timeout=_WAIT_SECONDS)
+        # Cancelling succeeds only if the consumer has not taken the messages yet.
         if outcome.cancel():
-            raise HTTPException(503, "Intake is paused; nothing was stored.", _BUSY)
+            raise HTTPException(503, "Intake is paused; nothing was stored.", _RETRY_HEADERS)
         try:
             await stored
         except Unavailable as error:
-            raise HTTPException(503, str(error), _BUSY) from None
+            raise HTTPException(503, str(error), _RETRY_HEADERS) from None
         return {"received": len(messages)}
 
     return router
 
 
-def _split(body: bytes) -> list[bytes]:
-    """One JSON document, an array of them, or JSON Lines."""
+def _split_messages(body: bytes) -> list[bytes]:
+    """Split a body that is one JSON document, an array of documents, or JSON Lines."""
     try:
         text = nan_as_null(body)
         if text.lstrip().startswith(b"["):

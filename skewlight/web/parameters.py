@@ -1,8 +1,8 @@
-"""Every parameter of a request is either applied or refused.
+"""Middleware that makes sure that every parameter of a request is either applied or refused.
 
-A filter that is dropped widens an answer: an export for one person would hold everybody's data.
-FastAPI by itself drops unknown parameters, all but the last of repeated ones, and a body that a
-route does not declare.
+FastAPI silently ignores unknown parameters, all but the last of repeated parameters, and a body
+that a route does not declare. An ignored filter is dangerous: an export that was meant for one
+person would then hold everybody's data.
 """
 
 import json
@@ -17,18 +17,23 @@ from pydantic import BaseModel
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from skewlight.schema.base import SkewlightError
-from skewlight.web.access import SIGN_IN
-from skewlight.web.api import shapes
+from skewlight.web.access import SIGN_IN_PATH
+from skewlight.web.api import inputs
 
+#: The names and values of parameters. A name may occur more than once.
 Pairs = list[tuple[str, Any]]
 
-_FILTERS = {*shapes.Filters.model_fields, "where", "compare"}
-#: A record's page hands these on to its links, without declaring them.
-_HANDED_ON = {"/records/{number}": [*shapes.Order.model_fields, "reviewing"]}
+_FILTER_NAMES = {*inputs.Filters.model_fields, "where", "compare"}
+#: Parameters that a route accepts without declaring them. A record's page only copies the queue's
+#: filters into its links, so that the reviewer can return to the same queue.
+_UNDECLARED_PARAMETERS = {"/records/{number}": [*inputs.Order.model_fields, "reviewing"]}
 
 
 class StrictParameters:
-    """Checks requests to the routers' routes, and moves parameters from a body to the query."""
+    """Checks the parameters of requests to the routes of `routers`.
+
+    If a route takes no body, parameters that come in a body are moved to the query.
+    """
 
     def __init__(self, app: ASGIApp, routers: Sequence[APIRouter]):
         self._app = app
@@ -36,8 +41,8 @@ class StrictParameters:
             route
             for router in routers
             for route in router.routes
-            # The sign-in reads its own form.
-            if isinstance(route, APIRoute) and route.path != SIGN_IN
+            # The sign-in route parses its body itself, and its token must stay out of the query.
+            if isinstance(route, APIRoute) and route.path != SIGN_IN_PATH
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -54,6 +59,7 @@ class StrictParameters:
             query += _body_as_query(body, request.headers.get("content-type", ""))
             scope = {**scope, "query_string": urlencode(query).encode()}
         _check_query(route, query)
+        # The body has been read here, so the route must be given it again.
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
@@ -70,8 +76,8 @@ class StrictParameters:
 
 
 def _query_types(route: APIRoute) -> dict[str, Any]:
-    """The type of each query parameter, whether it is declared alone or as a model's field."""
-    types: dict[str, Any] = dict.fromkeys(_HANDED_ON.get(route.path, ()), str)
+    """Return the type of each query parameter, whether declared alone or as a model's field."""
+    types: dict[str, Any] = dict.fromkeys(_UNDECLARED_PARAMETERS.get(route.path, ()), str)
     for parameter in route.dependant.query_params:
         annotation = parameter.field_info.annotation
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
@@ -92,8 +98,11 @@ def _check_query(route: APIRoute, query: Pairs) -> None:
             advice = f"It takes {', '.join(types) or 'none'}."
         raise SkewlightError(f"{route.path} has no query parameter {name[:100]!r}. {advice}")
     # The same value twice, as in both the query and a form, is no conflict.
-    distinct = dict.fromkeys(query)
-    _refuse_repeats([pair for pair in distinct if get_origin(types[pair[0]]) is not list])
+    distinct_pairs = dict.fromkeys(query)
+    single_valued = [
+        (name, value) for name, value in distinct_pairs if get_origin(types[name]) is not list
+    ]
+    _refuse_repeats(single_valued)
     _refuse_blank_filters(route, query)
 
 
@@ -101,13 +110,16 @@ def _check_json_body(route: APIRoute, body: bytes) -> None:
     try:
         document = json.loads(body, object_pairs_hook=_refuse_repeats)
     except (ValueError, RecursionError):
-        return  # FastAPI says what is wrong with it.
+        return  # FastAPI will report the invalid JSON itself.
     if isinstance(document, dict):
         _refuse_blank_filters(route, list(document.items()))
 
 
 def _body_as_query(body: bytes, content_type: str) -> Pairs:
-    """Read a JSON object or a form. The content tells which, as `curl -d` calls both a form."""
+    """Read the parameters in a JSON object or a URL-encoded form.
+
+    The text decides which of the two it is, because `curl -d` labels both as a form.
+    """
     if content_type.lower().startswith("multipart/"):
         raise HTTPException(415, "Send parameters in the query, as JSON or as a URL-encoded form.")
     try:
@@ -116,15 +128,22 @@ def _body_as_query(body: bytes, content_type: str) -> Pairs:
             return list(parse_qsl(text, keep_blank_values=True, errors="strict"))
         document = json.loads(text, object_pairs_hook=_refuse_repeats)
         pairs = [
-            (name, _as_query_value(name, element))
+            (name, query_value)
             for name, value in document.items()
-            for element in (value or [None] if isinstance(value, list) else [value])
+            for query_value in _as_query_values(name, value)
         ]
-        # JSON can spell half of a surrogate pair, which no address can hold.
+        # This raises for half of a surrogate pair, which JSON can express but a URL cannot.
         urlencode(pairs)
     except (ValueError, RecursionError):
         raise SkewlightError("The body is neither a JSON object nor a form in UTF-8.") from None
     return pairs
+
+
+def _as_query_values(name: str, value: Any) -> list[str]:
+    """Convert a JSON value. A list becomes a repeated parameter, and an empty list a blank one."""
+    if not isinstance(value, list):
+        return [_as_query_value(name, value)]
+    return [_as_query_value(name, element) for element in value] or [""]
 
 
 def _as_query_value(name: str, value: Any) -> str:
@@ -136,6 +155,7 @@ def _as_query_value(name: str, value: Any) -> str:
 
 
 def _refuse_repeats(pairs: Pairs) -> dict[str, Any]:
+    """Raise if a name is repeated. It returns a dictionary, to serve as a hook of `json.loads`."""
     for name, count in Counter(name for name, _ in pairs).items():
         if count > 1:
             raise SkewlightError(f"{name[:100]!r} is given {count} times, but takes one value.")
@@ -143,9 +163,12 @@ def _refuse_repeats(pairs: Pairs) -> dict[str, Any]:
 
 
 def _refuse_blank_filters(route: APIRoute, pairs: Pairs) -> None:
-    """In a program, `id=` is a variable that was not set. On a page it is the choice "Any"."""
+    """Refuse a blank filter in the API, where `id=` usually means that a variable was not set.
+
+    The pages accept blank filters, because their forms send a blank for the choice "Any".
+    """
     if not (route.path.startswith("/api/") or route.path == "/report/file"):
         return
     for name, value in pairs:
-        if name in _FILTERS and isinstance(value, str) and not value.strip():
+        if name in _FILTER_NAMES and isinstance(value, str) and not value.strip():
             raise SkewlightError(f"The filter {name!r} is blank. Give it a value, or leave it out.")

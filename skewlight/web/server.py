@@ -1,4 +1,4 @@
-"""Listening for HTTP."""
+"""Runs the HTTP application with uvicorn, on a thread beside the process's other roles."""
 
 import ipaddress
 import socket
@@ -11,24 +11,28 @@ from skewlight.schema.base import SkewlightError
 
 
 class Server:
-    """Serves on a thread. The port is taken at once, so that a clash is reported at the start."""
+    """An HTTP server at `HOST:PORT`.
+
+    The constructor binds the port, so that a port in use is reported before any role starts.
+    """
 
     def __init__(self, address: str):
         host, _, port = address.rpartition(":")
         host = host.strip("[]") or "127.0.0.1"
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            self._listener = listener = socket.create_server(
-                (host, int(port)), family=family, backlog=2048
-            )
+            listener = socket.create_server((host, int(port)), family=family, backlog=2048)
         except (OSError, ValueError, OverflowError) as error:
             raise SkewlightError(
                 f"Cannot listen on {address} ({error}). Choose another --listen HOST:PORT."
             ) from error
-        # Accepted connections inherit it; without it each answer waits 40 ms for an ACK.
+        # Accepted connections inherit this option. Without it a response waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        self.is_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+        self._listener = listener
+        bound_host, bound_port = listener.getsockname()[:2]
+        url_host = f"[{host}]" if family == socket.AF_INET6 else host
+        self.url = f"http://{url_host}:{bound_port}"
+        self.is_loopback = ipaddress.ip_address(bound_host).is_loopback
 
     def start(self, app: FastAPI) -> None:
         config = uvicorn.Config(
@@ -36,7 +40,7 @@ class Server:
             log_config=None,
             access_log=False,
             timeout_graceful_shutdown=5,
-            # The gate must see the real peer, whatever its headers claim.
+            # Access control must see the real peer's address, whatever the headers claim.
             proxy_headers=False,
             ws="none",
         )
@@ -48,4 +52,4 @@ class Server:
 
     def stop(self) -> None:
         self._server.should_exit = True
-        self._thread.join(10)
+        self._thread.join(timeout=10)

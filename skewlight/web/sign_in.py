@@ -1,4 +1,4 @@
-"""Trading a token for a session cookie, and back."""
+"""Signing in, which exchanges a token for a session cookie, and signing out."""
 
 import re
 from urllib.parse import parse_qs, quote, urlencode
@@ -8,51 +8,64 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
 from skewlight.audit import accounts
-from skewlight.web.access import SIGN_IN
-from skewlight.web.site import Site, TheSite
+from skewlight.web.access import SIGN_IN_PATH
+from skewlight.web.site import CurrentSite, Site
 
 router = APIRouter(include_in_schema=False)
-_OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
+
+#: A path on this server. A browser would read `//host` or `/\host` as another site.
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
-@router.get(SIGN_IN)
-def form(site: TheSite, request: Request) -> Response:
-    return site.page(request, "sign_in.html", 401, target=SIGN_IN, failed=False)
+@router.get(SIGN_IN_PATH)
+def sign_in_form(site: CurrentSite, request: Request) -> Response:
+    return site.render(request, "sign_in.html", 401, action=SIGN_IN_PATH, failed=False)
 
 
-@router.post(SIGN_IN)
-async def sign_in(site: TheSite, request: Request, next: str = "/") -> Response:
-    token = parse_qs((await request.body()).decode("latin-1")).get("token", [""])[0].strip()
-    session = await run_in_threadpool(site.gate.sign_in, token)
-    return _enter(site, request, session, next)
+@router.post(SIGN_IN_PATH)
+async def sign_in(site: CurrentSite, request: Request, next: str = "/") -> Response:
+    fields = parse_qs((await request.body()).decode("latin-1"))
+    token = fields.get("token", [""])[0].strip()
+    session = await run_in_threadpool(site.access_control.sign_in, token)
+    return _finish_sign_in(site, request, session, next)
 
 
-def follow_link(site: Site, request: Request) -> Response:
-    """Sign in with the link that was printed at the start, and take the token off the address.
+def sign_in_by_link(site: Site, request: Request) -> Response:
+    """Sign in with the link that is printed at start-up, and redirect to it without its token.
 
-    An account's token is not taken this way, because proxies log addresses.
+    Only the owner's token is accepted. An account's token must never be part of an address,
+    because proxies log addresses.
     """
-    session = site.gate.sign_in_owner(request.query_params["token"])
-    others = [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
-    address = quote(request.scope["path"]) + (f"?{urlencode(others)}" if others else "")
-    return _enter(site, request, session, address)
+    session = site.access_control.sign_in_owner(request.query_params["token"])
+    parameters = request.query_params.multi_items()
+    other_parameters = [(name, value) for name, value in parameters if name != "token"]
+    address = quote(request.scope["path"])
+    if other_parameters:
+        address += f"?{urlencode(other_parameters)}"
+    return _finish_sign_in(site, request, session, address)
 
 
-def _enter(site: Site, request: Request, session: str | None, address: str) -> Response:
+def _finish_sign_in(site: Site, request: Request, session: str | None, address: str) -> Response:
+    """Set the cookie and redirect to `address`. Without a session, show the form again."""
     if session is None:
-        target = f"{SIGN_IN}?{urlencode({'next': address})}"
-        return site.page(request, "sign_in.html", 401, target=target, failed=True)
-    response = RedirectResponse(address if _OWN_PATH.fullmatch(address) else "/", 303)
+        action = f"{SIGN_IN_PATH}?{urlencode({'next': address})}"
+        return site.render(request, "sign_in.html", 401, action=action, failed=True)
+    response = RedirectResponse(address if _LOCAL_PATH.fullmatch(address) else "/", 303)
+    # Behind a proxy the request arrives as plain HTTP, but its origin shows the browser's scheme.
     secure = request.headers.get("origin", "").startswith("https:")
     response.set_cookie(
-        site.gate.cookie, session, accounts.SESSION_SECONDS, httponly=True, secure=secure
+        site.access_control.cookie_name,
+        session,
+        accounts.SESSION_SECONDS,
+        httponly=True,
+        secure=secure,
     )
     return response
 
 
 @router.post("/sign-out")
-def sign_out(site: TheSite, request: Request) -> Response:
-    site.gate.sign_out(request.cookies.get(site.gate.cookie, ""))
+def sign_out(site: CurrentSite, request: Request) -> Response:
+    site.access_control.sign_out(request.cookies.get(site.access_control.cookie_name, ""))
     response = RedirectResponse("/", 303)
-    response.delete_cookie(site.gate.cookie)
+    response.delete_cookie(site.access_control.cookie_name)
     return response

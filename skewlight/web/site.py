@@ -1,4 +1,4 @@
-"""What every route works with."""
+"""The state that all routes share: the database, the keys, access control and the templates."""
 
 import threading
 from collections.abc import Iterable
@@ -20,73 +20,91 @@ from skewlight.store import model_versions, questions
 from skewlight.store.database import Database, Transaction
 from skewlight.web.access import Gate
 
-#: Each holds a thread while it waits, and the pages need the others.
-_OPEN_QUESTIONS = 24
+#: Each question to a worker holds a thread while it waits, and the pages need the other threads.
+_MAX_OPEN_QUESTIONS = 24
 
 
 def parse_display_names(texts: Iterable[str]) -> dict[str, str]:
-    pairs = [text.partition("=") for text in texts]
-    if bad := next((name for name, _, shown in pairs if not shown), None):
-        raise SkewlightError(f"--display-name {bad}: write COLUMN=NAME.")
-    return {name.strip(): shown.strip() for name, _, shown in pairs}
+    """Parse the values of `--display-name`, each of the form `COLUMN=NAME`."""
+    display_names = {}
+    for text in texts:
+        column, _, display_name = text.partition("=")
+        if column and not display_name:
+            raise SkewlightError(f"--display-name {column}: write COLUMN=NAME.")
+        display_names[column.strip()] = display_name.strip()
+    return display_names
 
 
 def _field_time(seconds: float) -> str:
-    """A time as a datetime-local field takes it: in UTC without a zone, to the millisecond."""
+    """Format a time for a datetime-local input: in UTC without a zone, to the millisecond."""
     return format_time(seconds).removesuffix("Z")[: len("2013-02-08T14:05:00.000")]
 
 
 class Site:
-    def __init__(self, database: Database, keys: Keys, gate: Gate, names: dict[str, str]):
-        self.database, self.keys, self.gate, self._names = database, keys, gate, names
-        self._known: dict[int, KnownModel] = {}
-        self._asking = threading.Semaphore(_OPEN_QUESTIONS)
+    """One instance serves all requests. A route gets it through a `CurrentSite` parameter."""
+
+    def __init__(
+        self, database: Database, keys: Keys, access_control: Gate, display_names: dict[str, str]
+    ):
+        self.database = database
+        self.keys = keys
+        self.access_control = access_control
+        self._display_names = display_names
+        self._models_by_id: dict[int, KnownModel] = {}
+        self._question_slots = threading.Semaphore(_MAX_OPEN_QUESTIONS)
         self.templates = environment("skewlight.web")
         self.templates.filters |= {
             "ago": partial(ago, clock=database.clock),
-            "display": self.display,
+            "display": self.display_name,
             "field_time": _field_time,
             "in_words": entries.in_words,
         }
-        self.templates.globals["session_cookie"] = gate.cookie
+        self.templates.globals["session_cookie"] = access_control.cookie_name
 
-    def display(self, name: str) -> str:
-        return self._names.get(name, name)
+    def display_name(self, column: str) -> str:
+        return self._display_names.get(column, column)
 
-    def known(self, transaction: Transaction) -> dict[int, KnownModel]:
-        """Models are only ever added, and their descriptions never change."""
-        if model_versions.count(transaction) != len(self._known):
-            self._known = export.known_models(transaction)
-        return self._known
+    def known_models(self, transaction: Transaction) -> dict[int, KnownModel]:
+        """Return every model version in the database, by its id."""
+        # Versions are never changed or removed, so the cache is valid while their count is equal.
+        if model_versions.count(transaction) != len(self._models_by_id):
+            self._models_by_id = export.known_models(transaction)
+        return self._models_by_id
 
-    def model(self, name: str | None, version: str | None = None) -> KnownModel:
-        """Without a version, the live one; without a name, of the first model."""
+    def find_model(self, name: str | None, version: str | None = None) -> KnownModel:
+        """Return a model version, or answer 404. The default is the first model's live version."""
         with self.database.read() as transaction:
-            id = model_versions.best_match(transaction, name, version)
-            if id is None:
+            model_id = model_versions.best_match(transaction, name, version)
+            if model_id is None:
                 raise HTTPException(404, "The database has no such model or version.")
-            return self.known(transaction)[id]
+            return self.known_models(transaction)[model_id]
 
-    def ask(self, model: KnownModel, kind: str, body: dict[str, Any]) -> Any:
-        if not self._asking.acquire(blocking=False):
-            raise Unavailable(f"{_OPEN_QUESTIONS} questions are already waiting for workers.")
+    def ask_worker(self, model: KnownModel, kind: str, body: dict[str, Any]) -> Any:
+        """Pass a question to a worker through the database, and wait for the answer.
+
+        The web role loads no models, so everything that needs the model is done by a worker.
+        """
+        if not self._question_slots.acquire(blocking=False):
+            raise Unavailable(f"{_MAX_OPEN_QUESTIONS} questions are already waiting for workers.")
         try:
             return questions.ask(self.database, model.id, kind, body)
         except UnicodeEncodeError:
             raise SkewlightError("A text holds half of a UTF-16 surrogate pair.") from None
         finally:
-            self._asking.release()
+            self._question_slots.release()
 
-    def page(
-        self, request: Request, template: str, status: int = 200, **shown: Any
+    def render(
+        self, request: Request, template: str, status: int = 200, **variables: Any
     ) -> HTMLResponse:
+        """Render a template. Besides `variables`, it can use `request` and `user`."""
+        # The user is not set if the request was refused.
         user = getattr(request.state, "user", None)
-        text = self.templates.get_template(template).render(request=request, user=user, **shown)
+        text = self.templates.get_template(template).render(request=request, user=user, **variables)
         return HTMLResponse(text, status)
 
 
-async def _site(request: Request) -> Site:
+async def _current_site(request: Request) -> Site:
     return request.app.state.site
 
 
-TheSite = Annotated[Site, Depends(_site)]
+CurrentSite = Annotated[Site, Depends(_current_site)]

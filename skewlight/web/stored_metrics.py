@@ -1,4 +1,4 @@
-"""The gauges that are read from the database at each scrape."""
+"""A Prometheus collector that reads the values of every `StoredGauge` from the database."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -15,7 +15,13 @@ from skewlight.store.database import Database, DatabaseError
 from skewlight.store.health import read_sealing
 from skewlight.store.status import read_status
 
-_LEVELS = ["healthy", "too-little-data", "notice", "page", "degraded", "stale"]
+#: A model's health is reported as its index in this list.
+_HEALTH_LEVELS = ["healthy", "too-little-data", "notice", "page", "degraded", "stale"]
+
+#: The values of a series's labels, in the order of the gauge's definition.
+LabelValues = tuple[str, ...]
+#: The values of several gauges, each under the `key` of the gauge's definition.
+GaugeValues = dict[str, Any]
 
 
 class StoredMetrics(Collector):
@@ -24,53 +30,87 @@ class StoredMetrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
-            figures = self._read()
+            values_by_labels = self._read()
         except DatabaseError:
-            # The process's own counters must still get out while the database is away.
+            # The scrape must still deliver the process's own metrics while the database is down.
             return
-        for gauge in (member.value for member in StoredGauge):
-            family = GaugeMetricFamily(gauge.name, gauge.text, labels=gauge.labels)
-            for labels, own in figures.items():
-                for series, value in _series(labels, own.get(gauge.source)):
-                    family.add_metric(series, value)
+        for member in StoredGauge:
+            gauge = member.value
+            family = GaugeMetricFamily(gauge.name, gauge.help, labels=gauge.labels)
+            for labels, values in values_by_labels.items():
+                for series_labels, value in _series(labels, values.get(gauge.key)):
+                    family.add_metric(series_labels, value)
             yield family
 
-    def _read(self) -> dict[tuple[str, ...], dict[str, Any]]:
-        """By model and version; and under no labels, what is true of the whole database."""
+    def _read(self) -> dict[LabelValues, GaugeValues]:
+        """Return the values by model and version. Those of the whole database have no labels."""
         with self._database.read() as transaction:
-            figures: dict[Any, Any] = {(): read_sealing(transaction)}
-            figures[()]["undelivered"] = backlog_gauges.count_failed_deliveries(transaction)
-            unmonitored = backlog_gauges.count_unmonitored_events(transaction)
-        alerts: dict[tuple[str, str], Counter[tuple[str, ...]]] = defaultdict(Counter)
-        for alert in read_alerts(self._database, resolved=False):
-            labels = alert["kind"], alert["feature"] or "", alert["severity"], alert["state"]
-            alerts[alert["model"], alert["version"]][labels] += 1
-        figures["", ""] = {"alerts": alerts["", ""]}
+            database_values = read_sealing(transaction)
+            database_values["undelivered"] = backlog_gauges.count_failed_deliveries(transaction)
+            unmonitored_by_digest = backlog_gauges.count_unmonitored_events(transaction)
+        alert_counts = self._count_alerts()
+        # An alert that belongs to no single model has an empty model and version.
+        no_model = ("", "")
+        values_by_labels: dict[LabelValues, GaugeValues] = {
+            (): database_values,
+            no_model: {"alerts": alert_counts[no_model]},
+        }
         for status in read_status(self._database):
-            key = status["model"], status["version"]
+            labels = (status["model"], status["version"])
             if status["stage"] == "retired":
-                # Its last records may still wait, and a problem with those still alerts.
-                figures[key] = {"pending": status["pending"] or None}
-                figures[key]["alerts"] = alerts[key] if status["problems"] else None
-                continue
-            figures[key] = status | (status["window"] or {})
-            figures[key] |= {
-                "level": _LEVELS.index(status["health"]),
-                "problem_kinds": {problem["kind"]: 1 for problem in status["problems"]},
-                "last_event_seconds": status["last_event"] and parse_time(status["last_event"]),
-                "last_judged_seconds": status["last_judged"] and parse_time(status["last_judged"]),
-                "unmonitored": unmonitored.get(status["bundle_digest"], 0),
-                "alerts": alerts[key],
-            }
-        return figures
+                values_by_labels[labels] = _retired_values(status, alert_counts[labels])
+            else:
+                unmonitored = unmonitored_by_digest.get(status["bundle_digest"], 0)
+                values_by_labels[labels] = _active_values(status, alert_counts[labels], unmonitored)
+        return values_by_labels
+
+    def _count_alerts(self) -> defaultdict[LabelValues, Counter[LabelValues]]:
+        """Count the unresolved alerts by model and version, and then by their other labels."""
+        counts: defaultdict[LabelValues, Counter[LabelValues]] = defaultdict(Counter)
+        for alert in read_alerts(self._database, resolved=False):
+            labels = (alert["kind"], alert["feature"] or "", alert["severity"], alert["state"])
+            counts[alert["model"], alert["version"]][labels] += 1
+        return counts
 
 
-def _series(labels: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], float]]:
-    """A dict's keys, and a list's places from 1, are further labels."""
+def _active_values(
+    status: dict[str, Any], alert_counts: Counter[LabelValues], unmonitored_events: int
+) -> GaugeValues:
+    last_event = status["last_event"]
+    last_judged = status["last_judged"]
+    return {
+        **status,
+        **(status["window"] or {}),
+        "level": _HEALTH_LEVELS.index(status["health"]),
+        "problem_kinds": {problem["kind"]: 1 for problem in status["problems"]},
+        "last_event_seconds": parse_time(last_event) if last_event else None,
+        "last_judged_seconds": parse_time(last_judged) if last_judged else None,
+        "unmonitored": unmonitored_events,
+        "alerts": alert_counts,
+    }
+
+
+def _retired_values(status: dict[str, Any], alert_counts: Counter[LabelValues]) -> GaugeValues:
+    """A retired version reports only its pending records, and its alerts while it has problems."""
+    return {
+        "pending": status["pending"] or None,
+        "alerts": alert_counts if status["problems"] else None,
+    }
+
+
+def _series(labels: LabelValues, value: Any) -> Iterator[tuple[LabelValues, float]]:
+    """Flatten a nested value into series. None gives no series.
+
+    A dictionary's keys become further labels, and so do a list's positions, counted from 1.
+
+    >>> list(_series(("fraud",), {"age": [0.4, 0.6], "shop": None}))
+    [(('fraud', 'age', '1'), 0.4), (('fraud', 'age', '2'), 0.6)]
+    """
     if isinstance(value, list):
-        value = {str(place): own for place, own in enumerate(value, 1)}
+        value = {str(position): element for position, element in enumerate(value, start=1)}
     if isinstance(value, dict):
-        for key, own in value.items():
-            yield from _series(labels + (key if isinstance(key, tuple) else (key,)), own)
+        for key, element in value.items():
+            further_labels = key if isinstance(key, tuple) else (key,)
+            yield from _series(labels + further_labels, element)
     elif value is not None:
         yield labels, float(value)

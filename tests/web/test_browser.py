@@ -1,3 +1,5 @@
+"""A reviewer's work in a real browser, and the pages' defences against markup and other sites."""
+
 import csv
 from contextlib import closing
 
@@ -13,6 +15,7 @@ from skewlight.store.database import Database
 from tests.support.logs import Log
 from tests.support.models import payments
 
+#: Text that would be run if it were not escaped for HTML, for a template or for a spreadsheet.
 HOSTILE = "=1\"'><img src=x onerror=alert(1)></textarea>{{7*7}}"
 
 
@@ -24,8 +27,9 @@ def log(bundle, tmp_path):
 
 @pytest.fixture
 def web(log, tmp_path):
-    with serving(log.database, keys=tmp_path / "keys", display_names=["age=Age in years"]) as own:
-        yield own
+    display_names = ["age=Age in years"]
+    with serving(log.database, keys=tmp_path / "keys", display_names=display_names) as client:
+        yield client
 
 
 def test_from_an_alert_to_an_exported_verdict(browser, log, web, tmp_path):
@@ -71,11 +75,11 @@ def test_a_queue_is_worked_by_keyboard(browser, log, web):
         page.goto(f"{web.url}/queue")
         with page.expect_navigation():
             page.get_by_label("Sort by").select_option("due")
-        for key, id in ("n", "top"), ("1", "mid"), ("n", "low"), ("3", "Queue"):
+        for key, heading in ("n", "top"), ("1", "mid"), ("n", "low"), ("3", "Queue"):
             page.wait_for_load_state()
             page.keyboard.press(key)
-            expect(page.locator("h1")).to_have_text(id)
-    verdicts = {id: own["verdict"] for (id, _), own in audit_log(log.database).items()}
+            expect(page.locator("h1")).to_have_text(heading)
+    verdicts = {id: record["verdict"] for (id, _), record in audit_log(log.database).items()}
     assert verdicts == {"top": "correct", "mid": None, "low": "unsure"}
 
 
@@ -83,7 +87,7 @@ def test_markup_stays_text(browser, log, web):
     log.add(event(HOSTILE, features={"shop": HOSTILE}, context={HOSTILE: 3, "text": HOSTILE}))
     web.json("POST", "/api/records/1/verdicts", json={"verdict": "unsure", "note": HOSTILE})
     web.json("POST", "/api/holds", json={"note": HOSTILE})
-    # The policy would stop an injected script; the markup must not even get that far.
+    # The content security policy is off, to show that escaping alone is enough.
     with tab(browser, bypass_csp=True) as page:
 
         def is_clean():
@@ -112,10 +116,13 @@ def test_another_site_in_the_same_browser_can_change_nothing(browser, log, web):
     html = (
         f"<!doctype html><form method=post action={web.url}/api/exports><button>Go</button></form>"
     )
-    with http_server(lambda *_: (200, html.encode())) as other, tab(browser) as page:
-        page.goto(other)
-        blind = {"method": "POST", "mode": "no-cors", "body": '{"id": "a"}'}
-        page.evaluate("given => fetch(...given).catch(() => 0)", [f"{web.url}/api/erasures", blind])
+    with http_server(lambda *_: (200, html.encode())) as other_site, tab(browser) as page:
+        page.goto(other_site)
+        request = {"method": "POST", "mode": "no-cors", "body": '{"id": "a"}'}
+        page.evaluate(
+            "([url, request]) => fetch(url, request).catch(() => 0)",
+            [f"{web.url}/api/erasures", request],
+        )
         page.get_by_role("button").click()
         expect(page.locator("main")).to_contain_text("came from another site")
-    assert [own["kind"] for own in web.json("GET", "/api/log")["entries"]] == ["key"]
+    assert [entry["kind"] for entry in web.json("GET", "/api/log")["entries"]] == ["key"]

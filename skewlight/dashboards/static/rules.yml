@@ -2,8 +2,9 @@
 groups:
   - name: skewlight-models
     rules:
-      # A monitor that has --alertmanager sends each alert itself, with its summary. This rule then
-      # stands back, so that nobody is paged twice. Those alerts outlive their monitor by an hour.
+      # A monitor that runs with --alertmanager sends each alert to Alertmanager itself. This rule
+      # is then off, so that nobody is paged twice. It stays off for an hour after that monitor
+      # stops, because the alerts that the monitor sent last that long.
       - alert: SkewlightModelAlert
         expr: |
           max by (model, version, kind, feature, severity) (

@@ -1,4 +1,4 @@
-"""The log as a whole: its state, exports, reconciliations, erasures and holds."""
+"""The API for the audit log as a whole: its state, exports, reconciliations, erasures and holds."""
 
 from typing import Annotated, Any
 
@@ -16,69 +16,80 @@ from skewlight.audit.sealing.sealed_export import SealedExport
 from skewlight.store.health import read_sealing
 from skewlight.store.listings import Selection
 from skewlight.web.access import Admin, Reviewer
-from skewlight.web.api import shapes
-from skewlight.web.site import TheSite
+from skewlight.web.api import inputs, outputs
+from skewlight.web.site import CurrentSite
 
 router = APIRouter(prefix="/api", tags=["log"])
-PAGE = 50
+
+ENTRIES_PER_PAGE = 50
+#: Only entries whose numbers are below this one are listed.
+EntryCursor = Annotated[int | None, Query(ge=1, lt=inputs.NUMBER_LIMIT)]
 
 
-def _download(name: str) -> dict[str, str]:
-    return {"Content-Disposition": f'attachment; filename="{name}"'}
+def _download_headers(file_name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{file_name}"'}
 
 
 @router.get("/log")
-def log(
-    site: TheSite, _: Reviewer, before: Annotated[int | None, Query(ge=1, lt=2**62)] = None
-) -> dict[str, Any]:
-    """The latest checkpoint, the holds in force, and who exported, erased or changed what."""
-    with site.database.read() as connection:
-        check = SealCheck(connection, site.keys)
-        latest = checkpoints.stored(connection)
-        return read_sealing(connection) | {
-            "checkpoint": latest and msgspec.to_builtins(latest),
-            "end_is_wrong": check.end_is_wrong,
-            "signature_checked": check.signature_checked,
-            "holds": holds.in_force(connection, check),
-            "entries": check.with_seals(
-                entries.read(connection, entries.ADMINISTRATIVE, PAGE, before)
+def log(site: CurrentSite, _: Reviewer, before: EntryCursor = None) -> dict[str, Any]:
+    """Get the latest checkpoint, the holds in force, and who exported, erased or changed what."""
+    with site.database.read() as transaction:
+        seal_check = SealCheck(transaction, site.keys)
+        checkpoint = checkpoints.stored(transaction)
+        return read_sealing(transaction) | {
+            "checkpoint": msgspec.to_builtins(checkpoint),
+            "end_is_wrong": seal_check.end_is_wrong,
+            "signature_checked": seal_check.signature_checked,
+            "holds": holds.in_force(transaction, seal_check),
+            "entries": seal_check.with_seals(
+                entries.read(transaction, entries.ADMINISTRATIVE, ENTRIES_PER_PAGE, before)
             ),
         }
 
 
 @router.post("/exports", response_class=StreamingResponse)
-def export(site: TheSite, user: Reviewer, asked: Annotated[shapes.Export, Query()]) -> Response:
+def export(site: CurrentSite, user: Reviewer, query: Annotated[inputs.Export, Query()]) -> Response:
     """Download records with their verdicts and proofs. The export is itself logged."""
-    found = SealedExport(site.database, site.keys, asked.to(Selection), user.name, asked.proofs)
-    headers = _download(f"skewlight-audit{'' if found.has_proofs else '-unproved'}.{asked.format}")
-    chosen = FORMATS[asked.format]
-    return StreamingResponse(chosen.write(iter(found)), 200, headers, chosen.media_type)
+    selection = query.to_selection(Selection)
+    records = SealedExport(site.database, site.keys, selection, user.name, query.proofs)
+    file_stem = "skewlight-audit" if records.has_proofs else "skewlight-audit-unproved"
+    headers = _download_headers(f"{file_stem}.{query.format}")
+    file_format = FORMATS[query.format]
+    return StreamingResponse(file_format.write(iter(records)), 200, headers, file_format.media_type)
 
 
 @router.post("/reconciliations")
-def reconcile(site: TheSite, user: Reviewer, asked: Annotated[shapes.Period, Query()]) -> Response:
-    """A signed account of a period's flagged events, records, rejects and gaps."""
-    report = signed_reconciliation(site.database, site.keys, user.name, asked.since, asked.until)
-    return JSONResponse(report, headers=_download("skewlight-reconciliation.json"))
+def reconcile(
+    site: CurrentSite, user: Reviewer, query: Annotated[inputs.Period, Query()]
+) -> Response:
+    """Download a signed report that accounts for a period's flagged events.
+
+    The report compares the flagged events with the records, the rejects and the gaps.
+    """
+    report = signed_reconciliation(site.database, site.keys, user.name, query.since, query.until)
+    return JSONResponse(report, headers=_download_headers("skewlight-reconciliation.json"))
 
 
 @router.post("/erasures")
-def erase(site: TheSite, user: Admin, given: shapes.Erasure) -> dict[str, int]:
-    """Erase all that is stored under an id, for good. A legal hold answers 409."""
-    counts = erasure.erase(site.database, given.id, user.name, given.note, site.keys)
-    # Sealing an erasure is what makes it outlast a restore.
+def erase(site: CurrentSite, user: Admin, body: inputs.Erasure) -> dict[str, int]:
+    """Permanently erase all that is stored under an id. Under a legal hold, the status is 409."""
+    counts = erasure.erase(site.database, body.id, user.name, body.note, site.keys)
+    # The erasure is sealed at once, because only a sealed erasure survives restoring a backup.
     seal_if_able(site.database, site.keys)
     return counts
 
 
-@router.post("/holds", response_model=shapes.Entry, status_code=201)
-def hold(site: TheSite, user: Admin, given: shapes.Hold) -> dict[str, Any]:
-    """Block erasure and retention, for everything or for an id, a model or a period."""
-    scope = holds.HoldScope(**given.model_dump(exclude={"note", "in_advance"}))
-    return {"entry": holds.place(site.database, scope, user.name, given.note, given.in_advance)}
+@router.post("/holds", response_model=outputs.Entry, status_code=201)
+def hold(site: CurrentSite, user: Admin, body: inputs.Hold) -> dict[str, Any]:
+    """Place a legal hold, which blocks erasure and deletion by age.
+
+    A hold covers an id, a model, a period, or everything.
+    """
+    scope = holds.HoldScope(**body.model_dump(exclude={"note", "in_advance"}))
+    return {"entry": holds.place(site.database, scope, user.name, body.note, body.in_advance)}
 
 
 @router.post("/holds/{entry}/release", status_code=204)
-def release(site: TheSite, user: Admin, entry: shapes.Number, given: shapes.Noted) -> None:
+def release(site: CurrentSite, user: Admin, entry: inputs.PathNumber, body: inputs.Noted) -> None:
     """End a legal hold."""
-    holds.release(site.database, entry, user.name, given.note, site.keys)
+    holds.release(site.database, entry, user.name, body.note, site.keys)

@@ -1,4 +1,4 @@
-"""Models' health, their figures over time, and alerts."""
+"""The API for monitoring: the health of models, their measurements over time, and alerts."""
 
 from typing import Annotated, Any
 
@@ -7,58 +7,61 @@ from fastapi import APIRouter, HTTPException, Query
 from skewlight.alerts import records
 from skewlight.store.status import read_history, read_status
 from skewlight.web.access import Reviewer
-from skewlight.web.api import shapes
-from skewlight.web.site import TheSite
+from skewlight.web.api import inputs, outputs
+from skewlight.web.site import CurrentSite
 
 router = APIRouter(prefix="/api", tags=["monitoring"])
 
 
-class Window(shapes.Period):
-    model: shapes.Text | None = None
-    version: shapes.Text | None = None
+class Window(inputs.Period):
+    """A period in the life of one model version."""
+
+    model: inputs.Text | None = None
+    version: inputs.Text | None = None
 
 
-@router.get("/models", response_model=list[shapes.Status])
-def models(site: TheSite) -> list[dict[str, Any]]:
-    """Each model and version, as `skewlight status` gives it."""
+@router.get("/models", response_model=list[outputs.Status])
+def models(site: CurrentSite) -> list[dict[str, Any]]:
+    """List the status of each model and version, as `skewlight status` prints it."""
     return read_status(site.database)
 
 
-@router.get("/history", response_model=shapes.History)
-def history(site: TheSite, asked: Annotated[Window, Query()]) -> dict[str, Any]:
-    """Skew and influence by feature, at up to 120 times in a period."""
-    model = site.model(asked.model, asked.version)
-    with site.database.read() as connection:
+@router.get("/history", response_model=outputs.History)
+def history(site: CurrentSite, query: Annotated[Window, Query()]) -> dict[str, Any]:
+    """Get each feature's skew and influence, at up to 120 times in a period."""
+    model = site.find_model(query.model, query.version)
+    with site.database.read() as transaction:
         players = model.description["players"]
-        return read_history(connection, model.id, players, asked.since, asked.until)
+        return read_history(transaction, model.id, players, query.since, query.until)
 
 
-@router.get("/alerts", response_model=list[shapes.Alert])
+@router.get("/alerts", response_model=list[outputs.Alert])
 def alerts(
-    site: TheSite,
-    model: shapes.Text | None = None,
+    site: CurrentSite,
+    model: inputs.Text | None = None,
     resolved: bool | None = None,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
 ) -> list[dict[str, Any]]:
-    """The newest first."""
+    """List alerts, the newest first."""
     return list(records.read_alerts(site.database, model, resolved, limit))[::-1]
 
 
-@router.get("/alerts/{id}", response_model=shapes.Alert)
-def alert(site: TheSite, id: shapes.Number) -> dict[str, Any]:
-    """With the training and live distributions, and what people did about it."""
-    with site.database.read() as connection:
-        if found := records.read_alert(connection, id):
-            return found
-    raise HTTPException(404, f"There is no alert {id}.")
+@router.get("/alerts/{id}", response_model=outputs.Alert)
+def alert(site: CurrentSite, id: inputs.PathNumber) -> dict[str, Any]:
+    """Get an alert, with its training and live distributions and the actions that people took."""
+    with site.database.read() as transaction:
+        stored_alert = records.read_alert(transaction, id)
+    if not stored_alert:
+        raise HTTPException(404, f"There is no alert {id}.")
+    return stored_alert
 
 
-@router.post("/alerts/{id}/actions", response_model=shapes.Alert)
+@router.post("/alerts/{id}/actions", response_model=outputs.Alert)
 def act(
-    site: TheSite, user: Reviewer, id: shapes.Number, given: shapes.AlertAction
+    site: CurrentSite, user: Reviewer, id: inputs.PathNumber, body: inputs.AlertAction
 ) -> dict[str, Any]:
     """Acknowledge an alert, silence its feature, or accept the change as the new normal."""
-    alert(site, id)
-    seconds = given.seconds if given.action == "silence" else 0
-    records.act(site.database, id, given.action, user.name, given.note, seconds)
+    alert(site, id)  # This raises if the alert does not exist.
+    seconds = body.seconds if body.action == "silence" else 0
+    records.act(site.database, id, body.action, user.name, body.note, seconds)
     return alert(site, id)

@@ -1,4 +1,4 @@
-"""The queue, its records, verdicts and what-ifs."""
+"""The API for reviewers: the queue, single records, verdicts and what-if explanations."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -14,112 +14,145 @@ from skewlight.schema.base import SkewlightError
 from skewlight.store import erasures, listings, record_lookups
 from skewlight.store.database import Transaction
 from skewlight.web.access import Reviewer
-from skewlight.web.api import shapes
-from skewlight.web.site import Site, TheSite
+from skewlight.web.api import inputs, outputs
+from skewlight.web.site import CurrentSite, Site
 
 router = APIRouter(prefix="/api", tags=["records"])
 
 
-def _read(site: Site, transaction: Transaction, numbers: Sequence[int]) -> list[StoredRecord]:
-    found = export.read_numbered(transaction, numbers, site.known(transaction))
-    return [found[number] for number in numbers if number in found]
+@router.get("/records", response_model=outputs.Queue)
+def queue(site: CurrentSite, query: Annotated[inputs.QueuePage, Query()]) -> dict[str, Any]:
+    """List a page of the queue. Rare predictions come first, and then the sort order applies."""
+    after = _parse_cursor(query.after) if query.after else None
+    with site.database.read() as transaction:
+        models = list(site.known_models(transaction).values())
+        # One extra row shows whether there is another page.
+        rows = listings.find(transaction, models, query.search, query.limit + 1, after)
+        page_rows = rows[: query.limit]
+        reviewer_by_record = reviews.holders(transaction)
+        records = _read_records(site, transaction, [row.record_id for row in page_rows])
+    next_cursor = None
+    if len(rows) > len(page_rows):
+        last = page_rows[-1]
+        next_cursor = f"{last.rare},{last.value!r},{last.record_id}"
+    return {
+        "records": [_describe(stored, reviewer_by_record, whole=False) for stored in records],
+        "next": next_cursor,
+    }
 
 
-def read_one(site: Site, transaction: Transaction, number: int) -> StoredRecord:
-    if found := _read(site, transaction, [number]):
-        return found[0]
+@router.post("/queue/next", response_model=outputs.Claim)
+def claim(
+    site: CurrentSite, user: Reviewer, query: Annotated[inputs.Order, Query()]
+) -> dict[str, Any]:
+    """Reserve the first record that has no verdict. No other reviewer gets it for 15 minutes."""
+    with site.database.read() as transaction:
+        models = list(site.known_models(transaction).values())
+    return {"record": reviews.claim_next(site.database, models, query.search, user.name)}
+
+
+@router.get("/records/{number}", response_model=outputs.SealedRecord)
+def record(site: CurrentSite, number: inputs.PathNumber) -> dict[str, Any]:
+    """Get one record, and check it against its seal."""
+    with site.database.read() as transaction:
+        stored = read_record(site, transaction, number)
+        seal = seal_state(transaction, site.keys, stored)
+        return _describe(stored, reviews.holders(transaction)) | {"seal": seal}
+
+
+@router.post("/records/{number}/verdicts", response_model=outputs.Entry, status_code=201)
+def give_verdict(
+    site: CurrentSite, user: Reviewer, number: inputs.PathNumber, body: inputs.NewVerdict
+) -> dict[str, Any]:
+    """Add a verdict on the model's decision. The latest counts, and earlier ones are kept."""
+    entry = reviews.give_verdict(site.database, number, body.verdict, user.name, body.note)
+    return {"entry": entry}
+
+
+@router.post("/explain", response_model=outputs.Explanation)
+def what_if(site: CurrentSite, _: Reviewer, body: inputs.WhatIf) -> dict[str, Any]:
+    """Explain any row, or a record with changed values or another baseline. Nothing is stored."""
+    if not (body.record or body.features):
+        raise SkewlightError("Give a record, or the features of a row.")
+    if body.baseline and body.baseline_id:
+        raise SkewlightError("Give baseline or baseline_id, not both.")
+    if body.record:
+        model = _model_of_record(site, body.record, body.model, body.version)
+    else:
+        model = requested_model(site, body.model, body.version)
+    question = body.model_dump(include={"record", "features", "baseline"})
+    if body.baseline_id:
+        question["baseline_record"] = _record_number(site, model.name, body.baseline_id)
+    return site.ask_worker(model, "what-if", question)
+
+
+def read_record(site: Site, transaction: Transaction, number: int) -> StoredRecord:
+    """Return a record. If there is none, raise `NoSuchRecord` and say whether it was erased."""
+    if records := _read_records(site, transaction, [number]):
+        return records[0]
     if entry := erasures.erasure_of_record(transaction, number):
         raise NoSuchRecord(f"Record {number} was erased; see entry {entry} of the log.")
     raise NoSuchRecord(f"There is no explained record {number}.")
 
 
-def _describe(stored: StoredRecord, holders: dict[int, str], whole: bool = True) -> dict[str, Any]:
-    number = stored.record.id
-    return {"record": number, "held_by": holders.get(number)} | export.describe(stored, whole)
-
-
-@router.get("/records", response_model=shapes.Queue)
-def queue(site: TheSite, asked: Annotated[shapes.QueuePage, Query()]) -> dict[str, Any]:
-    """A page of the queue: rare predictions first, then the newest or the largest."""
-    after = None
-    if asked.after:
-        try:
-            after = msgspec.json.decode(f"[{asked.after}]", type=listings.Place)
-        except msgspec.DecodeError:
-            raise SkewlightError("`after` is not the `next` of a page.") from None
-    with site.database.read() as transaction:
-        known = list(site.known(transaction).values())
-        rows = listings.find(transaction, known, asked.search, asked.limit + 1, after)
-        shown, holders = rows[: asked.limit], reviews.holders(transaction)
-        found = _read(site, transaction, [row.record_id for row in shown])
-    last = shown[-1] if len(rows) > len(shown) else None
-    return {
-        "records": [_describe(stored, holders, whole=False) for stored in found],
-        "next": last and f"{last.rare},{last.value!r},{last.record_id}",
-    }
-
-
-@router.post("/queue/next", response_model=shapes.Claim)
-def claim(site: TheSite, user: Reviewer, asked: Annotated[shapes.Order, Query()]) -> dict[str, Any]:
-    """Take the first record without a verdict. For 15 minutes nobody else is handed it."""
-    with site.database.read() as transaction:
-        known = list(site.known(transaction).values())
-    return {"record": reviews.claim_next(site.database, known, asked.search, user.name)}
-
-
-@router.get("/records/{number}", response_model=shapes.SealedRecord)
-def record(site: TheSite, number: shapes.Number) -> dict[str, Any]:
-    """One record, checked against its seal."""
-    with site.database.read() as transaction:
-        stored = read_one(site, transaction, number)
-        seal = seal_state(transaction, site.keys, stored)
-        return _describe(stored, reviews.holders(transaction)) | {"seal": seal}
-
-
-@router.post("/records/{number}/verdicts", response_model=shapes.Entry, status_code=201)
-def give_verdict(
-    site: TheSite, user: Reviewer, number: shapes.Number, given: shapes.NewVerdict
-) -> dict[str, Any]:
-    """Append a verdict on the model's decision. The latest counts, and earlier ones stay."""
-    entry = reviews.give_verdict(site.database, number, given.verdict, user.name, given.note)
-    return {"entry": entry}
-
-
-@router.post("/explain", response_model=shapes.Explanation)
-def what_if(site: TheSite, _: Reviewer, asked: shapes.WhatIf) -> dict[str, Any]:
-    """Explain any row, or a record with changed values or another baseline. Nothing is kept."""
-    if not (asked.record or asked.features):
-        raise SkewlightError("Give a record, or the features of a row.")
-    if asked.baseline and asked.baseline_id:
-        raise SkewlightError("Give baseline or baseline_id, not both.")
-    body = asked.model_dump(include={"record", "features", "baseline"})
-    model = model_of(site, asked)
-    if asked.baseline_id:
-        with site.database.read() as transaction:
-            known = site.known(transaction)
-            named = record_lookups.by_event_id(transaction, asked.baseline_id)
-        ours = [record.id for record in named if known[record.model_id].name == model.name]
-        if not ours:
-            raise NoSuchRecord(f"No record of {model.name} has the id {asked.baseline_id!r}.")
-        body["baseline_record"] = ours[0]
-    return site.ask(model, "what-if", body)
-
-
 def stored_record(site: Site, number: int) -> StoredRecord:
+    """Call `read_record` in a transaction of its own."""
     with site.database.read() as transaction:
-        return read_one(site, transaction, number)
+        return read_record(site, transaction, number)
 
 
-def model_of(site: Site, asked: shapes.WhatIf) -> KnownModel:
-    if asked.record:
-        model = stored_record(site, asked.record).model
-        if asked.model not in (None, model.name) or asked.version not in (None, model.version):
-            raise SkewlightError(
-                f"Record {asked.record} belongs to {model.name} version {model.version}. Leave out "
-                "`model` and `version`, or give `features` in place of `record`."
-            )
-        return model
-    with site.database.read() as transaction:
-        if not asked.model and len({own.name for own in site.known(transaction).values()}) > 1:
+def requested_model(site: Site, name: str | None, version: str | None) -> KnownModel:
+    """Return the model that a request names. The name may be left out if there is only one."""
+    if not name:
+        with site.database.read() as transaction:
+            names = {model.name for model in site.known_models(transaction).values()}
+        if len(names) > 1:
             raise SkewlightError("The database has several models. Name one as `model`.")
-    return site.model(asked.model, asked.version)
+    return site.find_model(name, version)
+
+
+def _model_of_record(site: Site, number: int, name: str | None, version: str | None) -> KnownModel:
+    """Return a record's model, and refuse a request that names a different model or version."""
+    model = stored_record(site, number).model
+    if name not in (None, model.name) or version not in (None, model.version):
+        raise SkewlightError(
+            f"Record {number} belongs to {model.name} version {model.version}. Leave out "
+            "`model` and `version`, or give `features` in place of `record`."
+        )
+    return model
+
+
+def _record_number(site: Site, model_name: str, event_id: str) -> int:
+    """Return the number of a record with this event id, from any version of the model."""
+    with site.database.read() as transaction:
+        models = site.known_models(transaction)
+        records = record_lookups.by_event_id(transaction, event_id)
+    for record in records:
+        if models[record.model_id].name == model_name:
+            return record.id
+    raise NoSuchRecord(f"No record of {model_name} has the id {event_id!r}.")
+
+
+def _read_records(
+    site: Site, transaction: Transaction, numbers: Sequence[int]
+) -> list[StoredRecord]:
+    """Return the records in the order of `numbers`, without those that do not exist."""
+    records_by_number = export.read_numbered(transaction, numbers, site.known_models(transaction))
+    return [records_by_number[number] for number in numbers if number in records_by_number]
+
+
+def _describe(
+    stored: StoredRecord, reviewer_by_record: dict[int, str], whole: bool = True
+) -> dict[str, Any]:
+    """Return a record as an export has it, with its number and the reviewer who reserved it."""
+    number = stored.record.id
+    review_fields = {"record": number, "held_by": reviewer_by_record.get(number)}
+    return review_fields | export.describe(stored, whole)
+
+
+def _parse_cursor(cursor: str) -> listings.Place:
+    """Parse a page's `next`, which gives the position of that page's last record in the queue."""
+    try:
+        return msgspec.json.decode(f"[{cursor}]", type=listings.Place)
+    except msgspec.DecodeError:
+        raise SkewlightError("`after` is not the `next` of a page.") from None

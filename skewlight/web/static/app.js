@@ -1,16 +1,31 @@
-// Forms post JSON to the API, and keys press buttons. Text only ever enters the page as text;
-// the one kind of markup that does is a fragment that the server has rendered and escaped.
+// The script of every page. It posts forms to the server as JSON, and handles keyboard shortcuts.
+//
+// The templates choose the behaviour of an element with these attributes:
+//   data-post       the URL to which a form is posted as JSON
+//   data-confirm    a question that the user must confirm first
+//   data-into       the id of the element that receives the HTML fragment in the response
+//   data-then       the page to open afterwards; without it the current page is reloaded
+//   data-then-next  the query of a queue whose next record is opened afterwards
+//   data-next       the query of a queue whose next record a button opens
+//   data-feature    the feature whose value a field of the what-if form holds
+//   data-auto       marks a form that is submitted as soon as a drop-down list changes
+//   data-key        the key that presses a button or focuses a field
+//
+// To prevent cross-site scripting, text is only ever inserted as text. The only HTML that is
+// inserted is a fragment that the server has rendered and escaped.
 
 import { queryOf, typedQuery } from "./filters.js";
 
-export function say(text, tone = "bad") {
+/** Shows a message at the foot of the page. An empty text hides the message. */
+function showMessage(text, tone = "bad") {
   const box = document.getElementById("message");
   box.textContent = text;
   box.className = `callout ${tone}`;
   box.hidden = !text;
 }
 
-export async function post(url, body) {
+/** Posts JSON. If the request fails, this throws an error whose message is fit for the user. */
+async function post(url, body) {
   const response = await fetch(url, {
     method: "POST",
     headers: { "Content-Type": "application/json" },
@@ -19,46 +34,56 @@ export async function post(url, body) {
     throw new Error("Skewlight does not answer.");
   });
   if (!response.ok) {
-    const fault = await response.json().catch(() => ({ detail: response.statusText }));
-    throw new Error(fault.detail);
+    const failure = await response.json().catch(() => ({ detail: response.statusText }));
+    throw new Error(failure.detail);
   }
   return response;
 }
 
-/** One thing at a time, so that a key held down gives one verdict. */
+/**
+ * Runs `work` unless the element is already busy, so that holding a key down gives one verdict.
+ * `work` returns true if it is leaving the page. The element then stays busy.
+ */
 async function whileBusy(element, work) {
   if (element.ariaBusy === "true") return;
   element.ariaBusy = "true";
-  say("");
+  showMessage("");
   try {
     const leaving = await work();
     if (leaving) return;
   } catch (error) {
-    say(error.message);
+    showMessage(error.message);
   }
   element.ariaBusy = "false";
 }
 
-async function goToNext(order) {
-  const { record } = await (await post(`/api/queue/next?${order}`)).json();
-  if (record !== null) location.assign(`/records/${record}?reviewing&${order}`);
+/** Reserves the queue's next record and opens it. Returns false if no record is left. */
+async function goToNext(queueQuery) {
+  const { record } = await (await post(`/api/queue/next?${queueQuery}`)).json();
+  if (record !== null) location.assign(`/records/${record}?reviewing&${queueQuery}`);
   return record !== null;
 }
 
+/** Returns the JSON body for a form. Blank fields are left out. */
 function bodyOf(form, submitter) {
   const body = Object.fromEntries(
     [...new FormData(form, submitter)].filter(([, value]) => value !== ""),
   );
-  // A record keeps its exact values wherever the field was left alone.
+  // A field shows a rounded value. Only edited fields are sent, so a record keeps its exact values.
   const fields = [...form.querySelectorAll("[data-feature]")];
-  const given = fields.filter((field) => !body.record || field.value !== field.defaultValue);
+  const sentFields = fields.filter((field) => !body.record || field.value !== field.defaultValue);
   if (fields.length) {
-    body.features = Object.fromEntries(given.map((f) => [f.dataset.feature, f.value || null]));
+    body.features = Object.fromEntries(
+      sentFields.map((field) => [field.dataset.feature, field.value || null]),
+    );
   }
   return body;
 }
 
-/** Whether this form is part of an answer to a form that has been changed since. */
+/**
+ * Whether a form lies in an answer whose question has been edited since. The report's download
+ * button is such a form. `data-answers` holds the query that the answer was made for.
+ */
 function isOutdated(form) {
   const answer = form.closest("[data-answers]");
   if (!answer) return false;
@@ -71,19 +96,19 @@ document.addEventListener("submit", (event) => {
   const { post: url, into, then, thenNext } = form.dataset;
   if (isOutdated(form)) {
     event.preventDefault();
-    say("The filters have changed since this was made. Make it again, and then download it.");
+    showMessage("The filters have changed since this was made. Make it again, and then download it.");
   }
   if (!url) return;
   event.preventDefault();
-  const question = event.submitter?.dataset.confirm ?? form.dataset.confirm;
-  if (question && !confirm(question)) return;
+  const confirmation = event.submitter?.dataset.confirm ?? form.dataset.confirm;
+  if (confirmation && !confirm(confirmation)) return;
   whileBusy(form, async () => {
-    const asked = String(queryOf(form));
+    const submittedQuery = String(queryOf(form));
     const response = await post(url, bodyOf(form, event.submitter));
     if (into) {
       const answer = document.getElementById(into);
       answer.innerHTML = await response.text();
-      answer.dataset.answers = asked;
+      answer.dataset.answers = submittedQuery;
       return false;
     }
     if (thenNext !== undefined) {
@@ -101,11 +126,11 @@ document.addEventListener("submit", (event) => {
 document.addEventListener("click", (event) => {
   const button = event.target.closest("[data-next]");
   if (!button) return;
-  const order = button.closest("[data-typed-filters]") ? typedQuery() : button.dataset.next;
-  if (order === null) return;
+  const queueQuery = button.closest("[data-typed-filters]") ? typedQuery() : button.dataset.next;
+  if (queueQuery === null) return;
   whileBusy(button, async () => {
-    if (await goToNext(order)) return true;
-    say("Every record that matches has a verdict, or is with a reviewer.", "good");
+    if (await goToNext(queueQuery)) return true;
+    showMessage("Every record that matches has a verdict, or is with a reviewer.", "good");
   });
 });
 
@@ -125,11 +150,12 @@ document.addEventListener("reset", ({ target }) => {
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") {
     document.activeElement.blur();
-    say("");
+    showMessage("");
   }
   const typing = event.target.matches("input, textarea, select");
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
   const key = event.key.toLowerCase();
+  // J and K move to the next and to the previous record of a list.
   const step = { j: 1, k: -1 }[key];
   const target = document.querySelector(`[data-key="${CSS.escape(key)}"]`);
   if (step) {
@@ -137,9 +163,12 @@ document.addEventListener("keydown", (event) => {
     links[Math.max(links.indexOf(document.activeElement) + step, 0)]?.focus();
   } else if (target && !event.repeat) {
     event.preventDefault();
-    target.matches("button") ? target.click() : target.focus();
+    if (target.matches("button")) target.click();
+    else target.focus();
   }
 });
 
-// A page restored by the back button would still look busy, and might show what is now erased.
-addEventListener("pageshow", (event) => event.persisted && location.reload());
+// A page that the back button restores would still look busy, and might show erased data.
+addEventListener("pageshow", (event) => {
+  if (event.persisted) location.reload();
+});

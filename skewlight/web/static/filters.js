@@ -1,13 +1,14 @@
-// A button acts on the filters that are on the screen, whether or not they have been applied.
+// Makes the queue's buttons and links use the filters that are on the screen, even if the user has
+// not applied them yet. Otherwise an export could hold more records than the user expects.
 
-/** A form's fields as a query. The API refuses blank filters, so those are left out. */
+/** Returns a form's fields as a query. The API refuses blank filters, so those are left out. */
 export function queryOf(form) {
   return new URLSearchParams([...new FormData(form)].filter(([, value]) => value !== ""));
 }
 
 /**
- * The queue's filters and order as they are typed now. A date that is only partly typed has no
- * value, so then the browser points to the field and the result is null.
+ * Returns the queue's filters and sort order as they are typed now. If a field is invalid, such as
+ * a partly typed date, the browser points to that field and the result is null.
  */
 export function typedQuery() {
   const form = document.getElementById("filters");
@@ -18,7 +19,7 @@ export function typedQuery() {
   return query;
 }
 
-/** Forms that the browser itself posts to the API. */
+// Remove blank fields from the forms that the browser itself posts to the API.
 document.addEventListener("formdata", ({ target, formData }) => {
   if (!target.matches("[data-as-query]")) return;
   for (const [name, value] of [...formData]) {
@@ -26,7 +27,7 @@ document.addEventListener("formdata", ({ target, formData }) => {
   }
 });
 
-/** Exports from the queue. */
+// Put the typed filters into the address of an export. An export has no sort order.
 document.addEventListener("submit", (event) => {
   if (!event.target.closest("[data-typed-filters]")) return;
   const query = typedQuery();
@@ -39,16 +40,17 @@ document.addEventListener("submit", (event) => {
   event.submitter.formAction = address;
 });
 
-/** The queue's summary, and its next page. */
+// Put the typed filters into the links to the queue's summary and to its next page.
 document.addEventListener("click", (event) => {
   const link = event.target.closest("[data-typed-filters] a");
   if (!link) return;
   const query = typedQuery();
   if (!query) return event.preventDefault();
-  // A place in the old listing means nothing in a new one, which therefore starts at its top.
+  // If the filters have changed, the position of the next page is no longer valid and is dropped.
   if (String(query) !== appliedQuery) link.search = query;
 });
 
+/** Returns the query of a form as the server rendered it, before any edits. */
 function defaultQuery(form) {
   const untouched = form.cloneNode(true);
   untouched.reset();

@@ -1,5 +1,8 @@
-// Draws an image's attributions. The scale is linear and the same for both signs, and no setting
-// but the clipping changes it, so a pixel's colour always means the number that the key says.
+// Defines <attribution-map>, which draws an image's attributions over the image on a canvas.
+// `templates/record_media.html` has the element's markup and its controls.
+//
+// The colour scale is linear and the same for both signs. Only the clipping percentile changes the
+// scale, so a pixel's colour always means the number that the colour key shows.
 
 const GREEN = [0, 150, 70];
 const RED = [215, 25, 28];
@@ -17,25 +20,33 @@ const COLORS = {
 /** Outlines are drawn on a canvas of about this width, so that they can be thinner than a pixel. */
 const OUTLINE_WIDTH = 448;
 
-const signed = (value) => (value < 0 ? "−" : value > 0 ? "+" : "") + Number(Math.abs(value).toPrecision(3));
+function signed(value) {
+  const magnitude = Number(Math.abs(value).toPrecision(3));
+  if (value < 0) return `−${magnitude}`;
+  return value > 0 ? `+${magnitude}` : `${magnitude}`;
+}
+
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const percent = (share) => `${Number((100 * share).toFixed(1))}%`;
 
 class AttributionMap extends HTMLElement {
   async connectedCallback() {
     const bytes = Uint8Array.from(atob(this.dataset.values), (letter) => letter.charCodeAt(0));
     this.values = new Float32Array(bytes.buffer);
-    this.sizes = this.values.map(Math.abs).sort();
+    this.sortedMagnitudes = this.values.map(Math.abs).sort();
     this.canvas = this.querySelector("canvas.map");
-    [this.width, this.height] = [this.canvas.width, this.canvas.height];
+    this.width = this.canvas.width;
+    this.height = this.canvas.height;
     const picture = this.querySelector("img");
     const context = new OffscreenCanvas(this.width, this.height).getContext("2d");
     if (picture.src) {
       await picture.decode();
       context.drawImage(picture, 0, 0);
     }
-    this.picture = context.getImageData(0, 0, this.width, this.height).data;
+    this.imagePixels = context.getImageData(0, 0, this.width, this.height).data;
     this.addEventListener("input", () => this.draw());
-    this.canvas.addEventListener("pointermove", (event) => this.point(event));
+    this.canvas.addEventListener("pointermove", (event) => this.describePixel(event));
     this.draw();
   }
 
@@ -43,100 +54,128 @@ class AttributionMap extends HTMLElement {
     return this.querySelector(`[data-setting="${name}"]`).value;
   }
 
-  say(name, text) {
+  setText(name, text) {
     this.querySelector(`[data-says="${name}"]`).textContent = text;
   }
 
-  point({ offsetX, offsetY }) {
-    const at = (offset, shown, size) => Math.max(0, Math.min(size - 1, Math.floor((offset / shown) * size)));
-    const x = at(offsetX, this.canvas.clientWidth, this.width);
-    const y = at(offsetY, this.canvas.clientHeight, this.height);
-    this.say("pixel", `Row ${y}, column ${x}: ${signed(this.values[y * this.width + x])}`);
+  describePixel({ offsetX, offsetY }) {
+    const toPixel = (offset, screenSize, size) => clamp(Math.floor((offset / screenSize) * size), 0, size - 1);
+    const x = toPixel(offsetX, this.canvas.clientWidth, this.width);
+    const y = toPixel(offsetY, this.canvas.clientHeight, this.height);
+    this.setText("pixel", `Row ${y}, column ${x}: ${signed(this.values[y * this.width + x])}`);
   }
 
-  /** The pixels to draw: of the chosen sign, and among the largest of the whole image's N%. */
-  chosen() {
+  /**
+   * Returns 1 for each pixel to draw, and 0 for the others. A drawn pixel has the chosen sign, and
+   * the "top" setting limits the drawn pixels to a percentage of the whole image.
+   */
+  pixelMask() {
     const sign = { both: 0, positive: 1, negative: -1 }[this.setting("polarity")];
-    const sizes = this.values.map((value) => (sign ? Math.max(sign * value, 0) : Math.abs(value)));
-    const count = Math.ceil((sizes.length * this.setting("top")) / 100);
-    const least = sizes.toSorted()[sizes.length - count];
-    return Uint8Array.from(sizes, (size) => size > 0 && size >= least);
+    const magnitudes = this.values.map((value) => (sign ? Math.max(sign * value, 0) : Math.abs(value)));
+    const count = Math.ceil((magnitudes.length * this.setting("top")) / 100);
+    const smallestDrawn = magnitudes.toSorted()[magnitudes.length - count];
+    return Uint8Array.from(magnitudes, (magnitude) => magnitude > 0 && magnitude >= smallestDrawn);
+  }
+
+  /** Returns the attribution that gets the strongest colour. Larger ones are clipped to it. */
+  scaleLimit() {
+    const magnitudes = this.sortedMagnitudes;
+    const rank = Math.ceil((magnitudes.length * Number(this.setting("clip"))) / 100);
+    return magnitudes[Math.max(rank - 1, 0)] || magnitudes.at(-1) || 1;
   }
 
   draw() {
-    const { values, sizes } = this;
-    const clip = Number(this.setting("clip"));
-    const limit = sizes[Math.max(Math.ceil((sizes.length * clip) / 100) - 1, 0)] || sizes.at(-1) || 1;
-    const chosen = this.chosen();
-    // Outlines may go without shading, but pixels without it would show nothing.
-    this.opacity = Number(this.dataset.opacity) || Number(this.setting("type") === "pixels");
-    this.paint(chosen, limit);
+    const limit = this.scaleLimit();
+    const mask = this.pixelMask();
+    // An opacity of 0 is allowed for outlines, but in the pixel view it would show nothing.
+    const fallbackOpacity = this.setting("type") === "pixels" ? 1 : 0;
+    this.opacity = Number(this.dataset.opacity) || fallbackOpacity;
+    this.paint(mask, limit);
     this.paintKey();
+    this.describeScale(limit);
+    this.describeDrawnPixels(mask);
+  }
 
-    const sum = (numbers) => numbers.reduce((total, own) => total + own, 0);
-    const kept = values.filter((_, at) => chosen[at]);
-    const clipped = sizes.filter((size) => size > limit).length;
-    this.say("top", `${this.setting("top")}%`);
-    this.say("clip", clip);
-    this.say("low", (clipped ? "≤ " : "") + signed(-limit));
-    this.say("high", (clipped ? "≥ " : "") + signed(limit));
-    this.say("clipping", clipped ? `${clipped} of them ${clipped > 1 ? "go" : "goes"} past its ends, to a size of ${signed(sizes.at(-1)).slice(1)}.` : "");
-    this.say(
+  describeScale(limit) {
+    const clippedCount = this.sortedMagnitudes.filter((magnitude) => magnitude > limit).length;
+    const largest = signed(this.sortedMagnitudes.at(-1)).slice(1);
+    const verb = clippedCount > 1 ? "go" : "goes";
+    this.setText("clip", Number(this.setting("clip")));
+    this.setText("low", (clippedCount ? "≤ " : "") + signed(-limit));
+    this.setText("high", (clippedCount ? "≥ " : "") + signed(limit));
+    this.setText("clipping", clippedCount ? `${clippedCount} of them ${verb} past its ends, to a size of ${largest}.` : "");
+  }
+
+  describeDrawnPixels(mask) {
+    const { values, sortedMagnitudes } = this;
+    const drawn = values.filter((_, index) => mask[index]);
+    const shareOfEffects = sum(drawn.map(Math.abs)) / (sum(sortedMagnitudes) || 1);
+    this.setText("top", `${this.setting("top")}%`);
+    this.setText(
       "share",
-      `Drawn: ${percent(kept.length / values.length)} of the pixels, which hold ` +
-        `${percent(sum(kept.map(Math.abs)) / (sum(sizes) || 1))} of the effects’ size and add up ` +
-        `to ${signed(sum(kept))}. All add up to ${signed(sum(values))}.`,
+      `Drawn: ${percent(drawn.length / values.length)} of the pixels, which hold ` +
+        `${percent(shareOfEffects)} of the effects’ size and add up ` +
+        `to ${signed(sum(drawn))}. All add up to ${signed(sum(values))}.`,
     );
-    this.dataset.drawn = kept.length;
+    this.dataset.drawn = drawn.length;
   }
 
-  /** A pixel's colour, from the image's own and a share of the scale between -1 and 1. */
-  blend(own, share, overlay) {
-    if (overlay === "mask_black") return own.map((channel) => channel * Math.abs(share));
-    // A paler image, so that the colours show on its black as well as on its white.
-    const gray = 130 + 0.45 * (0.299 * own[0] + 0.587 * own[1] + 0.114 * own[2]);
-    const ground = { grayscale: [gray, gray, gray], original: own, none: [255, 255, 255] }[overlay];
-    const ink = COLORS[this.dataset.colors][Number(share > 0)];
-    const strength = Math.abs(share) * this.opacity;
-    return ground.map((channel, at) => channel + (ink[at] - channel) * strength);
+  /** Returns a pixel's colour from its colour in the image and its attribution, scaled to -1..1. */
+  blend(rgb, scaledAttribution, overlay) {
+    const magnitude = Math.abs(scaledAttribution);
+    if (overlay === "mask_black") return rgb.map((channel) => channel * magnitude);
+    const luminance = 0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2];
+    // The gray image is made paler, so that the colours show on black as well as on white.
+    const gray = 130 + 0.45 * luminance;
+    const background = { grayscale: [gray, gray, gray], original: rgb, none: [255, 255, 255] }[overlay];
+    const color = this.colorOf(scaledAttribution);
+    const strength = magnitude * this.opacity;
+    return background.map((channel, index) => channel + (color[index] - channel) * strength);
   }
 
-  paint(chosen, limit) {
+  colorOf(attribution) {
+    const [negative, positive] = COLORS[this.dataset.colors];
+    return attribution > 0 ? positive : negative;
+  }
+
+  paint(mask, limit) {
     const { width, height, values } = this;
     const overlay = this.setting("overlay");
     const pixels = new ImageData(width, height);
-    values.forEach((value, at) => {
-      const share = chosen[at] * Math.max(-1, Math.min(1, value / limit));
-      const own = [...this.picture.subarray(4 * at, 4 * at + 3)];
-      pixels.data.set([...this.blend(own, share, overlay), 255], 4 * at);
+    values.forEach((value, index) => {
+      const scaledAttribution = mask[index] ? clamp(value / limit, -1, 1) : 0;
+      const rgb = [...this.imagePixels.subarray(4 * index, 4 * index + 3)];
+      pixels.data.set([...this.blend(rgb, scaledAttribution, overlay), 255], 4 * index);
     });
     const outlined = this.setting("type") === "outlines";
     const zoom = outlined ? Math.ceil(OUTLINE_WIDTH / Math.max(width, height)) : 1;
     const small = new OffscreenCanvas(width, height);
     small.getContext("2d").putImageData(pixels, 0, 0);
-    [this.canvas.width, this.canvas.height] = [width * zoom, height * zoom];
+    this.canvas.width = width * zoom;
+    this.canvas.height = height * zoom;
     const context = this.canvas.getContext("2d");
     context.imageSmoothingEnabled = false;
     context.drawImage(small, 0, 0, width * zoom, height * zoom);
-    if (outlined) this.outline(context, chosen, zoom);
+    if (outlined) this.outline(context, mask, zoom);
   }
 
-  /** Around each run of drawn pixels of one sign. */
-  outline(context, chosen, zoom) {
+  /** Draws a border around each connected region of drawn pixels that have the same sign. */
+  outline(context, mask, zoom) {
     const { width, height, values } = this;
     const signAt = (x, y) =>
-      x < 0 || y < 0 || x >= width || y >= height ? 0 : chosen[y * width + x] * Math.sign(values[y * width + x]);
-    const line = zoom > 4 ? 2 : 1;
+      x < 0 || y < 0 || x >= width || y >= height ? 0 : mask[y * width + x] * Math.sign(values[y * width + x]);
+    const lineWidth = zoom > 4 ? 2 : 1;
     for (let y = 0; y < height; y++) {
       for (let x = 0; x < width; x++) {
         const sign = signAt(x, y);
         if (!sign) continue;
-        const [left, top] = [x * zoom, y * zoom];
-        context.fillStyle = `rgb(${COLORS[this.dataset.colors][Number(sign > 0)]})`;
-        if (signAt(x - 1, y) !== sign) context.fillRect(left, top, line, zoom);
-        if (signAt(x + 1, y) !== sign) context.fillRect(left + zoom - line, top, line, zoom);
-        if (signAt(x, y - 1) !== sign) context.fillRect(left, top, zoom, line);
-        if (signAt(x, y + 1) !== sign) context.fillRect(left, top + zoom - line, zoom, line);
+        const left = x * zoom;
+        const top = y * zoom;
+        context.fillStyle = `rgb(${this.colorOf(sign)})`;
+        if (signAt(x - 1, y) !== sign) context.fillRect(left, top, lineWidth, zoom);
+        if (signAt(x + 1, y) !== sign) context.fillRect(left + zoom - lineWidth, top, lineWidth, zoom);
+        if (signAt(x, y - 1) !== sign) context.fillRect(left, top, zoom, lineWidth);
+        if (signAt(x, y + 1) !== sign) context.fillRect(left, top + zoom - lineWidth, zoom, lineWidth);
       }
     }
   }
@@ -145,8 +184,8 @@ class AttributionMap extends HTMLElement {
     const key = this.querySelector("canvas.key");
     const ramp = new ImageData(key.width, 1);
     for (let x = 0; x < key.width; x++) {
-      const share = (2 * x) / (key.width - 1) - 1;
-      ramp.data.set([...this.blend([200, 200, 200], share, this.setting("overlay")), 255], 4 * x);
+      const scaledAttribution = (2 * x) / (key.width - 1) - 1;
+      ramp.data.set([...this.blend([200, 200, 200], scaledAttribution, this.setting("overlay")), 255], 4 * x);
     }
     key.getContext("2d").putImageData(ramp, 0, 0);
   }
@@ -154,7 +193,7 @@ class AttributionMap extends HTMLElement {
 
 customElements.define("attribution-map", AttributionMap);
 
-// A chosen file goes into the what-if form as base64.
+// Copy a chosen image file into the what-if form's hidden field, as a data URL.
 document.addEventListener("change", ({ target }) => {
   if (!("picture" in target.dataset)) return;
   const field = target.nextElementSibling;

@@ -1,4 +1,4 @@
-"""A filter is applied or refused, however it is sent. It is never dropped."""
+"""A filter is either applied or refused, whether it comes from the API, a page or a command."""
 
 import json
 from contextlib import closing
@@ -13,7 +13,7 @@ from skewlight.cli.main import main
 from skewlight.store.database import Database
 from tests.support.logs import Log
 from tests.support.models import payments
-from tests.web.test_pages import ROUTES
+from tests.web.routes import ROUTES
 
 TIMES = {
     "january": "2026-01-15T00:00:00Z",
@@ -100,7 +100,9 @@ def test_an_export_refuses_a_filter_that_it_cannot_apply(web, sent, cause):
 
 def test_no_route_ignores_a_misspelled_filter(web):
     for method, path in ROUTES:
-        for place in ("params", "data", "json") if path != "/sign-in" else ():
+        if path == "/sign-in":
+            continue
+        for place in "params", "data", "json":
             answer = web.request(method, path, **{place: {"sinse": "2026-02-01"}})
             assert answer.status_code == 422, (method, path, place)
 
@@ -136,6 +138,7 @@ def test_the_command_line_refuses_a_repeated_filter(log):
 
 
 def download(page, button):
+    """Press a button, and return the text of the file that the browser downloads."""
     with page.expect_download() as started:
         page.get_by_role("button", name=button, exact=True).click()
     return started.value.path().read_text()
@@ -165,15 +168,15 @@ def test_the_queue_acts_on_filters_that_are_typed_but_not_applied(browser, web):
 def test_a_date_that_is_partly_typed_stops_an_export(browser, web):
     with tab(browser) as page:
         page.goto(f"{web.url}/queue")
-        exports = []
-        page.on("request", lambda request: request.method == "POST" and exports.append(request))
+        requests = []
+        page.on("request", lambda request: requests.append(request))
         since = page.get_by_label("From (UTC)")
         since.press_sequentially("02012026")
         page.get_by_role("button", name="JSONL").click()
         expect(since).to_be_focused()
         since.fill("2026-03-01T00:00")
         assert exported_ids(download(page, "JSONL")) == {"march"}
-        assert len(exports) == 1
+        assert [request.method for request in requests].count("POST") == 1
 
 
 def test_the_form_keeps_the_filters_of_its_address(browser, web):

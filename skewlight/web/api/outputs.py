@@ -1,0 +1,112 @@
+"""The bodies of the API's responses. Their names and docstrings appear in the OpenAPI document."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from skewlight.store.listings import Verdict
+
+
+class Answer(BaseModel):
+    """The base of all responses. Its fields are always present, and a response may have more."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Explanation(Answer):
+    """A row's attributions, with the baseline that they are measured against."""
+
+    model: str
+    version: str
+    features: dict[str, Any]
+    prediction: Any
+    decision: Any
+    attributions: dict[str, Any]
+    output: float
+    baseline: Any
+    baseline_output: float
+    explained_class: Any = Field(alias="class")
+    scale: str
+    method: str
+    error: float
+
+
+class SealState(Answer):
+    """Whether a record still matches what was signed in the audit log."""
+
+    state: Literal["sealed", "waiting", "broken"]
+    signature_checked: bool = Field(description="False if this server has no public key.")
+
+
+class Record(Explanation):
+    """A prediction that was kept in the audit log, with its explanation and verdicts."""
+
+    record: int = Field(description="The record's number in this database.")
+    id: str
+    time: str
+    reason: Literal["rare", "sampled"]
+    context: Any
+    verdict: Verdict | None
+    verdicts: list[dict[str, Any]]
+    held_by: str | None = Field(description="The reviewer who has reserved the record.")
+
+
+class SealedRecord(Record):
+    seal: SealState
+
+
+class Queue(Answer):
+    """A page of records. Send `next` as `after` to get the next page. It is null at the end."""
+
+    records: list[Record]
+    next: str | None
+
+
+class Claim(Answer):
+    """The record that is now reserved for the reviewer."""
+
+    record: int | None = Field(description="Null if no record is left to review.")
+
+
+class Entry(Answer):
+    """The number of the entry that the action added to the audit log."""
+
+    entry: int
+
+
+class Alert(Answer):
+    id: int
+    model: str
+    version: str
+    kind: str
+    feature: str | None
+    severity: Literal["page", "notice"]
+    state: Literal["open", "acknowledged", "silenced", "resolved"]
+    skew: float | None
+    summary: str
+
+
+class Status(Answer):
+    """The health and the counts of one version of a model."""
+
+    model: str
+    version: str
+    health: Literal["healthy", "notice", "page", "too-little-data", "degraded", "stale"]
+    problems: list[dict[str, str]] = Field(description="The kind and cause of each problem.")
+    last_event: str | None
+    last_judged: str | None
+    events: int
+    rejected: int
+    sampled: int
+    explained: int
+    pending: int
+
+
+class History(Answer):
+    """A model's measurements over time. Every list has one value for each of `times`."""
+
+    times: list[float] = Field(description="Seconds since 1970.")
+    skew: dict[str, list[float]]
+    influence: dict[str, list[float]]
+    rare_rate: list[float]
+    output_shift: list[float]
