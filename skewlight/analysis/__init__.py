@@ -1,1 +1,11 @@
-"""From a decision to its cause: questions about one record, a queue, or a whole model."""
+"""Analyses that go beyond attributions, for models of tables.
+
+- `decision/` answers questions about one prediction: counterfactuals, anchors and LIME.
+- `examples/` finds similar records, and summarises a review queue.
+- `model/` measures what a model does over many rows.
+- `report/` gathers those measurements into the model report.
+- `inputs/` describes a model's inputs, which all of the analyses vary.
+
+The modules beside these folders serve several of them. They read the audit log, put results into
+words, and answer the questions that the web pages send to workers.
+"""

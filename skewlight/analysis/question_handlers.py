@@ -1,5 +1,9 @@
-"""The questions about a record or a model that workers answer for the web role."""
+"""Runs the analysis that a question asks for.
 
+The web role loads no models. It stores a question, and a worker answers it by calling `answer`.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 from skewlight.analysis.decision.anchors import anchor
@@ -13,26 +17,36 @@ from skewlight.store import model_versions
 from skewlight.store.catalog import open_bundle
 from skewlight.workers.questions import Asked
 
-_ABOUT_A_ROW: dict[str, Any] = {"counterfactuals": counterfactuals, "anchor": anchor, "lime": lime}
+#: The analyses that need only the bundle and one row.
+_ROW_ANALYSES: dict[str, Callable[..., object]] = {
+    "counterfactuals": counterfactuals,
+    "anchor": anchor,
+    "lime": lime,
+}
 
 
-def answer(kind: str, asked: Asked) -> Any:
-    """The body holds the function's options, and `record` or for a report maybe `versus`."""
-    bundle, options = asked.bundle, dict(asked.body)
+def answer(kind: str, question: Asked) -> Any:
+    """Call the analysis named `kind`, with the question's body as its keyword arguments.
+
+    Two keys of the body are looked up in the store first. `record` is the number of the record
+    in question, and a report's `versus` is the id of the model version to compare with.
+    """
+    bundle = question.bundle
+    options = dict(question.body)
     require_tabular(bundle)
     if kind == "report":
         if "versus" in options:
-            options["versus"] = _other_version(asked, options["versus"])
-        return report(bundle, asked.database, **options)
-    number = options.pop("record")
-    row = [asked.features(number)]
+            options["versus"] = _open_other_version(question, options["versus"])
+        return report(bundle, question.database, **options)
+    record_number = options.pop("record")
+    row = [question.features(record_number)]
     if kind == "similar":
-        itself = asked.record(number).event_id
-        return similar(bundle, row, db=asked.database, itself=itself, **options)
-    return _ABOUT_A_ROW[kind](bundle, row, **options)
+        event_id = question.record(record_number).event_id
+        return similar(bundle, row, db=question.database, itself=event_id, **options)
+    return _ROW_ANALYSES[kind](bundle, row, **options)
 
 
-def _other_version(asked: Asked, model_id: int) -> Bundle:
-    with asked.database.read() as transaction:
+def _open_other_version(question: Asked, model_id: int) -> Bundle:
+    with question.database.read() as transaction:
         [model] = model_versions.read(transaction, id=model_id)
-    return open_bundle(model, asked.bundle.folder.parent)
+    return open_bundle(model, question.bundle.folder.parent)

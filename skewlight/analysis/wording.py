@@ -1,4 +1,7 @@
-"""Findings in words, for the pages and for the terminal alike."""
+"""The analyses' results in words, shared by the web pages and the terminal.
+
+Each function takes a result, or a part of one, in its JSON form.
+"""
 
 from typing import Any
 
@@ -6,11 +9,15 @@ from skewlight.drawing.formats import moment, number, percent, signed
 from skewlight.schema.base import quoted
 
 Json = dict[str, Any]
-_SHARES = ("decision", "error")
+
+#: These measures are shares of rows, and are shown as percentages.
+_SHARE_MEASURES = ("decision", "error")
+_MAX_NAMED_SLICES = 4
+#: With an R squared below this, LIME's linear model should not be trusted.
 POOR_FIT = 0.5
 NO_RULE = "No rule is needed: nearly every row gets this decision."
 NO_ROWS_KEPT = " The bundle keeps them only if it was registered with --keep-rows."
-#: For each kind of pick from a queue: its title, its meaning, and what its share is.
+#: For each kind of pick from a queue: its title, its meaning, and the heading of its share.
 PICKS = {
     "varied": ("A varied few", "Between them they show the queue's main reasons.", "Covered"),
     "prototypes": ("Prototypes", "The typical cases.", "Stands for"),
@@ -18,63 +25,79 @@ PICKS = {
 }
 
 
-def answered(own: Json) -> str:
-    """A prediction with its decision. Five digits, since a counterfactual only just crosses."""
-    prediction, decision = own["prediction"], own["decision"]
+def answered(outcome: Json) -> str:
+    """A prediction with its decision.
+
+    It has five digits, because a counterfactual only just crosses the threshold.
+    """
+    prediction = outcome["prediction"]
+    decision = outcome["decision"]
     if decision is None:
         return number(prediction, 5)
-    served = max(prediction) if isinstance(prediction, list) else prediction
-    return f"class {decision} (prediction {number(served, 5)})"
+    probability = max(prediction) if isinstance(prediction, list) else prediction
+    return f"class {decision} (prediction {number(probability, 5)})"
 
 
-def share(own: Json) -> str:
-    """One that is too small to show in the sample is not therefore zero."""
-    return percent(own["value"]) if own["value"] else f"under {percent(own['high']).lstrip('<')}"
+def share(interval: Json) -> str:
+    """A share as a percentage. If it is zero in the sample, its upper bound is shown instead."""
+    if interval["value"]:
+        return percent(interval["value"])
+    return f"under {percent(interval['high']).lstrip('<')}"
 
 
 def lime_quality(lime: Json) -> str:
-    poor = " That is a poor fit: trust the attributions instead." * (lime["fit"] < POOR_FIT)
+    """How well LIME's linear model fits, and how much it depends on the seed."""
+    advice = ""
+    if lime["fit"] < POOR_FIT:
+        advice = " That is a poor fit: trust the attributions instead."
     return (
         f"The linear model gives a {lime['scale']} of {number(lime['local_output'])} where the "
         f"model gives {number(lime['output'])}, and explains {lime['fit']:.0%} of the variance "
-        f"nearby.{poor} Its terms overlap by {lime['stability']:.0%} between {lime['seeds']} seeds."
+        f"nearby.{advice} Its terms overlap by {lime['stability']:.0%} between {lime['seeds']} "
+        "seeds."
     )
 
 
 def warning_lines(warnings: list[Json]) -> list[str]:
-    """A line for each, but one for all the features that could be dropped."""
-    idle = [own["feature"] for own in warnings if own["kind"] == "droppable-feature"]
-    if len(idle) < 2:
-        return [own["message"] for own in warnings]
-    others = [own["message"] for own in warnings if own["kind"] != "droppable-feature"]
-    return [*others, f"{quoted(idle, 12)} could be dropped: the model all but ignores them."]
+    """A line for each warning, except that features that could be dropped share one line."""
+    droppable = [each["feature"] for each in warnings if each["kind"] == "droppable-feature"]
+    if len(droppable) < 2:
+        return [warning["message"] for warning in warnings]
+    others = [warning["message"] for warning in warnings if warning["kind"] != "droppable-feature"]
+    return [*others, f"{quoted(droppable, 12)} could be dropped: the model all but ignores them."]
 
 
 def scope(report: Json) -> str:
-    own = report["scope"]
-    noun = {"table": "rows", "events": "events"}.get(own["source"], "audit records")
-    text = f"{own['rows']:,} {noun}"
-    if own["where"]:
-        text += f" in {' and '.join(own['where'])}"
-    if own["since"]:
-        text += f", from {moment(own['since'])} to {moment(own['until'])} UTC"
-    if abs(own["stand_for"] - own["rows"]) > 0.5:
-        text += f", weighted to stand for {own['stand_for']:,.0f}"
-    if own["explained"] < own["rows"]:
-        text += f". The figures rest on a sample of {own['explained']:,}"
+    """Which rows a report is about."""
+    covered = report["scope"]
+    noun = {"table": "rows", "events": "events"}.get(covered["source"], "audit records")
+    text = f"{covered['rows']:,} {noun}"
+    if covered["where"]:
+        text += f" in {' and '.join(covered['where'])}"
+    if covered["since"]:
+        text += f", from {moment(covered['since'])} to {moment(covered['until'])} UTC"
+    if abs(covered["stand_for"] - covered["rows"]) > 0.5:
+        text += f", weighted to stand for {covered['stand_for']:,.0f}"
+    if covered["explained"] < covered["rows"]:
+        text += f". The figures rest on a sample of {covered['explained']:,}"
     return text + "."
 
 
-def output(report: Json, key: str = "explained_class") -> str:
-    """The number that attributions, or with `followed_class` curves, are in."""
+def output(report: Json, class_key: str = "explained_class") -> str:
+    """The name of the output that attributions explain, such as "the logit of class 1".
+
+    With `class_key="followed_class"`, it names the output that the curves show.
+    """
     scale = report["scale"].replace("centered-", "centred ")
     if report["task"] == "regression":
         return "the predicted value" if scale == "value" else "the log of the predicted value"
-    of = "each row's predicted class" if report[key] is None else f"class {report[key]}"
-    return f"the {scale} of {of}"
+    if report[class_key] is None:
+        return f"the {scale} of each row's predicted class"
+    return f"the {scale} of class {report[class_key]}"
 
 
 def measure(report: Json, name: str, feature: str | None = None) -> str:
+    """A measure's name for people, such as "log-loss" or "influence of amount"."""
     if feature is not None:
         return f"{'influence' if name == 'influence' else 'mean attribution'} of {feature}"
     if report["task"] == "regression":
@@ -87,38 +110,49 @@ def measure(report: Json, name: str, feature: str | None = None) -> str:
     }[name]
 
 
-def figure(value: float | None, name: str = "", sign: bool = False) -> str:
+def figure(value: float | None, measure_name: str = "", sign: bool = False) -> str:
+    """One value of a measure. `sign` is for differences, which are shown with + or -."""
     if value is None:
         return number(None)
-    if name in _SHARES:
+    if measure_name in _SHARE_MEASURES:
         return f"{signed(100 * value)} points" if sign else percent(value)
     return signed(value) if sign else number(value)
 
 
-def ends(interval: Json, name: str = "", sign: bool = False) -> str:
-    """A figure without a sign is one that cannot be negative."""
-    low, high = interval["low"], interval["high"]
+def ends(interval: Json, measure_name: str = "", sign: bool = False) -> str:
+    """An interval as "LOW to HIGH". That of a share is cut off at 0% and 100%."""
+    low = interval["low"]
+    high = interval["high"]
     if low is None:
         return "too few rows"
-    if name in _SHARES and sign:
-        return f"{signed(100 * low)} to {signed(100 * high)} points"
-    if name in _SHARES:
-        low, high = max(low, 0), min(high, 1)
-    return f"{figure(low, name, sign)} to {figure(high, name, sign)}"
+    if measure_name in _SHARE_MEASURES:
+        if sign:
+            return f"{signed(100 * low)} to {signed(100 * high)} points"
+        low = max(low, 0)
+        high = min(high, 1)
+    return f"{figure(low, measure_name, sign)} to {figure(high, measure_name, sign)}"
 
 
-def reversal(report: Json, comparison: Json, own: Json) -> str:
-    name, (first, second) = own["measure"], (comparison["first"], comparison["second"])
-    way, other = ("higher", "lower") if own["overall"] > 0 else ("lower", "higher")
-    text = (
-        f"The {measure(report, name, own['feature'])} is {way} for {second} than for {first} "
-        f"({figure(own['overall'], name, True)}), but {other}"
+def reversal(report: Json, comparison: Json, finding: Json) -> str:
+    """How a difference in a comparison changes its sign within slices. See `Reversal`."""
+    name = finding["measure"]
+    direction = "higher" if finding["overall"] > 0 else "lower"
+    opposite = "lower" if finding["overall"] > 0 else "higher"
+    opening = (
+        f"The {measure(report, name, finding['feature'])} is {direction} for "
+        f"{comparison['second']} than for {comparison['first']} "
+        f"({figure(finding['overall'], name, sign=True)}), but {opposite}"
     )
-    if like := own["like_for_like"]:
+    if adjusted := finding["like_for_like"]:
         return (
-            f"{text} at an equal mix of {own['by']} ({figure(like['value'], name, True)}). "
-            f"The difference comes from the mix of {own['by']}."
+            f"{opening} at an equal mix of {finding['by']} "
+            f"({figure(adjusted['value'], name, sign=True)}). "
+            f"The difference comes from the mix of {finding['by']}."
         )
-    slices = [f"{n} ({figure(gap['value'], name, True)})" for n, gap in own["slices"].items()]
-    more = f" and in {len(slices) - 4} more slices" if slices[4:] else ""
-    return f"{text} where {', '.join(slices[:4])}{more}."
+    slices = [
+        f"{condition} ({figure(difference['value'], name, sign=True)})"
+        for condition, difference in finding["slices"].items()
+    ]
+    unnamed_count = len(slices) - _MAX_NAMED_SLICES
+    more = f" and in {unnamed_count} more slices" if unnamed_count > 0 else ""
+    return f"{opening} where {', '.join(slices[:_MAX_NAMED_SLICES])}{more}."

@@ -1,4 +1,7 @@
-"""Every question and the report, on every kind of model."""
+"""Every question and the report, on every kind of model.
+
+Each maker returns a model, its training table, and the options with which to register it.
+"""
 
 import numpy as np
 import pandas as pd
@@ -12,20 +15,21 @@ from tests.support import formulas, models
 
 TABLE = models.payments(1_000, 0)
 RISK = models.payment_risk(TABLE)
-HOLES = TABLE.assign(age=TABLE.age.mask(TABLE.index % 7 == 0))
+TABLE_WITH_GAPS = TABLE.assign(age=TABLE.age.mask(TABLE.index % 7 == 0))
 
 
 def network(folder):
     labels = np.digitize(RISK, [0.05, 0.2])
-    numbers, loss = ["amount", "age", "speed", "noise"], "sparse_categorical_crossentropy"
-    model = flights.train_network(HOLES, labels, ["shop"], numbers, 3, loss, epochs=4)
-    return model, HOLES.assign(y=labels), {"label": "y", "group": ["size=amount,speed"]}
+    numbers = ["amount", "age", "speed", "noise"]
+    loss = "sparse_categorical_crossentropy"
+    model = flights.train_network(TABLE_WITH_GAPS, labels, ["shop"], numbers, 3, loss, epochs=4)
+    return model, TABLE_WITH_GAPS.assign(y=labels), {"label": "y", "group": ["size=amount,speed"]}
 
 
 def one_hot_trees(folder):
     import xgboost
 
-    table = pd.get_dummies(HOLES, dtype=float)
+    table = pd.get_dummies(TABLE_WITH_GAPS, dtype=float)
     model = xgboost.XGBClassifier(n_estimators=15, max_depth=3).fit(table, RISK > 0.2)
     return model, table.assign(w=1 + 3 * (RISK < 0.2)), {"weight": "w"}
 
@@ -34,8 +38,8 @@ def regression_trees(folder):
     import lightgbm
 
     model = lightgbm.LGBMRegressor(n_estimators=15, num_leaves=8, learning_rate=0.3, verbose=-1)
-    model.fit(HOLES.astype({"shop": "category"}), 100 * RISK)
-    return model, HOLES.assign(y=100 * RISK), {"label": "y"}
+    model.fit(TABLE_WITH_GAPS.astype({"shop": "category"}), 100 * RISK)
+    return model, TABLE_WITH_GAPS.assign(y=100 * RISK), {"label": "y"}
 
 
 def pipeline(folder):
@@ -71,33 +75,39 @@ def test_every_answer_holds_on_the_model(make, tmp_path):
     model, table, options = make(tmp_path)
     bundle = skewlight.register(model, table, tmp_path / "bundle", keep_rows=True, **options)
     rows = table[list(bundle.schema.names)][:3].to_dict("records")
-    rows[0] |= {"shop": "unheard of"} if "shop" in rows[0] else {}
+    if "shop" in rows[0]:
+        rows[0]["shop"] = "unheard of"
     for row in rows:
         answer = skewlight.counterfactuals(bundle, row)
         assert answer.found
-        for own in answer.found:
-            assert bundle.predict(own.features)[0] == pytest.approx(own.prediction)
-            assert own.decision != answer.decision or not bundle.output.classes
-            assert sum(v for name, v in own.features.items() if "shop_" in name) == (
-                make is one_hot_trees
+        for counterfactual in answer.found:
+            assert bundle.predict(counterfactual.features)[0] == pytest.approx(
+                counterfactual.prediction
             )
+            assert counterfactual.decision != answer.decision or not bundle.output.classes
+            shop_flags = [
+                value for name, value in counterfactual.features.items() if "shop_" in name
+            ]
+            assert sum(shop_flags) == (1 if make is one_hot_trees else 0)
         rule = skewlight.anchor(bundle, row)
         assert rule.precision.value > 0.94
-        assert all(own.text for own in rule.conditions)
-        local = skewlight.lime(bundle, row)
-        assert local.output == pytest.approx(bundle.explain(row).output[0], abs=1e-5)
+        assert all(condition.text for condition in rule.conditions)
+        linear_model = skewlight.lime(bundle, row)
+        assert linear_model.output == pytest.approx(bundle.explain(row).output[0], abs=1e-5)
     assert skewlight.similar(bundle, rows[1]).training[0].distance == 0
-    slice = "a<0.5" if make is onnx_plane else "shop=east"
-    found = skewlight.report(
-        bundle, table, compare=[slice], versus=bundle, weight=options.get("weight")
+    compared = "a<0.5" if make is onnx_plane else "shop=east"
+    report = skewlight.report(
+        bundle, table, compare=[compared], versus=bundle, weight=options.get("weight")
     )
-    assert found.scope.labelled == len(table) * ("label" in options)
+    assert report.scope.labelled == (len(table) if "label" in options else 0)
     sizes = np.abs(bundle.explain(table).attributions)
     expected = np.average(sizes, axis=0, weights=table.get("w"))
-    assert found.influence == pytest.approx(dict(zip(bundle.schema.players, expected, strict=True)))
-    assert not any(own.significant for own in found.versions.differences)
-    assert ("shop" in found.categories) == (make is not onnx_plane)
-    assert "Derivative ICE" in found.to_html()
+    assert report.influence == pytest.approx(
+        dict(zip(bundle.schema.players, expected, strict=True))
+    )
+    assert not any(entry.significant for entry in report.versions.differences)
+    assert ("shop" in report.categories) == (make is not onnx_plane)
+    assert "Derivative ICE" in report.to_html()
 
 
 def test_a_model_of_text_is_refused(tmp_path):

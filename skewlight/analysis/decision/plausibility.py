@@ -1,69 +1,101 @@
-"""Which values are worth proposing, and which pairs of them the training data never has."""
+"""Keeps counterfactuals realistic.
+
+It lists the values that are worth proposing, and finds pairs of values that the training data
+never has together.
+"""
 
 import numpy as np
 
-from skewlight.analysis.space import Space, per_bundle, space_of
-from skewlight.analysis.variables import Variable
+from skewlight.analysis.inputs.variables import Variable
+from skewlight.analysis.space import InputSpace, cached_per_bundle, space_of
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.base import Array
 
-_RANGES, _NUMBERS, _CATEGORIES, _PAIRS_PER_STEP = 10, 24, 96, 4_096
-#: Independent values that should meet this often fail to meet once in about 150 times.
-_EXPECTED = 5
-#: A category with less than this part of an even share is too odd to propose.
-_RARE_CATEGORY = 0.05
+#: Numbers are compared by decile.
+_BINS_PER_NUMBER = 10
+#: These two bound the number of moves that a search tries for one variable.
+_MAX_PROPOSED_NUMBERS = 24
+_MAX_PROPOSED_CATEGORIES = 96
+#: A category with less than this fraction of an equal share is too rare to propose.
+_RARE_CATEGORY_FRACTION = 0.05
+#: Two values conflict if no row has both, although independence predicts at least this many
+#: such rows. That happens by chance about once in 150 times.
+_MIN_EXPECTED_ROWS = 5
+#: Limits the memory that comparing bit sets takes.
+_PAIRS_PER_BATCH = 4_096
 
 
 class Plausibility:
-    """Values are compared by *cell*: a category, or one of ten ranges of a number.
+    """Knows which values occur together in the population.
 
-    Cell 0 is for all that the population lacks. Each cell has a bit for each of its rows.
+    Values are compared by *cell*: one category, or one decile of a number. The cells of all
+    variables are numbered in one sequence. Cell 0 stands for any value that the population lacks.
     """
 
-    def __init__(self, space: Space):
-        self._variables, self._size = space.variables, len(space.population)
-        self._codes: list[Array] = []
-        bits, counts = [np.packbits(np.zeros((1, self._size), bool), axis=1)], [np.zeros(1)]
+    def __init__(self, space: InputSpace):
+        self._variables = space.variables
+        self._population_size = len(space.population)
+        # For each variable, the bin codes that occur in the population, ascending.
+        self._known_codes: list[Array] = []
+        bit_sets = [np.packbits(np.zeros((1, self._population_size), bool), axis=1)]
+        row_counts = [np.zeros(1)]
         for variable, levels in zip(space.variables, space.population_levels.T, strict=True):
-            codes = variable.coarse(levels, _RANGES)
-            self._codes.append(np.unique(codes))
-            inside = codes == self._codes[-1][:, None]
-            bits.append(np.packbits(inside, axis=1))
-            counts.append(inside.sum(axis=1))
-        self._firsts, self._counts = np.cumsum(list(map(len, counts))), np.concatenate(counts)
-        packed = np.vstack(bits)
-        self._bits = np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8))).view(np.uint64)
-        #: For each variable, the levels to propose, and their cells.
-        self.usual = [_usual(variable) for variable in space.variables]
-        self.usual_cells = [self._cells(index, own) for index, own in enumerate(self.usual)]
-
-    def _cells(self, variable: int, levels: Array) -> Array:
-        codes, known = self._variables[variable].coarse(levels, _RANGES), self._codes[variable]
-        places = np.minimum(known.searchsorted(codes), len(known) - 1)
-        return (self._firsts[variable] + places) * (known[places] == codes)
+            codes = variable.bin_codes(levels, _BINS_PER_NUMBER)
+            known_codes = np.unique(codes)
+            in_cell = codes == known_codes[:, None]
+            self._known_codes.append(known_codes)
+            bit_sets.append(np.packbits(in_cell, axis=1))
+            row_counts.append(in_cell.sum(axis=1))
+        self._first_cell_of_variable = np.cumsum([len(counts) for counts in row_counts])
+        self._rows_per_cell = np.concatenate(row_counts)
+        # Each cell has a bit for each row. In 64-bit words, two cells are quick to intersect.
+        packed = np.vstack(bit_sets)
+        self._row_bits = np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8))).view(np.uint64)
+        #: For each variable, the levels to propose.
+        self.proposals = [_proposed_levels(variable) for variable in space.variables]
+        self.proposal_cells = [
+            self._cells_of_variable(index, levels) for index, levels in enumerate(self.proposals)
+        ]
 
     def cells(self, levels: Array) -> Array:
-        """Shape (rows, variables)."""
-        return np.array([self._cells(index, own) for index, own in enumerate(levels.T)]).T
+        """The cell of each level. Both have shape (rows, variables)."""
+        columns = [self._cells_of_variable(index, column) for index, column in enumerate(levels.T)]
+        return np.array(columns).T
 
-    def clashes(self, variables: Array, cells: Array, row: Array) -> Array:
-        """Shape (values, variables): which of a row's cells each given value never comes with."""
-        never = np.outer(self._counts[cells], self._counts[row]) >= _EXPECTED * self._size
-        never[np.arange(len(variables)), variables] = False
-        values, others = never.nonzero()
-        for start in range(0, len(values), _PAIRS_PER_STEP):
-            own, other = (a[start : start + _PAIRS_PER_STEP] for a in (values, others))
-            never[own, other] = ~(self._bits[cells[own]] & self._bits[row[other]]).any(axis=1)
-        return never
+    def conflicts(self, variables: Array, cells: Array, row_cells: Array) -> Array:
+        """Which of a row's values each new value never occurs with: (new values, all variables).
+
+        `variables` and `cells` describe the new values, and have shape (new values,).
+        """
+        count_products = np.outer(self._rows_per_cell[cells], self._rows_per_cell[row_cells])
+        conflicts = count_products >= _MIN_EXPECTED_ROWS * self._population_size
+        # A new value replaces the row's value of the same variable, so those two never conflict.
+        conflicts[np.arange(len(variables)), variables] = False
+        # So far these are the pairs that are expected to occur. Those that do occur are cleared.
+        all_values, all_others = conflicts.nonzero()
+        for start in range(0, len(all_values), _PAIRS_PER_BATCH):
+            values = all_values[start : start + _PAIRS_PER_BATCH]
+            others = all_others[start : start + _PAIRS_PER_BATCH]
+            shared_rows = self._row_bits[cells[values]] & self._row_bits[row_cells[others]]
+            conflicts[values, others] = ~shared_rows.any(axis=1)
+        return conflicts
+
+    def _cells_of_variable(self, index: int, levels: Array) -> Array:
+        codes = self._variables[index].bin_codes(levels, _BINS_PER_NUMBER)
+        known_codes = self._known_codes[index]
+        offsets = np.minimum(known_codes.searchsorted(codes), len(known_codes) - 1)
+        return np.where(
+            known_codes[offsets] == codes, self._first_cell_of_variable[index] + offsets, 0
+        )
 
 
-def _usual(variable: Variable) -> Array:
-    if not variable.categorical:
-        return variable.grid(_NUMBERS)
-    common = variable.shares >= _RARE_CATEGORY / max(len(variable.levels), 1)
-    return np.intersect1d(variable.grid(_CATEGORIES), variable.levels[common])
-
-
-@per_bundle
+@cached_per_bundle
 def plausibility_of(bundle: Bundle) -> Plausibility:
     return Plausibility(space_of(bundle))
+
+
+def _proposed_levels(variable: Variable) -> Array:
+    if not variable.categorical:
+        return variable.grid(_MAX_PROPOSED_NUMBERS)
+    common = variable.shares >= _RARE_CATEGORY_FRACTION / max(len(variable.levels), 1)
+    return np.intersect1d(variable.grid(_MAX_PROPOSED_CATEGORIES), variable.levels[common])

@@ -1,1 +1,1 @@
-"""What a model does over many rows."""
+"""Measures of what a model does over many rows. The model report is built from them."""

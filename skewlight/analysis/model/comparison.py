@@ -1,33 +1,46 @@
-"""Two slices or periods compared by Welch's test, and two versions by paired tests."""
+"""Compares outcomes and attributions between two slices of rows, or two versions of a model.
+
+Slices and periods are compared by Welch's test (1947). Versions are compared on the same rows, by
+paired t-tests. Holm's method (1979) corrects for the number of tests.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from skewlight.analysis.model.reversals import LEVEL, Reversal, find_reversals
+from skewlight.analysis.model.reversals import (
+    SIGNIFICANCE_LEVEL,
+    Measure,
+    Reversal,
+    find_reversals,
+)
 from skewlight.analysis.report.explained_cases import ExplainedCases
 from skewlight.analysis.space import require_tabular
 from skewlight.bundle.bundle import Bundle
 from skewlight.drawing.formats import shown
 from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 from skewlight.stats.intervals import Interval, estimate, holm, stretches, weighted_share
 from skewlight.tables.columns import to_rows
 
-_MOST_FEATURES, _MOST_CHECKED = 40, 12
-
-#: A measure, and the feature that it is of, if any.
-Measure = tuple[str, str | None]
+#: Only the most influential features are compared, since each test makes the others stricter.
+_MAX_COMPARED_FEATURES = 40
+#: At most this many of the significant differences are searched for reversals.
+_MAX_REVERSAL_MEASURES = 12
 
 
 @dataclass(frozen=True)
 class Difference:
+    """One measure on both sides of a comparison."""
+
     #: prediction, decision (the share of the class), loss, error, influence or attribution.
     measure: str
+    #: Set only for influence and attribution.
     feature: str | None
     first: Interval
     second: Interval
-    #: The second less the first.
+    #: The second minus the first.
     difference: Interval
     p: float
     #: By Holm's method over all the differences of a comparison, at 5%.
@@ -36,119 +49,186 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
+    """How the side named `second` differs from the side named `first`."""
+
     first: str
     second: str
+    #: The number of rows on each side.
     rows: tuple[int, int]
     differences: list[Difference]
     reversals: list[Reversal]
-    #: Of two versions of a classifier: the share of rows that they decide differently.
+    #: For two versions of a classifier, the share of rows that they decide differently.
     changed_decisions: Interval | None = None
 
 
-def _measures(explained: ExplainedCases, players: list[str], index: int) -> dict[Measure, Array]:
-    found: dict[Measure, Array] = {(n, None): own for n, own in explained.outcomes(index).items()}
-    own = dict(zip(explained.bundle.schema.players, explained.attributions.T, strict=True))
-    # A version that lacks a feature owes nothing to it.
-    columns = {name: own.get(name, np.zeros(len(explained.rows))) for name in players}
-    found |= {("influence", name): np.abs(column) for name, column in columns.items()}
-    return found | {("attribution", name): column for name, column in columns.items()}
+def compare_slices(
+    explained: ExplainedCases, masks: dict[str, Array], class_index: int
+) -> Comparison:
+    """Compare two slices. `masks` maps the name of each to its rows, and they may overlap."""
+    first, second = masks
+    row_counts = (int(masks[first].sum()), int(masks[second].sum()))
+    if min(row_counts) < 2:
+        smaller = first if row_counts[0] <= row_counts[1] else second
+        raise SkewlightError(f"{smaller} has too few rows to compare.")
+    first_weights = explained.cases.weights * masks[first]
+    second_weights = explained.cases.weights * masks[second]
+    measures = _row_measures(explained, _most_influential_players(explained), class_index)
+    # Both slices count equally when time is cut into blocks.
+    balanced_weights = first_weights / first_weights.sum() + second_weights / second_weights.sum()
+    differences, reversals = _test_differences(
+        explained,
+        (measures, measures),
+        (first_weights, second_weights),
+        stretches(explained.cases.times, balanced_weights),
+        paired=False,
+    )
+    return Comparison(first, second, row_counts, differences, reversals)
 
 
-def _strongest(*versions: ExplainedCases) -> list[str]:
-    influence: dict[str, float] = {}
-    for own in versions:
-        sums = own.cases.weights @ np.abs(own.attributions)
-        for name, total in zip(own.bundle.schema.players, sums, strict=True):
-            influence[name] = influence.get(name, 0) + total
-    return sorted(influence, key=lambda name: -influence[name])[:_MOST_FEATURES]
-
-
-def compare_slices(explained: ExplainedCases, masks: dict[str, Array], index: int) -> Comparison:
-    """Two named masks of rows, which may overlap."""
-    (first, second), rows = masks, [int(inside.sum()) for inside in masks.values()]
-    if min(rows) < 2:
-        raise SkewlightError(f"{[first, second][np.argmin(rows)]} has too few rows to compare.")
-    sides = explained.cases.weights * masks[first], explained.cases.weights * masks[second]
-    measures = _measures(explained, _strongest(explained), index)
-    blocks = stretches(explained.cases.times, sides[0] / sides[0].sum() + sides[1] / sides[1].sum())
-    found = _compare(explained, (measures, measures), sides, blocks)
-    return Comparison(first, second, (rows[0], rows[1]), *found)
-
-
-def compare_versions(first: ExplainedCases, second: ExplainedCases, index: int) -> Comparison:
-    """Both on the same cases."""
-    players, weights = _strongest(first, second), first.cases.weights
-    measures = _measures(first, players, index), _measures(second, players, index)
-    changed = weighted_share(first.decisions != second.decisions, weights)
-    names = [f"{own.bundle.name} {own.bundle.version}" for own in (first, second)]
-    if names[0] == names[1]:
-        names = [f"{names[0]} ({own.bundle.digest[:8]})" for own in (first, second)]
+def compare_versions(first: ExplainedCases, second: ExplainedCases, class_index: int) -> Comparison:
+    """Compare two versions of a model that have explained the same cases."""
+    players = _most_influential_players(first, second)
+    weights = first.cases.weights
+    differences, reversals = _test_differences(
+        first,
+        (_row_measures(first, players, class_index), _row_measures(second, players, class_index)),
+        (weights, weights),
+        first.blocks,
+        paired=True,
+    )
+    first_name = f"{first.bundle.name} {first.bundle.version}"
+    second_name = f"{second.bundle.name} {second.bundle.version}"
+    if first_name == second_name:
+        first_name += f" ({first.bundle.digest[:8]})"
+        second_name += f" ({second.bundle.digest[:8]})"
+    changed_decisions = None
+    if first.bundle.output.classes:
+        changed_decisions = weighted_share(first.decisions != second.decisions, weights)
+    row_counts = (len(weights), len(weights))
     return Comparison(
-        names[0],
-        names[1],
-        (len(weights), len(weights)),
-        *_compare(first, measures, (weights, weights), first.blocks),
-        changed if first.bundle.output.classes else None,
+        first_name, second_name, row_counts, differences, reversals, changed_decisions
     )
 
 
-def _compare(
+def comparable_baselines(first: Bundle, second: Bundle, same_baseline: bool) -> Rows | None:
+    """The baselines with which to explain the second version, or None if they already agree.
+
+    Attributions can be compared only if they explain the same output against the same baselines.
+    Raises `SkewlightError` if the outputs differ, or if the baselines differ and `same_baseline`
+    does not allow replacing them.
+    """
+    require_tabular(second)
+    first_output = _describe_output(first.output)
+    second_output = _describe_output(second.output)
+    if first_output != second_output or first.output.classes != second.output.classes:
+        raise SkewlightError(
+            f"The versions cannot be compared: one explains {first_output}, "
+            f"the other {second_output}."
+        )
+    shared_features = [name for name in first.schema.names if name in second.schema.names]
+    mismatches = _baseline_mismatches(first, second, shared_features)
+    if not mismatches:
+        return None
+    if not same_baseline:
+        raise SkewlightError(
+            f"The versions have different baselines ({'; '.join(mismatches[:3])}), so their "
+            "attributions answer different questions and cannot be compared. Add --same-baseline "
+            "to explain both against the first one's."
+        )
+    # A feature that only the second version has keeps its value from that version's baseline.
+    baselines = [
+        second.manifest.baselines[0] | {name: baseline[name] for name in shared_features}
+        for baseline in first.manifest.baselines
+    ]
+    return to_rows(baselines, second.schema.features)
+
+
+def _describe_output(output: Output) -> str:
+    if output.classes:
+        return f"the {output.scale} of the classes {quoted(output.classes)}"
+    return f"the {output.scale}"
+
+
+def _baseline_mismatches(first: Bundle, second: Bundle, features: list[str]) -> list[str]:
+    """A phrase for each way in which the two versions' baselines differ."""
+    first_baselines = first.manifest.baselines
+    second_baselines = second.manifest.baselines
+    if len(first_baselines) != len(second_baselines):
+        return [f"one has {len(first_baselines)} and the other {len(second_baselines)}"]
+    return [
+        f"{name} is {shown(first_row[name])} in one and {shown(second_row[name])} in the other"
+        for first_row, second_row in zip(first_baselines, second_baselines, strict=True)
+        for name in features
+        if first_row[name] != second_row[name]
+    ]
+
+
+def _most_influential_players(*versions: ExplainedCases) -> list[str]:
+    influence: dict[str, float] = {}
+    for version in versions:
+        totals = version.cases.weights @ np.abs(version.attributions)
+        for name, total in zip(version.bundle.schema.players, totals, strict=True):
+            influence[name] = influence.get(name, 0) + total
+    return sorted(influence, key=lambda name: -influence[name])[:_MAX_COMPARED_FEATURES]
+
+
+def _row_measures(
+    explained: ExplainedCases, players: list[str], class_index: int
+) -> dict[Measure, Array]:
+    """For each measure to compare, its value in each row."""
+    measures: dict[Measure, Array] = {
+        (name, None): values for name, values in explained.outcomes(class_index).items()
+    }
+    by_player = dict(zip(explained.bundle.schema.players, explained.attributions.T, strict=True))
+    # A version that lacks a feature attributes nothing to it.
+    attributions = {name: by_player.get(name, np.zeros(len(explained.rows))) for name in players}
+    measures |= {("influence", name): np.abs(values) for name, values in attributions.items()}
+    measures |= {("attribution", name): values for name, values in attributions.items()}
+    return measures
+
+
+def _test_differences(
     explained: ExplainedCases,
     measures: tuple[dict[Measure, Array], dict[Measure, Array]],
     weights: tuple[Array, Array],
     blocks: Array | None,
+    *,
+    paired: bool,
 ) -> tuple[list[Difference], list[Reversal]]:
-    keys, paired = list(measures[0]), measures[0] is not measures[1]
-    before, after = (np.column_stack(list(own.values())) for own in measures)
-    first = estimate(before, weights[0], blocks=blocks)
-    second = estimate(after, weights[1], blocks=blocks)
-    values, less = (after - before, None) if paired else (after, weights[0])
-    gaps = estimate(values, weights[1], blocks=blocks, less=less)
-    p = gaps.p[0]
-    significant = holm(p) < LEVEL
+    """Test every measure. `measures` and `weights` hold the first side's, then the second's."""
+    keys = list(measures[0])
+    first_values, second_values = (np.column_stack(list(side.values())) for side in measures)
+    first_weights, second_weights = weights
+    first_means = estimate(first_values, first_weights, blocks=blocks)
+    second_means = estimate(second_values, second_weights, blocks=blocks)
+    # A paired test takes the mean of each row's difference. An unpaired test takes the
+    # difference between two weighted means of the same values.
+    tested_values = second_values - first_values if paired else second_values
+    subtracted_weights = None if paired else first_weights
+    gaps = estimate(tested_values, second_weights, blocks=blocks, less=subtracted_weights)
+    p_values = gaps.p[0]
+    significant = holm(p_values) < SIGNIFICANCE_LEVEL
     differences = [
-        Difference(*key, first.interval(0, n), second.interval(0, n), gaps.interval(0, n), *test)
-        for n, (key, *test) in enumerate(zip(keys, p.tolist(), significant.tolist(), strict=True))
+        Difference(
+            measure=measure,
+            feature=feature,
+            first=first_means.interval(0, n),
+            second=second_means.interval(0, n),
+            difference=gaps.interval(0, n),
+            p=float(p_values[n]),
+            significant=bool(significant[n]),
+        )
+        for n, (measure, feature) in enumerate(keys)
     ]
-    checked = [n for n in np.flatnonzero(significant) if keys[n][0] != "attribution"]
-    checked = checked[:_MOST_CHECKED]
+    searched = [n for n in np.flatnonzero(significant) if differences[n].measure != "attribution"]
+    searched = searched[:_MAX_REVERSAL_MEASURES]
     reversals = find_reversals(
         explained,
-        [keys[n] for n in checked],
-        values[:, checked],
-        gaps.value[0, checked],
-        (weights[1], less),
-        blocks,
+        measures=[keys[n] for n in searched],
+        values=tested_values[:, searched],
+        overall=gaps.value[0, searched],
+        weights=second_weights,
+        subtracted_weights=subtracted_weights,
+        blocks=blocks,
     )
     return differences, reversals
-
-
-def baselines_for(first: Bundle, second: Bundle, share: bool) -> Rows | None:
-    """Baselines that make the second version's attributions comparable, if its own do not."""
-    require_tabular(second)
-    kinds = [
-        f"the {own.scale}" + (f" of the classes {quoted(own.classes)}" if own.classes else "")
-        for own in (first.output, second.output)
-    ]
-    if kinds[0] != kinds[1] or first.output.classes != second.output.classes:
-        raise SkewlightError(
-            f"The versions cannot be compared: one explains {kinds[0]}, the other {kinds[1]}."
-        )
-    wanted, own = first.manifest.baselines, second.manifest.baselines
-    common = [name for name in first.schema.names if name in second.schema.names]
-    differing = [
-        f"{name} is {shown(a[name])} in one and {shown(b[name])} in the other"
-        for a, b in zip(wanted, own, strict=False)
-        for name in common
-        if a[name] != b[name]
-    ]
-    if len(wanted) != len(own):
-        differing = [f"one has {len(wanted)} and the other {len(own)}"]
-    if differing and not share:
-        raise SkewlightError(
-            f"The versions have different baselines ({'; '.join(differing[:3])}), so their "
-            "attributions answer different questions and cannot be compared. Add --same-baseline "
-            "to explain both against the first one's."
-        )
-    shared = [own[0] | {name: baseline[name] for name in common} for baseline in wanted]
-    return to_rows(shared, second.schema.features) if differing else None

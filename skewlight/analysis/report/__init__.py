@@ -1,1 +1,1 @@
-"""The model report."""
+"""The model report: reading its rows, explaining them, and showing the results as HTML."""

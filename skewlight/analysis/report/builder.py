@@ -1,28 +1,29 @@
-"""The model report: what a model does on a table, or on a period of the audit log."""
+"""Builds the model report, for a table or for a period of the audit log.
+
+The steps are to read the rows, keep those in scope, sample them if they are too many, explain
+them, and run the measures of `analysis/model/` on the result.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from skewlight.analysis import log
-from skewlight.analysis.mixing import affordable
-from skewlight.analysis.model import comparison
-from skewlight.analysis.model import influence as summed
-from skewlight.analysis.model.effects import Effect, Interactions, effects, interactions
+from skewlight.analysis.inputs.mixing import sample_size_factor
+from skewlight.analysis.log import log_cases, open_log
+from skewlight.analysis.model import comparison, influence
+from skewlight.analysis.model.effects import effects, interactions
 from skewlight.analysis.model.permutation_importance import Importance, permutation_importance
-from skewlight.analysis.model.warnings import ModelWarning, find_warnings
+from skewlight.analysis.model.warnings import find_warnings
 from skewlight.analysis.report.cases import Cases, read_cases
 from skewlight.analysis.report.explained_cases import (
     ExplainedCases,
+    affordable_row_count,
     explain_cases,
-    rows_to_explain,
-    thin,
+    sample_cases,
 )
-from skewlight.analysis.report.page import report_file
+from skewlight.analysis.report.results import ModelReport, ReportScope
 from skewlight.analysis.report.slices import rows_where
 from skewlight.analysis.space import find_variables
 from skewlight.bundle.bundle import Bundle
@@ -33,58 +34,13 @@ from skewlight.schema.times import format_time, parse_time
 from skewlight.stats.intervals import Interval, estimate
 from skewlight.store.database import Database
 
-_DRAWN_VARIABLES, _PERMUTED_ROWS, _IDENTIFIER_ROWS = 16, 4_000_000, 100_000
-
-
-@dataclass(frozen=True)
-class ReportScope:
-    source: str
-    where: list[str]
-    #: Those in scope, those of them that the figures rest on, and how many they stand for.
-    rows: int
-    explained: int
-    stand_for: float
-    labelled: int
-    since: str | None
-    until: str | None
-
-
-@dataclass(frozen=True)
-class ModelReport:
-    """Every mean is weighted, and every interval is one of 95%."""
-
-    model: str
-    version: str
-    bundle_digest: str
-    task: str
-    scale: str
-    method: str
-    baseline: Any
-    #: The class that curves, interactions and outcomes follow.
-    followed_class: Value
-    #: The class that attributions explain; null for each row's predicted one, or a regression.
-    explained_class: Value
-    scope: ReportScope
-    influence: dict[str, float]
-    warnings: list[ModelWarning]
-    outcomes: dict[str, Interval]
-    features: list[summed.FeatureInfluence]
-    categories: dict[str, list[summed.CategoryInfluence]]
-    groups: list[summed.GroupInfluence]
-    error_by_attribution: dict[str, list[summed.ErrorRange]]
-    permutation_importance: Importance
-    effects: list[Effect]
-    interactions: Interactions
-    slices: comparison.Comparison | None
-    versions: comparison.Comparison | None
-
-    def to_dict(self) -> dict[str, Any]:
-        """As `report --json` prints it, with null for what cannot be estimated."""
-        return msgspec.json.decode(msgspec.json.encode(self))
-
-    def to_html(self) -> str:
-        """One page that needs no other file, no script and no network."""
-        return report_file(self.to_dict())
+#: Unless the user names features, this many of the most influential ones are shown in detail.
+_DETAILED_VARIABLES = 16
+#: The rows that permutation importance may score for a cheap model, over all players.
+_PERMUTATION_EVALUATIONS = 4_000_000
+_MIN_EVALUATIONS_PER_PLAYER = 500
+#: The first rows of a table are enough to recognise an identifier.
+_IDENTIFIER_ROWS = 100_000
 
 
 def report(
@@ -106,43 +62,65 @@ def report(
     max_rows: int | None = None,
     progress: Progress = lambda stage, share: None,
 ) -> ModelReport:
-    """The options are those of `skewlight report`. `data` is a table or the audit log's URL."""
-    output, asked = bundle.output, find_variables(bundle, feature)
-    groups = summed.read_groups(bundle.schema, group)
-    foils = comparison.baselines_for(bundle, versus, same_baseline) if versus else None
-    chosen = None if target is None else output.class_index(target)
-    followed = _class_of_interest(bundle) if chosen is None else chosen
-    progress("Reading the rows", 0)
-    start, end = _moment(since), _moment(until)
-    if isinstance(data, Database) or (isinstance(data, str) and "://" in data):
-        with log.opened(data) as database:
-            everything = log.log_cases(database, bundle, start, end)
-    else:
-        everything = read_cases(bundle, data, label, time, weight)
-        if (start, end) != (None, None):
-            ends = ("" if own is None else format_time(own) for own in (start, end))
-            where = ["..".join(ends), *where]
-    for text in where:
-        everything = everything.take(np.flatnonzero(rows_where(bundle, everything, text)))
-    sides = _sides(bundle, everything, compare)
-    if not max_rows and (everything.attributions is None or versus or chosen is not None):
-        max_rows = min(rows_to_explain(own) for own in (bundle, versus) if own)
-    cases, masks = thin(everything, max_rows or len(everything), list(sides.values()))
-    explained = explain_cases(bundle, cases, partial(progress, "Explaining"), chosen)
+    """Report on what the model does on `data`, which is a table or the audit log's URL.
 
-    versions = slices = None
+    The options are those of `skewlight report`.
+    """
+    # The options are checked first, so that a mistake shows before the slow steps.
+    named_variables = find_variables(bundle, feature)
+    groups = influence.parse_groups(bundle.schema, group)
+    baselines = comparison.comparable_baselines(bundle, versus, same_baseline) if versus else None
+    target_class = None if target is None else bundle.output.class_index(target)
+    followed_class = _class_of_interest(bundle) if target_class is None else target_class
+
+    progress("Reading the rows", 0)
+    in_scope, conditions = _read_scope(bundle, data, label, time, weight, since, until, where)
+    slice_masks = _slices_to_compare(bundle, in_scope, compare)
+    sample_size = max_rows or _default_sample_size(bundle, versus, in_scope, target_class)
+    sample, slice_masks = sample_cases(in_scope, sample_size, slice_masks)
+    explained = explain_cases(bundle, sample, partial(progress, "Explaining"), target_class)
+
+    versions = None
     if versus:
-        advance = partial(progress, "Explaining the other version")
-        other = explain_cases(versus, cases, advance, explained.classes, foils)
-        versions = comparison.compare_versions(explained, other, followed)
-    if sides:
-        named = dict(zip(sides, masks, strict=True))
-        slices = comparison.compare_slices(explained, named, followed)
+        on_progress = partial(progress, "Explaining the other version")
+        other = explain_cases(versus, sample, on_progress, explained.classes, baselines)
+        versions = comparison.compare_versions(explained, other, followed_class)
+    slices = None
+    if slice_masks:
+        slices = comparison.compare_slices(explained, slice_masks, followed_class)
+
     progress("Measuring effects", 0)
-    features = summed.by_feature(explained)
-    strongest = [own.feature for own in features[:_DRAWN_VARIABLES]]
-    drawn = asked or find_variables(bundle, strongest)[:_DRAWN_VARIABLES]
-    by_row = chosen is None and output.task == "multiclass"
+    return _measure(
+        explained,
+        in_scope=in_scope,
+        conditions=conditions,
+        named_variables=named_variables,
+        groups=groups,
+        followed_class=followed_class,
+        explains_predicted_class=target_class is None and bundle.output.task == "multiclass",
+        slices=slices,
+        versions=versions,
+    )
+
+
+def _measure(
+    explained: ExplainedCases,
+    *,
+    in_scope: Cases,
+    conditions: list[str],
+    named_variables: list[int],
+    groups: dict[str, list[str]],
+    followed_class: int,
+    explains_predicted_class: bool,
+    slices: comparison.Comparison | None,
+    versions: comparison.Comparison | None,
+) -> ModelReport:
+    """Run the remaining measures on the explained sample, and put the report together."""
+    bundle = explained.bundle
+    output = bundle.output
+    features = influence.by_feature(explained)
+    most_influential = [summary.feature for summary in features[:_DETAILED_VARIABLES]]
+    detailed = named_variables or find_variables(bundle, most_influential)[:_DETAILED_VARIABLES]
     return ModelReport(
         model=bundle.name,
         version=bundle.version,
@@ -151,77 +129,129 @@ def report(
         scale=output.scale,
         method=bundle.manifest.method,
         baseline=shown_baseline(list(bundle.manifest.baselines)),
-        followed_class=output.class_value(followed),
-        explained_class=None if by_row else output.class_value(followed),
-        scope=_scope(everything, cases, where),
-        influence={own.feature: own.influence.value for own in features},
-        warnings=find_warnings(bundle, everything.table[:_IDENTIFIER_ROWS]),
-        outcomes=_outcomes(explained, followed),
+        followed_class=output.class_value(followed_class),
+        explained_class=None if explains_predicted_class else output.class_value(followed_class),
+        scope=_describe_scope(in_scope, explained.cases, conditions),
+        influence={summary.feature: summary.influence.value for summary in features},
+        warnings=find_warnings(bundle, in_scope.table[:_IDENTIFIER_ROWS]),
+        outcomes=_mean_outcomes(explained, followed_class),
         features=features,
-        categories=summed.by_category(explained, drawn),
-        groups=summed.by_group(explained, groups),
-        error_by_attribution=summed.error_by_attribution(explained, drawn),
-        permutation_importance=_importance(explained),
-        effects=effects(explained, drawn, followed),
-        interactions=interactions(explained, drawn, followed),
+        categories=influence.by_category(explained, detailed),
+        groups=influence.by_group(explained, groups),
+        error_by_attribution=influence.error_by_attribution(explained, detailed),
+        permutation_importance=_permutation_importance(explained),
+        effects=effects(explained, detailed, followed_class),
+        interactions=interactions(explained, detailed, followed_class),
         slices=slices,
         versions=versions,
     )
 
 
-def _moment(given: float | str | None) -> float | None:
+def _read_scope(
+    bundle: Bundle,
+    data: Any,
+    label: str | None,
+    time: str | None,
+    weight: str | None,
+    since: float | str | None,
+    until: float | str | None,
+    where: Sequence[str],
+) -> tuple[Cases, list[str]]:
+    """The cases in the period that meet every condition, and the conditions that were applied."""
+    start = _parse_optional_time(since)
+    end = _parse_optional_time(until)
+    conditions = list(where)
+    if isinstance(data, Database) or (isinstance(data, str) and "://" in data):
+        with open_log(data) as database:
+            cases = log_cases(database, bundle, start, end)
+    else:
+        cases = read_cases(bundle, data, label, time, weight)
+        if start is not None or end is not None:
+            # A table is read whole, so the period becomes one more condition.
+            ends = ("" if moment is None else format_time(moment) for moment in (start, end))
+            conditions.insert(0, "..".join(ends))
+    for condition in conditions:
+        cases = cases.take(np.flatnonzero(rows_where(bundle, cases, condition)))
+    return cases, conditions
+
+
+def _parse_optional_time(moment: float | str | None) -> float | None:
     try:
-        return None if given is None else parse_time(given)
+        return None if moment is None else parse_time(moment)
     except ValueError:
-        raise SkewlightError(f"{given!r} is not a time such as 2013-02-08T14:05:00Z.") from None
+        raise SkewlightError(f"{moment!r} is not a time such as 2013-02-08T14:05:00Z.") from None
 
 
 def _class_of_interest(bundle: Bundle) -> int:
-    """The positive class; among more, the most predicted rare one, or else the least predicted."""
+    """The class that a report follows unless the user names one.
+
+    For two classes, that is the positive one. For more, it is the most predicted of the rare
+    classes, or the least predicted class if none is rare.
+    """
+    if bundle.output.task == "binary":
+        return 1
     if bundle.output.task != "multiclass":
-        return int(bundle.output.task == "binary")
-    sample, rare = bundle.reference.sample, bundle.manifest.rarity.classes
-    mass = sample.weights @ bundle.output.predictions(sample.scores.astype(float))
-    return max(rare, key=mass.__getitem__) if rare else int(mass.argmin())
+        return 0
+    sample = bundle.reference.sample
+    total_probability = sample.weights @ bundle.output.predictions(sample.scores.astype(float))
+    if rare_classes := bundle.manifest.rarity.classes:
+        return max(rare_classes, key=lambda index: total_probability[index])
+    return int(total_probability.argmin())
 
 
-def _sides(bundle: Bundle, cases: Cases, compare: Sequence[str]) -> dict[str, Array]:
-    """One slice is compared with all other rows, which then come first."""
+def _slices_to_compare(bundle: Bundle, cases: Cases, compare: Sequence[str]) -> dict[str, Array]:
+    """The masks of two slices by name, or of none. A single slice is compared with the rest."""
     if len(compare) > 2 or len(set(compare)) < len(compare):
         raise SkewlightError("Compare two different slices or periods, or one with the rest.")
-    masks = {text: rows_where(bundle, cases, text) for text in compare}
+    masks = {condition: rows_where(bundle, cases, condition) for condition in compare}
     if len(masks) != 1:
         return masks
-    if masks[compare[0]].all():
-        raise SkewlightError(f"Every row is in {compare[0]}, so there is no rest to compare.")
-    return {"the rest": ~masks[compare[0]]} | masks
+    [(condition, mask)] = masks.items()
+    if mask.all():
+        raise SkewlightError(f"Every row is in {condition}, so there is no rest to compare.")
+    return {"the rest": ~mask, condition: mask}
 
 
-def _scope(everything: Cases, sample: Cases, where: Sequence[str]) -> ReportScope:
-    times, labels = everything.times, sample.labels
+def _default_sample_size(
+    bundle: Bundle, versus: Bundle | None, cases: Cases, target_class: int | None
+) -> int:
+    """All cases if their stored attributions serve, or else as many as are worth explaining."""
+    if versus:
+        return min(affordable_row_count(bundle), affordable_row_count(versus))
+    if cases.attributions is None or target_class is not None:
+        return affordable_row_count(bundle)
+    return len(cases)
+
+
+def _describe_scope(in_scope: Cases, sample: Cases, conditions: list[str]) -> ReportScope:
+    times = in_scope.times
     return ReportScope(
-        everything.source,
-        list(where),
-        len(everything),
-        len(sample),
-        float(everything.weights.sum()),
-        0 if labels is None else int(np.isfinite(labels).sum()),
-        None if times is None else format_time(times.min()),
-        None if times is None else format_time(times.max()),
+        source=in_scope.source,
+        where=conditions,
+        rows=len(in_scope),
+        explained=len(sample),
+        stand_for=float(in_scope.weights.sum()),
+        labelled=0 if sample.labels is None else int(np.isfinite(sample.labels).sum()),
+        since=None if times is None else format_time(times.min()),
+        until=None if times is None else format_time(times.max()),
     )
 
 
-def _outcomes(explained: ExplainedCases, index: int) -> dict[str, Interval]:
+def _mean_outcomes(explained: ExplainedCases, class_index: int) -> dict[str, Interval]:
+    weights = explained.cases.weights
     return {
-        name: estimate(own[:, None], explained.cases.weights, blocks=explained.blocks).interval(0)
-        for name, own in explained.outcomes(index).items()
+        name: estimate(values[:, None], weights, blocks=explained.blocks).interval(0)
+        for name, values in explained.outcomes(class_index).items()
     }
 
 
-def _importance(explained: ExplainedCases) -> Importance:
-    bundle, cases = explained.bundle, explained.cases
-    each = max(500, int(_PERMUTED_ROWS * affordable(bundle) / len(bundle.schema.players)))
-    labels = None if cases.labels is None or np.isnan(cases.labels).all() else cases.labels
+def _permutation_importance(explained: ExplainedCases) -> Importance:
+    bundle = explained.bundle
+    budget = _PERMUTATION_EVALUATIONS * sample_size_factor(bundle)
+    per_player = max(_MIN_EVALUATIONS_PER_PLAYER, int(budget / len(bundle.schema.players)))
+    labels = explained.cases.labels
+    if labels is not None and np.isnan(labels).all():
+        labels = None
     return permutation_importance(
-        bundle, explained.rows, cases.weights, labels, each, explained.blocks
+        bundle, explained.rows, explained.cases.weights, labels, per_player, explained.blocks
     )

@@ -1,4 +1,4 @@
-"""The charts that only the report has."""
+"""The charts that only the report has. Its templates call them with parts of the report's JSON."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,96 +9,128 @@ from markupsafe import Markup
 from skewlight.drawing.axes import Axis
 from skewlight.drawing.charts import Line, bar, line_chart, tag
 from skewlight.drawing.formats import number, shown
+from skewlight.schema.base import Value
 
 Json = dict[str, Any]
-_SHADES = 6
+
+#: The stylesheet has the classes `shade0` to `shade5`.
+_DARKEST_SHADE = 5
 
 
-def span(figures: Iterable[Any]) -> tuple[float, float]:
-    """A scale with room for zero and for these numbers or intervals."""
-    ends = [0.0]
-    for own in figures:
-        # An interval from very few rows must not flatten every other bar.
-        value = own["value"] if isinstance(own, dict) else own
-        ends += [] if value is None else [value]
-    room = (max(ends) - min(ends)) / 8
-    return min(ends) - room * (min(ends) < 0), max(ends) + room * (max(ends) > 0)
+def bar_scale(figures: Iterable[Json | float | None]) -> tuple[float, float]:
+    """The ends of a scale that has room for zero, and for these numbers or intervals."""
+    values = [0.0]
+    for figure in figures:
+        # An interval's ends are ignored, so that one from very few rows cannot flatten all bars.
+        value = figure["value"] if isinstance(figure, dict) else figure
+        if value is not None:
+            values.append(value)
+    low = min(values)
+    high = max(values)
+    padding = (high - low) / 8
+    if low < 0:
+        low -= padding
+    if high > 0:
+        high += padding
+    return low, high
 
 
 def interval_bar(interval: Json, scale: tuple[float, float], tone: str = "") -> Markup:
-    """A bar from zero, with a whisker for its interval."""
+    """A bar from zero to the interval's value, with a whisker between its ends."""
     if interval["value"] is None:
         return Markup()
-    drawn = bar(0, interval["value"], *scale, tone)
-    if interval["low"] is not None and scale[1] > scale[0]:
-        left, right = (
-            f"{min(max(Axis(*scale, []).place(interval[end]), 0), 100)}%" for end in ("low", "high")
-        )
-        drawn += tag("line", "whisker", x1=left, x2=right, y1="50%", y2="50%")
-    return tag("svg", "bar", drawn, aria_hidden="true")
-
-
-def _with_rows(title: str, effect: Json, rows: Sequence[Any], *lines: Line) -> Markup:
-    faint = [Line("", effect["grid"], own, "faint") for own in rows]
-    title = f"{title} of {effect['feature']}"
-    return line_chart(title, [*lines, *faint], x_label=effect["feature"], from_zero=False)
+    low, high = scale
+    shapes = bar(0, interval["value"], low, high, tone)
+    if interval["low"] is not None and high > low:
+        axis = Axis(low, high, [])
+        left, right = (min(max(axis.place(interval[end]), 0), 100) for end in ("low", "high"))
+        shapes += tag("line", "whisker", x1=f"{left}%", x2=f"{right}%", y1="50%", y2="50%")
+    return tag("svg", "bar", shapes, aria_hidden="true")
 
 
 def dependence_chart(effect: Json) -> Markup:
-    """ALE is drawn at the height of the partial dependence, so that their shapes compare."""
-    grid, dependence = effect["grid"], np.array(effect["partial_dependence"])
-    local = np.array(effect["ale"])
-    lines = (
-        Line("Partial dependence", grid, dependence.tolist(), "s0"),
-        Line("ALE", grid, (local + np.median(dependence - local)).tolist(), "s1"),
-    )
-    return _with_rows("Partial dependence, ALE and ICE", effect, effect["ice"], *lines)
+    """A numeric feature's partial dependence, ALE and ICE curves."""
+    dependence = np.array(effect["partial_dependence"])
+    ale = np.array(effect["ale"])
+    # ALE is moved to the height of the partial dependence, so that their shapes can be compared.
+    aligned_ale = ale + np.median(dependence - ale)
+    lines = [
+        Line("Partial dependence", effect["grid"], dependence.tolist(), "s0"),
+        Line("ALE", effect["grid"], aligned_ale.tolist(), "s1"),
+    ]
+    return _curve_chart("Partial dependence, ALE and ICE", effect, lines, effect["ice"])
 
 
 def centred_chart(effect: Json) -> Markup:
+    """A numeric feature's centred ICE curves, and their mean."""
     mean = np.subtract(effect["partial_dependence"], effect["partial_dependence"][0]).tolist()
     line = Line("Centred ICE, mean", effect["grid"], mean, "s0")
-    return _with_rows("Centred ICE", effect, effect["centred_ice"], line)
+    return _curve_chart("Centred ICE", effect, [line], effect["centred_ice"])
 
 
 def derivative_chart(effect: Json) -> Markup:
+    """The slopes of a numeric feature's ICE curves, and their mean."""
     line = Line("Derivative ICE, mean", effect["grid"], effect["mean_derivative"], "s0")
-    return _with_rows("Derivative ICE", effect, effect["derivative_ice"], line)
+    return _curve_chart("Derivative ICE", effect, [line], effect["derivative_ice"])
 
 
 def category_effects(effect: Json) -> list[Json]:
-    """The highest first, each with the range of its rows' ICE about their own means."""
+    """A table row for each category of a feature, the highest partial dependence first.
+
+    Each row is also an interval for `interval_bar`. Its value is the centred partial dependence,
+    and its ends hold 90% of the ICE curves, each centred on its mean.
+    """
     curves = np.array(effect["ice"])
     curves -= curves.mean(axis=1, keepdims=True)
+    lows, highs = np.quantile(curves, [0.05, 0.95], axis=0)
     dependence = np.array(effect["partial_dependence"])
-    columns = (dependence - dependence.mean(), *np.quantile(curves, [0.05, 0.95], axis=0))
-    found = [
-        {"category": name, "value": value, "low": low, "high": high, "dependence": own, "ale": ale}
-        for name, own, ale, value, low, high in zip(
-            effect["grid"], dependence, effect["ale"], *columns, strict=True
-        )
+    centred_dependence = dependence - dependence.mean()
+    rows = [
+        {
+            "category": category,
+            "value": centred_dependence[n],
+            "low": lows[n],
+            "high": highs[n],
+            "dependence": dependence[n],
+            "ale": effect["ale"][n],
+        }
+        for n, category in enumerate(effect["grid"])
     ]
-    return sorted(found, key=lambda own: -own["value"])
+    return sorted(rows, key=lambda row: -row["value"])
 
 
 def heat_map(pair: Json) -> Markup:
-    """What two features do together beyond the sum of what each does alone."""
+    """What two features do together, beyond the sum of what each does alone."""
     surface = np.array(pair["partial_dependence"])
     surface += surface.mean() - surface.mean(axis=0) - surface.mean(axis=1, keepdims=True)
     largest = float(np.abs(surface).max()) or 1
+    # The largest cell gets two significant digits, and no cell gets more decimals than that one.
     decimals = int(np.clip(1 - np.floor(np.log10(largest)), 0, 9))
 
-    def label(value: Any) -> str:
-        return number(value, 4) if isinstance(value, float) else shown(value)
+    def heading(value: Value, scope: str) -> Markup:
+        text = number(value, 4) if isinstance(value, float) else shown(value)
+        return tag("th", "", text, scope=scope)
 
     def cell(value: float) -> Markup:
-        shade = f"{'up' if value > 0 else 'down'} shade{int(abs(value) / largest * (_SHADES - 1))}"
-        return tag("td", shade, number(round(value, decimals), 2))
+        direction = "up" if value > 0 else "down"
+        shade = int(abs(value) / largest * _DARKEST_SHADE)
+        return tag("td", f"{direction} shade{shade}", number(round(value, decimals), 2))
 
-    down, across = pair["grids"]
-    head = tag("tr", "", tag("td"), *(tag("th", "", label(own), scope="col") for own in across))
+    row_grid, column_grid = pair["grids"]
+    header = tag("tr", "", tag("td"), *(heading(value, "col") for value in column_grid))
     rows = [
-        tag("tr", "", tag("th", "", label(own), scope="row"), *map(cell, row))
-        for own, row in zip(down, surface.tolist(), strict=True)
+        tag("tr", "", heading(value, "row"), *map(cell, cells))
+        for value, cells in zip(row_grid, surface.tolist(), strict=True)
     ]
-    return tag("table", "heat", tag("thead", "", head), tag("tbody", "", *rows))
+    return tag("table", "heat", tag("thead", "", header), tag("tbody", "", *rows))
+
+
+def _curve_chart(
+    title: str, effect: Json, lines: list[Line], row_curves: Sequence[list[float]]
+) -> Markup:
+    """A chart of the main lines, with the curves of single rows drawn faintly."""
+    feature = effect["feature"]
+    faint_lines = [Line("", effect["grid"], curve, "faint") for curve in row_curves]
+    return line_chart(
+        f"{title} of {feature}", lines + faint_lines, x_label=feature, from_zero=False
+    )

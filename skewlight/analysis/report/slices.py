@@ -1,4 +1,4 @@
-"""Choosing rows by a typed condition: `origin=JFK`, `hour=6..12`, `temp<32`, or a period."""
+"""Selects rows by a condition that a user typed: `origin=JFK`, `hour=6..12`, or a period."""
 
 import operator
 import re
@@ -14,56 +14,78 @@ from skewlight.schema.times import parse_time
 from skewlight.tables.columns import infer_feature, to_rows
 from skewlight.tables.reading import find_column
 
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_INEQUALITIES = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+#: Its groups are the column, the relation and the operand.
 _CONDITION = re.compile(r"(.+?)(<=|>=|!=|==|[=<>])(.*)", re.DOTALL)
-_FORMS = "Write COL=VALUE, COL=LOW..HIGH, COL<NUMBER, or a period such as 2013-01-01..2013-04-01."
+_HINT = "Write COL=VALUE, COL=LOW..HIGH, COL<NUMBER, or a period such as 2013-01-01..2013-04-01."
 
 
-def rows_where(bundle: Bundle, cases: Cases, text: str) -> Array:
-    """A mask. A range includes its low end but not its high end; `COL=` means missing."""
-    match = _CONDITION.fullmatch(text)
-    if not match and ".." not in text:
-        raise SkewlightError(f"{text!r} is neither a slice nor a period. {_FORMS}")
-    name, relation, value = map(str.strip, match.groups() if match else ("", "=", text))
+def rows_where(bundle: Bundle, cases: Cases, condition: str) -> Array:
+    """A mask of the cases that meet the condition. Raises `SkewlightError` if there are none.
+
+    A range includes its low end but not its high end. `COL=` selects missing values.
+    """
+    name, relation, operand = _parse_condition(condition)
     is_time = not name or (name == cases.time_column and name not in bundle.schema.names)
-    feature, values = (Feature(name), cases.times) if is_time else _column(bundle, cases, name)
-    if values is None:
-        raise SkewlightError(f"The period {text} needs the rows' times: give --time COL.")
+    if not is_time:
+        feature, values = _read_column(bundle, cases, name)
+    elif cases.times is None:
+        raise SkewlightError(f"The period {condition} needs the rows' times: give --time COL.")
+    else:
+        feature = Feature(name)
+        values = cases.times
     try:
-        inside = _compare(feature, values, relation, value, is_time)
+        mask = _evaluate(feature, values, relation, operand, is_time)
     except ValueError:
-        raise SkewlightError(f"Cannot read the slice {text!r}. {_FORMS}") from None
-    if not inside.any():
-        raise SkewlightError(f"No row is in the {'period' if is_time else 'slice'} {text}.")
-    return inside
+        raise SkewlightError(f"Cannot read the slice {condition!r}. {_HINT}") from None
+    if not mask.any():
+        raise SkewlightError(f"No row is in the {'period' if is_time else 'slice'} {condition}.")
+    return mask
 
 
-def _column(bundle: Bundle, cases: Cases, name: str) -> tuple[Feature, Array]:
+def _parse_condition(condition: str) -> tuple[str, str, str]:
+    """The column, the relation and the operand. The column is empty for a bare period."""
+    if match := _CONDITION.fullmatch(condition):
+        name, relation, operand = match.groups()
+        return name.strip(), relation, operand.strip()
+    if ".." in condition:
+        return "", "=", condition.strip()
+    raise SkewlightError(f"{condition!r} is neither a slice nor a period. {_HINT}")
+
+
+def _read_column(bundle: Bundle, cases: Cases, name: str) -> tuple[Feature, Array]:
+    """A column's description, and its values as numbers or category codes."""
     space = space_of(bundle)
-    if name in space.names and name not in bundle.schema.names:
-        index, rows = space.names.index(name), to_rows(cases.table, bundle.schema.features)
+    is_one_hot_block = name in space.names and name not in bundle.schema.names
+    if is_one_hot_block:
+        index = space.names.index(name)
+        rows = to_rows(cases.table, bundle.schema.features)
         return space.variables[index].feature, space.levels(rows)[:, index]
     column = find_column(cases.table, name, "named in a slice")
     feature = infer_feature(cases.table, column, column, "any")
     return feature, to_rows(cases.table, (feature,)).values[:, 0]
 
 
-def _compare(feature: Feature, values: Array, relation: str, value: str, is_time: bool) -> Array:
-    def read(text: str) -> float:
+def _evaluate(feature: Feature, values: Array, relation: str, operand: str, is_time: bool) -> Array:
+    """Which values meet the condition. Raises `ValueError` if it does not suit the column."""
+
+    def parse(text: str) -> float:
         return parse_time(text.strip()) if is_time else float(category_key(text.strip()))
 
-    if relation in _ORDERS:
+    if relation in _INEQUALITIES:
         if feature.categorical:
             raise ValueError(relation)
-        return _ORDERS[relation](values, read(value))
-    if not value:
-        inside = np.isnan(values)
+        return _INEQUALITIES[relation](values, parse(operand))
+    if not operand:
+        matches = np.isnan(values)
     elif feature.categorical:
-        inside = values == (-1 if (code := feature.code(value)) is None else code)
-    elif ".." in value:
-        low, high = value.split("..")
-        start, end = read(low) if low else -np.inf, read(high) if high else np.inf
-        inside = (start <= values) & (values < end)
+        code = feature.code(operand)
+        matches = np.zeros(len(values), bool) if code is None else values == code
+    elif ".." in operand:
+        start, end = operand.split("..")
+        low = parse(start) if start else -np.inf
+        high = parse(end) if end else np.inf
+        matches = (low <= values) & (values < high)
     else:
-        inside = values == read(value)
-    return ~inside if relation == "!=" else inside
+        matches = values == parse(operand)
+    return ~matches if relation == "!=" else matches
