@@ -1,1 +1,1 @@
-"""Building a bundle from a model and its training table."""
+"""Building a bundle from a model and its training table. Start reading at `register.py`."""

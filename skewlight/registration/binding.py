@@ -1,82 +1,96 @@
-"""Fitting a loaded model to its training rows, and finding out what it can take."""
+"""Binding a loaded model to the features of its training table, and scoring that table.
 
-from collections.abc import Iterator
+Binding gives an `Explainer`. It also tests which features may be missing or hold an unseen
+category. When the model refuses the table, the errors here name the column at fault.
+"""
+
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from skewlight.bundle.baselines import named_baselines
 from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.models.base import Adapter, Emits, Model
-from skewlight.registration import baselines, media_inputs, media_sample, output_inference, probing
+from skewlight.registration import baselines, media_sample, output_inference, pixel_ranges, probing
 from skewlight.registration.options import Options
 from skewlight.registration.reference_builder import Progress
 from skewlight.registration.sample_sizes import sample_sizes
-from skewlight.registration.training import Training, default_baseline
+from skewlight.registration.training import Training
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 
+#: The table is scored in batches of about this many encoded values, which bounds memory.
 _CELLS_PER_CALL = 1 << 21
 
 
 def bind(
     adapter: Adapter, training: Training, options: Options, emits: Emits | None
 ) -> tuple[Explainer, Training, Emits, Rows]:
-    """The explainer, the rows with their final features, what the model emits, and examples.
+    """Return the explainer, the training rows with final features, `emits`, and example rows.
 
-    Without `emits`, the model's outputs and the labels decide it.
+    `emits` says what the model's numbers are, such as logits. If it is None, it is guessed from
+    the model's outputs and the labels. The explainer's output is a placeholder until
+    `settle_output` has run.
     """
-
-    def scorer(rows: Rows) -> Any:
-        return adapter.bind(rows, adapter.signature.emits or "value").scores
-
     if training.schema.media:
-        # Missing plain values must not stand in the way of trying the images.
-        rows, typical = training.rows, default_baseline(training.rows, training.weights).values
-        with as_misfit(rows):
-            filled = rows.with_values(np.where(np.isnan(rows.values), typical, rows.values))
-            rows = media_inputs.find_ranges(filled, training.labels, scorer)
-        training = training.with_features(rows.features)
-    baseline = default_baseline(training.rows, training.weights)
-    model, emits, examples = _bind(adapter, training, baseline, options, emits)
+        training = _with_pixel_ranges(adapter, training)
+    typical = baselines.default_baseline(training.rows, training.weights)
+    model, emits, examples = _bind_model(adapter, training, typical, options, emits)
     features = baselines.with_encoded_baselines(examples.features, model, training.entries)
-    training, own = training.with_features(features), replace(baseline, features=features)
-    explainer = Explainer(model, training.schema, Output("regression", "identity"), own)
+    training = training.with_features(features)
+    typical = replace(typical, features=features)
+    explainer = Explainer(model, training.schema, Output("regression", "identity"), typical)
     if options.baseline is None:
-        given = baselines.bundle_baselines(own, training.entries)
+        chosen = baselines.bundle_baselines(typical, training.entries)
     else:
-        given = named_baselines(options.baseline, own)
-    explainer.baselines = explainer.acceptable(ExplainConfig(baselines=given).baselines or own)[0]
+        chosen = named_baselines(options.baseline, typical)
+    config = ExplainConfig(baselines=chosen)
+    explainer.baselines = explainer.acceptable(config.baselines or typical)[0]
     if training.schema.media:
         training = training.thinned(media_sample.rows_to_score(explainer))
         examples.values[:, training.schema.media] = 0
     return explainer, training, emits, examples
 
 
+def _with_pixel_ranges(adapter: Adapter, training: Training) -> Training:
+    def bind_scorer(rows: Rows) -> Callable[[Rows], Array]:
+        return adapter.bind(rows, adapter.signature.emits or "value").scores
+
+    rows = training.rows
+    typical = baselines.default_baseline(rows, training.weights)
+    with reporting_model_errors(rows):
+        # A missing value in another feature must not stop the model from scoring the images.
+        filled = rows.with_values(np.where(np.isnan(rows.values), typical.values, rows.values))
+        rows = pixel_ranges.find_ranges(filled, training.labels, bind_scorer)
+    return training.with_features(rows.features)
+
+
 @contextmanager
-def as_misfit(rows: Rows) -> Iterator[None]:
+def reporting_model_errors(rows: Rows) -> Iterator[None]:
+    """Turn whatever the model raises for these rows into a `SkewlightError`."""
     try:
         yield
     except SkewlightError:
         raise
     except Exception as error:
-        raise SkewlightError(_misfit(rows, error)) from error
+        raise SkewlightError(_misfit_message(rows, error)) from error
 
 
-def _bind(
+def _bind_model(
     adapter: Adapter, training: Training, baseline: Rows, options: Options, emits: Emits | None
 ) -> tuple[Model, Emits, Rows]:
     """The bound model, what it emits, and example rows whose features say what it can take."""
-    random, rows = np.random.default_rng(0), training.rows
-    # Each column is drawn apart, so that the bundle holds no real row.
+    random = np.random.default_rng(0)
+    rows = training.rows
+    # Each column is drawn independently, so that the bundle holds no real row.
     count = sample_sizes(rows).examples
     values = np.column_stack([random.choice(column, count) for column in rows.values.T])
     examples = rows.with_values(np.where(np.isnan(values), baseline.values, values))
-    with as_misfit(examples):
+    with reporting_model_errors(examples):
         if emits is None:
             raw = adapter.bind(examples, "value").scores(examples)
             emits = output_inference.guess_emits(raw, training.labels, options)
@@ -86,25 +100,28 @@ def _bind(
     return model, emits, replace(examples, features=features)
 
 
-def _misfit(examples: Rows, error: Exception) -> str:
+def _misfit_message(examples: Rows, error: Exception) -> str:
+    """The model's error, with the first column one of whose categories the error quotes."""
     cause = str(error).strip()[:600]
-    hints = [
+    suspects = [
         feature.name
         for feature in examples.features
         if feature.categorical and any(repr(name) in cause for name in feature.categories[:10_000])
     ]
-    where = f" (see column {hints[0]!r})" if hints else ""
+    where = f" (see column {suspects[0]!r})" if suspects else ""
     return f"The model does not take the table's rows{where}: {type(error).__name__}: {cause}"
 
 
 def _with_limits(model: Model, examples: Rows, column: int) -> Feature:
+    """The feature, marked with whether the model takes a missing value and an unseen category."""
     feature = examples.features[column]
     if feature.is_media:
         return feature
     missing = probing.with_column(examples, column, np.nan)
     takes_missing = probing.tolerates(model.scores, missing)
     if takes_missing and model.network and len(examples.features) > 1:
-        # Some activations turn NaN into zero, and with it all that the other features said.
+        # Some activations turn NaN into zero, which also erases the other features' effects.
+        # Such a network gives every row the same score.
         takes_missing = bool(np.ptp(model.scores(missing)) or not np.ptp(model.scores(examples)))
     unseen = probing.with_column(examples, column, len(feature.categories))
     takes_unseen = not feature.categorical or probing.tolerates(model.scores, unseen)
@@ -112,25 +129,28 @@ def _with_limits(model: Model, examples: Rows, column: int) -> Feature:
 
 
 def score_all(explainer: Explainer, rows: Rows, progress: Progress) -> Array:
-    size, parts = max(256, _CELLS_PER_CALL // len(explainer.model.owner)), []
-    for start in range(0, len(rows), size):
-        part = rows[start : start + size]
-        with as_misfit(part):
-            parts.append(explainer.scores(part))
-        if not np.isfinite(parts[-1]).all():
-            raise SkewlightError(
-                _not_finite(explainer, part[np.nonzero(~np.isfinite(parts[-1]))[0][:1]])
-            )
-        progress("Scoring the table", min(1, (start + size) / len(rows)))
-    return np.concatenate(parts)
+    """The model's scores, of shape (rows, scores). A score that is not finite is an error."""
+    batch_size = max(256, _CELLS_PER_CALL // len(explainer.model.owner))
+    batch_scores = []
+    for start in range(0, len(rows), batch_size):
+        batch = rows[start : start + batch_size]
+        with reporting_model_errors(batch):
+            scores = explainer.scores(batch)
+        bad_rows = np.nonzero(~np.isfinite(scores))[0]
+        if len(bad_rows):
+            raise SkewlightError(_not_finite_message(explainer, batch[bad_rows[:1]]))
+        batch_scores.append(scores)
+        progress("Scoring the table", min(1, (start + batch_size) / len(rows)))
+    return np.concatenate(batch_scores)
 
 
-def _not_finite(explainer: Explainer, row: Rows) -> str:
+def _not_finite_message(explainer: Explainer, row: Rows) -> str:
+    """Name the value at fault, by putting each of the row's values into the baseline in turn."""
     for j, (name, value) in enumerate(row.to_dicts()[0].items()):
         if row.media:
             break
-        alone = probing.with_column(explainer.baselines[:1], j, row.values[0, j])
-        if not probing.tolerates(explainer.scores, alone):
+        trial = probing.with_column(explainer.baselines[:1], j, row.values[0, j])
+        if not probing.tolerates(explainer.scores, trial):
             return (
                 f"The model's output is not a finite number where column {name!r} holds {value!r}."
             )

@@ -1,8 +1,9 @@
-"""What unchanged traffic will show of a feature with many categories.
+"""The reference distribution of a feature with many categories, such as a postcode.
 
-Some of that traffic has categories that training happened not to see. The training rows whose
-category occurs only once stand in for it. Had such a row been left out, its category would be
-unseen.
+Even unchanged traffic has categories that the training table happened to miss. The singletons,
+which are the training rows whose category occurs only once, stand in for that traffic: had such a
+row been left out of training, its category would be unseen. This is the Good-Turing argument
+(Good, 1953); see `stats/good_turing.py`.
 """
 
 from dataclasses import replace
@@ -17,13 +18,15 @@ from skewlight.schema.rows import Rows
 from skewlight.stats.bins import BINS, FIRST_VALUE, MISSING, UNSEEN, effective_size
 from skewlight.stats.good_turing import forecast_bins, forecast_counts
 
-#: With fewer categories, there are too few counts to learn their spread from, and little need.
+#: A feature with fewer categories keeps its plain counts. They are too few to fit a forecast to.
 FEWEST_CATEGORIES = 17
-#: The doubt about the unseen share, in standard errors.
-_UNSEEN_ERRORS = 3.5
+#: The share of unseen categories may differ from its forecast by this many standard errors.
+_UNSEEN_STANDARD_ERRORS = 3.5
+#: Rows are scored in batches of about this many values, which bounds memory.
 _CELLS_PER_CALL = 1 << 20
-#: A category with fewer rows is thin. Thin ones matter once they hold this share of a scope.
+#: A category with fewer rows than this is called thin: the model's fit to it is mostly noise.
 _THIN_ROWS = 5
+#: Thin categories are allowed for once they hold this share of the rare predictions.
 _THIN_SHARE = 0.05
 
 
@@ -44,9 +47,9 @@ def scores_as_served(explainer: Explainer, rows: Rows, scores: Array) -> Array:
     }
     changed = np.flatnonzero(np.any(list(singletons.values()), axis=0))
     served = scores.copy()
-    size = max(1, _CELLS_PER_CALL // len(rows.features))
-    for start in range(0, len(changed), size):
-        batch = changed[start : start + size]
+    batch_size = max(1, _CELLS_PER_CALL // len(rows.features))
+    for start in range(0, len(changed), batch_size):
+        batch = changed[start : start + batch_size]
         batch_rows = replace(rows[batch], unseen=unseen)
         for column, is_singleton in singletons.items():
             batch_rows.values[is_singleton[batch], column] = len(rows.features[column].categories)
@@ -56,8 +59,22 @@ def scores_as_served(explainer: Explainer, rows: Rows, scores: Array) -> Array:
 
 
 def _is_singleton(codes: Array) -> Array:
+    """A mask of the rows whose category occurs only once. A missing value is no category.
+
+    >>> _is_singleton(np.array([0, 1, 1, np.nan])).tolist()
+    [True, False, False, False]
+    """
     shifted = np.nan_to_num(codes, nan=-1).astype(int) + 1
     return np.asarray((np.bincount(shifted)[shifted] == 1) & (shifted > 0))
+
+
+def singleton_share(codes: Array) -> float:
+    """The Good-Turing estimate (Good, 1953) of the share of new rows with an unseen category.
+
+    >>> singleton_share(np.array([0, 1, 1, 1]))
+    0.25
+    """
+    return int(np.count_nonzero(_is_singleton(codes))) / len(codes)
 
 
 def expected_counts(
@@ -65,8 +82,9 @@ def expected_counts(
 ) -> tuple[Array, Array]:
     """The `counts` and `doubts` of `Distributions` for one feature, each of shape (scopes, BINS).
 
-    `codes` has each training row's category, or NaN. `masses` has each row's weight in each scope
-    by its score as served, shape (scopes, rows). `trained_masses` goes by the score in training.
+    `codes` has each training row's category, or NaN. `masses` and `trained_masses` have each row's
+    weight in each scope, with shape (scopes, rows). They differ in which rows count as rare:
+    `masses` goes by `scores_as_served`, and `trained_masses` by the scores of the unchanged rows.
     """
     present = ~np.isnan(codes)
     categories = codes[present].astype(int)
@@ -87,7 +105,7 @@ def expected_counts(
         expected[scope], doubts[scope] = forecast_bins(forecast, bin_of_category, row_mass)
         expected[scope] += unobserved_shares * mass[is_singleton].sum()
         expected[scope, MISSING] = mass[~present].sum()
-        doubts[scope, UNSEEN] = _UNSEEN_ERRORS * forecast.unobserved_error * mass.mean()
+        doubts[scope, UNSEEN] = _UNSEEN_STANDARD_ERRORS * forecast.unobserved_error * mass.mean()
         thin_mass = seen_mass[counts[categories] < _THIN_ROWS].sum()
         if scope == RARE and thin_mass > _THIN_SHARE * mass.sum():
             # The model fitted a thin category's effect to its few rows. Which of them are rare

@@ -1,4 +1,9 @@
-"""Asking a model that does not list its categories how it spells those of a CSV."""
+"""Finding out how a model spells the categories of a CSV, when the model does not list them.
+
+A CSV leaves open whether " own" keeps its space, and whether "NA" is a category or a missing
+value. The model is tried on each spelling. For models that list their categories, see
+`fitted_categories.py`.
+"""
 
 from typing import Any
 
@@ -8,8 +13,9 @@ from skewlight.models.untouched.base import FittedColumn, UntouchedModel
 from skewlight.schema.base import Array
 from skewlight.tables.csv_tables import NA_WORDS
 
-_UNSEEN = "(unseen category)"
-_MOST_TRIED = 20
+_MADE_UP_CATEGORY = "(unseen category)"
+#: Each trial calls the model, and a few cells show whether it expects the spaces.
+_MOST_TRIED_CELLS = 20
 
 
 def find_spellings(
@@ -21,14 +27,16 @@ def find_spellings(
     for it differ from those for a made-up category.
     """
     trimmed = list(dict.fromkeys(cell.strip() for cell in written))
-    padded = [cell for cell in written if cell != cell.strip()][:_MOST_TRIED]
+    padded = [cell for cell in written if cell != cell.strip()][:_MOST_TRIED_CELLS]
     if not padded and not NA_WORDS.intersection(trimmed):
         return None
-    unseen = _answers(untouched, frame, name, _UNSEEN)
+    unseen_answers = _answers(untouched, frame, name, _MADE_UP_CATEGORY)
 
     def is_known(cell: str) -> bool:
         answers = _answers(untouched, frame, name, cell)
-        return answers is not None and (unseen is None or not np.array_equal(answers, unseen))
+        return answers is not None and (
+            unseen_answers is None or not np.array_equal(answers, unseen_answers)
+        )
 
     keeps_padding = sum(map(is_known, padded)) > sum(is_known(cell.strip()) for cell in padded)
     cells = written if keeps_padding else trimmed
@@ -41,6 +49,7 @@ def find_spellings(
 
 
 def _answers(untouched: UntouchedModel, frame: Any, name: str, cell: str | None) -> Array | None:
+    """The model's answers with `cell` in every row of one column, or None if it refuses."""
     import pandas as pd
 
     try:

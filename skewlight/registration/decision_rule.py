@@ -1,4 +1,4 @@
-"""Which class is positive, and from which probability on the model itself decides for it."""
+"""The decision rule of a binary model: which class is positive, and at which threshold."""
 
 from dataclasses import replace
 
@@ -12,11 +12,17 @@ from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.outputs import Calibrator, Output
 
 
-def with_own_threshold(
+def with_model_threshold(
     output: Output, untouched: UntouchedModel, predictions: Array, decided: Array
 ) -> Output:
-    """The threshold that gives the model's own decisions, for its second class."""
+    """The output with the threshold that best reproduces the model's decisions.
+
+    `predictions` has the second class's probabilities, with shape (rows, 1). `decided` has the
+    model's class index for each row. The candidates are the thresholds that the model declares, the
+    default, and the best fit to the rows. The earliest of equally good candidates wins.
+    """
     declared = [threshold for threshold in untouched.thresholds if 0 < threshold < 1]
+    # A rule is a threshold, and whether a probability equal to it decides for the second class.
     if untouched.positive in untouched.classes[:1]:
         rules = [(1 - threshold, False) for threshold in declared]
     else:
@@ -33,18 +39,25 @@ def with_own_threshold(
 
 
 def _best_cut(probabilities: Array, decided: Array) -> float:
-    """The point between two probabilities that best parts the model's decisions."""
-    values, level = np.unique(probabilities, return_inverse=True)
-    if len(values) < 2:
+    """The midpoint between two neighbouring probabilities that best separates the decisions.
+
+    >>> _best_cut(np.array([0.1, 0.25, 0.75, 0.9]), np.array([0, 0, 1, 1]))
+    0.5
+    """
+    levels, level_of_row = np.unique(probabilities, return_inverse=True)
+    if len(levels) < 2:
         return defaults.THRESHOLD
-    below = np.cumsum(np.bincount(level, 1 - 2.0 * decided))[:-1]
-    return float(values[below.argmax() :][:2].mean())
+    votes = np.where(decided, -1.0, 1.0)
+    # For a cut above each level: the negative decisions below the cut, less the positive ones.
+    net_correct = np.cumsum(np.bincount(level_of_row, votes))[:-1]
+    best = net_correct.argmax()
+    return float(levels[best : best + 2].mean())
 
 
-def choose_positive(output: Output, options: Options, usual: str | None) -> int:
-    """The positive class's position in the model's order: as the user says, or the model."""
+def choose_positive(output: Output, options: Options, model_positive: str | None) -> int:
+    """The index of the positive class in the model's order. --positive overrides the model."""
     if options.positive is None:
-        return 0 if output.task == "binary" and usual == output.classes[0] else 1
+        return 0 if output.task == "binary" and model_positive == output.classes[0] else 1
     if output.task != "binary":
         kind = "a regression" if output.task == "regression" else f"one of {quoted(output.classes)}"
         raise SkewlightError(
@@ -58,7 +71,7 @@ def choose_positive(output: Output, options: Options, usual: str | None) -> int:
 
 
 def with_first_class_positive(output: Output) -> Output:
-    """The same decisions, told by the first class's probability."""
+    """An output that makes the same decisions, but reports the first class's probability."""
     return replace(
         output,
         classes=output.classes[::-1],
@@ -70,9 +83,12 @@ def with_first_class_positive(output: Output) -> Output:
 
 
 def _mirrored(calibrator: Calibrator, on_probability: bool) -> Calibrator:
+    """The same calibration for the other class, whose score is 1 - p, or minus the logit."""
+    # The other class's score is `mirror - score`.
+    mirror = 1 if on_probability else 0
     return Calibrator(
         calibrator.slope,
-        on_probability * (1 - calibrator.slope) - calibrator.intercept,
+        mirror * (1 - calibrator.slope) - calibrator.intercept,
         tuple(1 - x for x in reversed(calibrator.x)),
         tuple(1 - y for y in reversed(calibrator.y)),
     )

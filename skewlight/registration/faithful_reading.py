@@ -1,4 +1,10 @@
-"""Choosing a reading of the model that gives the untouched model's own answers, or refusing."""
+"""Checking that Skewlight reproduces the answers of the untouched model.
+
+An adapter takes a model apart so that it can be explained quickly, and may get it wrong. A
+*reading* is one way to run the model: an adapter, and what its numbers are taken to mean. The
+readings are tried in turn against the model as its own library runs it. The first one that agrees
+is used. If none agrees, registration is refused.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,25 +18,27 @@ from skewlight.models.base import Adapter, Emits
 from skewlight.models.black_box import BlackBoxAdapter, is_tabular, model_input
 from skewlight.models.untouched.base import AnswerKind, UntouchedModel, several_outputs
 from skewlight.registration import output_inference
-from skewlight.registration.binding import as_misfit, bind
+from skewlight.registration.binding import bind, reporting_model_errors
 from skewlight.registration.options import Options
-from skewlight.registration.sample_sizes import sample_sizes
+from skewlight.registration.sample_sizes import evenly_spaced, sample_sizes
 from skewlight.registration.training import Training
 from skewlight.registration.typed_training import TypedTraining
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import is_untyped
 
-_MIXED_ROWS = 256
-#: Two outputs are one yes-or-no answer if the larger is above a half in nearly all rows.
-_MOST_CONTRADICTIONS = 0.05
+#: The size of the smaller checks, each of which calls the untouched model once more.
+_TRIAL_ROWS = 256
+#: Two outputs are the classes of one decision if, in all but this share of the rows, the second
+#: is the larger exactly when it is at least a half. Otherwise they are two separate labels.
+_MOST_CONTRADICTING_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class OwnAnswers:
-    """What the untouched model says about some training rows."""
+class UntouchedAnswers:
+    """The untouched model's answers for some training rows."""
 
-    #: Their places among the training rows.
+    #: The indexes of those rows among the training rows.
     chosen: Array
     #: Shape (rows, outputs).
     numbers: Array
@@ -39,18 +47,21 @@ class OwnAnswers:
 
 @dataclass(frozen=True)
 class ModelReading:
+    """A bound model. The first four fields are the result of `bind`."""
+
     explainer: Explainer
     training: Training
     emits: Emits
     examples: Rows
-    #: The checked rows' scores, and the model's own answers for them.
+    #: Skewlight's scores for the checked rows, and the untouched model's answers for the same
+    #: rows. Both are None if no row could be checked.
     scores: Array | None = None
-    own_answers: OwnAnswers | None = None
+    untouched_answers: UntouchedAnswers | None = None
     black_box: bool = False
 
 
-class _Difference(SkewlightError):
-    """A reading does not give the model's own answers."""
+class _MismatchError(SkewlightError):
+    """A reading does not give the untouched model's answers."""
 
 
 class ReadingChooser:
@@ -65,6 +76,7 @@ class ReadingChooser:
         self._options = options
 
     def choose(self) -> ModelReading:
+        """The first reading that agrees with the untouched model. Raises if there is none."""
         failures: list[SkewlightError] = []
         for adapter, emits, kind in self._candidates():
             try:
@@ -72,41 +84,46 @@ class ReadingChooser:
                 return self._checked(reading, kind, isinstance(adapter, BlackBoxAdapter))
             except SkewlightError as failure:
                 failures.append(failure)
-        raise self._with_hint(failures[-1] if isinstance(failures[0], _Difference) else failures[0])
+        # A mismatch of the adapter is not the user's problem. The black box, tried last, says why.
+        reported = failures[-1] if isinstance(failures[0], _MismatchError) else failures[0]
+        raise self._with_csv_hint(reported)
 
-    def _with_hint(self, failure: SkewlightError) -> SkewlightError:
+    def _with_csv_hint(self, failure: SkewlightError) -> SkewlightError:
+        """Add advice if the model itself raised, and a CSV may have lost a column's type."""
         table = self._typed.training.table
-        texts = [
+        text_columns = [
             feature.name
             for feature in self._typed.training.schema.features
             if feature.storage == "text"
             and feature.name in table.column_names
             and is_untyped(table, feature.name)
         ]
-        if texts and failure.__cause__:
+        if text_columns and failure.__cause__:
             return SkewlightError(
-                f"{failure}\nThe CSV gives {quoted(texts)} as plain text. If the model was fitted "
-                "on dates or pandas categories there, give the table as Parquet."
+                f"{failure}\nThe CSV gives {quoted(text_columns)} as plain text. If the model "
+                "was fitted on dates or pandas categories there, give the table as Parquet."
             )
         return failure
 
     def _candidates(self) -> Iterator[tuple[Adapter, Emits | None, AnswerKind]]:
-        adapter, untouched = self._adapter, self._untouched
+        """The readings, best first: an adapter, what it emits, and the kind of answer."""
+        adapter = self._adapter
+        untouched = self._untouched
         declared = adapter.signature.emits
         numbers = self._first_answers()
         kind = untouched.kind if numbers is None else self._kind_of(numbers)
-        usual = _emits_of(kind, numbers)
+        whole_emits = _emits_of(kind, numbers)
         if not untouched.detects_outliers:
-            yield adapter, declared or usual, kind
+            yield adapter, declared or whole_emits, kind
             if kind == "value" and declared in (None, "logit"):
                 yield adapter, "value" if declared else "log", kind
             if declared == "logit" and (
                 numbers is None or output_inference.is_one_vs_rest(numbers)
             ):
                 yield adapter, "class-logit", kind
-        if usual is None and declared == "logit" and numbers is not None:
-            usual = _emits_of("probability" if in_unit_range(numbers) else "margin", numbers)
-        yield BlackBoxAdapter(untouched, replace(adapter.signature, emits=None)), usual, kind
+        if whole_emits is None and declared == "logit" and numbers is not None:
+            whole_emits = _emits_of("probability" if in_unit_range(numbers) else "margin", numbers)
+        yield BlackBoxAdapter(untouched, replace(adapter.signature, emits=None)), whole_emits, kind
 
     def _first_answers(self) -> Array | None:
         """The model's answers for the most complete rows, if it takes them as they are."""
@@ -115,25 +132,28 @@ class ReadingChooser:
             # The range of an image's pixels is not known before the model is bound.
             return None
         chosen = _rows_to_check(rows)
-        gaps = np.isnan(rows.values[chosen]).sum(axis=1)
+        missing_counts = np.isnan(rows.values[chosen]).sum(axis=1)
         try:
-            data = self._input(self._typed.training, chosen[gaps == gaps.min()][:_MIXED_ROWS])
+            data = self._model_input(
+                self._typed.training, chosen[missing_counts == missing_counts.min()][:_TRIAL_ROWS]
+            )
             numbers = self._untouched.predict(data)
         except Exception:
-            # Binding says which column is at fault.
+            # `bind` will fail too, and its error names the column at fault.
             return None
-        with as_misfit(rows):
-            # A model of several labels shows here, before an adapter stumbles over it.
+        with reporting_model_errors(rows):
+            # This refuses a multi-label model clearly, before an adapter fails on it obscurely.
             self._untouched.decide(data)
         if numbers.shape[1] == 2 and output_inference.is_one_vs_rest(numbers):
             contradicts = numbers.argmax(axis=1) != (numbers[:, 1] >= 0.5)
-            if contradicts.mean() > _MOST_CONTRADICTIONS:
+            if contradicts.mean() > _MOST_CONTRADICTING_SHARE:
                 raise several_outputs(2)
         return numbers
 
     def _kind_of(self, numbers: Array) -> AnswerKind:
-        """A sigmoid's output is a probability or a share, as the user and the labels say."""
-        untouched, task = self._untouched, self._options.task
+        """What the answers are. The task and the labels tell a probability from a fraction."""
+        untouched = self._untouched
+        task = self._options.task
         if untouched.classes or untouched.detects_outliers or numbers.shape[1] > 1:
             return untouched.kind
         if task == "regression" or (task is None and _has_fractions(self._typed.training.labels)):
@@ -143,37 +163,48 @@ class ReadingChooser:
             return "unknown"
         return untouched.kind
 
-    def _input(self, training: Training, chosen: Array) -> Any:
+    def _model_input(self, training: Training, chosen: Array) -> Any:
+        """These training rows in the form that the untouched model takes."""
         if self._typed.columns and is_tabular(training.rows):
             return replace(self._typed, training=training).frame(chosen)
         return model_input(self._untouched, self._adapter.signature, training.rows[chosen])
 
     def _checked(self, reading: ModelReading, kind: AnswerKind, black_box: bool) -> ModelReading:
-        training, explainer = reading.training, reading.explainer
+        """The reading with the answers that it was checked against. Raises if they differ."""
+        training = reading.training
+        explainer = reading.explainer
         chosen = _rows_to_check(training.rows)
-        # Where the baseline's value stands in, the model has no answer of its own to compare with.
+        # A value that the adapter cannot take is replaced by the baseline's. Such rows cannot be
+        # compared, and the untouched model should refuse them too.
         substituted = explainer.acceptable(training.rows[chosen])[1].any(axis=1)
         if substituted.any() and not (black_box or explainer.model.network):
-            self._require_no_answer(self._input(training, chosen[substituted][:_MIXED_ROWS]))
+            self._require_no_answer(self._model_input(training, chosen[substituted][:_TRIAL_ROWS]))
         chosen = chosen[~substituted]
         if not len(chosen):
             return replace(reading, black_box=black_box)
-        rows, data = training.rows[chosen], self._input(training, chosen)
-        with as_misfit(rows):
+        rows = training.rows[chosen]
+        data = self._model_input(training, chosen)
+        with reporting_model_errors(rows):
             scores = explainer.scores(rows)
-            own_answers = OwnAnswers(
+            untouched_answers = UntouchedAnswers(
                 chosen, self._untouched.predict(data), self._untouched.decide(data)
             )
-        # Scoring the whole table names the column behind an output that is not finite.
-        finite = np.isfinite(scores).all(axis=1) | np.isfinite(own_answers.numbers).all(axis=1)
+        # Rows without a finite answer are left to `score_all`, which names the column at fault.
+        finite = np.isfinite(scores).all(axis=1) | np.isfinite(untouched_answers.numbers).all(
+            axis=1
+        )
         differs = finite & differing_rows(
-            scores, reading.emits, own_answers.numbers, kind, self._untouched.rounding
+            scores, reading.emits, untouched_answers.numbers, kind, self._untouched.rounding
         )
         if differs.any():
-            raise _Difference(self._describe(rows, data, own_answers.numbers, differs))
+            raise _MismatchError(
+                self._mismatch_message(rows, data, untouched_answers.numbers, differs)
+            )
         if not black_box and self._typed.columns and is_tabular(rows):
             self._check_mixes(reading, rows, data, kind)
-        return replace(reading, scores=scores, own_answers=own_answers, black_box=black_box)
+        return replace(
+            reading, scores=scores, untouched_answers=untouched_answers, black_box=black_box
+        )
 
     def _require_no_answer(self, data: Any) -> None:
         try:
@@ -181,12 +212,13 @@ class ReadingChooser:
         except Exception:
             return
         if np.isfinite(numbers).all():
-            raise _Difference("The model takes missing values that its adapter does not.")
+            raise _MismatchError("The model takes missing values that its adapter does not.")
 
     def _check_mixes(self, reading: ModelReading, rows: Rows, frame: Any, kind: AnswerKind) -> None:
         """Explainers mix encoded rows, which must come to the same as mixing the table's rows."""
         model = reading.explainer.model
-        count = min(len(rows), _MIXED_ROWS)
+        count = min(len(rows), _TRIAL_ROWS)
+        # Each cell of a mixed row comes from a randomly chosen donor row.
         donors = np.random.default_rng(0).integers(count, size=(count, len(rows.features)))
         mixed = frame[:count].copy()
         for column, name in enumerate(frame):
@@ -196,29 +228,30 @@ class ReadingChooser:
         except Exception:
             # The model need not take rows that never occur.
             return
-        with as_misfit(rows):
+        with reporting_model_errors(rows):
             encoded = model.encode(rows[:count])
             scores = encoded.score(np.take_along_axis(encoded.matrix, donors[:, model.owner], 0))
         differs = differing_rows(scores, reading.emits, numbers, kind, self._untouched.rounding)
         if (differs & np.isfinite(numbers).all(axis=1)).any():
-            raise _Difference("The model's encoding mixes its columns.")
+            raise _MismatchError("The model's encoding mixes its columns.")
 
-    def _describe(self, rows: Rows, data: Any, numbers: Array, differs: Array) -> str:
+    def _mismatch_message(self, rows: Rows, data: Any, numbers: Array, differs: Array) -> str:
+        """Find the likely cause: randomness, a lossy column, or rows that affect each other."""
         problem = (
             f"Skewlight cannot reproduce the model's own answers for {differs.sum():,} of "
             f"{len(differs):,} rows"
         )
 
-        def changes(other: Any) -> bool:
-            with as_misfit(rows):
+        def changes_answers(other: Any) -> bool:
+            with reporting_model_errors(rows):
                 return not np.allclose(self._untouched.predict(other), numbers, equal_nan=True)
 
-        if changes(data):
+        if changes_answers(data):
             return f"{problem}: the model answers differently each time that it is given a row."
         if hasattr(data, "iloc") and not rows.media:
             rebuilt = rows.to_pandas()
             for name in data:
-                if changes(data.assign(**{name: rebuilt[name]})):
+                if changes_answers(data.assign(**{name: rebuilt[name]})):
                     return (
                         f"{problem}: column {name!r} ({data[name].dtype}) has values that an event "
                         "cannot carry unchanged. If they are ids, name it with --categorical."
@@ -229,7 +262,7 @@ class ReadingChooser:
 
 
 def _emits_of(kind: AnswerKind, numbers: Array | None) -> Emits | None:
-    """What a model emits when it is called whole; None where the labels have to tell."""
+    """What the model emits when it is run as a black box, or None if the labels must decide."""
     if kind == "probability" and numbers is not None:
         if output_inference.is_one_vs_rest(numbers):
             return "class-probability"
@@ -253,8 +286,10 @@ def _rows_to_check(rows: Rows) -> Array:
     most = sample_sizes(rows).checked_rows
     if len(rows) <= most:
         return np.arange(len(rows))
-    chosen = [np.linspace(0, len(rows) - 1, most).astype(int)]
-    for feature, values in zip(() if rows.media else rows.features, rows.values.T, strict=False):
+    chosen = [evenly_spaced(len(rows), most)]
+    if rows.media:
+        return chosen[0]
+    for feature, values in zip(rows.features, rows.values.T, strict=True):
         filled = np.nan_to_num(values)
         chosen.append(np.array([filled.argmin(), filled.argmax(), np.isnan(values).argmax()]))
         if feature.categorical:

@@ -1,7 +1,7 @@
 """Spelling and typing a table's categories as the model was fitted on them.
 
 A CSV does not say whether 7 is a number, whether NA is a country, or whether a space belongs to
-its cell. The model does.
+its cell. Many models list the categories that they were fitted on, and that list settles it.
 """
 
 from collections.abc import Mapping
@@ -33,15 +33,18 @@ def respelled(table: pa.Table, written: pa.Table, fitted: Mapping[str, FittedCol
 
     `written` is the same table with the spaces that its file has around cells.
     """
-    for column, known in fitted.items():
-        cells = _respelled_column(written, column, known)
+    for column, fitted_column in fitted.items():
+        cells = _respelled_column(written, column, fitted_column)
         position = table.column_names.index(column)
         table = table.set_column(position, table.field(column).with_type(cells.type), cells)
     return table
 
 
 def unknown_categories(table: pa.Table, column: str, fitted: FittedColumn) -> list[Any]:
-    """Those of a respelled column that the model was not fitted on. Refuses if all are."""
+    """The values of a respelled column that the model was not fitted on.
+
+    If no value is known to the model, the table is the wrong one, and an error is raised.
+    """
     values = distinct_values(table, column)
     known = set(fitted.categories)
     unknown = [value for value in values if value not in known]
@@ -84,6 +87,7 @@ def _spellings(fitted: FittedColumn, from_csv: bool) -> dict[str, Any]:
 
 
 def _as_fitted(cell: Any, spellings: Mapping[str, Any], from_csv: bool, is_text: bool) -> Any:
+    """The model's category for a cell. An unknown cell is kept, and a missing one is None."""
     if cell is None or (isinstance(cell, float) and np.isnan(cell)):
         # A CSV writes the empty string and a missing value alike.
         return spellings.get("") if from_csv else None
@@ -94,4 +98,6 @@ def _as_fitted(cell: Any, spellings: Mapping[str, Any], from_csv: bool, is_text:
             return spellings[spelling]
     if from_csv and (trimmed in NA_WORDS or not trimmed):
         return None
-    return (trimmed if isinstance(cell, str) else category_key(cell)) if is_text else cell
+    if not is_text:
+        return cell
+    return trimmed if isinstance(cell, str) else category_key(cell)

@@ -1,4 +1,8 @@
-"""Which of a table's columns go into which of a model's inputs, and as what kind of feature."""
+"""Deciding which columns of the table feed which inputs of the model, and as what features.
+
+Trees, pipelines and functions take columns, by name or in order. A network takes tensors, each of
+which may be one value, a vector of several features, an image or a text.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -7,39 +11,47 @@ from skewlight.models.base import Signature
 from skewlight.models.tensors import TensorInput, bare_name
 from skewlight.registration import media_inputs
 from skewlight.registration.options import Options
-from skewlight.registration.vertex_metadata import InputMetadata, Metadata
+from skewlight.registration.vertex_metadata import InputMetadata, Metadata, entry_of
 from skewlight.schema.base import SkewlightError, quoted
 from skewlight.schema.features import MAX_FEATURES, Feature
 from skewlight.schema.media import MAX_MEDIA_FEATURES
-from skewlight.tables.columns import NotNumeric, Wants, infer_feature, join_pixel_columns
+from skewlight.tables.columns import Wants, infer_feature, join_pixel_columns
 from skewlight.tables.media_columns import IMAGE, Sheet, spread_vectors
+from skewlight.tables.number_text import NotNumericError
 from skewlight.tables.reading import find_column
 
-_UNNAMED = ("input_layer", "keras_tensor", "input_1", "inputs", "args_0")
+#: How the names that Keras and TensorFlow make up for an input begin. They make poor feature names.
+_AUTOMATIC_NAMES = ("input_layer", "keras_tensor", "input_1", "inputs", "args_0")
 
 
 @dataclass
-class Wiring:
+class InputMapper:
+    """Builds the features of a model. Call `connect` once, then read `sheet` and `entries`."""
+
+    #: `connect` adds a column for each feature that does not have one under its own name.
     sheet: Sheet
     signature: Signature
     options: Options
     #: The columns that are not features.
-    aside: set[str]
+    set_aside: set[str]
     features: list[Feature] = field(default_factory=list)
-    #: What the metadata says of each feature, and the feature's place in that input.
+    #: For each feature, the metadata of its input and the feature's position in that input.
     entries: dict[str, tuple[InputMetadata, int]] = field(default_factory=dict)
 
     def connect(self, metadata: Metadata) -> tuple[Feature, ...]:
-        tensors, entries = self.signature.tensors, metadata.inputs
+        """The features, in the order in which the model takes them."""
+        tensors = self.signature.tensors
+        entries = metadata.inputs
         by_position = len(tensors) == 1 and tensors[0].is_flat and not metadata.tensors
         if not tensors or (by_position and len(entries) > 1):
             self._connect_columns(entries)
-        else:
-            described = _match(tensors, entries)
-            for tensor in tensors:
-                self._connect_tensor(tensor, described.get(tensor.name, InputMetadata()))
-            if not entries and not any(f.is_media or f.vector for f in self.features):
-                self.features = [replace(feature, tensor="") for feature in self.features]
+            return self._checked()
+        entry_by_tensor = _match_entries(tensors, entries)
+        for tensor in tensors:
+            self._connect_tensor(tensor, entry_by_tensor.get(tensor.name, InputMetadata()))
+        is_plain_table = not any(feature.is_media or feature.vector for feature in self.features)
+        if is_plain_table and not entries:
+            self.features = [replace(feature, tensor="") for feature in self.features]
         return self._checked()
 
     def _checked(self) -> tuple[Feature, ...]:
@@ -54,10 +66,11 @@ class Wiring:
         return tuple(self.features)
 
     @property
-    def _offered(self) -> list[str]:
-        return [name for name in self.sheet.table.column_names if name not in self.aside]
+    def _feature_columns(self) -> list[str]:
+        return [name for name in self.sheet.table.column_names if name not in self.set_aside]
 
-    def _find(self, *names: str) -> str | None:
+    def _first_column(self, *names: str) -> str | None:
+        """The table's spelling of the first of these names that is a column."""
         for name in filter(None, names):
             try:
                 return find_column(self.sheet.table, name, "")
@@ -65,7 +78,7 @@ class Wiring:
                 continue
         return None
 
-    def _asked(self, option: str) -> set[str]:
+    def _columns_named_by(self, option: str) -> set[str]:
         names: Sequence[str] = getattr(self.options, option)
         return {find_column(self.sheet.table, name, f"--{option}") for name in names}
 
@@ -76,9 +89,10 @@ class Wiring:
             if entry.encoded_tensor_name:
                 raise entry.refusal("encoded_tensor_name", "needs a Keras model or a SavedModel")
             if entry.members:
-                self._spread(entry.name, entry.members)
-            self.entries |= {n: (entry, at) for at, n in enumerate(entry.members or [entry.name])}
-        names = list(signature.inputs or self._offered)
+                self._split_vector(entry.name, entry.members)
+            for position, name in enumerate(entry.members or [entry.name]):
+                self.entries[name] = (entry, position)
+        names = list(signature.inputs or self._feature_columns)
         if not signature.inputs and self.entries and signature.width in (None, len(self.entries)):
             names = list(self.entries)
         for name, (entry, _) in self.entries.items():
@@ -88,33 +102,45 @@ class Wiring:
                     f"the model's features: {quoted(names)}."
                 )
         for name in names:
-            entry = self.entries.get(name, (InputMetadata(), 0))[0]
+            entry = entry_of(self.entries, name)
             column = find_column(self.sheet.table, name, "an input of the model")
             if kind := self._media_kind(column, entry):
-                self.features.append(self._media(kind, name, column, None, entry))
+                self.features.append(self._media_feature(kind, name, column, None, entry))
             else:
-                self._plain(name, (signature.inputs or {}).get(name, signature.wants), entry)
+                self._add_plain_feature(
+                    name, (signature.inputs or {}).get(name, signature.wants), entry
+                )
         if not signature.inputs and not any(feature.is_media for feature in self.features):
             self._require_width(signature.width, names)
 
     def _connect_tensor(self, tensor: TensorInput, entry: InputMetadata) -> None:
-        alone, offered = len(self.signature.tensors) == 1, self._offered
-        column = self._find(entry.name, tensor.name)
-        if alone and not column and (len(offered) == 1 or IMAGE in self.sheet.beside):
-            column = IMAGE if IMAGE in self.sheet.beside else offered[0]
-        unnamed = alone and tensor.name.startswith(_UNNAMED)
-        name = entry.name or ((column or IMAGE) if unnamed else tensor.name)
+        """For one input of a network, which may take an image, a text or plain values."""
+        is_only_input = len(self.signature.tensors) == 1
+        columns = self._feature_columns
+        column = self._first_column(entry.name, tensor.name)
+        if is_only_input and not column:
+            if IMAGE in self.sheet.object_columns:
+                column = IMAGE
+            elif len(columns) == 1:
+                column = columns[0]
+        if entry.name:
+            name = entry.name
+        elif is_only_input and tensor.name.startswith(_AUTOMATIC_NAMES):
+            name = column or IMAGE
+        else:
+            name = tensor.name
         kind = None if entry.members else self._media_kind(column, entry, tensor)
-        if kind == "image" and not column and alone and len(offered) == tensor.width:
-            self.sheet, column = join_pixel_columns(self.sheet, name, offered), name
-            feature = self._media(kind, name, column, tensor, entry)
+        if kind == "image" and not column and is_only_input and len(columns) == tensor.width:
+            # The table has one column for each pixel.
+            self.sheet = join_pixel_columns(self.sheet, name, columns)
+            feature = self._media_feature(kind, name, name, tensor, entry)
             assert feature.image
             self.features.append(
-                replace(feature, image=replace(feature.image, columns=tuple(offered)))
+                replace(feature, image=replace(feature.image, columns=tuple(columns)))
             )
         elif kind:
             column = column or find_column(self.sheet.table, name, "an input of the model")
-            self.features.append(self._media(kind, name, column, tensor, entry))
+            self.features.append(self._media_feature(kind, name, column, tensor, entry))
         else:
             self._connect_values(tensor, entry, column, name)
             return
@@ -123,58 +149,72 @@ class Wiring:
     def _connect_values(
         self, tensor: TensorInput, entry: InputMetadata, column: str | None, name: str
     ) -> None:
-        dense, listed = not self.signature.inputs, bool(column and self.sheet.holds_lists(column))
-        if entry.members:
-            names = entry.members
-            if len(names) != tensor.width:
-                problem = f"has {len(names)} names, but the tensor has {tensor.width} values"
-                raise entry.refusal("index_feature_mapping", problem)
-        elif tensor.width == 1 and (entry.name or not dense):
-            names = [entry.name or tensor.name]
-        elif listed:
-            names = [f"{name}[{at}]" for at in range(tensor.width)]
-        elif dense:
-            self._require_width(tensor.width, names := self._offered)
-        else:
-            raise SkewlightError(
-                f"The model's input {tensor.name!r} has shape {tensor.shape}. Give it a column of "
-                "lists under that name, or name its values with --metadata."
-            )
+        """Add one plain feature for each value of the tensor."""
+        holds_lists = bool(column and self.sheet.holds_lists(column))
+        names = self._value_names(tensor, entry, name, holds_lists)
         if len(names) > 1 and entry.encoded_tensor_name:
             raise entry.refusal("encoded_tensor_name", "is for one value or a list of tokens")
-        vector = column if column and (listed or entry.name) and names != [column] else ""
-        if vector:
-            self._spread(vector, names)
+        # The name under which an event may send all the values as one list.
+        vector = entry.name if len(names) > 1 else ""
+        if column and (holds_lists or entry.name) and names != [column]:
+            vector = column
+            self._split_vector(column, names)
         wants = (self.signature.inputs or {}).get(tensor.name, self.signature.wants)
-        for at, own in enumerate(names):
-            self.entries[own] = entry, at
-            self._plain(own, wants, entry, tensor.name, vector or entry.name * (len(names) > 1))
+        for position, feature_name in enumerate(names):
+            self.entries[feature_name] = (entry, position)
+            self._add_plain_feature(feature_name, wants, entry, tensor.name, vector)
 
-    def _spread(self, column: str, names: Sequence[str]) -> None:
+    def _value_names(
+        self, tensor: TensorInput, entry: InputMetadata, name: str, holds_lists: bool
+    ) -> list[str]:
+        """A feature name for each value of the tensor."""
+        if entry.members:
+            if len(entry.members) != tensor.width:
+                problem = (
+                    f"has {len(entry.members)} names, but the tensor has {tensor.width} values"
+                )
+                raise entry.refusal("index_feature_mapping", problem)
+            return entry.members
+        if tensor.width == 1 and (entry.name or self.signature.inputs):
+            return [entry.name or tensor.name]
+        if holds_lists:
+            return [f"{name}[{position}]" for position in range(tensor.width)]
+        if not self.signature.inputs:
+            self._require_width(tensor.width, self._feature_columns)
+            return self._feature_columns
+        raise SkewlightError(
+            f"The model's input {tensor.name!r} has shape {tensor.shape}. Give it a column of "
+            "lists under that name, or name its values with --metadata."
+        )
+
+    def _split_vector(self, column: str, names: Sequence[str]) -> None:
         self.sheet = spread_vectors(self.sheet, [Feature(name, vector=column) for name in names])
 
-    def _plain(
+    def _add_plain_feature(
         self, name: str, wants: Wants, entry: InputMetadata, tensor: str = "", vector: str = ""
     ) -> None:
         table = self.sheet.table
         column = find_column(table, name, "an input of the model")
-        coded = column in self._asked("categorical") or entry.modality == "categorical"
+        is_coded = (
+            column in self._columns_named_by("categorical") or entry.modality == "categorical"
+        )
         try:
             feature = infer_feature(table, column, name, wants, keep_empty=True)
-        except NotNumeric:
-            if not coded or wants != "any":
+        except NotNumericError:
+            if not is_coded or wants != "any":
                 raise
             feature = infer_feature(table, column, name, "text", keep_empty=True)
-        if (
-            coded or (entry.encoded_tensor_name and feature.storage != "float")
-        ) and not feature.categorical:
+        is_embedded = entry.encoded_tensor_name and feature.storage != "float"
+        if (is_coded or is_embedded) and not feature.categorical:
             feature = infer_feature(table, column, name, "code")
+        if entry.members and not vector:
+            vector = entry.name
         sparse = entry.encoding in ("bag_of_features_sparse", "indicator")
         self.features.append(
             replace(
                 feature,
                 tensor=tensor,
-                vector=vector or entry.name * bool(entry.members),
+                vector=vector,
                 encoded=entry.encoded_tensor_name,
                 sparse=sparse,
             )
@@ -183,29 +223,29 @@ class Wiring:
     def _media_kind(
         self, column: str | None, entry: InputMetadata, tensor: TensorInput | None = None
     ) -> str | None:
+        """Whether an input is an "image" or a "text". None stands for plain values."""
         if entry.modality in ("image", "text"):
             return entry.modality
         for kind in ("image", "text"):
-            if column in self._asked(kind):
+            if column in self._columns_named_by(kind):
                 return kind
-        listed = bool(column and self.sheet.holds_lists(column))
-        if tensor and (text := self.signature.texts.get(tensor.name)):
-            # A flat input of codes is also how a table's columns may go in.
-            return "text" if text.form != "ids" or listed else None
-        sequence = tensor if listed and tensor and tensor.shape[1:] == () != tensor.shape else None
-        whole = sequence and sequence.dtype in ("string", "int32", "int64")
-        if sequence and sequence.shape != (1,) and (entry.encoded_tensor_name or whole):
-            return "text"
-        if tensor and tensor.dtype != "string" and sum(size != 1 for size in tensor.shape) >= 2:
-            return "image"
-        bytes_only = tensor and tensor.width == 1
-        return (
-            "image"
-            if column and not bytes_only and media_inputs.holds_images(self.sheet, column)
-            else None
-        )
+        holds_lists = bool(column and self.sheet.holds_lists(column))
+        if tensor:
+            declared_text = self.signature.texts.get(tensor.name)
+            if declared_text:
+                # A flat input of ids may also be a table's columns, each with a category code.
+                return "text" if declared_text.form != "ids" or holds_lists else None
+            is_sequence = holds_lists and len(tensor.shape) == 1 and tensor.shape != (1,)
+            takes_tokens = tensor.dtype in ("string", "int32", "int64")
+            if is_sequence and (takes_tokens or entry.encoded_tensor_name):
+                return "text"
+            if tensor.dtype != "string" and sum(size != 1 for size in tensor.shape) >= 2:
+                return "image"
+            if tensor.width == 1:
+                return None
+        return "image" if column and media_inputs.holds_images(self.sheet, column) else None
 
-    def _media(
+    def _media_feature(
         self, kind: str, name: str, column: str, tensor: TensorInput | None, entry: InputMetadata
     ) -> Feature:
         if column != name:
@@ -223,29 +263,36 @@ class Wiring:
         return replace(feature, kind="text", storage="text", text=text)
 
     def _require_width(self, width: int | None, columns: Sequence[str]) -> None:
-        if width not in (None, len(columns)):
-            extra = len(columns) > (width or 0)
-            raise SkewlightError(
-                f"The model takes {width} columns, but the table offers {len(columns)}: "
-                f"{quoted(columns, 60)}. "
-                + ("Name those it does not take with --label, --time or --ignore." if extra else "")
-            )
+        if width is None or width == len(columns):
+            return
+        message = (
+            f"The model takes {width} columns, but the table offers {len(columns)}: "
+            f"{quoted(columns, 60)}. "
+        )
+        if len(columns) > width:
+            message += "Name those it does not take with --label, --time or --ignore."
+        raise SkewlightError(message)
 
 
-def _match(
+def _match_entries(
     tensors: Sequence[TensorInput], entries: Sequence[InputMetadata]
 ) -> dict[str, InputMetadata]:
-    """By input, the metadata's entry for it."""
-    found: dict[str, InputMetadata] = {}
+    """The metadata's entries, by the name of the tensor that each describes."""
+    entry_by_tensor: dict[str, InputMetadata] = {}
     for entry in entries:
         wanted = bare_name(entry.input_tensor_name or entry.name)
-        named = [t.name for t in tensors if wanted in (t.name, *map(bare_name, t.aliases))]
-        if not named and len(tensors) == len(entries) == 1 and not entry.input_tensor_name:
-            named = [tensors[0].name]
-        if not named:
+        matches = [
+            tensor.name
+            for tensor in tensors
+            if wanted == tensor.name or wanted in map(bare_name, tensor.aliases)
+        ]
+        if not matches and len(tensors) == len(entries) == 1 and not entry.input_tensor_name:
+            matches = [tensors[0].name]
+        if not matches:
             known = quoted(tensor.name for tensor in tensors)
             raise entry.refusal("input_tensor_name", f"{wanted!r} is not one of the inputs {known}")
-        if named[0] in found:
-            raise entry.refusal("input_tensor_name", f"is also that of {found[named[0]].name!r}")
-        found[named[0]] = entry
-    return found
+        if matches[0] in entry_by_tensor:
+            other = entry_by_tensor[matches[0]]
+            raise entry.refusal("input_tensor_name", f"is also that of {other.name!r}")
+        entry_by_tensor[matches[0]] = entry
+    return entry_by_tensor

@@ -1,4 +1,4 @@
-"""What the owner of a model may say when registering it."""
+"""The options of registration, shared by `skewlight.register` and the command line."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +17,16 @@ class Options:
 
     name: str | None = None
     version: str = defaults.MODEL_VERSION
+    #: The columns that hold each row's label, time and weight, and others that are no features.
     label: str | None = None
     time: str | None = None
     weight: str | None = None
     ignore: Sequence[str] = ()
+    #: Columns whose values are categories, even if they look like numbers.
     categorical: Sequence[str] = ()
+    #: Features that share one attribution, each group as NAME=A,B or NAME=A*.
     group: Sequence[str] = ()
+    #: Parts of the traffic to monitor separately: FEATURE, FEATURE=VALUE or FEATURE=LOW..HIGH.
     slice: Sequence[str] = ()
     task: Task | None = None
     classes: Sequence[str] = ()
@@ -32,6 +36,7 @@ class Options:
     threshold: float | None = None
     #: For an early-stopped XGBoost model: the trees up to the best round, or all of them.
     trees: Trees | None = None
+    #: The classes that the sampler treats as rare. By default, the least predicted ones.
     rare: Sequence[Value] = ()
     #: A JSON file, a `Calibrator`, or a fitted scikit-learn IsotonicRegression.
     calibrator: Any = None
@@ -40,8 +45,11 @@ class Options:
     method: str = defaults.METHOD
     max_error: float = defaults.MAX_ERROR
     budget: int = defaults.BUDGET
+    #: Modules that must be imported before the model can be loaded.
     imports: Sequence[str] = ()
+    #: Whether the bundle keeps training rows, for the analyses that need real examples.
     keep_rows: bool = False
+    #: Features that a counterfactual may not change.
     fixed: Sequence[str] = ()
     #: An `explanation_metadata.json`, or what it would hold.
     metadata: Any = None

@@ -1,4 +1,8 @@
-"""Working out what a model answers: its task, its classes, and which predictions are rare."""
+"""Working out what a model answers: its task, its classes, and which predictions are rare.
+
+Many model files do not say whether their numbers are logits or probabilities, or what their
+classes are called. The options, the scores and the labels fill in what is not said.
+"""
 
 from os import PathLike
 from pathlib import Path
@@ -17,11 +21,14 @@ from skewlight.schema.rows import Rows
 from skewlight.tables.reading import read_text
 
 MAX_CLASSES = 1_000
-_RARE_SHARE, _OUTER_SHARE = 0.05, 0.01
+#: The least predicted classes are rare as long as they make up less than this share of the rows.
+_RARE_SHARE = 0.05
+#: Without a rare class, this share of the predictions is rare: half at each extreme.
+_OUTER_SHARE = 0.01
 #: How far from 1 the sum of a softmax may be in 16-bit floats.
 _SUM_ERROR = 0.01
-#: Class names are in the wrong order if another order gets this share more of the labels right.
-_CLEARLY_BETTER = 0.5
+#: Class names are in the wrong order if another order raises the accuracy by this much.
+_CLEAR_ACCURACY_GAIN = 0.5
 
 
 def label_names(labels: Rows | None) -> tuple[str, ...]:
@@ -42,29 +49,37 @@ def is_one_vs_rest(numbers: Array) -> bool:
 
 
 def guess_emits(raw: Array, labels: Rows | None, options: Options) -> Emits:
-    """For a model that does not say what its numbers are, from some of them and the labels."""
-    bounded = in_unit_range(raw)
+    """Guess whether `raw`, of shape (rows, outputs), holds values, probabilities or logits."""
+    is_bounded = in_unit_range(raw)
     if raw.shape[1] > 1:
         if options.task == "regression":
             raise SkewlightError(f"The model has {raw.shape[1]} outputs; regression takes one.")
         if is_one_vs_rest(raw):
             return "class-probability"
-        return "probability" if bounded else "logit"
-    classifies = options.task == "binary"
-    if options.task is None:
-        hinted = options.rare or options.classes or options.positive is not None
-        hinted = hinted or options.threshold not in (None, Output.threshold)
-        classifies = bool(hinted) or (len(label_names(labels)) == 2 if labels else bounded)
-    return "value" if not classifies else "probability" if bounded else "logit"
+        return "probability" if is_bounded else "logit"
+    if not _is_classifier(labels, options, is_bounded):
+        return "value"
+    return "probability" if is_bounded else "logit"
+
+
+def _is_classifier(labels: Rows | None, options: Options, is_bounded: bool) -> bool:
+    """For a model with one output. `is_bounded` says whether that output stays within 0..1."""
+    if options.task is not None:
+        return options.task == "binary"
+    names_classes = options.rare or options.classes or options.positive is not None
+    if names_classes or options.threshold not in (None, Output.threshold):
+        return True
+    return len(label_names(labels)) == 2 if labels else is_bounded
 
 
 def describe_output(
     scores: Array, emits: Emits, signature: Signature, labels: Rows | None, options: Options
 ) -> Output:
+    """The output in the model's own order of classes. `scores` has shape (rows, outputs)."""
     width = scores.shape[1]
-    task: Task = (
-        "regression" if emits in ("value", "log") else "binary" if width == 1 else "multiclass"
-    )
+    task: Task = "binary" if width == 1 else "multiclass"
+    if emits in ("value", "log"):
+        task = "regression"
     if task == "regression" and width > 1:
         raise SkewlightError(f"The model has {width} outputs; regression takes one.")
     if options.task not in (None, task):
@@ -74,7 +89,7 @@ def describe_output(
     count = 0 if task == "regression" else max(width, 2)
     if count > MAX_CLASSES:
         raise SkewlightError(f"The model has {count:,} classes; the limit is {MAX_CLASSES:,}.")
-    classes = tuple(options.classes) or signature.classes or _classes(scores, labels, count)
+    classes = tuple(options.classes) or signature.classes or _infer_classes(scores, labels, count)
     if len(set(classes)) != count:
         raise SkewlightError(f"The model has {count} classes, which cannot be {quoted(classes)}.")
     calibrator = _read_calibrator(options.calibrator)
@@ -90,18 +105,23 @@ def describe_output(
 def _require_order(output: Output, scores: Array, labels: Rows) -> None:
     """Refuse class names that the labels show to be in another order than the outputs."""
     centered = scores - 0.5 if output.link == "identity" else scores
-    inferred = _classes(centered, labels, len(output.classes))
+    inferred = _infer_classes(centered, labels, len(output.classes))
     truth = label_values(labels, output)
     decisions = output.decisions(output.predictions(scores))
     reordered = np.array([output.classes.index(name) for name in inferred])[decisions]
-    if np.mean(reordered == truth) - np.mean(decisions == truth) > _CLEARLY_BETTER:
+    if np.mean(reordered == truth) - np.mean(decisions == truth) > _CLEAR_ACCURACY_GAIN:
         raise SkewlightError(
             f"--classes lists {quoted(output.classes)}, but the labels show that the model's own "
             f"order is {quoted(inferred)}. Keep that order; --positive chooses the positive class."
         )
 
 
-def _classes(scores: Array, labels: Rows | None, count: int) -> tuple[str, ...]:
+def _infer_classes(scores: Array, labels: Rows | None, count: int) -> tuple[str, ...]:
+    """A name for each of `count` classes: the labels if they fit, and otherwise 0, 1, 2 and on.
+
+    Labels that are text are paired with the outputs by linear assignment, so that each output gets
+    the label on whose rows it is highest.
+    """
     from scipy.optimize import linear_sum_assignment
 
     names = label_names(labels)
@@ -109,20 +129,18 @@ def _classes(scores: Array, labels: Rows | None, count: int) -> tuple[str, ...]:
         return tuple(map(str, range(count)))
     if not labels.features[0].categorical:
         return names
-    # The file does not say which output is which label, but the outputs do.
-    both = (
-        np.hstack([-scores, scores])
-        if scores.shape[1] == 1
-        else scores - scores.mean(1, keepdims=True)
-    )
-    fits = [
-        (both - both.mean(axis=0))[labels.values[:, 0] == code].sum(axis=0) for code in range(count)
-    ]
-    _, label_of_output = linear_sum_assignment(np.transpose(fits), maximize=True)
+    if scores.shape[1] == 1:
+        class_scores = np.hstack([-scores, scores])
+    else:
+        class_scores = scores - scores.mean(axis=1, keepdims=True)
+    centred = class_scores - class_scores.mean(axis=0)
+    affinity = [centred[labels.values[:, 0] == code].sum(axis=0) for code in range(count)]
+    _, label_of_output = linear_sum_assignment(np.transpose(affinity), maximize=True)
     return tuple(names[code] for code in label_of_output)
 
 
 def _read_calibrator(source: Any) -> Calibrator | None:
+    """Read a `Calibrator`, a fitted IsotonicRegression, a JSON file, or such a file's content."""
     if source is None or isinstance(source, Calibrator):
         return source
     if hasattr(source, "X_thresholds_"):
@@ -130,15 +148,12 @@ def _read_calibrator(source: Any) -> Calibrator | None:
             x=tuple(source.X_thresholds_.tolist()), y=tuple(source.y_thresholds_.tolist())
         )
     try:
-        given = (
-            msgspec.json.decode(read_text(Path(source)))
-            if isinstance(source, str | PathLike)
-            else source
-        )
-        calibrator = msgspec.convert(given, Calibrator)
+        is_file = isinstance(source, str | PathLike)
+        fields = msgspec.json.decode(read_text(Path(source))) if is_file else source
+        calibrator = msgspec.convert(fields, Calibrator)
     except (OSError, msgspec.DecodeError) as error:
         raise SkewlightError(f"Cannot read the calibrator {source}: {error}") from error
-    if unknown := set(given) - set(vars(calibrator)):
+    if unknown := set(fields) - set(vars(calibrator)):
         raise SkewlightError(
             f"A calibrator has slope and intercept, or x and y; not {quoted(unknown)}."
         )
@@ -146,24 +161,28 @@ def _read_calibrator(source: Any) -> Calibrator | None:
 
 
 def choose_rarity(output: Output, predictions: Array, weights: Array, options: Options) -> Rarity:
+    """Which predictions are rare: those of --rare, of seldom predicted classes, or the extremes."""
     if options.rare:
         return Rarity(tuple(sorted({output.class_index(name) for name in options.rare})))
     if output.classes:
-        mass = np.bincount(output.decisions(predictions), weights, len(output.classes))
-        order = np.argsort(mass, kind="stable")
-        least = order[np.cumsum(mass[order]) < _RARE_SHARE * mass.sum()]
-        if len(least):
-            return Rarity(tuple(sorted(least.tolist())))
+        class_weights = np.bincount(output.decisions(predictions), weights, len(output.classes))
+        order = np.argsort(class_weights, kind="stable")
+        rare_classes = order[np.cumsum(class_weights[order]) < _RARE_SHARE * class_weights.sum()]
+        if len(rare_classes):
+            return Rarity(tuple(sorted(rare_classes.tolist())))
     # Servers answer in 32 bits, where a saturated probability is exactly 1.
     top = predictions.max(axis=1).astype(np.float32).astype(float)
     tails = [_OUTER_SHARE / 2, 1 - _OUTER_SHARE / 2]
     low, high = np.quantile(top, tails, weights=weights, method="inverted_cdf")
     spread = float(top.std())
-    return Rarity(low=float(low - _slack(low, spread)), high=float(high + _slack(high, spread)))
+    return Rarity(
+        low=float(low - _rounding_margin(low, spread)),
+        high=float(high + _rounding_margin(high, spread)),
+    )
 
 
-def _slack(limit: float, spread: float) -> float:
-    """A server adds its trees in 32 bits, so many rows at a limit may come out a little past it."""
+def _rounding_margin(limit: float, spread: float) -> float:
+    """A margin around a limit, since a server that computes in 32 bits may land just past it."""
     return max(abs(limit) * 1e-7, min(abs(limit) * 1e-5, spread * 1e-3))
 
 
@@ -175,12 +194,13 @@ def label_values(labels: Rows, output: Output) -> Array:
                 f"Column {labels.features[0].name!r} must hold numbers for a regression."
             )
         return labels.values[:, 0]
-    _, firsts, inverse = np.unique(labels.values[:, 0], return_index=True, return_inverse=True)
-    names = [next(iter(row.values())) for row in labels[firsts].to_dicts()]
+    _, first_rows, label_of_row = np.unique(
+        labels.values[:, 0], return_index=True, return_inverse=True
+    )
+    names = [row[labels.features[0].name] for row in labels[first_rows].to_dicts()]
     try:
-        return np.array([np.nan if name is None else output.class_index(name) for name in names])[
-            inverse
-        ]
+        indexes = [np.nan if name is None else output.class_index(name) for name in names]
+        return np.array(indexes)[label_of_row]
     except SkewlightError as error:
         raise SkewlightError(
             f"Column {labels.features[0].name!r}: {error} Name them in order with --classes."

@@ -1,4 +1,9 @@
-"""Asking the model, at registration, what each value of each feature does."""
+"""Measuring how the model's output responds when one feature of a row is replaced.
+
+The results go into the reference, so that the monitor can estimate the effect of a change without
+running the model. A *background* is a row whose feature is replaced. A *probe* is a row that
+supplies the new value. A *contrast* is a matrix that turns scores into the watched outputs.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,11 +17,16 @@ from skewlight.schema.kinds import stand_ins
 from skewlight.schema.rows import Rows, concatenate
 from skewlight.stats.bins import BINS, FIRST_ABOVE, FIRST_INSIDE, UNSEEN
 
+#: The model is given about this many encoded values at a time, which bounds memory.
 _CELLS_PER_CALL = 1 << 22
+#: Besides the absolute slack, interpolation may be off by this share of the change itself.
 _RELATIVE_SLACK = 0.02
+#: The categories of a feature share about this many evaluations, but each gets at least two.
+_CATEGORY_EVALUATIONS = 8192
 
 
 def unseen_category(feature: Feature) -> str:
+    """A made-up category of the feature's type that is not among its categories."""
     if feature.storage == "text":
         return "(unseen category)"
     return str(int(max(map(float, feature.categories), default=0)) + 1)
@@ -37,128 +47,153 @@ def with_column(rows: Rows, column: int, values: Array | float) -> Rows:
     changed = replace(rows, values=rows.values.copy())
     changed.values[:, column] = values
     feature = rows.features[column]
-    return (
-        replace(changed, unseen={column: (unseen_category(feature),)})
-        if feature.categorical
-        else changed
-    )
+    if feature.categorical:
+        return replace(changed, unseen={column: (unseen_category(feature),)})
+    return changed
 
 
 def category_effects(
     explainer: Explainer, backgrounds: Rows, column: int, contrast: Array
 ) -> Array:
-    """The mean output for each category of a feature."""
+    """The partial dependence (Friedman, 2001) of one output on a categorical feature.
+
+    `contrast` has shape (scores,), and the result has shape (categories,).
+    """
     codes = np.arange(len(backgrounds.features[column].categories))
-    count = max(2, min(len(backgrounds), 8192 // max(len(codes), 1)))
-    size = max(1, _CELLS_PER_CALL // (count * len(explainer.model.owner)))
+    rows_per_code = max(2, min(len(backgrounds), _CATEGORY_EVALUATIONS // max(len(codes), 1)))
+    batch_size = max(1, _CELLS_PER_CALL // (rows_per_code * len(explainer.model.owner)))
     effects = [np.empty(0)]
-    for start in range(0, len(codes), size):
-        own = codes[start : start + size]
-        rows = backgrounds[np.tile(np.arange(count) % len(backgrounds), len(own))]
-        scores = explainer.scores(with_column(rows, column, np.repeat(own, count)))
-        effects.append((scores @ contrast).reshape(len(own), count).mean(axis=1))
+    for start in range(0, len(codes), batch_size):
+        batch = codes[start : start + batch_size]
+        rows = backgrounds[np.tile(np.arange(rows_per_code) % len(backgrounds), len(batch))]
+        scores = explainer.scores(with_column(rows, column, np.repeat(batch, rows_per_code)))
+        effects.append((scores @ contrast).reshape(len(batch), rows_per_code).mean(axis=1))
     return np.concatenate(effects)
 
 
 def probe_rows(explainer: Explainer, typical: Array) -> Rows:
-    """Row b has every feature at the typical value of its bin b, as far as the model takes it."""
+    """One probe for each bin, with every feature at its typical value in that bin.
+
+    `typical` has shape (tracks, BINS). Values that the model cannot take are replaced.
+    """
     features = explainer.schema.features
     values = np.clip(typical[: len(features)].T, -MAX_MAGNITUDE, MAX_MAGNITUDE)
     baselines = explainer.baselines[np.zeros(BINS, int)]
     baselines = replace(baselines, media=stand_ins(features, blank=False))
     baselines.values[:, explainer.schema.media] = 0
     unseen: dict[int, tuple[str, ...]] = {}
-    for j, feature in enumerate(features):
+    for column, feature in enumerate(features):
         if feature.is_media:
-            values[:, j] = baselines.values[:, j]
+            values[:, column] = baselines.values[:, column]
         elif feature.categorical:
-            values[UNSEEN, j], unseen[j] = len(feature.categories), (unseen_category(feature),)
-        elif not tolerates(explainer.scores, with_column(baselines, j, values[:, j])):
-            # A logarithm, say. Live values out there are set aside and counted as such.
-            values[:, j] = np.clip(
-                values[:, j], values[FIRST_INSIDE, j], values[FIRST_ABOVE - 1, j]
+            values[UNSEEN, column] = len(feature.categories)
+            unseen[column] = (unseen_category(feature),)
+        elif not tolerates(explainer.scores, with_column(baselines, column, values[:, column])):
+            # The model fails outside the training range, for example because it takes a logarithm.
+            values[:, column] = np.clip(
+                values[:, column], values[FIRST_INSIDE, column], values[FIRST_ABOVE - 1, column]
             )
     return explainer.acceptable(Rows(features, values, unseen, baselines.media))[0]
 
 
 class _Prober:
-    """Rows are encoded once and mixed after."""
+    """Scores backgrounds with one feature taken from a probe. Each row is encoded only once."""
 
     def __init__(self, explainer: Explainer, backgrounds: Rows, probes: Rows, contrast: Array):
-        self._owner, self._contrast = explainer.model.owner, contrast
-        both = explainer.acceptable(concatenate([backgrounds, probes]))[0]
-        self._encoded = explainer.model.encode(both)
-        self._own, self._probed = np.split(self._encoded.matrix, [len(backgrounds)])
-        self._before = self._encoded.score(self._own) @ contrast
-        self._size = min(len(probes), max(1, _CELLS_PER_CALL // self._own.size))
-        self._mixed = np.repeat(self._own[None], self._size, axis=0)
+        self._feature_of_column = explainer.model.owner
+        self._contrast = contrast
+        all_rows = explainer.acceptable(concatenate([backgrounds, probes]))[0]
+        self._encoded = explainer.model.encode(all_rows)
+        self._backgrounds, self._probes = np.split(self._encoded.matrix, [len(backgrounds)])
+        self._outputs_before = self._encoded.score(self._backgrounds) @ contrast
+        self._batch_size = min(len(probes), max(1, _CELLS_PER_CALL // self._backgrounds.size))
+        # A copy of the backgrounds for each probe of a batch. It is reused for every feature.
+        self._buffer = np.repeat(self._backgrounds[None], self._batch_size, axis=0)
 
-    def changes(self, feature: int, chosen: Array) -> Array:
-        """Of shape (chosen probes, backgrounds, outputs)."""
-        columns, mixed, after = np.flatnonzero(self._owner == feature), self._mixed, []
-        for start in range(0, len(chosen), self._size):
-            part = chosen[start : start + self._size]
-            mixed[: len(part), :, columns] = self._probed[part][:, None, columns]
-            scores = self._encoded.score(mixed[: len(part)].reshape(-1, self._own.shape[1]))
-            after.append((scores @ self._contrast).reshape(len(part), len(self._own), -1))
-        mixed[:, :, columns] = self._own[:, columns]
-        change = np.nan_to_num(np.concatenate(after) - self._before, posinf=0, neginf=0)
-        return np.clip(change, -1e30, 1e30)
+    def changes(self, feature: int, probe_indexes: Array) -> Array:
+        """The change in output, of shape (probe_indexes, backgrounds, outputs)."""
+        columns = np.flatnonzero(self._feature_of_column == feature)
+        background_count, width = self._backgrounds.shape
+        outputs_after = []
+        for start in range(0, len(probe_indexes), self._batch_size):
+            batch = probe_indexes[start : start + self._batch_size]
+            self._buffer[: len(batch), :, columns] = self._probes[batch][:, None, columns]
+            scores = self._encoded.score(self._buffer[: len(batch)].reshape(-1, width))
+            outputs = scores @ self._contrast
+            outputs_after.append(outputs.reshape(len(batch), background_count, -1))
+        self._buffer[:, :, columns] = self._backgrounds[:, columns]
+        change = np.concatenate(outputs_after) - self._outputs_before
+        # The result is stored in 32 bits, and must stay finite there.
+        return np.clip(np.nan_to_num(change, posinf=0, neginf=0), -1e30, 1e30)
 
 
 def responses(
     explainer: Explainer,
-    mixes: Rows,
+    coalitions: Rows,
     backgrounds: Rows,
     probes: Rows,
     contrast: Array,
     slack: Array | None,
-    advance: Callable[[], None],
+    report_share: Callable[[float], None],
 ) -> tuple[Array, Array]:
-    """The change in output when one feature of a row takes each probe row's value.
+    """The change in output when one feature of a row takes each probe's value.
 
-    Returns its mean over `mixes`, of shape (features, probes, outputs), and all of it for the
-    backgrounds, (features, backgrounds, probes, outputs). With a `slack` for each output, the
-    backgrounds skip the numbers at which straight lines between the others fit the mixes that well.
+    Returns the mean change over the rows of `coalitions`, of shape (features, probes, outputs),
+    and the change for each background, of shape (features, backgrounds, probes, outputs).
+
+    `slack`, of shape (outputs,), saves evaluations. Where linear interpolation between probes is
+    that accurate for the coalitions, the backgrounds are interpolated too. `report_share` is called
+    with the share of the features that is done.
     """
-    of_mixes, of_backgrounds = (
-        _Prober(explainer, r, probes, contrast) for r in (mixes, backgrounds)
-    )
-    shape = len(probes), contrast.shape[1]
-    means = np.zeros((len(probes.features), *shape), np.float32)
-    whole = np.zeros((len(means), len(backgrounds), *shape), np.float32)
-    for j, feature in enumerate(probes.features):
+    coalition_prober = _Prober(explainer, coalitions, probes, contrast)
+    background_prober = _Prober(explainer, backgrounds, probes, contrast)
+    feature_count = len(probes.features)
+    output_count = contrast.shape[1]
+    mean_changes = np.zeros((feature_count, len(probes), output_count), np.float32)
+    all_changes = np.zeros((feature_count, len(backgrounds), len(probes), output_count), np.float32)
+    for column, feature in enumerate(probes.features):
         if not feature.is_media:
-            values, distinct, inverse = np.unique(probes.values[:, j], True, True)
-            found = of_mixes.changes(j, distinct)
-            means[j] = found.mean(axis=1)[inverse]
+            values, distinct_probes, value_of_probe = np.unique(
+                probes.values[:, column], return_index=True, return_inverse=True
+            )
+            coalition_changes = coalition_prober.changes(column, distinct_probes)
+            mean_changes[column] = coalition_changes.mean(axis=1)[value_of_probe]
             if slack is None or feature.categorical:
-                changes = of_backgrounds.changes(j, distinct)
+                changes = background_prober.changes(column, distinct_probes)
             else:
-                knots = _knots(values, found, slack)
-                changes = _between(values, knots, of_backgrounds.changes(j, distinct[knots]))
-            whole[j] = changes[inverse].transpose(1, 0, 2)
-        advance()
-    return means, whole
+                is_knot = _choose_knots(values, coalition_changes, slack)
+                at_knots = background_prober.changes(column, distinct_probes[is_knot])
+                changes = _interpolate(values, is_knot, at_knots)
+            all_changes[column] = changes[value_of_probe].transpose(1, 0, 2)
+        report_share((column + 1) / feature_count)
+    return mean_changes, all_changes
 
 
-def _knots(values: Array, changes: Array, slack: Array) -> Array:
-    """A mask over ascending values. A stretch is halved until its straight line fits."""
-    knots = np.isnan(values)
-    knots[[0, *np.flatnonzero(~knots)[-1:]]] = True
-    allowed = slack + _RELATIVE_SLACK * np.abs(changes).mean(axis=1)
+def _choose_knots(values: Array, changes: Array, slack: Array) -> Array:
+    """A mask of the ascending `values` from which the other changes can be interpolated.
+
+    It starts with both ends and the missing value. Each interval is then halved until it fits.
+    """
+    is_knot = np.isnan(values)
+    last_number = np.flatnonzero(~is_knot)[-1:]
+    is_knot[0] = True
+    is_knot[last_number] = True
+    allowed_error = slack + _RELATIVE_SLACK * np.abs(changes).mean(axis=1)
     while True:
-        missed = np.abs(_between(values, knots, changes[knots]) - changes).mean(axis=1) > allowed
-        ends, stretches = np.flatnonzero(knots), np.cumsum(knots)[missed.any(axis=1) & ~knots]
-        if not len(stretches):
-            return knots
-        knots[(ends[stretches - 1] + ends[stretches]) // 2] = True
+        error = np.abs(_interpolate(values, is_knot, changes[is_knot]) - changes).mean(axis=1)
+        is_missed = (error > allowed_error).any(axis=1) & ~is_knot
+        if not is_missed.any():
+            return is_knot
+        knots = np.flatnonzero(is_knot)
+        next_knot = np.cumsum(is_knot)[is_missed]
+        is_knot[(knots[next_knot - 1] + knots[next_knot]) // 2] = True
 
 
-def _between(values: Array, knots: Array, at_knots: Array) -> Array:
-    """Changes at every value, on straight lines between those at the knots."""
-    left = np.cumsum(knots) - 1
-    right, places = left + ~knots, values[knots]
-    share = np.zeros(len(values))
-    np.divide(values - places[left], places[right] - places[left], share, where=~knots)
+def _interpolate(values: Array, is_knot: Array, at_knots: Array) -> Array:
+    """The changes at every value, by linear interpolation between the changes at the knots."""
+    left = np.cumsum(is_knot) - 1
+    right = np.where(is_knot, left, left + 1)
+    knot_values = values[is_knot]
+    widths = knot_values[right] - knot_values[left]
+    share = np.divide(values - knot_values[left], widths, np.zeros(len(values)), where=~is_knot)
     return at_knots[left] + share[:, None, None] * (at_knots[right] - at_knots[left])

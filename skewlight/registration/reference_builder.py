@@ -1,13 +1,17 @@
-"""Building the reference from the training rows and the model."""
+"""Building the reference, which live traffic is compared with, from the training rows.
+
+`bundle/reference.py` defines the parts of the reference, and the words *scope* and *track*.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from skewlight.bundle.manifest import Slice
 from skewlight.bundle.reference import (
-    RARE,
+    ALL,
     Backgrounds,
     Binner,
     Distributions,
@@ -18,17 +22,13 @@ from skewlight.bundle.reference import (
     prediction_value,
 )
 from skewlight.explainers.explainer import ExplainConfig, Explainer
-from skewlight.registration import media_sample, probing
-from skewlight.registration.category_reference import (
-    FEWEST_CATEGORIES,
-    expected_counts,
-    scores_as_served,
-)
+from skewlight.registration import category_reference, media_sample, probing
+from skewlight.registration.feature_responses import choose_backgrounds, measure_responses
+from skewlight.registration.reference_outcomes import bin_means, measure_outcomes
 from skewlight.registration.sample_sizes import sample_sizes
 from skewlight.registration.training import Training
 from skewlight.schema.base import Array
 from skewlight.schema.outputs import Rarity
-from skewlight.schema.rows import concatenate
 from skewlight.stats import bins as binning
 from skewlight.stats.bins import BINS, FIRST_VALUE, UNSEEN, VALUE_BINS
 from skewlight.stats.constants import BLOCK_EVENTS, WINDOWS
@@ -39,298 +39,261 @@ from skewlight.stats.tolerances import allowances, step_limits
 #: Called with the name of a stage and the share of it that is done.
 Progress = Callable[[str, float], None]
 
+#: The size of the explained sample. For a costly model it shrinks, down to a tenth.
 _EXPLAINED_ROWS = 3_000
-#: Evaluations for the whole explained sample, which shrinks to a tenth for a costly model.
+#: The model evaluations that the whole explained sample may cost.
 _EXPLAINED_EVALUATIONS = 20_000_000
-_BACKGROUNDS_PER_SLICE = 24
-_CURVE_BACKGROUNDS = 64
-_STRETCHES = 32
-_MOST_RESPONSES = 30_000_000
-#: Probing grows with the square of the features. Beyond this many it may be off by this share of
-#: the output's spread, a fiftieth of what pages.
-_FULLY_PROBED, _SLACK = 64, 0.0005
 
 
 @dataclass(frozen=True)
 class ReferenceBuilder:
+    """Holds what every step needs. `build` runs the steps."""
+
     explainer: Explainer
     training: Training
+    #: The model's scores for the training rows, of shape (rows, scores).
     scores: Array
     rarity: Rarity
     slices: tuple[Slice, ...]
+    #: The indexes of the outputs that the monitor follows.
     watched: tuple[int, ...]
-    question: ExplainConfig
+    config: ExplainConfig
     progress: Progress
 
-    def measure(self, labels: Array | None) -> Reference:
-        output, rows = self.explainer.output, self.training.rows
+    def build(self, labels: Array | None) -> Reference:
+        """`labels` has each row's class index or value, with NaN where it is unknown."""
+        rows = self.training.rows
+        # The steps share one generator, so their order is part of what makes a bundle reproducible.
         random = np.random.default_rng(0)
-        predictions = output.predictions(self.scores)
-        rare = self.rarity.flags(predictions, output.decisions(predictions))
-        gauged = Binner(self.training.schema, Tracks(*[np.empty(0)] * 4)).gauges(rows)
-        binner = self._feature_binner(gauged, random)
-        scopes = binner.scopes(rows, rare)
-        chosen, weights = self._choose_backgrounds(scopes, predictions, random)
-        curves, responses = self._probe(binner.tracks.typical, chosen, random)
-        binner = self._with_derived_tracks(
-            replace(binner, tracks=replace(binner.tracks, curves=curves)), gauged, predictions
+        predictions = self.explainer.output.predictions(self.scores)
+        is_rare = self._is_rare(predictions)
+        gauges = self._media_gauges()
+        binner = self._feature_binner(gauges, random)
+        scopes = binner.scopes(rows, is_rare)
+        background_indexes, background_weights = choose_backgrounds(
+            self.training, self.rarity, scopes, predictions, len(self.watched), random
         )
+        curves, responses = measure_responses(
+            self.explainer,
+            self.training,
+            binner.tracks.typical,
+            background_indexes,
+            self._contrast,
+            self._output_spread,
+            random,
+            partial(self.progress, "Probing the model"),
+        )
+        binner = replace(binner, tracks=replace(binner.tracks, curves=curves))
+        binner = replace(binner, tracks=self._with_derived_tracks(binner, gauges, predictions))
         bins = binner.bins(rows, predictions)
+        feature_bins = bins[:, : len(rows.features)]
+        backgrounds = Backgrounds(
+            bins[background_indexes, : len(rows.features)],
+            self.scores[background_indexes],
+            background_weights,
+            responses,
+        )
         return Reference(
             binner.tracks,
             self._distributions(binner, bins, scopes),
-            Backgrounds(
-                bins[chosen, : len(rows.features)], self.scores[chosen], weights, responses
-            ),
-            self._explain_sample(bins, rare, random),
-            self._outcomes(bins, predictions, labels),
+            backgrounds,
+            self._explain_sample(bins, is_rare, random),
+            self._outcomes(feature_bins, predictions, labels),
         )
 
     @property
     def _contrast(self) -> Array:
-        """From scores to the watched outputs."""
+        """The matrix that turns scores into watched outputs, of shape (scores, watched)."""
         return self.explainer.output.contrast(np.array(self.watched)).T
 
-    def _draw(self, count: int, random: np.random.Generator) -> Array:
-        weights = self.training.weights
-        return random.choice(len(weights), count, p=weights / weights.sum())
+    @cached_property
+    def _output_spread(self) -> Array:
+        return _standard_deviations(self.scores @ self._contrast, self.training.weights)
 
-    def _feature_binner(self, gauged: dict[int, Array], random: np.random.Generator) -> Binner:
-        rows, weights = self.training.rows, self.training.weights
+    def _is_rare(self, predictions: Array) -> Array:
+        return self.rarity.flags(predictions, self.explainer.output.decisions(predictions))
+
+    def _media_gauges(self) -> dict[int, Array]:
+        """The measurements of each image and text, such as brightness: (rows, aspects)."""
+        empty = np.empty(0)
+        no_tracks = Tracks(empty, empty, empty, empty)
+        return Binner(self.training.schema, no_tracks).gauges(self.training.rows)
+
+    def _feature_binner(self, gauges: dict[int, Array], random: np.random.Generator) -> Binner:
+        """A binner with one track for each feature, and no curves yet."""
+        rows = self.training.rows
+        weights = self.training.weights
         edges = np.zeros((len(rows.features), VALUE_BINS - 1))
-        typical, tables = np.zeros((len(edges), BINS)), [np.empty(0, np.uint8)]
-        backgrounds = rows[self._draw(32, random)]
-        for j, (feature, values) in enumerate(zip(rows.features, rows.values.T, strict=True)):
+        typical = np.zeros((len(rows.features), BINS))
+        category_tables = [np.empty(0, np.uint8)]
+        backgrounds = rows[self.training.draw(32, random)]
+        for column, feature in enumerate(rows.features):
+            values = gauges[column][:, 0] if column in gauges else rows.values[:, column]
             if feature.categorical:
                 present = ~np.isnan(values)
-                mass = np.bincount(
+                category_weights = np.bincount(
                     values[present].astype(int), weights[present], len(feature.categories)
                 )
-                effect = probing.category_effects(
-                    self.explainer, backgrounds, j, self._contrast[:, 0]
+                effects = probing.category_effects(
+                    self.explainer, backgrounds, column, self._contrast[:, 0]
                 )
-                table, typical[j] = binning.category_bins(mass, effect)
-                tables.append(table)
+                bin_of_category, typical[column] = binning.category_bins(category_weights, effects)
+                category_tables.append(bin_of_category)
             else:
-                edges[j], typical[j] = binning.numeric_bins(
-                    gauged[j][:, 0] if j in gauged else values, weights
-                )
-            self.progress("Binning values", (j + 1) / len(edges))
-        tracks = Tracks(edges, typical, np.concatenate(tables), np.empty(0))
+                edges[column], typical[column] = binning.numeric_bins(values, weights)
+            self.progress("Binning values", (column + 1) / len(rows.features))
+        tracks = Tracks(edges, typical, np.concatenate(category_tables), np.empty(0))
         return Binner(self.training.schema, tracks, self.slices)
 
-    def _choose_backgrounds(
-        self, scopes: Array, predictions: Array, random: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """Rows from each stratum: the rare, those nearest to being rare, each slice, and all."""
-        weights, rare = self.training.weights, scopes[RARE]
-        cells = len(self.training.schema.features) * BINS * len(self.watched)
-        sizes = sample_sizes(self.training.rows)
-        affordable = _MOST_RESPONSES // cells
-        total = int(np.clip(affordable, sizes.fewest_backgrounds, sizes.most_backgrounds))
-        if self.rarity.classes and predictions.shape[1] > 1:
-            nearness = predictions[:, self.rarity.classes].sum(axis=1)
-        else:
-            ranks = predictions.max(axis=1).argsort().argsort() / len(rare)
-            nearness = (
-                np.abs(ranks - 0.5)
-                if not self.rarity.classes
-                else ranks * (2 * self.rarity.classes[0] - 1)
-            )
-        common = np.flatnonzero(~rare)
-        near = np.zeros_like(rare)
-        near[common[np.argsort(-nearness[common])[: max(2 * rare.sum(), 16)]]] = True
-        strata = [(rare, total * 5 // 16), (near, total * 5 // 16), (scopes[0], total * 6 // 16)]
-        strata += [(inside, _BACKGROUNDS_PER_SLICE) for inside in scopes[RARE + 1 :]]
-        inclusion = sum(chances(weights * inside, count) for inside, count in strata)
-        chosen, inclusion = systematic_sample(np.minimum(inclusion, 1), random)
-        stand_for = scopes[:, chosen] * weights[chosen] / inclusion
-        return chosen, binning.shares(stand_for)
-
-    def _probe(
-        self, typical: Array, chosen: Array, random: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """Each feature's attribution curve, and the backgrounds' responses."""
-        rows, baselines = self.training.rows, self.explainer.baselines
-        media = self.training.schema.media
-        if len(media) == len(rows.features):
-            responses = np.zeros((len(media), len(chosen), BINS, len(self.watched)), np.float32)
-            return responses[:, 0], responses
-        # A Shapley value is the mean gain over coalitions in which each other feature is present
-        # with one uniformly drawn probability; the rest stay at the baseline.
-        presence = (np.arange(_CURVE_BACKGROUNDS) + 0.5) / _CURVE_BACKGROUNDS
-        present = random.random((_CURVE_BACKGROUNDS, len(rows.features))) < presence[:, None]
-        present[:, media] = True
-        foils = baselines.values[np.arange(_CURVE_BACKGROUNDS) % len(baselines)]
-        mixes = np.where(present, rows.values[self._draw(_CURVE_BACKGROUNDS, random)], foils)
-        probes, done = probing.probe_rows(self.explainer, typical), iter(range(1, 1 << 30))
-        spread = _spread(self.scores @ self._contrast, self.training.weights)
-        gains, responses = probing.responses(
-            self.explainer,
-            replace(baselines, values=mixes, media=rows.media),
-            replace(baselines, values=rows.values[chosen], media=rows.media),
-            concatenate([probes, baselines[:16]]),
-            self._contrast,
-            _SLACK * spread if len(rows.features) > _FULLY_PROBED else None,
-            lambda: self.progress("Probing the model", next(done) / len(rows.features)),
-        )
-        curves = gains[:, :BINS] - gains[:, BINS:].mean(axis=1, keepdims=True)
-        return curves, np.ascontiguousarray(responses[:, :, :BINS])
-
     def _with_derived_tracks(
-        self, binner: Binner, gauged: dict[int, Array], predictions: Array
-    ) -> Binner:
-        """Add the tracks of groups, by their members' summed curves; of aspects; of predictions."""
-        tracks, weights = binner.tracks, self.training.weights
-        sums = binner.group_curves(binner.feature_bins(self.training.rows, gauged))
-        values = [group[:, 0] for group in sums]
-        values += [
-            *(v for own in gauged.values() for v in own.T[1:]),
-            prediction_value(predictions),
-        ]
-        edges, typical = zip(*(binning.numeric_bins(own, weights) for own in values), strict=True)
-        curves = np.zeros((len(values), *tracks.curves.shape[1:]), np.float32)
-        for index, group in enumerate(sums):
-            bins = binning.bin_numbers(values[index], edges[index])
-            curves[index] = _bin_means(bins, group, weights)
-            curves[index, FIRST_VALUE:, 0] = typical[index][FIRST_VALUE:]
-        return replace(
-            binner,
-            tracks=Tracks(
-                np.vstack([tracks.edges, *edges]),
-                np.vstack([tracks.typical, *typical]),
-                tracks.category_bins,
-                np.concatenate([tracks.curves, curves]),
-            ),
+        self, binner: Binner, gauges: dict[int, Array], predictions: Array
+    ) -> Tracks:
+        """Add tracks for the groups, the further aspects of images and texts, and the prediction.
+
+        A group is binned by the sum of its members' attribution curves.
+        """
+        tracks = binner.tracks
+        weights = self.training.weights
+        group_sums = binner.group_curves(binner.feature_bins(self.training.rows, gauges))
+        track_values = [sums[:, 0] for sums in group_sums]
+        for aspects in gauges.values():
+            track_values.extend(aspects.T[1:])
+        track_values.append(prediction_value(predictions))
+        binnings = [binning.numeric_bins(values, weights) for values in track_values]
+        edges, typical = zip(*binnings, strict=True)
+        curves = np.zeros((len(track_values), *tracks.curves.shape[1:]), np.float32)
+        for group, sums in enumerate(group_sums):
+            bins = binning.bin_numbers(track_values[group], edges[group])
+            curves[group] = bin_means(bins, sums, weights)
+            curves[group, FIRST_VALUE:, 0] = typical[group][FIRST_VALUE:]
+        return Tracks(
+            np.vstack([tracks.edges, *edges]),
+            np.vstack([tracks.typical, *typical]),
+            tracks.category_bins,
+            np.concatenate([tracks.curves, curves]),
         )
 
     def _distributions(self, binner: Binner, bins: Array, trained_scopes: Array) -> Distributions:
         """What unchanged traffic will look like, with the unseen categories that it will have."""
-        output = self.explainer.output
-        predictions = output.predictions(
-            scores_as_served(self.explainer, self.training.rows, self.scores)
-        )
-        rare = self.rarity.flags(predictions, output.decisions(predictions))
-        scopes = binner.scopes(self.training.rows, rare)
+        rows = self.training.rows
+        weights = self.training.weights
+        served_scores = category_reference.scores_as_served(self.explainer, rows, self.scores)
+        predictions = self.explainer.output.predictions(served_scores)
+        scopes = binner.scopes(rows, self._is_rare(predictions))
         bins = bins.copy()
         bins[:, -1] = binning.bin_numbers(prediction_value(predictions), binner.tracks.edges[-1])
-        features, weights, tracks = (
-            self.training.schema.features,
-            self.training.weights,
-            bins.shape[1],
-        )
-        block = np.arange(len(bins)) // BLOCK_EVENTS
-        blocks = int(block[-1]) + 1
-
-        def by_block(own_bins: Array, mass: Array) -> Array:
-            return np.bincount(block * BINS + own_bins, mass, blocks * BINS).reshape(blocks, BINS)
-
+        # Each row's weight in each scope.
         masses = scopes * weights
-        squares = [np.bincount(block, mass**2) for mass in masses]
-        counts = np.zeros((len(scopes), tracks, BINS))
-        doubts = np.zeros_like(counts)
-        allowed = np.zeros((len(scopes), tracks, len(WINDOWS), len(FAMILIES)))
-        steps = np.empty((tracks, len(WINDOWS)))
-        for track in range(tracks):
+        blocks = np.arange(len(rows)) // BLOCK_EVENTS
+        squared_masses = [np.bincount(blocks, mass**2) for mass in masses]
+        track_count = bins.shape[1]
+        counts = np.zeros((len(scopes), track_count, BINS))
+        track_allowances = np.zeros((len(scopes), track_count, len(WINDOWS), len(FAMILIES)))
+        track_step_limits = np.empty((track_count, len(WINDOWS)))
+        for track in range(track_count):
             for scope, mass in enumerate(masses):
-                own = by_block(bins[:, track], mass)
-                allowed[scope, track] = allowances(own, squares[scope])
-                counts[scope, track] = binning.shares(own.sum(axis=0)) * binning.effective_size(
-                    mass
-                )
-                if scope == 0:
-                    steps[track] = step_limits(own, binner.gaps[track])
-            if track < len(features) and len(features[track].categories) >= FEWEST_CATEGORIES:
-                counts[:, track], doubts[:, track] = expected_counts(
-                    self.training.rows.values[:, track],
-                    binner.category_tables[track],
-                    masses,
-                    trained_scopes * weights,
-                )
-            elif track < len(features) and features[track].categorical:
-                # New categories arrive about as often as those seen only once (Good and Turing).
-                codes = np.nan_to_num(self.training.rows.values[:, track], nan=-1).astype(int) + 1
-                once = np.count_nonzero(np.bincount(codes)[1:] == 1) / len(codes)
-                counts[:, track, UNSEEN] = once * counts[:, track].sum(axis=1)
-                counts[:, track, FIRST_VALUE:] *= 1 - once
-            self.progress("Measuring tolerances", (track + 1) / tracks)
-        membership = [by_block(np.where(inside, 0, FIRST_VALUE), weights) for inside in scopes]
+                block_counts = _count_by_block(blocks, bins[:, track], mass)
+                track_allowances[scope, track] = allowances(block_counts, squared_masses[scope])
+                bin_shares = binning.shares(block_counts.sum(axis=0))
+                counts[scope, track] = bin_shares * binning.effective_size(mass)
+                if scope == ALL:
+                    track_step_limits[track] = step_limits(block_counts, binner.gaps[track])
+            self.progress("Measuring tolerances", (track + 1) / track_count)
+        counts, doubts = self._with_unseen_categories(
+            binner, counts, masses, trained_scopes * weights
+        )
+        rate_allowances = []
+        for in_scope in scopes:
+            # Whether a row is in the scope is counted like a track with two bins.
+            block_counts = _count_by_block(blocks, np.where(in_scope, 0, FIRST_VALUE), weights)
+            rate_allowances.append(allowances(block_counts, squared_masses[ALL])[:, 0])
         return Distributions(
-            counts,
-            allowed,
-            steps,
-            np.array([allowances(own, squares[0])[:, 0] for own in membership]),
-            masses.sum(axis=1) / weights.sum(),
-            _spread(self.scores @ self._contrast, weights),
-            _spread(predictions, weights).max(),
-            np.array(self.training.rows_per_second),
-            doubts,
+            counts=counts,
+            allowances=track_allowances,
+            step_limits=track_step_limits,
+            rate_allowances=np.array(rate_allowances),
+            rates=masses.sum(axis=1) / weights.sum(),
+            output_spread=self._output_spread,
+            prediction_spread=_standard_deviations(predictions, weights).max(),
+            rows_per_second=np.array(self.training.rows_per_second),
+            doubts=doubts,
         )
 
-    def _explain_sample(self, bins: Array, rare: Array, random: np.random.Generator) -> Sample:
-        rows, weights, schema = self.training.rows, self.training.weights, self.training.schema
-        question = replace(self.question, watched=self.watched if self.scores.shape[1] > 1 else ())
-        if schema.media:
-            count, question = media_sample.plan(self.explainer, rows, question)
-        else:
-            cost = self.explainer.explain(rows[self._draw(16, random)], question).evaluations.mean()
-            count = int(
-                np.clip(_EXPLAINED_EVALUATIONS / (cost + 1), _EXPLAINED_ROWS / 10, _EXPLAINED_ROWS)
-            )
-        inclusion = chances(weights, count * 5 // 6) + chances(weights * rare, count // 6)
-        chosen, inclusion = systematic_sample(np.minimum(inclusion, 1), random)
-        parts, summaries = [], []
-        for part in np.array_split(chosen, min(len(chosen), sample_sizes(rows).explained_parts)):
-            explained = self.explainer.explain(rows[part], question)
-            parts.append(
-                explained.watched if question.watched else explained.attributions[:, :, None]
-            )
-            summaries += [
-                explained.summaries(schema, at) for at in range(len(part)) if schema.media
-            ]
-            self.progress("Explaining the reference", sum(map(len, parts)) / len(chosen))
-        found = np.array(summaries, np.float32).reshape(len(chosen), -1)
-        if question.budget < self.question.budget:
-            found[:, media_sample.fine_aspects(schema)] = np.nan
-        attributions = np.concatenate(parts, dtype=np.float32)
-        weights = weights[chosen] / inclusion
-        return Sample(bins[chosen], attributions, weights, self.scores[chosen], found)
+    def _with_unseen_categories(
+        self, binner: Binner, counts: Array, masses: Array, trained_masses: Array
+    ) -> tuple[Array, Array]:
+        """The counts with room for new categories, and their doubts: (scopes, tracks, BINS)."""
+        counts = counts.copy()
+        doubts = np.zeros_like(counts)
+        for column, feature in enumerate(self.training.schema.features):
+            codes = self.training.rows.values[:, column]
+            if len(feature.categories) >= category_reference.FEWEST_CATEGORIES:
+                counts[:, column], doubts[:, column] = category_reference.expected_counts(
+                    codes, binner.category_tables[column], masses, trained_masses
+                )
+            elif feature.categorical:
+                unseen_share = category_reference.singleton_share(codes)
+                counts[:, column, UNSEEN] = unseen_share * counts[:, column].sum(axis=1)
+                counts[:, column, FIRST_VALUE:] *= 1 - unseen_share
+        return counts, doubts
 
-    def _outcomes(self, bins: Array, predictions: Array, labels: Array | None) -> Outcomes:
+    def _plan_sample(self, random: np.random.Generator) -> tuple[int, ExplainConfig]:
+        """How many rows to explain, and how."""
+        rows = self.training.rows
+        config = replace(self.config, watched=self.watched if self.scores.shape[1] > 1 else ())
+        if self.training.schema.media:
+            return media_sample.plan(self.explainer, rows, config)
+        trial = self.explainer.explain(rows[self.training.draw(16, random)], config)
+        affordable_rows = _EXPLAINED_EVALUATIONS / (trial.evaluations.mean() + 1)
+        return int(np.clip(affordable_rows, _EXPLAINED_ROWS / 10, _EXPLAINED_ROWS)), config
+
+    def _explain_sample(self, bins: Array, is_rare: Array, random: np.random.Generator) -> Sample:
+        """Explain a weighted sample of the rows. A sixth of it is kept for rare predictions."""
+        rows = self.training.rows
+        weights = self.training.weights
+        schema = self.training.schema
+        count, config = self._plan_sample(random)
+        inclusion = chances(weights, count * 5 // 6) + chances(weights * is_rare, count // 6)
+        chosen, inclusion = systematic_sample(np.minimum(inclusion, 1), random)
+        attributions = []
+        summaries = []
+        for part in np.array_split(chosen, min(len(chosen), sample_sizes(rows).explained_parts)):
+            explained = self.explainer.explain(rows[part], config)
+            if config.watched:
+                attributions.append(explained.watched)
+            else:
+                attributions.append(explained.attributions[:, :, None])
+            if schema.media:
+                summaries += [explained.summaries(schema, row) for row in range(len(part))]
+            self.progress("Explaining the reference", sum(map(len, attributions)) / len(chosen))
+        summary_matrix = np.array(summaries, np.float32).reshape(len(chosen), -1)
+        if config.budget < self.config.budget:
+            summary_matrix[:, media_sample.budget_sensitive_aspects(schema)] = np.nan
+        return Sample(
+            bins=bins[chosen],
+            attributions=np.concatenate(attributions, dtype=np.float32),
+            weights=weights[chosen] / inclusion,
+            scores=self.scores[chosen],
+            summaries=summary_matrix,
+        )
+
+    def _outcomes(self, feature_bins: Array, predictions: Array, labels: Array | None) -> Outcomes:
         if labels is None or np.isnan(labels).all():
             return Outcomes(np.empty(0), np.empty(0))
-        known = ~np.isnan(labels)
-        residuals = self.explainer.output.residuals(labels[known], predictions[known])[
-            :, self.watched
-        ]
-        weights, columns = (
-            self.training.weights[known],
-            bins[known, : len(self.training.schema.features)].T,
-        )
-        means = np.array([_bin_means(own, residuals, weights) for own in columns])
-        centred = (
-            (residuals - mean[own]) * weights[:, None]
-            for own, mean in zip(columns, means, strict=True)
-        )
-        return Outcomes(means, np.array(list(map(_burstiness, columns, centred))))
+        is_labelled = ~np.isnan(labels)
+        residuals = self.explainer.output.residuals(labels[is_labelled], predictions[is_labelled])
+        weights = self.training.weights[is_labelled]
+        return measure_outcomes(feature_bins[is_labelled], residuals[:, self.watched], weights)
 
 
-def _burstiness(bins: Array, centred: Array) -> Array:
-    cells = np.arange(len(bins)) * _STRETCHES // len(bins) * BINS + bins
-    ratios = []
-    for column in centred.T:
-        sums = np.bincount(cells, column, _STRETCHES * BINS).reshape(_STRETCHES, BINS)
-        ratios.append(
-            (sums**2).sum(axis=0) / np.maximum(np.bincount(bins, column**2, BINS), 1e-300)
-        )
-    return np.maximum(np.transpose(ratios), 1)
+def _count_by_block(blocks: Array, bins: Array, weights: Array) -> Array:
+    """A weighted histogram for each block of consecutive rows, of shape (blocks, BINS)."""
+    block_count = int(blocks[-1]) + 1
+    counts = np.bincount(blocks * BINS + bins, weights, block_count * BINS)
+    return counts.reshape(block_count, BINS)
 
 
-def _bin_means(bins: Array, values: Array, weights: Array) -> Array:
-    sums = np.column_stack([np.bincount(bins, column * weights, BINS) for column in values.T])
-    return np.asarray(sums / np.maximum(np.bincount(bins, weights, BINS), 1e-12)[:, None])
-
-
-def _spread(values: Array, weights: Array) -> Array:
+def _standard_deviations(values: Array, weights: Array) -> Array:
+    """The weighted standard deviation of each column. It is never zero, so it can be a divisor."""
     centred = values - np.average(values, axis=0, weights=weights)
     return np.asarray(np.maximum(np.sqrt(np.average(centred**2, axis=0, weights=weights)), 1e-12))

@@ -1,4 +1,9 @@
-"""`register`: from a model and its training table to a bundle."""
+"""`register`, which makes a bundle from a model and its training table.
+
+The steps are: open the model; read the table as the model's features; check that Skewlight
+reproduces the model's answers; settle the output and its rare predictions; choose how to explain;
+build the reference; and write the bundle.
+"""
 
 import tempfile
 from dataclasses import replace
@@ -11,6 +16,7 @@ import numpy as np
 from skewlight.bundle import storage
 from skewlight.bundle.bundle import Bundle, load
 from skewlight.bundle.manifest import Manifest
+from skewlight.bundle.reference import Sample
 from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.method_choice import choose_method
 from skewlight.explainers.methods import METHODS
@@ -28,19 +34,23 @@ from skewlight.registration.media_sample import with_key_tokens
 from skewlight.registration.options import Options
 from skewlight.registration.reference_builder import Progress, ReferenceBuilder
 from skewlight.registration.settled_output import settle_output
-from skewlight.registration.training import Training, read_slices
-from skewlight.registration.typed_training import read_typed_training
+from skewlight.registration.slices import read_slices
+from skewlight.registration.training import Training
+from skewlight.registration.typed_training import TypedTraining, read_typed_training
 from skewlight.registration.vertex_metadata import read_metadata
 from skewlight.schema.base import Array, SkewlightError, quoted
-from skewlight.schema.features import MAX_MAGNITUDE
+from skewlight.schema.features import MAX_MAGNITUDE, Schema
 from skewlight.schema.kinds import media_kinds
 from skewlight.schema.outputs import Output, Rarity
 from skewlight.schema.rows import Rows
 from skewlight.tables.media_columns import Sheet, read_sheet
 
-#: The monitor follows the rare classes and then the most predicted, up to this many.
+#: The monitor follows the rare classes and then the most predicted, up to this many in all.
 MOST_WATCHED = 10
+#: --keep-rows keeps a random sample of at most this many rows, which bounds the bundle's size.
 MOST_KEPT_ROWS = 100_000
+#: The method of explanation is chosen by a trial on this many rows.
+_METHOD_TRIAL_ROWS = 48
 
 
 def register(
@@ -57,7 +67,8 @@ def register(
     `training_data` is a table's or a folder's path, a data frame, or arrays.
     `options` are the fields of `Options`.
     """
-    settings, folder = Options(**options), Path(out)
+    settings = Options(**options)
+    folder = Path(out)
     storage.require_vacant(folder)
     import_modules(settings.imports)
     with tempfile.TemporaryDirectory() as scratch:
@@ -71,6 +82,7 @@ def register(
 def _build(
     file: ModelFile, sheet: Sheet, options: Options, folder: Path, progress: Progress
 ) -> Explainer:
+    """Write the bundle. Returns its explainer, so that the model need not be loaded again."""
     progress("Loading the model", 0)
     metadata = read_metadata(options.metadata)
     options = replace(options, classes=options.classes or metadata.classes)
@@ -78,42 +90,27 @@ def _build(
     file, adapter, untouched = _open(file)
     typed = read_typed_training(sheet, adapter.signature, untouched, options, metadata)
     _check_options(file, typed.training, options)
-    if untouched:
-        reading = ReadingChooser(adapter, untouched, typed, options).choose()
-    else:
-        reading = ModelReading(*bind(adapter, typed.training, options, adapter.signature.emits))
-    explainer, training = reading.explainer, reading.training
+    reading = _read_model(adapter, untouched, typed, options)
+    training = reading.training
     progress("Loading the model", 1)
 
-    scores = score_all(explainer, training.rows, progress)
+    scores = score_all(reading.explainer, training.rows, progress)
     output, output_notes = settle_output(scores, reading, adapter.signature, untouched, options)
-    explainer.output = output
-    if output.positive_first:
-        model = for_other_class(explainer.model, output.link)
-        explainer = Explainer(model, explainer.schema, output, explainer.baselines)
-        scores = float(output.link == "identity") - scores
+    explainer, scores = _with_output(reading.explainer, scores, output)
     predictions = output.predictions(scores)
     rarity = output_inference.choose_rarity(output, predictions, training.weights, options)
     if untouched and untouched.detects_outliers:
         rarity = Rarity(low=0, high=MAX_MAGNITUDE, anomalies=True)
     labels = _label_values(training, output)
-    method = "shapley" if options.method == "auto" else options.method
-    question = ExplainConfig(method, options.max_error, options.budget)
-    if options.method == "auto":
-        trial = training.rows[np.linspace(0, len(scores) - 1, 48).astype(int)]
-        question = replace(question, method=choose_method(explainer, trial, question))
-    training = training.with_features(with_key_tokens(explainer, training.rows, question))
-    slices, watched = (
-        read_slices(training.rows, options.slice),
-        _watched(output, rarity, predictions),
+    config = _explain_config(explainer, training.rows, options)
+    training = training.with_features(with_key_tokens(explainer, training.rows, config))
+    slices = read_slices(training.rows, options.slice)
+    watched = _watched_outputs(output, rarity, predictions)
+    builder = ReferenceBuilder(
+        explainer, training, scores, rarity, slices, watched, config, progress
     )
-    measurer = ReferenceBuilder(
-        explainer, training, scores, rarity, slices, watched, question, progress
-    )
-    reference = measurer.measure(labels)
+    reference = builder.build(labels)
 
-    sample = reference.sample
-    influence = np.average(np.abs(sample.attributions).mean(axis=2), axis=0, weights=sample.weights)
     manifest = Manifest(
         name=options.name or file.stem,
         version=str(options.version),
@@ -124,27 +121,60 @@ def _build(
         output=output,
         rarity=rarity,
         baselines=tuple(explainer.baselines.to_dicts()),
-        method=question.method,
-        max_error=question.max_error,
-        budget=question.budget,
+        method=config.method,
+        max_error=config.max_error,
+        budget=config.budget,
         watched=watched,
         slices=slices,
         training_rows=sheet.table.num_rows,
-        influence=dict(zip(training.schema.players, influence.tolist(), strict=True)),
+        influence=_influence(training.schema, reference.sample),
         label=options.label,
         fixed=tuple(options.fixed),
         early_stopping=untouched.early_stopping if untouched else None,
         notes=(*_reading_notes(reading, untouched), *output_notes, *typed.notes),
     )
-    kept = _rows_to_keep(training.rows, labels) if options.keep_rows else {}
-    storage.write(
-        folder, manifest, reference, reading.examples.values, kept, _images(explainer.baselines)
-    )
+    kept_rows = _rows_to_keep(training.rows, labels) if options.keep_rows else {}
+    images = _baseline_images(explainer.baselines)
+    storage.write(folder, manifest, reference, reading.examples.values, kept_rows, images)
     return explainer
 
 
+def _read_model(
+    adapter: Adapter, untouched: UntouchedModel | None, typed: TypedTraining, options: Options
+) -> ModelReading:
+    if untouched:
+        return ReadingChooser(adapter, untouched, typed, options).choose()
+    return ModelReading(*bind(adapter, typed.training, options, adapter.signature.emits))
+
+
+def _with_output(explainer: Explainer, scores: Array, output: Output) -> tuple[Explainer, Array]:
+    """Give the explainer its output. It and the scores are then about the positive class."""
+    explainer.output = output
+    if not output.positive_first:
+        return explainer, scores
+    model = for_other_class(explainer.model, output.link)
+    # The other class has probability 1 - p, or the opposite logit.
+    mirror = 1.0 if output.link == "identity" else 0.0
+    return Explainer(model, explainer.schema, output, explainer.baselines), mirror - scores
+
+
+def _explain_config(explainer: Explainer, rows: Rows, options: Options) -> ExplainConfig:
+    if options.method != "auto":
+        return ExplainConfig(options.method, options.max_error, options.budget)
+    config = ExplainConfig("shapley", options.max_error, options.budget)
+    trial_rows = rows[np.linspace(0, len(rows) - 1, _METHOD_TRIAL_ROWS).astype(int)]
+    return replace(config, method=choose_method(explainer, trial_rows, config))
+
+
+def _influence(schema: Schema, sample: Sample) -> dict[str, float]:
+    """The mean absolute attribution of each feature or group."""
+    sizes = np.abs(sample.attributions).mean(axis=2)
+    means = np.average(sizes, axis=0, weights=sample.weights)
+    return dict(zip(schema.players, means.tolist(), strict=True))
+
+
 def _open(file: ModelFile) -> tuple[ModelFile, Adapter, UntouchedModel | None]:
-    """The file with its reading of early stopping settled, its adapter, and the untouched model."""
+    """The file with its choice of --trees filled in, its adapter, and the untouched model."""
     if file.trees not in (None, "best", "all"):
         raise SkewlightError(f"--trees is best or all, not {file.trees!r}.")
     if file.members:
@@ -193,19 +223,18 @@ def _check_options(file: ModelFile, training: Training, options: Options) -> Non
 
 
 def _label_values(training: Training, output: Output) -> Array | None:
+    if training.labels is None:
+        return None
     try:
-        return (
-            None
-            if training.labels is None
-            else output_inference.label_values(training.labels, output)
-        )
+        return output_inference.label_values(training.labels, output)
     except SkewlightError:
         if training.labels_guessed:
+            # The subfolders of the images are not named after the model's classes.
             return None
         raise
 
 
-def _images(baselines: Rows) -> dict[str, bytes]:
+def _baseline_images(baselines: Rows) -> dict[str, bytes]:
     images: dict[str, bytes] = {}
     for column, kind in media_kinds(baselines.features).items():
         images |= kind.files(baselines.items(column))
@@ -214,11 +243,16 @@ def _images(baselines: Rows) -> dict[str, bytes]:
 
 def _rows_to_keep(rows: Rows, labels: Array | None) -> dict[str, Array]:
     chosen = np.sort(np.random.default_rng(0).permutation(len(rows))[:MOST_KEPT_ROWS])
-    return {"values": rows.values[chosen]} | ({} if labels is None else {"labels": labels[chosen]})
+    arrays = {"values": rows.values[chosen]}
+    if labels is not None:
+        arrays["labels"] = labels[chosen]
+    return arrays
 
 
-def _watched(output: Output, rarity: Rarity, predictions: Array) -> tuple[int, ...]:
-    mass = np.bincount(predictions.argmax(axis=1), minlength=output.width)
-    rare = [index for index in rarity.classes if index < output.width and mass[index]]
-    ranked = dict.fromkeys([*rare[: MOST_WATCHED // 2], *np.argsort(-mass, kind="stable").tolist()])
-    return tuple(sorted(list(ranked)[:MOST_WATCHED]))
+def _watched_outputs(output: Output, rarity: Rarity, predictions: Array) -> tuple[int, ...]:
+    """The outputs that the monitor follows. Rare classes take up to half of the places."""
+    counts = np.bincount(predictions.argmax(axis=1), minlength=output.width)
+    rare = [index for index in rarity.classes if index < output.width and counts[index]]
+    most_predicted = np.argsort(-counts, kind="stable").tolist()
+    ranked = list(dict.fromkeys(rare[: MOST_WATCHED // 2] + most_predicted))
+    return tuple(sorted(ranked[:MOST_WATCHED]))

@@ -2,16 +2,21 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from skewlight.schema.base import Array
 from skewlight.schema.rows import Rows
 
 
 @dataclass(frozen=True)
 class SampleSizes:
+    """Numbers of rows, for models whose rows are either cheap or costly to score."""
+
     #: The made-up rows that a bundle keeps as examples.
     examples: int
     #: The rows on which Skewlight's answers are compared with the untouched model's.
     checked_rows: int
-    #: The fewest and the most rows on which the monitor plays out a change.
+    #: The fewest and the most rows on which the monitor simulates a change.
     fewest_backgrounds: int
     most_backgrounds: int
     #: The reference's sample is explained in this many parts, with progress shown after each.
@@ -29,3 +34,12 @@ _FOR_LARGE_ROWS = SampleSizes(
 def sample_sizes(rows: Rows) -> SampleSizes:
     """A row with an image or a text costs the model far more, so fewer such rows are used."""
     return _FOR_LARGE_ROWS if rows.media else _FOR_SMALL_ROWS
+
+
+def evenly_spaced(row_count: int, most: int) -> Array:
+    """Up to `most` distinct row indexes, spread from the first row to the last.
+
+    >>> evenly_spaced(9, 3).tolist()
+    [0, 4, 8]
+    """
+    return np.unique(np.linspace(0, row_count - 1, most).astype(int))

@@ -1,4 +1,8 @@
-"""The training table as a pandas frame in the types it came in, without passing through `Rows`."""
+"""The training table as a pandas frame, in the types that it came in.
+
+The untouched model is checked on this frame. It is built without `Rows`, so that a mistake in
+Skewlight's own conversion cannot appear on both sides of the check.
+"""
 
 import json
 from dataclasses import replace
@@ -36,10 +40,10 @@ def typed_column(
     if feature.is_time:
         assert feature.column_type
         return table[column].to_pandas(), feature.column_type
-    described = _pandas_description(source, column)
+    description = _pandas_description(source, column)
     series = _values(table, column, feature).to_pandas(integer_object_nulls=True)
     is_blank = feature.storage != "text" and series.isna().all()
-    dtype = "float64" if is_blank else _dtype(table, column, series, described)
+    dtype = "float64" if is_blank else _dtype(table, column, series, description)
     if fitted and fitted.dtype:
         dtype = fitted.dtype
     elif dtype == "bool" and feature.categorical and series.isna().any():
@@ -48,26 +52,37 @@ def typed_column(
     if missing_is_none and dtype == "str":
         dtype = "object"
     column_type = ColumnType(dtype, missing_is_none=missing_is_none)
-    was_category = described.get("pandas_type") == "categorical"
+    was_category = description.get("pandas_type") == "categorical"
     was_category |= pa.types.is_dictionary(source[column].type)
-    native = bool(fitted and fitted.native)
-    if not (feature.categorical and (was_category or native)):
-        if dtype == "object":
-            missing = None if missing_is_none else np.nan
-            return series.astype(object).where(series.notna(), missing), column_type
-        has_gaps = series.isna().any() and column_type.is_whole
-        holds_gaps = column_type.is_whole and column_type.fits(np.array([np.nan])).all()
-        return series.astype(float if has_gaps and not holds_gaps else dtype), column_type
-    categories = list(fitted.categories) if fitted and native else _order(source, table, column)
+    # XGBoost and LightGBM take pandas categories natively, and rely on their codes.
+    is_native = bool(fitted and fitted.native)
+    if not (feature.categorical and (was_category or is_native)):
+        return _as_plain_series(series, column_type), column_type
+    if fitted and is_native:
+        categories = list(fitted.categories)
+    else:
+        categories = _category_order(source, table, column)
     ordered = getattr(source[column].type, "ordered", False)
-    ordered = bool(ordered or (described.get("metadata") or {}).get("ordered"))
+    ordered = bool(ordered or (description.get("metadata") or {}).get("ordered"))
     index = pd.Index(categories, dtype=dtype)
     series = pd.Series(pd.Categorical.from_codes(index.get_indexer(series), index, ordered))
     names = tuple(map(class_name, categories))
-    return series, replace(column_type, categories=names, ordered=ordered, closed=native)
+    return series, replace(column_type, categories=names, ordered=ordered, closed=is_native)
+
+
+def _as_plain_series(series: Any, column_type: ColumnType) -> Any:
+    """The series in the column's dtype, or as floats if that dtype cannot hold its gaps."""
+    if column_type.dtype == "object":
+        missing = None if column_type.missing_is_none else np.nan
+        return series.astype(object).where(series.notna(), missing)
+    has_missing_integers = column_type.is_whole and series.isna().any()
+    if has_missing_integers and not column_type.fits(np.array([np.nan])).all():
+        return series.astype(float)
+    return series.astype(column_type.dtype)
 
 
 def _values(table: pa.Table, column: str, feature: Feature) -> pa.Array:
+    """A column's cells as text, booleans or numbers, whichever the feature stores."""
     cells = table[column].combine_chunks()
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
@@ -98,16 +113,19 @@ def _descriptions(pandas_metadata: bytes) -> dict[str, dict[str, Any]]:
     return {entry.get("field_name"): entry for entry in entries}
 
 
-def _dtype(table: pa.Table, column: str, series: Any, described: dict[str, Any]) -> str:
+def _dtype(table: pa.Table, column: str, series: Any, description: dict[str, Any]) -> str:
+    """The dtype that pandas noted in the table if it fits the values, or else the inferred one."""
     from pandas.api.types import infer_dtype
 
-    held = infer_dtype(series)
-    noted = "" if described.get("pandas_type") == "categorical" else described.get("numpy_type", "")
-    if held in ("string", "empty"):
+    inferred = infer_dtype(series)
+    noted = (
+        "" if description.get("pandas_type") == "categorical" else description.get("numpy_type", "")
+    )
+    if inferred in ("string", "empty"):
         return noted if noted in ("object", "string") else "str"
-    if held == "boolean":
+    if inferred == "boolean":
         return noted if noted in ("boolean", "object") else "bool"
-    if held == "floating":
+    if inferred == "floating":
         return noted if noted in ("float16", "float32", "Float32", "Float64") else str(series.dtype)
     if noted.lower().removeprefix("u") in ("int8", "int16", "int32", "int64"):
         return str(noted)
@@ -119,17 +137,22 @@ def _dtype(table: pa.Table, column: str, series: Any, described: dict[str, Any])
     return "uint64" if series.dropna().max() >= 2**63 else "int64"
 
 
-def _order(source: pa.Table, table: pa.Table, column: str) -> list[Any]:
+def _category_order(source: pa.Table, table: pa.Table, column: str) -> list[Any]:
     """A pandas category's own categories, unless respelling has changed its values."""
-    given = distinct_values(source, column)
-    current = distinct_values(table, column)
-    return given if set(current) <= set(given) else sorted(current)
+    original_categories = distinct_values(source, column)
+    current_categories = distinct_values(table, column)
+    return (
+        original_categories
+        if set(current_categories) <= set(original_categories)
+        else sorted(current_categories)
+    )
 
 
 def frame_of(columns: dict[str, Any], positions: Array) -> Any:
+    """A data frame of these rows of each series, indexed from zero."""
     import pandas as pd
 
-    taken = {
+    selected = {
         name: series.iloc[positions].reset_index(drop=True) for name, series in columns.items()
     }
-    return pd.DataFrame(taken)
+    return pd.DataFrame(selected)

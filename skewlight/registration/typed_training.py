@@ -21,14 +21,18 @@ from skewlight.tables.columns import is_untyped
 from skewlight.tables.media_columns import Sheet
 from skewlight.tables.reading import find_column, with_padding
 
+#: Questions about spellings and types are put to the model on this many rows.
 _PROBED_ROWS = 64
 
 
 @dataclass(frozen=True)
 class TypedTraining:
+    """The training rows, together with the same rows in the user's own types."""
+
     training: Training
     #: Each feature's whole column as a pandas series; none for a model of images or texts.
     columns: dict[str, Any]
+    #: What the user should know about the table.
     notes: tuple[str, ...] = ()
 
     def frame(self, chosen: Array) -> Any:
@@ -43,39 +47,47 @@ def read_typed_training(
     options: Options,
     metadata: Metadata,
 ) -> TypedTraining:
+    """Read the table, with each column spelled and typed as the untouched model expects it."""
     if untouched is None:
         return TypedTraining(read_training(sheet, signature, options, metadata), {})
     table = sheet.table
-    if untouched.respells_columns and signature.inputs:
-        spaced = {name.replace(" ", "_"): name for name in table.column_names if " " in name}
-        inputs = {
-            name if name in table.column_names else spaced.get(name, name): wants
-            for name, wants in signature.inputs.items()
-        }
-        signature = replace(signature, inputs=inputs)
+    if untouched.respells_columns:
+        signature = _with_spaces_restored(signature, table)
     written = with_padding(table)
     fitted = _fitted_columns(written, signature, untouched, options)
     notes = []
     table = respelled(table, written, fitted)
-    for column, known in fitted.items():
-        if unknown := unknown_categories(table, column, known):
+    for column, fitted_column in fitted.items():
+        if unknown := unknown_categories(table, column, fitted_column):
             notes.append(
                 f"Column {column!r} holds categories that the model was not fitted on: "
                 f"{quoted(unknown, 5)}."
             )
-    typed = _read(sheet, table, fitted, signature, options, metadata)
+    typed = _read_with_types(sheet, table, fitted, signature, options, metadata)
     if spellings := _csv_spellings(typed, table, written, untouched):
         table = respelled(table, written, spellings)
-        typed = _read(sheet, table, fitted | spellings, signature, options, metadata)
+        typed = _read_with_types(sheet, table, fitted | spellings, signature, options, metadata)
     return replace(_with_strict_columns(typed, untouched), notes=tuple(notes))
+
+
+def _with_spaces_restored(signature: Signature, table: pa.Table) -> Signature:
+    """Undo the underscores that a library such as LightGBM puts for spaces in column names."""
+    if not signature.inputs:
+        return signature
+    spaced = {name.replace(" ", "_"): name for name in table.column_names if " " in name}
+    inputs = {
+        name if name in table.column_names else spaced.get(name, name): wants
+        for name, wants in signature.inputs.items()
+    }
+    return replace(signature, inputs=inputs)
 
 
 def _fitted_columns(
     table: pa.Table, signature: Signature, untouched: UntouchedModel, options: Options
 ) -> dict[str, FittedColumn]:
-    """By the table's own names. A table that does not fit the model is refused later."""
-    aside = columns_set_aside(table, options)
-    names = list(signature.inputs or [name for name in table.column_names if name not in aside])
+    """The categories that the model lists, by column. A wrong table is refused later."""
+    set_aside = columns_set_aside(table, options)
+    names = list(signature.inputs or [name for name in table.column_names if name not in set_aside])
     try:
         column_of = {name: find_column(table, name, "") for name in names}
     except SkewlightError:
@@ -83,10 +95,14 @@ def _fitted_columns(
     if signature.tensors or signature.width not in (None, len(names)):
         return {}
     fitted = untouched.fitted_columns(names, lambda name: distinct_values(table, column_of[name]))
-    return {column_of[name]: known for name, known in fitted.items() if name in column_of}
+    return {
+        column_of[name]: fitted_column
+        for name, fitted_column in fitted.items()
+        if name in column_of
+    }
 
 
-def _read(
+def _read_with_types(
     sheet: Sheet,
     table: pa.Table,
     fitted: dict[str, FittedColumn],
@@ -95,6 +111,7 @@ def _read(
     metadata: Metadata,
 ) -> TypedTraining:
     if signature.inputs and fitted:
+        # A respelled column already has the model's own type, and must be taken as it is.
         inputs = dict(signature.inputs)
         for name in inputs:
             with suppress(SkewlightError):
@@ -117,16 +134,19 @@ def _read(
 
 def _probe_frame(typed: TypedTraining) -> Any:
     """A few rows, as complete as the table has them."""
-    gaps = np.isnan(typed.training.rows.values).sum(axis=1)
-    complete = np.flatnonzero(gaps == gaps.min())
+    missing_counts = np.isnan(typed.training.rows.values).sum(axis=1)
+    complete = np.flatnonzero(missing_counts == missing_counts.min())
     return typed.frame(np.random.default_rng(0).permutation(complete)[:_PROBED_ROWS])
 
 
 def _csv_spellings(
     typed: TypedTraining, table: pa.Table, written: pa.Table, untouched: UntouchedModel
 ) -> dict[str, FittedColumn]:
+    """The categories of those text columns of a CSV that the model reads in another spelling."""
     names = [
-        f.name for f in typed.training.schema.features if f.categorical and f.storage == "text"
+        feature.name
+        for feature in typed.training.schema.features
+        if feature.categorical and feature.storage == "text"
     ]
     column_of = {name: find_column(typed.training.table, name, "") for name in names}
     column_of = {
@@ -141,18 +161,20 @@ def _csv_spellings(
         column: find_spellings(untouched, frame, name, distinct_values(written, column))
         for name, column in column_of.items()
     }
-    return {column: known for column, known in spellings.items() if known}
+    return {column: fitted_column for column, fitted_column in spellings.items() if fitted_column}
 
 
 def _with_strict_columns(typed: TypedTraining, untouched: UntouchedModel) -> TypedTraining:
     """Mark the columns of whole numbers in which the model tells 2 from 2.0."""
     features = typed.training.schema.features
-    whole = [
+    integer_columns = [
         feature.name
         for feature in features
-        if (kind := feature.column_type) and kind.is_whole and not kind.categories
+        if feature.column_type
+        and feature.column_type.is_whole
+        and not feature.column_type.categories
     ]
-    if not whole:
+    if not integer_columns:
         return typed
     frame = _probe_frame(typed)
 
@@ -166,13 +188,15 @@ def _with_strict_columns(typed: TypedTraining, untouched: UntouchedModel) -> Typ
     if expected is None:
         return typed
 
-    def minds_floats(names: Sequence[str]) -> bool:
-        given = answers(names)
-        return given is None or not np.allclose(given, expected, 1e-6, 0, equal_nan=True)
+    def differs_with_floats(names: Sequence[str]) -> bool:
+        float_answers = answers(names)
+        return float_answers is None or not np.allclose(
+            float_answers, expected, rtol=1e-6, atol=0, equal_nan=True
+        )
 
-    if not minds_floats(whole):
+    if not differs_with_floats(integer_columns):
         return typed
-    strict = {name for name in whole if minds_floats([name])}
+    strict = {name for name in integer_columns if differs_with_floats([name])}
     features = tuple(
         replace(feature, column_type=replace(feature.column_type, strict=True))
         if feature.column_type and feature.name in strict

@@ -1,11 +1,15 @@
-"""Vertex AI's `explanation_metadata.json`, in the SDK's dialect and in the API's."""
+"""Reading Vertex AI's `explanation_metadata.json`, which describes a model's inputs and output.
+
+The file has two dialects: that of the Explainable AI SDK, and that of the Vertex AI API. Both are
+read into the SDK's spelling. A field that Skewlight cannot honour is refused, never ignored.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -13,6 +17,8 @@ from skewlight.schema.base import SkewlightError, quoted
 from skewlight.schema.json_text import parse_json
 from skewlight.schema.media import View
 from skewlight.tables.reading import read_text
+
+_Section = TypeVar("_Section")
 
 Encoding = Literal[
     "identity",
@@ -22,7 +28,8 @@ Encoding = Literal[
     "combined_embedding",
     "concat_embedding",
 ]
-BAGS = ("bag_of_features", "bag_of_features_sparse", "indicator")
+#: With these encodings, each value of a tensor is a feature with a name of its own.
+_BAG_ENCODINGS = ("bag_of_features", "bag_of_features_sparse", "indicator")
 
 #: The API's spellings, and the SDK's that they mean.
 _SYNONYMS = {
@@ -37,7 +44,7 @@ _SYNONYMS = {
 }
 #: By field, the names of its values in the order of their numbers in the API, from 1.
 _ENUMS = {
-    "encoding": ("identity", *BAGS, "combined_embedding", "concat_embedding"),
+    "encoding": ("identity", *_BAG_ENCODINGS, "combined_embedding", "concat_embedding"),
     "type": ("pixels", "outlines"),
     "polarity": ("positive", "negative", "both"),
     "color_map": ("pink_green", "viridis", "red", "green", "pink_white_green", "red_green"),
@@ -47,19 +54,22 @@ _ENUMS = {
 #: Further names for values. The SDK's builder writes "mask", and its reader knows "mask_black".
 _VALUE_SYNONYMS = {("overlay_type", "mask"): "mask_black"}
 #: These values mean that the field is not set. The API's client writes 0 for a bound that is not.
-_UNSET = {"clip_above_percentile": 0, "blur_sigma": 0, "translate": [0, 0]}
-#: These describe the file or repeat the model, and ask for nothing.
-_IDLE = re.compile(
+_UNSET_VALUES = {"clip_above_percentile": 0, "blur_sigma": 0, "translate": [0, 0]}
+#: These fields only describe the file or repeat what the model says, so they are skipped.
+_INFORMATIONAL_FIELDS = re.compile(
     r".*_dtypes?|input_tensor_type|gradient_tensor_names|framework|tags|preparer_version|name"
     r"|feature_attributions_schema_uri|output_format"
 )
-_SPARSE = "Skewlight feeds dense tensors only. Export a signature that takes this input dense"
-_REASONS = {
-    "indices_tensor_name": _SPARSE,
-    "dense_shape_tensor_name": _SPARSE,
-    "weight_values_name": _SPARSE,
-    "weight_indices_name": _SPARSE,
-    "weight_dense_shape_name": _SPARSE,
+_SPARSE_REASON = (
+    "Skewlight feeds dense tensors only. Export a signature that takes this input dense"
+)
+#: For each field that Vertex AI has and Skewlight refuses, the reason that the user is given.
+_REFUSAL_REASONS = {
+    "indices_tensor_name": _SPARSE_REASON,
+    "dense_shape_tensor_name": _SPARSE_REASON,
+    "weight_values_name": _SPARSE_REASON,
+    "weight_indices_name": _SPARSE_REASON,
+    "weight_dense_shape_name": _SPARSE_REASON,
     "is_sequential": "each prediction must be one row of a batch",
     "index_name_mapping_key": "classes must be fixed. List them in index_name_mapping",
     "blur_sigma": "maps are drawn as they were computed",
@@ -73,6 +83,8 @@ _REASONS = {
 
 @dataclass(frozen=True)
 class Domain:
+    """The range of an input as the model takes it, or the mean and deviation it was scaled by."""
+
     min: float | None = None
     max: float | None = None
     original_mean: float | None = None
@@ -81,6 +93,8 @@ class Domain:
 
 @dataclass(frozen=True)
 class Visualization:
+    """How the attributions of an image are drawn, with Vertex AI's defaults."""
+
     type: Literal["pixels", "outlines"] = "outlines"
     polarity: Literal["positive", "negative", "both"] = "positive"
     color_map: Any = "pink_green"
@@ -98,15 +112,23 @@ class Visualization:
 
     @property
     def view(self) -> View:
-        clips = self.clip_below_percentile, self.clip_above_percentile
+        """The same settings in Skewlight's own terms."""
         is_shaded = self.shade_within_outlines or self.type == "pixels"
         opacity = 1 - self.overlay_multiplier if is_shaded else 0
-        return View(self.type, self.polarity, *clips, self.color_map, self.overlay_type, opacity)
+        return View(
+            self.type,
+            self.polarity,
+            self.clip_below_percentile,
+            self.clip_above_percentile,
+            self.color_map,
+            self.overlay_type,
+            opacity,
+        )
 
 
 @dataclass(frozen=True)
 class InputMetadata:
-    """One input."""
+    """One entry under `inputs`. The fields have the SDK's names."""
 
     name: str = ""
     input_tensor_name: str = ""
@@ -122,60 +144,76 @@ class InputMetadata:
 
     @property
     def members(self) -> list[str]:
+        """The names of the features in this input, if it is a vector of several."""
         return list(map(str, self.index_feature_mapping))
 
     def refusal(self, key: str, problem: str) -> SkewlightError:
+        """The error for one of this entry's fields. `problem` completes the sentence."""
         return SkewlightError(f"In the metadata, inputs.{self.name}.{key} {problem}.")
 
 
+#: By feature name: the entry of the feature's input, and the feature's position in that input.
+FeatureEntries = Mapping[str, tuple[InputMetadata, int]]
+
+
+def entry_of(entries: FeatureEntries, feature_name: str) -> InputMetadata:
+    """The entry that describes a feature, or an empty one."""
+    return entries[feature_name][0] if feature_name in entries else InputMetadata()
+
+
 @dataclass(frozen=True)
-class _Output:
+class _OutputMetadata:
     output_tensor_name: str = ""
     index_name_mapping: list[str | int | float | bool] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Metadata:
+    """The whole file. `output` is the name of the tensor to explain."""
+
     inputs: tuple[InputMetadata, ...] = ()
     output: str = ""
     classes: tuple[str, ...] = ()
 
     @property
     def tensors(self) -> tuple[str, ...]:
+        """The input tensors that the file names."""
         return tuple(entry.input_tensor_name for entry in self.inputs if entry.input_tensor_name)
 
 
 def read_metadata(source: Any) -> Metadata:
-    """From a file, or from what it would hold."""
+    """Read a file's path, or its parsed content. None gives empty metadata."""
     if source is None:
         return Metadata()
-    try:
-        given = (
-            parse_json(read_text(Path(source))) if isinstance(source, str | PathLike) else source
-        )
-    except (OSError, msgspec.DecodeError) as error:
-        raise SkewlightError(f"Cannot read the metadata {source}: {error}") from error
-    top = _fields(given, "the file", {"inputs", "outputs", "serving_sigdef_key"})
-    if top.get("serving_sigdef_key", "serving_default") != "serving_default":
+    document = source
+    if isinstance(source, str | PathLike):
+        try:
+            document = parse_json(read_text(Path(source)))
+        except (OSError, msgspec.DecodeError) as error:
+            raise SkewlightError(f"Cannot read the metadata {source}: {error}") from error
+    sections = _fields(document, "the file", {"inputs", "outputs", "serving_sigdef_key"})
+    if sections.get("serving_sigdef_key", "serving_default") != "serving_default":
         raise _refusal("serving_sigdef_key", "the signature is found by its input tensors")
-    inputs, outputs = (_object(top.get(key, {}), key) for key in ("inputs", "outputs"))
+    inputs = _require_object(sections.get("inputs", {}), "inputs")
+    outputs = _require_object(sections.get("outputs", {}), "outputs")
     if len(outputs) > 1:
         raise _refusal("outputs", f"one output is explained, and it names {quoted(outputs)}")
-    entries = tuple(_entry(name, own) for name, own in inputs.items())
-    output = _Output()
-    for name, own in outputs.items():
-        output = _typed(_fields(own, f"outputs.{name}", vars(output)), _Output, f"outputs.{name}")
+    entries = tuple(_read_input(name, content) for name, content in inputs.items())
+    output = _OutputMetadata()
+    for name, content in outputs.items():
+        where = f"outputs.{name}"
+        output = _convert(_fields(content, where, vars(output)), _OutputMetadata, where)
     return Metadata(entries, output.output_tensor_name, tuple(map(str, output.index_name_mapping)))
 
 
-def _entry(name: str, given: Any) -> InputMetadata:
+def _read_input(name: str, content: Any) -> InputMetadata:
     where = f"inputs.{name}"
-    own = _fields(given, where, vars(InputMetadata()))
+    fields = _fields(content, where, vars(InputMetadata()))
     for key, kind in ("domain", Domain), ("visualization", Visualization):
-        if key in own:
-            own[key] = _fields(own[key], f"{where}.{key}", vars(kind()))
-    entry: InputMetadata = _typed(own | {"name": name}, InputMetadata, where)
-    if entry.encoding in BAGS and not entry.members:
+        if key in fields:
+            fields[key] = _fields(fields[key], f"{where}.{key}", vars(kind()))
+    entry = _convert(fields | {"name": name}, InputMetadata, where)
+    if entry.encoding in _BAG_ENCODINGS and not entry.members:
         raise entry.refusal("index_feature_mapping", f"is needed for the encoding {entry.encoding}")
     if len(set(entry.members)) < len(entry.members):
         raise entry.refusal("index_feature_mapping", "names a feature twice")
@@ -186,31 +224,37 @@ def _entry(name: str, given: Any) -> InputMetadata:
     return entry
 
 
-def _object(given: Any, where: str) -> Mapping[str, Any]:
-    if not isinstance(given, Mapping):
+def _require_object(content: Any, where: str) -> Mapping[str, Any]:
+    if not isinstance(content, Mapping):
         raise SkewlightError(f"In the metadata, {where} must be an object.")
-    return given
+    return content
 
 
-def _fields(given: Any, where: str, known: Any) -> dict[str, Any]:
-    """An object's fields in the SDK's spelling, without those that are unset or idle."""
-    found = {}
-    for spelled, value in _object(given, where).items():
-        key = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", spelled).lower()
-        key, path = _SYNONYMS.get(key, key), f"{where}.{spelled}".removeprefix("the file.")
+def _fields(content: Any, where: str, known: Container[str]) -> dict[str, Any]:
+    """An object's fields in the SDK's spelling, without the unset and informational ones.
+
+    `where` is the object's path in the file, for errors. A field that is not `known` is refused.
+    """
+    fields = {}
+    for written_key, value in _require_object(content, where).items():
+        key = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", written_key).lower()
+        key = _SYNONYMS.get(key, key)
+        path = f"{where}.{written_key}".removeprefix("the file.")
         if key in _ENUMS:
             value = _enum(key, value, path)
+        # False is the default of every switch but one.
         is_off = value is False and key != "shade_within_outlines"
-        is_unset = value in (None, "", [], {}, _UNSET.get(key))
-        if is_off or is_unset or _IDLE.fullmatch(key):
+        is_unset = value in (None, "", [], {}, _UNSET_VALUES.get(key))
+        if is_off or is_unset or _INFORMATIONAL_FIELDS.fullmatch(key):
             continue
         if key not in known:
-            raise _refusal(path, _REASONS.get(key, "there is no such field"))
-        found[key] = value
-    return found
+            raise _refusal(path, _REFUSAL_REASONS.get(key, "there is no such field"))
+        fields[key] = value
+    return fields
 
 
 def _enum(key: str, value: Any, path: str) -> str | None:
+    """The SDK's name for a value that is written as a name or a number. None if it is unset."""
     names = _ENUMS[key]
     if not value or str(value).lower().endswith("unspecified"):
         return None
@@ -222,7 +266,7 @@ def _enum(key: str, value: Any, path: str) -> str | None:
     return name
 
 
-def _typed(fields: dict[str, Any], kind: Any, where: str) -> Any:
+def _convert(fields: dict[str, Any], kind: type[_Section], where: str) -> _Section:
     try:
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:

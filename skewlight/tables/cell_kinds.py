@@ -11,12 +11,16 @@ import pyarrow.compute as pc
 
 from skewlight.schema.base import Array
 
+#: What people write for a missing value, in lower case.
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "--", "\u2013", "?"}
+#: Spaces and apostrophes between digits, currency signs, and the percent sign.
 _DECORATION = "[ '\u00a0\u202f$€£¥%]"
 _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+#: Digits with points and commas in any arrangement.
 _NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+#: A comma that cannot be a thousands separator, as in 1,5 or 1.000,500 or 0,125.
 _SURE_DECIMAL_COMMA = r",(\d\d?|\d{4,})$|\.\d{3},|^-?0,"
-#: This many cells show what kind a column is.
+#: The kind of a column is judged by this many of its first cells.
 SAMPLE_ROWS = 200
 
 
@@ -37,11 +41,12 @@ def is_number(text: str) -> bool:
 
 
 def is_word(text: str) -> bool:
+    """Whether a cell holds any text that is neither a number nor a mark for a missing value."""
     return not is_blank(text) and not is_number(text)
 
 
 def sample_texts(column: pa.ChunkedArray, most: int = SAMPLE_ROWS) -> list[str]:
-    """The first cells that hold something."""
+    """The texts of the column's first `most` cells, without the blank ones."""
     texts = map(cell_text, column[:most].to_pylist())
     return [text for text in texts if not is_blank(text)]
 

@@ -1,4 +1,8 @@
-"""From a table's columns to features and rows."""
+"""Turning a table's columns into features and rows.
+
+`infer_feature` describes a training column as a feature. `to_rows` reads any later table as rows
+of those features, in which every value is a float: a number, a category's code, or NaN if missing.
+"""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -32,23 +36,19 @@ from skewlight.tables.media_columns import (
     spread_vectors,
     to_items,
 )
+from skewlight.tables.number_text import NULL_WORDS, NotNumericError, all_match, as_number_text
 from skewlight.tables.reading import find_column, read_table, with_padding
 
 #: What a model takes in a column. A code is a category that it takes as a number.
 Wants = Literal["number", "code", "text", "any"]
 
-_NULL_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "?"]
-_GROUPED_BY_COMMAS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
-_DECIMAL_COMMA = r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e[-+]?\d+)?$"
-#: With many values like these, a column is numbers with a flaw, not categories.
-_NUMBER_LIKE, _FEW = r"^[-+(\p{Sc}]*[\d.,]+[-)%\p{Sc}]*$", 20
-_LARGEST_EXACT = 2**53
+#: Digits with a currency sign, a percent sign or brackets.
+_NUMBER_LIKE = r"^[-+(\p{Sc}]*[\d.,]+[-)%\p{Sc}]*$"
+#: A column with more distinct values, most of them number-like, is numbers with a flaw.
+_MOST_NUMBER_LIKE_CATEGORIES = 20
+#: Floats hold every integer up to this one exactly.
+_LARGEST_EXACT_INTEGER = 2**53
 _INTEGER = r"^[-+]?\d+$"
-_PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-
-
-class NotNumeric(SkewlightError):
-    """A column holds text that is no number in any spelling."""
 
 
 def to_rows(
@@ -61,48 +61,59 @@ def to_rows(
     if isinstance(source, Rows):
         return source
     media_names = [feature.name for feature in features if feature.is_media]
-    wired = media_names or (
-        any(f.tensor or f.vector for f in features) and not isinstance(source, np.ndarray)
-    )
-    if wired or isinstance(source, Sheet):
-        return _sheet_to_rows(
-            read_sheet(as_batch(source, features), media_names),
-            features,
-            stored,
-        )
-    if isinstance(source, np.ndarray):
-        matrix = np.atleast_2d(source)
-        if matrix.ndim != 2 or matrix.shape[1] != len(features):
-            raise SkewlightError(f"Expected {len(features)} columns, not shape {source.shape}.")
-        plain = matrix.dtype.kind in "fiu" and not any(f.categorical for f in features)
-        if plain and not (np.abs(matrix) > MAX_MAGNITUDE).any():
-            return Rows(features, matrix.astype(float, copy=False))
-        source = {f.name: pa.array(matrix[:, j], from_pandas=True) for j, f in enumerate(features)}
+    is_array = isinstance(source, np.ndarray)
+    # A row may give several features as one list, under the name of their tensor or vector.
+    may_hold_lists = not is_array and any(feature.tensor or feature.vector for feature in features)
+    if media_names or may_hold_lists or isinstance(source, Sheet):
+        sheet = read_sheet(as_batch(source, features), media_names)
+        return _sheet_to_rows(sheet, features, stored)
+    if is_array:
+        return _array_to_rows(source, features)
     return _table_to_rows(read_table(source), features)
+
+
+def _array_to_rows(array: Array, features: tuple[Feature, ...]) -> Rows:
+    matrix = np.atleast_2d(array)
+    if matrix.ndim != 2 or matrix.shape[1] != len(features):
+        raise SkewlightError(f"Expected {len(features)} columns, not shape {array.shape}.")
+    is_numeric = matrix.dtype.kind in "fiu" and not any(feature.categorical for feature in features)
+    if is_numeric and not (np.abs(matrix) > MAX_MAGNITUDE).any():
+        return Rows(features, matrix.astype(float, copy=False))
+    columns = {
+        feature.name: pa.array(matrix[:, column], from_pandas=True)
+        for column, feature in enumerate(features)
+    }
+    return _table_to_rows(read_table(columns), features)
 
 
 def _sheet_to_rows(
     sheet: Sheet, features: tuple[Feature, ...], stored: Mapping[str, bytes] | None
 ) -> Rows:
-    media = {
-        column: to_items(*_locate(sheet, kind.feature, len(features) == 1), kind.feature, stored)
-        for column, kind in media_kinds(features).items()
-    }
+    media = {}
+    for column, kind in media_kinds(features).items():
+        media_sheet, name = _find_media_column(sheet, kind.feature, len(features) == 1)
+        media[column] = to_items(media_sheet, name, kind.feature, stored)
     return replace(_table_to_rows(spread_vectors(sheet, features).table, features), media=media)
 
 
-def _locate(sheet: Sheet, feature: Feature, alone: bool) -> tuple[Sheet, str]:
-    """The column of a media feature. A model's only input takes a table's only candidate."""
+def _find_media_column(sheet: Sheet, feature: Feature, is_only_feature: bool) -> tuple[Sheet, str]:
+    """The column of an image or a text, and a sheet that has this column.
+
+    For a model with a single feature, the column need not have the feature's name.
+    """
     names = sheet.table.column_names
+    if feature.tensor and feature.tensor in names and feature.name not in names:
+        return sheet, feature.tensor
     try:
-        given = feature.tensor if feature.name not in names and feature.tensor in names else None
-        return sheet, given or find_column(sheet.table, feature.name, "a feature of the model")
+        return sheet, find_column(sheet.table, feature.name, "a feature of the model")
     except SkewlightError:
-        if alone and (len(names) == 1 or IMAGE in sheet.beside):
-            return sheet, IMAGE if IMAGE in sheet.beside else names[0]
-        if feature.image and set(feature.image.columns or [""]) <= set(names):
+        if is_only_feature and IMAGE in sheet.object_columns:
+            return sheet, IMAGE
+        if is_only_feature and len(names) == 1:
+            return sheet, names[0]
+        if feature.image and feature.image.columns and set(feature.image.columns) <= set(names):
             return join_pixel_columns(sheet, feature.name, feature.image.columns), feature.name
-        if alone and feature.image and len(names) == feature.image.size:
+        if is_only_feature and feature.image and len(names) == feature.image.size:
             return join_pixel_columns(sheet, feature.name, names), feature.name
         raise
 
@@ -114,33 +125,39 @@ def join_pixel_columns(sheet: Sheet, name: str, columns: Sequence[str]) -> Sheet
 
 
 def _table_to_rows(table: pa.Table, features: tuple[Feature, ...]) -> Rows:
-    if all(feature.sparse for feature in features) and not {f.name for f in features} & set(
-        table.column_names
-    ):
+    is_all_sparse = all(feature.sparse for feature in features)
+    if is_all_sparse and set(table.column_names).isdisjoint(feature.name for feature in features):
+        # A sparse feature may be absent, but a table without any feature is the wrong table.
+        # `find_column` raises the error that lists its columns.
         find_column(table, features[0].name, "a feature of the model")
-    values, unseen = np.empty((table.num_rows, len(features))), {}
-    padded = {f.name for f in features if any(name != name.strip() for name in f.categories)}
-    written = with_padding(table) if padded else table
-    for j, feature in enumerate(features):
+    values = np.empty((table.num_rows, len(features)))
+    unseen = {}
+    padded_features = {
+        feature.name
+        for feature in features
+        if any(category != category.strip() for category in feature.categories)
+    }
+    padded_table = with_padding(table) if padded_features else table
+    for column, feature in enumerate(features):
         if feature.is_media:
-            values[:, j] = np.arange(len(values))
+            # The value of an image or a text is its index in `Rows.media`.
+            values[:, column] = np.arange(len(values))
             continue
         if feature.sparse and feature.name not in table.column_names:
-            values[:, j] = 0
+            values[:, column] = 0
             continue
         name = find_column(table, feature.name, "a feature of the model")
         if feature.categorical:
-            values[:, j], new = _to_codes(
-                written if feature.name in padded else table, name, feature
-            )
-            if new:
-                unseen[j] = new
+            source = padded_table if feature.name in padded_features else table
+            values[:, column], new_categories = _to_codes(source, name, feature)
+            if new_categories:
+                unseen[column] = new_categories
         elif feature.is_time:
-            values[:, j] = _to_seconds(table, name)
+            values[:, column] = _to_seconds(table, name)
         else:
-            values[:, j] = to_numbers(table, name)
+            values[:, column] = to_numbers(table, name)
         if feature.sparse:
-            values[:, j] = np.nan_to_num(values[:, j])
+            values[:, column] = np.nan_to_num(values[:, column])
     return Rows(features, values, unseen)
 
 
@@ -153,26 +170,29 @@ def infer_feature(
     """
     if wants == "any" and _is_time(table[column].type):
         return Feature(name, column_type=ColumnType(_time_dtype(table[column].type)))
-    storage = "text" if wants == "text" else _storage(table, column, must_be_number=wants != "any")
+    storage = (
+        "text" if wants == "text" else _infer_storage(table, column, must_be_number=wants != "any")
+    )
     if storage == "integer" and wants == "any" and _holds_long_ids(table, column):
         wants = "code"
-    if storage != "text" and wants != "code" and not pa.types.is_dictionary(table[column].type):
+    is_coded = wants == "code" or pa.types.is_dictionary(table[column].type)
+    if storage != "text" and (wants == "number" or not is_coded):
         return Feature(name, "numeric", storage)
-    if storage != "text" and wants == "number":
-        return Feature(name, "numeric", storage)
-    distinct = pc.unique(_plain(table, column)).drop_null().to_pylist()
+    distinct = pc.unique(_plain_cells(table, column)).drop_null().to_pylist()
     if len(distinct) > MAX_CATEGORIES:
         raise SkewlightError(
             f"Column {column!r} has {len(distinct):,} categories; the limit is {MAX_CATEGORIES:,}."
         )
     if storage == "text":
-        names = sorted({v if isinstance(v, str) else category_key(v) for v in distinct if v == v})
+        # Only NaN is not equal to itself.
+        values = [value for value in distinct if value == value]
+        keys = sorted(
+            {value if isinstance(value, str) else category_key(value) for value in values}
+        )
     else:
         numbers = pc.unique(to_exact_numbers(table, column)).drop_null().to_pylist()
-        names = [category_key(number) for number in sorted(numbers)]
-    return Feature(
-        name, "categorical", storage, tuple(name for name in names if name or keep_empty)
-    )
+        keys = [category_key(number) for number in sorted(numbers)]
+    return Feature(name, "categorical", storage, tuple(key for key in keys if key or keep_empty))
 
 
 def is_untyped(table: pa.Table, name: str) -> bool:
@@ -182,23 +202,24 @@ def is_untyped(table: pa.Table, name: str) -> bool:
 
 def to_exact_numbers(table: pa.Table, name: str) -> pa.Array:
     """A column as integers if it holds or spells them, since floats round 64-bit ids."""
-    cells = _plain(table, name)
+    cells = _plain_cells(table, name)
     if pa.types.is_integer(cells.type):
         return cells
     numbers = to_numbers(table, name)
     if _is_text(cells):
         digits = pc.if_else(np.isnan(numbers), None, pc.utf8_trim(cells, " +"))
-        for integer_type in (pa.int64(), pa.uint64()) if _all_match(digits, _INTEGER) else ():
-            with suppress(pa.ArrowInvalid):
-                return digits.cast(integer_type)
+        if all_match(digits, _INTEGER):
+            for integer_type in (pa.int64(), pa.uint64()):
+                with suppress(pa.ArrowInvalid):
+                    return digits.cast(integer_type)
     return pa.array(numbers, from_pandas=True)
 
 
 def _holds_long_ids(table: pa.Table, name: str) -> bool:
     """Whether a column repeats integers that floats cannot tell apart, as hashes of names do."""
-    if not (np.abs(to_numbers(table, name)) > _LARGEST_EXACT).any():
+    if not (np.abs(to_numbers(table, name)) > _LARGEST_EXACT_INTEGER).any():
         return False
-    return bool(pc.count_distinct(_plain(table, name)).as_py() <= table.num_rows / 2)
+    return bool(pc.count_distinct(_plain_cells(table, name)).as_py() <= table.num_rows / 2)
 
 
 def _is_time(arrow_type: pa.DataType) -> bool:
@@ -208,11 +229,14 @@ def _is_time(arrow_type: pa.DataType) -> bool:
 def _time_dtype(arrow_type: pa.DataType) -> str:
     if pa.types.is_date(arrow_type):
         return "date"
-    return f"datetime64[{arrow_type.unit}{f', {arrow_type.tz}' if arrow_type.tz else ''}]"
+    if arrow_type.tz:
+        return f"datetime64[{arrow_type.unit}, {arrow_type.tz}]"
+    return f"datetime64[{arrow_type.unit}]"
 
 
 def _to_seconds(table: pa.Table, name: str) -> Array:
-    cells = _plain(table, name)
+    """A feature's times as seconds since 1970, with NaN for missing."""
+    cells = _plain_cells(table, name)
     if _is_time(cells.type):
         moments = cells.to_numpy(zero_copy_only=False).astype("datetime64[us]")
         return np.asarray((moments - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
@@ -226,24 +250,28 @@ def _to_seconds(table: pa.Table, name: str) -> Array:
 
 def to_numbers(table: pa.Table, name: str) -> Array:
     """A column as floats, with NaN for missing."""
-    cells = _plain(table, name)
+    cells = _plain_cells(table, name)
     if _is_text(cells):
         separator = (table.schema.metadata or {}).get(SEPARATOR)
-        cells = _as_number_text(cells, name, comma_is_decimal=separator == b";")
+        # Spreadsheets separate cells by semicolons in the countries that write a decimal comma.
+        cells = as_number_text(cells, name, comma_is_decimal=separator == b";")
     try:
         numbers = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except pa.ArrowException as error:
-        raise NotNumeric(f"Column {name!r} must hold numbers, but holds {cells.type}.") from error
-    huge = np.flatnonzero(np.abs(numbers) > MAX_MAGNITUDE)
-    if len(huge):
+        raise NotNumericError(
+            f"Column {name!r} must hold numbers, but holds {cells.type}."
+        ) from error
+    too_large = np.flatnonzero(np.abs(numbers) > MAX_MAGNITUDE)
+    if len(too_large):
         raise SkewlightError(
-            f"Column {name!r} holds {numbers[huge[0]]} in row {huge[0] + 1}, "
+            f"Column {name!r} holds {numbers[too_large[0]]} in row {too_large[0] + 1}, "
             "which is too large for a model."
         )
     return np.asarray(numbers)
 
 
-def _plain(table: pa.Table, name: str) -> pa.Array:
+def _plain_cells(table: pa.Table, name: str) -> pa.Array:
+    """A column as one array of single values, without dictionary encoding."""
     cells = table[name].combine_chunks()
     if pa.types.is_nested(cells.type):
         raise SkewlightError(f"Column {name!r} holds lists or objects, not single values.")
@@ -255,58 +283,24 @@ def _is_text(cells: pa.Array) -> bool:
     return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
 
 
-def _all_match(cells: pa.Array, pattern: str) -> bool:
-    return bool(pc.all(pc.match_substring_regex(cells, pattern), min_count=0).as_py())
-
-
-def _as_number_text(cells: pa.Array, name: str, comma_is_decimal: bool) -> pa.Array:
-    """Respell a text column so that it casts to floats."""
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
-    text = pc.if_else(pc.is_in(text, pa.array(_NULL_WORDS, text.type)), None, text)
-    if _all_match(text, _PLAIN):
-        return text
-    text = pc.utf8_normalize(text, "NFKC")
-    for old, new in [("^true$", "1"), ("^false$", "0"), ("^\u2212", "-")]:
-        text = pc.replace_substring_regex(text, old, new)
-    text = pc.replace_substring_regex(text, "(\\d)[ '\u00a0\u202f](\\d{3})", r"\1\2")
-    grouped = _all_match(text, f"{_PLAIN}|{_GROUPED_BY_COMMAS}")
-    decimal = _all_match(text, _DECIMAL_COMMA)
-    with_comma = text.filter(pc.match_substring(text, ","))
-    if grouped and decimal and len(with_comma) and not comma_is_decimal:
-        raise SkewlightError(
-            f"Column {name!r} holds {with_comma[0].as_py()!r}, where the comma could mark "
-            "decimals or thousands. Save it without thousands separators, or with a decimal point."
-        )
-    if decimal:
-        return pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
-    if grouped:
-        return pc.replace_substring(text, ",", "")
-    odd = pc.invert(pc.match_substring_regex(text, _PLAIN))
-    row = pc.index(odd, True).as_py()
-    raise NotNumeric(
-        f"Column {name!r} must hold numbers, but row {row + 1} holds {cells[row].as_py()!r}."
-    )
-
-
-def _storage(table: pa.Table, name: str, must_be_number: bool) -> Storage:
-    cells = _plain(table, name)
+def _infer_storage(table: pa.Table, name: str, must_be_number: bool) -> Storage:
+    cells = _plain_cells(table, name)
     if pa.types.is_boolean(cells.type):
         return "boolean"
-    if _is_text(cells) and not must_be_number:
-        typed_file = not is_untyped(table, name)
-        if typed_file or pc.any(pc.match_substring_regex(cells, r"^0\d")).as_py():
-            return "text"
+    may_be_text = _is_text(cells) and not must_be_number
+    if may_be_text and (not is_untyped(table, name) or _has_leading_zero(cells)):
+        return "text"
     try:
         numbers = to_numbers(table, name)
-    except NotNumeric as error:
+    except NotNumericError as error:
         if must_be_number or not _is_text(cells):
             raise
         distinct = pc.unique(cells)
         if (
-            len(distinct) > _FEW
+            len(distinct) > _MOST_NUMBER_LIKE_CATEGORIES
             and pc.mean(pc.match_substring_regex(distinct, _NUMBER_LIKE)).as_py() > 0.5
         ):
-            raise NotNumeric(
+            raise NotNumericError(
                 f"{error} If these are categories, say so with --categorical."
             ) from None
         return "text"
@@ -314,27 +308,35 @@ def _storage(table: pa.Table, name: str, must_be_number: bool) -> Storage:
     return "integer" if whole else "float"
 
 
+def _has_leading_zero(cells: pa.Array) -> bool:
+    """In a CSV, a leading zero marks a code such as a postcode, which must stay text."""
+    return bool(pc.any(pc.match_substring_regex(cells, r"^0\d")).as_py())
+
+
 def _to_codes(table: pa.Table, name: str, feature: Feature) -> tuple[Array, tuple[str, ...]]:
-    cells = _plain(table, name) if feature.storage == "text" else to_exact_numbers(table, name)
+    """Each row's category code, and the categories that the feature does not have."""
+    cells = (
+        _plain_cells(table, name) if feature.storage == "text" else to_exact_numbers(table, name)
+    )
     if pa.types.is_null(cells.type):
         return np.full(len(cells), np.nan), ()
     encoded = cells.dictionary_encode(null_encoding="encode")
     distinct = encoded.dictionary.to_pylist()
     if feature.storage == "text" and is_untyped(table, name):
-        padded = {_as_typed(category): category for category in feature.categories}
-        distinct = [_csv_category(feature, cell or "", padded) for cell in distinct]
+        by_normalized = {_normalized(category): category for category in feature.categories}
+        distinct = [_csv_category(feature, cell or "", by_normalized) for cell in distinct]
     codes, unseen = encode_categories(feature, distinct)
     return codes[encoded.indices.to_numpy()], unseen
 
 
-def _csv_category(feature: Feature, cell: str, padded: Mapping[str, str]) -> str | None:
-    """What a CSV's cell stands for. `padded` has the categories by `_as_typed`."""
+def _csv_category(feature: Feature, cell: str, by_normalized: Mapping[str, str]) -> str | None:
+    """The category that a CSV's cell stands for, or None for a missing value."""
     if feature.code(cell) is not None:
         return cell
     trimmed = cell.strip()
-    return padded.get(_as_typed(cell), None if trimmed.lower() in _NULL_WORDS else trimmed)
+    return by_normalized.get(_normalized(cell), None if trimmed.lower() in NULL_WORDS else trimmed)
 
 
-def _as_typed(text: str) -> str:
-    """Without what editors change unseen: padding, no-break spaces and how accents are stored."""
+def _normalized(text: str) -> str:
+    """Remove the invisible differences: padding, no-break spaces and how accents are stored."""
     return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()

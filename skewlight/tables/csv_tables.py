@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import cache, reduce
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +17,17 @@ import pyarrow.csv
 from skewlight.schema.base import quoted
 from skewlight.tables.cell_kinds import is_word
 from skewlight.tables.headers import find_units_row, is_header
-from skewlight.tables.summary_rows import find_summary_rows, is_footer_text, leave_out
+from skewlight.tables.summary_rows import ExtraRow, find_summary_rows, is_footer_text, leave_out
 
 log = logging.getLogger(__name__)
 
 #: Table metadata that marks a CSV, whose cells are all text, with its separator.
 SEPARATOR = b"skewlight.separator"
 _SEPARATORS = ",;\t|"
+#: The separator and the header are looked for in this many lines, which is more than any title.
 _LINES_TO_SNIFF = 60
-_LONGEST_NOTE = 1000
+#: A longer last line is never taken for a note.
+_LONGEST_NOTE_CHARACTERS = 1000
 #: What `pandas.read_csv` reads as missing.
 NA_WORDS = frozenset(
     {"NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None"}
@@ -40,10 +42,11 @@ def read_csv(text: str, trim: bool = True) -> pa.Table:
     line where the header is missing, or where a row may or may not be data.
     """
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    separator, header, header_lines = _find_header(text)
+    separator, header, header_lines, _ = _find_layout(text)
     names = [name.strip() for name in header]
     body = "".join(text.split("\n", header_lines)[header_lines:])
     body = _without_short_footer(body, separator, len(names), header_lines)
+    # Counting lines is slow, so it is done only for a message that needs them.
     line_numbers = cache(lambda: _line_numbers(body, separator, len(names), header_lines))
     try:
         cells = _split_cells(body, separator, len(names))
@@ -53,27 +56,34 @@ def read_csv(text: str, trim: bool = True) -> pa.Table:
     trimmed = _empty_as_null([pc.utf8_trim_whitespace(column) for column in cells.columns])
     is_filled = reduce(pc.or_, [column.is_valid() for column in trimmed.columns])
     is_data = pc.and_not(is_filled, _repeats_header(trimmed, names)).to_numpy()
-    rows = np.flatnonzero(is_data)
+    data_rows = np.flatnonzero(is_data)
     data = trimmed.filter(is_data)
     if not is_header(names, data):
         raise ValueError(
             f"it seems to have no header, since line {header_lines} ({quoted(names, 4)}) looks "
             "like the rows under it. Start the file with a line that names each column in words."
         )
-    units = find_units_row(data)
-    first = 1 if units else 0
-    extras = [units] if units else []
-    extras += [replace(row, index=row.index + first) for row in find_summary_rows(data[first:])]
     table = data if trim else _empty_as_null(cells.columns).filter(is_data)
-    table = leave_out(table, extras, lambda row: f"line {line_numbers()[rows[row]]}")
+    extra_rows = _find_extra_rows(data)
+    table = leave_out(table, extra_rows, lambda row: f"line {line_numbers()[data_rows[row]]}")
     # A column without a name is a saved index or a trailing separator.
     named = [column for column, name in enumerate(names) if name]
     table = table.select(named).rename_columns([names[column] for column in named])
     return table.replace_schema_metadata({SEPARATOR: separator})
 
 
+def _find_extra_rows(data: pa.Table) -> list[ExtraRow]:
+    """The rows of units, totals and notes."""
+    units = find_units_row(data)
+    if units is None:
+        return find_summary_rows(data)
+    return [units, *(replace(row, index=row.index + 1) for row in find_summary_rows(data[1:]))]
+
+
 def _split_cells(body: str, separator: str, width: int) -> pa.Table:
-    def on_ragged(row: Any) -> str:
+    """A table of text. A line with the wrong number of cells is an error, unless all are empty."""
+
+    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
         return "error" if row.text.strip(separator + " \t") else "skip"
 
     names = [str(column) for column in range(width)]
@@ -93,11 +103,11 @@ def _empty_as_null(columns: list[pa.ChunkedArray]) -> pa.Table:
 
 
 def _repeats_header(table: pa.Table, names: list[str]) -> pa.ChunkedArray:
-    """Files that were joined end to end have their header again.
+    """A mask of the rows that repeat the header, as they do in files joined end to end.
 
     A header of numbers, or of one word, is too like a row to be told from one.
     """
-    is_distinctive = sum(map(is_word, names)) > (len(names) == 1)
+    is_distinctive = len(names) > 1 and any(map(is_word, names))
     repeats = pa.chunked_array([np.full(table.num_rows, is_distinctive)])
     for name, column in zip(names, table.columns, strict=True):
         if name and pc.any(repeats).as_py():
@@ -108,17 +118,22 @@ def _repeats_header(table: pa.Table, names: list[str]) -> pa.ChunkedArray:
 def _without_short_footer(body: str, separator: str, width: int, header_lines: int) -> str:
     """Leave out last lines such as "(120 rows)", which have too few cells to be rows."""
     while True:
-        above, _, line = body.rstrip("\n \t" + separator).rpartition("\n")
+        above = body.rstrip("\n \t" + separator).rpartition("\n")[0]
         line = body[len(above) :].lstrip("\n").partition("\n")[0]
-        cells = next(csv.reader([line[:_LONGEST_NOTE]], delimiter=separator), [])
+        cells = next(csv.reader([line[:_LONGEST_NOTE_CHARACTERS]], delimiter=separator), [])
         # An odd number of quotes ends a cell that began on an earlier line.
-        if not 0 < len(cells) < width or line.count('"') % 2 or len(line) > _LONGEST_NOTE:
+        if (
+            not 0 < len(cells) < width
+            or line.count('"') % 2
+            or len(line) > _LONGEST_NOTE_CHARACTERS
+        ):
             return body
         is_set_apart = above.endswith("\n") and is_word(cells[0]) and " " in cells[0].strip()
         if not is_set_apart and not is_footer_text(cells[0].strip()):
             return body
-        number = header_lines + above.count("\n") + 1 + bool(above)
-        log.warning("Left out line %d (%r), which holds a note.", number, line[:80])
+        lines_above = above.count("\n") + 1 if above else 0
+        line_number = header_lines + lines_above + 1
+        log.warning("Left out line %d (%r), which holds a note.", line_number, line[:80])
         body = above
 
 
@@ -140,21 +155,38 @@ def _line_numbers(body: str, separator: str, width: int, header_lines: int) -> l
     return numbers
 
 
-def _find_header(text: str) -> tuple[str, list[str], int]:
-    """The separator, the header's cells, and how many lines the header and any title take."""
-    layouts = []
-    for separator in _SEPARATORS:
-        reader = csv.reader(io.StringIO(text[: 1 << 22]), delimiter=separator)
-        rows = [(row, reader.line_num) for row in islice(reader, _LINES_TO_SNIFF)]
-        rows = [(row, line) for row, line in rows if any(cell.strip() for cell in row)]
-        if not rows:
-            raise ValueError("it is empty")
-        # Ties go to the later rows, since titles come first.
-        width, agreeing = Counter(len(row) for row, _ in reversed(rows)).most_common(1)[0]
-        full = [(row, line) for row, line in rows if len(row) == width]
-        # Spreadsheets pad a title with empty cells to the table's width.
-        filled = [sum(bool(cell.strip()) for cell in row) for row, _ in full]
-        first = next(i for i, count in enumerate(filled) if count > max(filled) / 2)
-        layouts.append(((width > 1, agreeing, width), separator, *full[first]))
-    _, separator, header, line = max(layouts, key=lambda layout: layout[0])
-    return separator, header, line
+class _Layout(NamedTuple):
+    """How the first lines of a file read under one separator."""
+
+    separator: str
+    header: list[str]
+    #: How many lines the header and any title above it take.
+    header_lines: int
+    #: How many rows have as many cells as the header.
+    agreeing_rows: int
+
+
+def _find_layout(text: str) -> _Layout:
+    """Choose the separator that splits the most rows into the same number of cells."""
+
+    def merit(layout: _Layout) -> tuple[bool, int, int]:
+        return len(layout.header) > 1, layout.agreeing_rows, len(layout.header)
+
+    return max((_try_separator(text, separator) for separator in _SEPARATORS), key=merit)
+
+
+def _try_separator(text: str, separator: str) -> _Layout:
+    reader = csv.reader(io.StringIO(text[: 1 << 22]), delimiter=separator)
+    rows = [(cells, reader.line_num) for cells in islice(reader, _LINES_TO_SNIFF)]
+    rows = [(cells, line) for cells, line in rows if any(cell.strip() for cell in cells)]
+    if not rows:
+        raise ValueError("it is empty")
+    # Ties go to the later rows, since titles come first.
+    width, agreeing_rows = Counter(len(cells) for cells, _ in reversed(rows)).most_common(1)[0]
+    full_rows = [(cells, line) for cells, line in rows if len(cells) == width]
+    # Spreadsheets pad a title with empty cells to the table's width, so the header is the first
+    # row that is mostly filled.
+    filled_counts = [sum(bool(cell.strip()) for cell in cells) for cells, _ in full_rows]
+    first = next(row for row, count in enumerate(filled_counts) if count > max(filled_counts) / 2)
+    header, header_lines = full_rows[first]
+    return _Layout(separator, header, header_lines, agreeing_rows)

@@ -7,7 +7,7 @@ from skewlight.schema.pictures import MAX_IMAGE_BYTES, Picture, too_large
 
 
 class PictureFile(Picture):
-    """It keeps none of the file's bytes, so that a large folder fits in memory."""
+    """A picture that reads its file on each use, so that a large folder fits in memory."""
 
     path: Path
 

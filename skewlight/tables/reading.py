@@ -1,4 +1,8 @@
-"""Tables from files and from memory, as Arrow. Text is typed later, column by column."""
+"""Reading tables from files and from memory into Arrow.
+
+The cells of a CSV stay text here. `columns.py` gives them a type later, once it is known what the
+model takes in each column.
+"""
 
 import csv
 import io
@@ -22,13 +26,20 @@ from skewlight.tables.summary_rows import without_summary_rows
 
 #: Table metadata that holds the path of a CSV in which some cells have spaces around them.
 _PADDED_FILE = b"skewlight.padded_file"
+#: A space beside a separator, a quote or the end of a line.
 _PADDING = re.compile(r'[ \u00a0](?:[,;|\t\r\n"]|\Z)|[,;|\t\n"][ \u00a0]')
-#: Field metadata for a frame's column of objects: it mixes text and numbers, or holds None.
+#: Field metadata that marks a data frame's column which mixed text and numbers.
 MIXED_TYPES = b"skewlight.mixed_types"
+#: Field metadata that marks a data frame's column whose missing values were None, not NaN.
 MISSING_IS_NONE = b"skewlight.missing_is_none"
+#: The first bytes of a Parquet file.
+_PARQUET_MAGIC = b"PAR1"
+#: The first bytes of a zip archive, which an Excel workbook is too.
+_ZIP_MAGIC = b"PK\x03\x04"
 
 
 def read_text(path: Path) -> str:
+    """A file's text, whether it is saved as UTF-8, UTF-16 or Windows-1252."""
     matches = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"])
     # Windows-1252 is almost never valid UTF-8 by chance, however odd the symbols look.
     decoded = next((match for match in matches if match.encoding == "utf_8"), matches.best())
@@ -42,18 +53,25 @@ def read_table(source: Any) -> pa.Table:
     if isinstance(source, str | PathLike):
         table = _read_file(Path(source))
     elif isinstance(source, Mapping):
-        columnar = any(hasattr(v, "__len__") and not isinstance(v, str) for v in source.values())
-        table = pa.table(dict(source)) if columnar else _from_records([source])
+        holds_columns = any(
+            hasattr(value, "__len__") and not isinstance(value, str) for value in source.values()
+        )
+        table = pa.table(dict(source)) if holds_columns else _from_records([source])
     elif isinstance(source, list):
         table = _from_records(source)
     elif hasattr(source, "iloc"):
         table = _from_frame(source)
     else:
         table = pa.table(source)
-    repeated = [name for name, count in Counter(table.column_names).items() if count > 1]
-    if repeated:
-        raise SkewlightError(f"The table has more than one column named {quoted(repeated)}.")
+    _refuse_repeated_names(
+        [name for name, count in Counter(table.column_names).items() if count > 1]
+    )
     return table
+
+
+def _refuse_repeated_names(repeated_names: list[str]) -> None:
+    if repeated_names:
+        raise SkewlightError(f"The table has more than one column named {quoted(repeated_names)}.")
 
 
 def with_padding(table: pa.Table) -> pa.Table:
@@ -71,10 +89,13 @@ def with_padding(table: pa.Table) -> pa.Table:
 
 
 def find_column(table: pa.Table, name: str, role: str) -> str:
-    """The table's spelling of a column name, which may differ in letter case or spacing."""
+    """The table's spelling of a column name, which may differ in letter case or spacing.
+
+    `role` tells the user what the column is needed for, if it is missing.
+    """
     if table.schema.get_field_index(name) >= 0:
         return name
-    matches = [column for column in table.column_names if _loose(column) == _loose(name)]
+    matches = [column for column in table.column_names if _loose_name(column) == _loose_name(name)]
     if len(matches) != 1:
         raise SkewlightError(
             f"The table has no column {name!r} ({role}). "
@@ -83,7 +104,7 @@ def find_column(table: pa.Table, name: str, role: str) -> str:
     return str(matches[0])
 
 
-def _loose(name: str) -> str:
+def _loose_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
@@ -91,9 +112,9 @@ def _read_file(path: Path) -> pa.Table:
     try:
         with path.open("rb") as file:
             magic = file.read(4)
-        if magic == b"PAR1":
+        if magic == _PARQUET_MAGIC:
             return _read_parquet(path)
-        if magic == b"PK\x03\x04":
+        if magic == _ZIP_MAGIC:
             raise SkewlightError(f"{path} is a workbook or archive. Save it as CSV or Parquet.")
         text = read_text(path)
         is_json = "json" in path.suffix.lower() or re.match(r"\s*(\[\s*)?\{", text)
@@ -115,8 +136,7 @@ def _from_frame(frame: Any) -> pa.Table:
     """A column that mixes text and numbers becomes text, and is marked as mixed."""
     from pandas.api.types import infer_dtype
 
-    if repeated := list(frame.columns[frame.columns.duplicated()]):
-        raise SkewlightError(f"The table has more than one column named {quoted(repeated)}.")
+    _refuse_repeated_names(list(frame.columns[frame.columns.duplicated()]))
     marks = {}
     for name in [name for name, dtype in frame.dtypes.items() if dtype == "O"]:
         cells = frame[name]
@@ -139,10 +159,12 @@ def _read_parquet(path: Path) -> pa.Table:
     import pyarrow.parquet
 
     table = without_summary_rows(pyarrow.parquet.read_table(path))
-    return table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
+    pandas_indexes = [name for name in table.column_names if name.startswith("__index_level_")]
+    return table.drop_columns(pandas_indexes)
 
 
 def _read_json(text: str) -> pa.Table:
+    """Read one JSON array of objects, or JSON Lines."""
     if text.lstrip().startswith("["):
         return _from_records(parse_json(text))
     records = []
@@ -169,5 +191,7 @@ def _from_records(records: Iterable[Any]) -> pa.Table:
         try:
             columns[name] = pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError):
-            columns[name] = pa.array([None if v is None or v != v else str(v) for v in values])
+            # The values have no common type, so they become text. Only NaN differs from itself.
+            texts = [None if value is None or value != value else str(value) for value in values]
+            columns[name] = pa.array(texts)
     return pa.table(columns)

@@ -1,4 +1,8 @@
-"""A table's column of times. The whole column settles what one value alone leaves open."""
+"""Reading a table's column of times.
+
+One value alone may be ambiguous, such as 01/02/2013 or the number 41313. The other values in its
+column decide how it is read.
+"""
 
 from contextlib import suppress
 
@@ -10,10 +14,12 @@ from skewlight.schema.times import compact_time, epoch_seconds, parse_time
 from skewlight.schema.written_times import UnreadableTime, has_day_first
 from skewlight.tables.columns import to_numbers
 
-#: Spreadsheets count days. As epoch seconds these would all be within 1 January 1970.
-_SERIAL_1970 = 25_569
-_SERIAL_2100 = 73_051
-#: Beyond this, each value is left to `parse_time`, which names the one that is no time.
+#: Spreadsheets write a date as a serial number of days. This is that of 1 January 1970.
+_SERIAL_DAY_1970 = 25_569
+#: Numbers between the two are taken as such days. As seconds, all would be on 1 January 1970.
+_SERIAL_DAY_2100 = 73_051
+_SECONDS_PER_DAY = 86_400
+#: With a larger result, the column is left to `parse_time`, which names the value that is no time.
 _PLAUSIBLE_SECONDS = 1e10
 
 
@@ -35,17 +41,19 @@ def to_times(table: pa.Table, name: str) -> Array:
 
 
 def _from_numbers(numbers: Array) -> Array:
-    if ((numbers >= _SERIAL_1970) & (numbers < _SERIAL_2100)).all():
-        return np.asarray(np.round((numbers - _SERIAL_1970) * 86_400))
+    """Read a spreadsheet's serial days, compact dates such as 20130208, or times since 1970."""
+    if ((numbers >= _SERIAL_DAY_1970) & (numbers < _SERIAL_DAY_2100)).all():
+        return np.asarray(np.round((numbers - _SERIAL_DAY_1970) * _SECONDS_PER_DAY))
     distinct, codes = np.unique(numbers, return_inverse=True)
     values = distinct.tolist()
     is_compact = all(compact_time(value) is not None for value in values)
-    return np.array(list(map(compact_time if is_compact else epoch_seconds, values)), float)[codes]
+    to_seconds = compact_time if is_compact else epoch_seconds
+    return np.array([to_seconds(value) for value in values], float)[codes]
 
 
 def _from_texts(texts: list[str], name: str) -> Array:
     try:
-        # Most columns leave nothing open, and need no search for the order of day and month.
+        # Most columns are unambiguous, and need no search for the order of day and month.
         with suppress(UnreadableTime):
             return np.array([parse_time(text) for text in texts])
         day_first = _day_first(texts, name)
@@ -57,11 +65,13 @@ def _from_texts(texts: list[str], name: str) -> Array:
 
 
 def _day_first(texts: list[str], name: str) -> bool | None:
-    """A day past the 12th tells which number is the month in the other dates."""
+    """Whether the day comes before the month, as a day past the 12th shows. None if none does."""
     examples = {has_day_first(text): text for text in texts}
     if True in examples and False in examples:
         raise SkewlightError(
             f"Column {name!r} holds both {examples[True]!r} and {examples[False]!r}, so its dates "
             "could have the day or the month first. Write them as 2013-02-08."
         )
-    return True if True in examples else False if False in examples else None
+    if True in examples:
+        return True
+    return False if False in examples else None

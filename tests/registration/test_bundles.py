@@ -1,3 +1,5 @@
+"""What `register` puts into a bundle, and which options and changed files it refuses."""
+
 import json
 import shutil
 
@@ -7,6 +9,7 @@ import pytest
 
 import skewlight
 from skewlight import SkewlightError
+from skewlight.bundle.reference import ALL, RARE
 from skewlight.registration.version_comparison import compare, find_previous
 from tests.support import models
 
@@ -18,13 +21,12 @@ def register(folder, table=TABLE, **options):
 
 
 def test_a_bundle_is_reproducible_and_relocatable(tmp_path):
-    one, two = register(tmp_path / "one"), register(tmp_path / "two")
-    shutil.move(tmp_path / "one", tmp_path / "moved")
-    assert one.digest == two.digest
-    assert (
-        skewlight.load(tmp_path / "moved", one.digest).explain(TABLE[:3])[2]
-        == two.explain(TABLE[:3])[2]
-    )
+    first = register(tmp_path / "first")
+    second = register(tmp_path / "second")
+    shutil.move(tmp_path / "first", tmp_path / "moved")
+    assert first.digest == second.digest
+    moved = skewlight.load(tmp_path / "moved", first.digest)
+    assert moved.explain(TABLE[:3])[2] == second.explain(TABLE[:3])[2]
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "reference.npz", "digest"])
@@ -47,8 +49,10 @@ def test_nothing_is_overwritten(bundle):
 
 
 def test_baseline_and_influence(bundle):
-    table, baseline = models.payments(20_000, 0), bundle.manifest.baselines[0]
-    assert (baseline["amount"], baseline["shop"]) == (table.amount.median(), table.shop.mode()[0])
+    table = models.payments(20_000, 0)
+    baseline = bundle.manifest.baselines[0]
+    assert baseline["amount"] == table.amount.median()
+    assert baseline["shop"] == table.shop.mode()[0]
     assert bundle.manifest.influence["noise"] == pytest.approx(0, abs=1e-9)
     assert bundle.manifest.influence["age"] == pytest.approx(
         (table.age - table.age.median()).abs().mean() / 40, rel=0.05
@@ -60,24 +64,22 @@ def test_which_predictions_are_rare(bundle, tmp_path):
     assert register(tmp_path / "named", rare=[0]).manifest.rarity.classes == (0,)
     balanced = register(tmp_path / "balanced", threshold=0.15)
     assert not balanced.manifest.rarity.classes
-    assert balanced.reference.distributions.rates[1] == pytest.approx(0.01, abs=0.001)
+    assert balanced.reference.distributions.rates[RARE] == pytest.approx(0.01, abs=0.001)
 
 
 def test_weights_restore_a_downsampled_mix(bundle, tmp_path):
     table = models.payments(40_000, 1)
     flagged = models.payment_risk(table) >= 0.55
-    kept = table.assign(weight=np.where(flagged, 1, 10))[
-        flagged | (np.arange(len(table)) % 10 == 0)
-    ]
+    is_kept = flagged | (np.arange(len(table)) % 10 == 0)
+    kept = table.assign(weight=np.where(flagged, 1, 10))[is_kept]
     weighted = register(tmp_path / "weighted", kept, weight="weight", threshold=0.55)
-    assert weighted.reference.distributions.rates[1] == pytest.approx(flagged.mean(), rel=0.03)
-    assert not weighted.reference.distributions.allowances[0].any()
+    assert weighted.reference.distributions.rates[RARE] == pytest.approx(flagged.mean(), rel=0.03)
+    assert not weighted.reference.distributions.allowances[ALL].any()
 
 
 def test_a_group_shares_one_attribution(bundle, tmp_path):
-    grouped = register(tmp_path / "grouped", group=["who=a*"]).explain(
-        TABLE[:1], baseline=TABLE[1:2]
-    )[0]["attributions"]
+    grouped_bundle = register(tmp_path / "grouped", group=["who=a*"])
+    grouped = grouped_bundle.explain(TABLE[:1], baseline=TABLE[1:2])[0]["attributions"]
     apart = bundle.explain(TABLE[:1], baseline=TABLE[1:2])[0]["attributions"]
     assert list(grouped) == ["who", "shop", "speed", "noise"]
     assert grouped["who"] == pytest.approx(apart["amount"] + apart["age"])
@@ -91,17 +93,16 @@ def test_constant_and_empty_columns(tmp_path):
 
 def test_a_table_sorted_by_label_gets_no_seasons(tmp_path):
     table = TABLE.assign(y=models.payment_risk(TABLE) > 0.2).sort_values("y")
-    assert not register(
-        tmp_path / "bundle", table, label="y"
-    ).reference.distributions.allowances.any()
+    bundle = register(tmp_path / "bundle", table, label="y")
+    assert not bundle.reference.distributions.allowances.any()
 
 
 def test_a_new_version_tells_what_it_absorbed(tmp_path):
     register(tmp_path / "v1", name="pay")
     broken = models.payments(3_000, 1).assign(amount=np.nan, extra=1.0)
     new = register(tmp_path / "v2", broken, name="pay", version="2")
-    shifts = compare(find_previous(new), new, broken)
-    assert [(shift.feature, shift.note) for shift in shifts] == [
+    changes = compare(find_previous(new), new, broken)
+    assert [(change.feature, change.note) for change in changes] == [
         ("amount", "is missing in 100% of rows, before in 0%"),
         ("extra", "is new"),
     ]
@@ -135,7 +136,7 @@ def test_training_rows_are_kept_only_when_asked(bundle, tmp_path, monkeypatch):
     assert bundle.kept_rows is None
 
 
-def wide(rows):
+def wide_model(rows):
     """A kink, a step and an interaction among many straight lines."""
     bent = np.abs(rows[:, 0]) + (rows[:, 1] > 0.3) + rows[:, 2] * np.tanh(rows[:, 3])
     return bent + rows[:, 4:].sum(axis=1) / 20
@@ -146,12 +147,11 @@ def test_a_wide_model_is_probed_sparsely_and_as_well(tmp_path, monkeypatch):
     table.loc[::9, "x5"] = 0
 
     def reference(name):
-        return skewlight.register(
-            f"{__name__}:wide", table, tmp_path / name, max_error=0.5
-        ).reference
+        bundle = skewlight.register(f"{__name__}:wide_model", table, tmp_path / name, max_error=0.5)
+        return bundle.reference
 
     sparse = reference("sparse")
-    monkeypatch.setattr("skewlight.registration.reference_builder._FULLY_PROBED", 100)
+    monkeypatch.setattr("skewlight.registration.feature_responses._MOST_FULLY_PROBED_FEATURES", 100)
     full = reference("full")
     assert (sparse.tracks.curves == full.tracks.curves).all()
     truth = full.backgrounds.responses

@@ -1,4 +1,4 @@
-"""A feature with thousands of categories is quiet when nothing changed, and only then."""
+"""A feature with thousands of categories raises an alert when it changes, and only then."""
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ import skewlight
 from harness.pipeline import pipeline
 from skewlight.stats.good_turing import forecast_counts
 
+#: The relative frequency of each postcode, for several shapes of distribution.
 POPULARITY = {
     "equal": np.ones(2_000),
     "long tail": 1 / np.arange(1, 20_001),
@@ -23,7 +24,7 @@ POPULARITY = {
 
 
 def applications(popularity, count, seed):
-    """The first quarter of the postcodes is riskier."""
+    """Loan applications and their labels. The first quarter of the postcodes is riskier."""
     random = np.random.default_rng(seed)
     codes = random.choice(len(popularity), count, p=popularity / popularity.sum())
     rows = pd.DataFrame({"debt": random.normal(size=count), "postcode": codes})

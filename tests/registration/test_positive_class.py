@@ -22,6 +22,7 @@ LABELS = np.where(2 * TABLE.a + random.logistic(size=200) > 1, "default", "repai
 
 
 def registered(model, folder, table=TABLE, **options):
+    """The bundle as loaded from its files, so that nothing depends on the model in memory."""
     skewlight.register(model, table, folder, **options)
     return skewlight.load(folder)
 
@@ -37,14 +38,14 @@ def registered(model, folder, table=TABLE, **options):
 def test_the_first_class_can_be_the_positive_one(tmp_path, model):
     model.fit(TABLE, LABELS)
     bundle = registered(model, tmp_path / "default", positive="default")
-    usual = registered(model, tmp_path / "repaid")
+    second_positive = registered(model, tmp_path / "repaid")
     probabilities = bundle.predict(TABLE)
     assert probabilities == pytest.approx(model.predict_proba(TABLE)[:, 0])
     decisions = bundle.output.decisions(probabilities[:, None])
     assert [bundle.output.class_value(index) for index in decisions] == list(model.predict(TABLE))
     explained = bundle.explain(TABLE[:5])
     assert explained[0]["class"] == "default"
-    assert explained.attributions == pytest.approx(-usual.explain(TABLE[:5]).attributions)
+    assert explained.attributions == pytest.approx(-second_positive.explain(TABLE[:5]).attributions)
 
 
 def test_a_network_with_its_first_class_positive(tmp_path):
@@ -75,18 +76,16 @@ def test_events_keep_the_order_of_the_model(tmp_path, capsys):
 def test_a_calibrator_stays_about_the_answer_of_the_model(tmp_path, calibrator):
     model = LogisticRegression().fit(TABLE, LABELS)
     bundle = registered(model, tmp_path / "one", positive="default", calibrator=calibrator)
-    usual = registered(model, tmp_path / "two", calibrator=calibrator)
-    assert bundle.predict(TABLE) == pytest.approx(1 - usual.predict(TABLE))
+    second_positive = registered(model, tmp_path / "two", calibrator=calibrator)
+    assert bundle.predict(TABLE) == pytest.approx(1 - second_positive.predict(TABLE))
 
 
 def test_a_threshold_of_the_model_on_its_first_class(tmp_path):
     model = FixedThresholdClassifier(LogisticRegression(), threshold=0.2, pos_label="default")
     output = registered(model.fit(TABLE, LABELS), tmp_path / "bundle").output
-    assert (output.classes[1], output.threshold, output.threshold_inclusive) == (
-        "default",
-        0.2,
-        True,
-    )
+    assert output.classes[1] == "default"
+    assert output.threshold == 0.2
+    assert output.threshold_inclusive is True
 
 
 def test_two_classes_in_the_other_order_are_not_swapped(tmp_path):
@@ -103,7 +102,7 @@ def test_two_classes_in_the_other_order_are_not_swapped(tmp_path):
         (np.digitize(TABLE.a, [-1, 1]), {"positive": 1}, "two classes"),
         (np.digitize(TABLE.a, [-1, 1]), {"classes": ["2", "0", "1"]}, "own order is '0', '1'"),
         (
-            (LABELS == "default") * 1,
+            (LABELS == "default").astype(int),
             {"classes": ["default", "repaid"], "label": "y"},
             "labels show",
         ),

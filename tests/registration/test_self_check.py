@@ -1,4 +1,4 @@
-"""What registration does where an adapter, a table or a file could be read wrongly."""
+"""Registration gives the model's own answers, or refuses, where a model is easy to misread."""
 
 from pathlib import Path
 
@@ -16,13 +16,14 @@ from skewlight import SkewlightError
 from skewlight.models.backend import load_keras
 from tests.support.model_zoo import encoded, small_xgboost, table_with
 
-RELEASED = Path(__file__).parents[1] / "release" / "fixtures" / "bundles"
+RELEASED_BUNDLES = Path(__file__).parents[1] / "release" / "fixtures" / "bundles"
 random = np.random.default_rng(0)
 TABLE = pd.DataFrame(random.normal(size=(200, 2)).astype("float32"), columns=["a", "b"])
 LABELS = (TABLE.a + TABLE.b + random.logistic(size=200) > 0).astype(int)
 
 
 def registered(model, table, folder, **options):
+    """The bundle as loaded from its files, so that nothing depends on the model in memory."""
     skewlight.register(model, table, folder / "bundle", method="shapley", **options)
     return skewlight.load(folder / "bundle")
 
@@ -76,7 +77,8 @@ def test_a_booster_that_predicts_a_value_stays_exact(tmp_path, objective):
 def test_early_stopping_is_read_as_the_file_was_saved_or_as_asked(tmp_path, saved_by, trees):
     model = xgboost.XGBRegressor(early_stopping_rounds=3, n_jobs=1)
     model.fit(TABLE, LABELS, eval_set=[(TABLE, 1 - LABELS)], verbose=False)
-    (model if saved_by == "estimator" else model.get_booster()).save_model(tmp_path / "model.json")
+    saver = model if saved_by == "estimator" else model.get_booster()
+    saver.save_model(tmp_path / "model.json")
     bundle = registered(tmp_path / "model.json", TABLE, tmp_path, trees=trees)
     stops = trees == "best" or (trees is None and saved_by == "estimator")
     expected = model.predict(TABLE) if stops else model.get_booster().inplace_predict(TABLE)
@@ -87,8 +89,10 @@ def test_early_stopping_is_read_as_the_file_was_saved_or_as_asked(tmp_path, save
 def test_the_order_of_categories_comes_from_the_model_and_trees_stay_exact(tmp_path, library):
     cities = ["Zürich", "Genève", "Bern", "Köln", "Évian"]
     table = TABLE.assign(city=pd.Categorical(random.choice(cities, 200), cities, ordered=True))
-    model = lightgbm.LGBMRegressor(n_estimators=4, verbose=-1, n_jobs=1)
-    model = small_xgboost(xgboost.XGBRegressor) if library == "xgboost" else model
+    if library == "xgboost":
+        model = small_xgboost(xgboost.XGBRegressor)
+    else:
+        model = lightgbm.LGBMRegressor(n_estimators=4, verbose=-1, n_jobs=1)
     model.fit(table, table.a + table.city.cat.codes)
     table.to_csv(tmp_path / "training.csv", index=False)
     bundle = registered(model, tmp_path / "training.csv", tmp_path)
@@ -107,16 +111,18 @@ def test_anomalies_are_the_rare_rows(tmp_path):
 def by_spelling(rows):
     """Tells 2 from 2.0 and True from 1, and gives missing text a value of its own."""
     home = rows["home"].map({" own": 1, " rent": 2}).mask(rows["home"].isna(), 4).fillna(0)
-    plan, member = (rows[name].astype(str) for name in ("plan", "member"))
+    plan = rows["plan"].astype(str)
+    member = rows["member"].astype(str)
     return (home + 10 * (plan == "2") + 100 * (member == "True")).to_numpy(float)
 
 
-@pytest.mark.parametrize("given_as", ["csv", "nullable"])
-def test_a_function_gets_the_types_and_spellings_of_its_table(tmp_path, given_as):
-    lines = [f"{n % 4 + 1},{n % 3 == 0},{[' own', ' rent', 'NA'][n % 5 % 3]}" for n in range(60)]
+@pytest.mark.parametrize("source_kind", ["csv", "nullable"])
+def test_a_function_gets_the_types_and_spellings_of_its_table(tmp_path, source_kind):
+    homes = [" own", " rent", "NA", " own", " rent"]
+    lines = [f"{row % 4 + 1},{row % 3 == 0},{homes[row % 5]}" for row in range(60)]
     (tmp_path / "training.csv").write_text("\n".join(["plan,member,home", *lines]))
     table = pd.read_csv(tmp_path / "training.csv")
-    source = tmp_path / "training.csv" if given_as == "csv" else table.convert_dtypes()
+    source = tmp_path / "training.csv" if source_kind == "csv" else table.convert_dtypes()
     bundle = registered(f"{__name__}:by_spelling", source, tmp_path)
     assert bundle.predict(source).tolist() == by_spelling(table).tolist()
     # A row without a plan must not turn its neighbour's 2 into 2.0.
@@ -159,20 +165,25 @@ def test_a_column_of_mixed_types_is_refused_unless_the_model_knows_its_categorie
         registered(f"{__name__}:by_spelling", table, tmp_path)
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in RELEASED.iterdir()))
+@pytest.mark.parametrize("name", sorted(path.name for path in RELEASED_BUNDLES.iterdir()))
 def test_only_a_wrong_bundle_of_the_release_must_be_registered_again(name, monkeypatch, caplog):
-    monkeypatch.syspath_prepend(RELEASED.parent)
-    problem = skewlight.load(RELEASED / name).registration_problem()
+    monkeypatch.syspath_prepend(RELEASED_BUNDLES.parent)
+    problem = skewlight.load(RELEASED_BUNDLES / name).registration_problem()
     assert "Cannot compare" not in caplog.text
-    assert "must be registered again" in problem if name == "missing_marker" else problem is None
+    if name == "missing_marker":
+        assert "must be registered again" in problem
+    else:
+        assert problem is None
 
 
 def test_numbers_that_the_model_encodes_are_categories_and_can_be_sliced(tmp_path):
     table, risk = table_with("integers", random)
     model = encoded(LinearRegression()).fit(table, risk)
     bundle = registered(model, table, tmp_path, slice=["kind=15..30"])
-    (part,) = bundle.manifest.slices
-    assert bundle.schema.features[1].categories[int(part.low) : int(part.high)] == ("20",)
+    (kind_slice,) = bundle.manifest.slices
+    assert bundle.schema.features[1].categories[int(kind_slice.low) : int(kind_slice.high)] == (
+        "20",
+    )
 
 
 def test_a_utf8_table_with_symbols_keeps_its_categories(tmp_path):

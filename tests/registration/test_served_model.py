@@ -1,4 +1,4 @@
-"""Models crossed with column types and file formats, each against its library's own `predict`."""
+"""A bundle answers as the model's own library does, across models, column types and formats."""
 
 import json
 
@@ -46,7 +46,7 @@ def saved_model(model, folder, random):
 
 
 def rows_from_events(bundle, table):
-    """The table's rows after the way through JSON events."""
+    """The table's rows after they have been sent as JSON events and decoded."""
     features = table.astype(object).where(table.notna(), None).to_dict("records")
     prediction = [0.25] * bundle.output.width
     events = [json.dumps({"id": 1, "features": row, "prediction": prediction}) for row in features]
@@ -57,8 +57,8 @@ def rows_from_events(bundle, table):
     return decoded.rows
 
 
-def check_case(recipe_name, column_type, table_format, folder, seed=0):
-    random = np.random.default_rng(seed)
+def fitted_case(recipe_name, column_type, random):
+    """A table with one column of this type, its labels, and the recipe's model fitted on them."""
     recipe = RECIPES[recipe_name]
     table, risk = table_with(column_type, random)
     if recipe.native:
@@ -68,35 +68,39 @@ def check_case(recipe_name, column_type, table_format, folder, seed=0):
             table["kind"] = (table.kind * 4).astype(int)
         table["kind"] = pd.Categorical(table.kind, ordered=is_lightgbm and random.random() < 0.5)
     labels = labels_for(recipe.target, risk)
-    model = clone(recipe.estimator).fit(table, labels)
-    source = saved_table(table.assign(label=labels), table_format, folder)
-    file = saved_model(model, folder, random)
-    skewlight.register(file, source, folder / "bundle", label="label", max_error=1, budget=64)
+    return table, labels, clone(recipe.estimator).fit(table, labels)
 
-    bundle = skewlight.load(folder / "bundle")
+
+def assert_same_answers(bundle, rows, model, table):
+    """The bundle answers for `rows` as the model does for `table`, which holds the same data."""
+    predictions = bundle.predict(rows)
+    is_clear = np.ones(len(table), bool)
+    if hasattr(model, "predict_proba"):
+        probabilities = model.predict_proba(table)
+        expected = probabilities[:, -bundle.output.width :].squeeze()
+        assert predictions == pytest.approx(expected, abs=1e-5)
+        # Rounding alone decides a row whose two best classes almost tie.
+        lead = np.diff(np.sort(probabilities)[:, -2:]).ravel()
+        is_clear = (lead == 0) | (lead > 1e-9)
+    if hasattr(model, "classes_"):
+        decisions = bundle.output.decisions(predictions.reshape(len(table), -1))
+        assert decisions[is_clear].tolist() == model.predict(table)[is_clear].tolist()
+    else:
+        assert predictions == pytest.approx(model.predict(table), rel=1e-4, abs=1e-5)
+
+
+@pytest.mark.parametrize(("recipe", "column_type", "table_format"), list(seeded_cases(0)))
+def test_the_bundle_answers_as_the_library_does(tmp_path, recipe, column_type, table_format):
+    random = np.random.default_rng(0)
+    table, labels, model = fitted_case(recipe, column_type, random)
+    source = saved_table(table.assign(label=labels), table_format, tmp_path)
+    file = saved_model(model, tmp_path, random)
+    skewlight.register(file, source, tmp_path / "bundle", label="label", max_error=1, budget=64)
+
+    bundle = skewlight.load(tmp_path / "bundle")
     assert bundle.schema.names == tuple(table.columns)
-    for rows in (source, rows_from_events(bundle, table)):
-        predictions = bundle.predict(rows)
-        if hasattr(model, "predict_proba"):
-            expected = model.predict_proba(table)
-            assert predictions == pytest.approx(
-                expected[:, -bundle.output.width :].squeeze(), abs=1e-5
-            )
-        if hasattr(model, "classes_"):
-            decisions = bundle.output.decisions(predictions.reshape(len(table), -1))
-            # Rounding alone decides a row whose votes all but tie.
-            clear = np.ones(len(table), bool)
-            if hasattr(model, "predict_proba"):
-                lead = np.diff(np.sort(expected)[:, -2:]).ravel()
-                clear = (lead == 0) | (lead > 1e-9)
-            assert decisions[clear].tolist() == model.predict(table)[clear].tolist()
-        else:
-            assert predictions == pytest.approx(model.predict(table), rel=1e-4, abs=1e-5)
+    assert_same_answers(bundle, source, model, table)
+    assert_same_answers(bundle, rows_from_events(bundle, table), model, table)
     explained = bundle.explain(table[:8])
     gaps = explained.output - explained.baseline_output - explained.attributions.sum(axis=1)
     assert gaps == pytest.approx(0, abs=1e-4)
-
-
-@pytest.mark.parametrize(("recipe", "column_type", "table_format"), seeded_cases(0))
-def test_the_bundle_answers_as_the_library_does(tmp_path, recipe, column_type, table_format):
-    check_case(recipe, column_type, table_format, tmp_path)

@@ -12,9 +12,10 @@ from skewlight.consumer.events import EventDecoder
 
 
 def by_local_hour(rows):
-    return rows["amount"] * pd.to_datetime(rows["when"]).dt.hour + rows["day"].map(
-        lambda day: day.weekday()
-    )
+    """A model that fails unless `day` holds dates, and is wrong unless `when` keeps its zone."""
+    hour = pd.to_datetime(rows["when"]).dt.hour
+    weekday = rows["day"].map(lambda day: day.weekday())
+    return rows["amount"] * hour + weekday
 
 
 @pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
@@ -36,6 +37,7 @@ def test_times_keep_their_type(tmp_path, zone):
             for row in spelled.to_dict("records")
         ]
         decoder = EventDecoder(bundle.schema.features, bundle.output)
-        sources.append(decoder.decode(list(map(open_envelope, events)), np.zeros(200))[0].rows)
+        decoded, _ = decoder.decode(list(map(open_envelope, events)), np.zeros(200))
+        sources.append(decoded.rows)
     for source in sources:
         assert bundle.predict(source) == pytest.approx(by_local_hour(table).to_numpy())

@@ -25,7 +25,7 @@ TABLE = pd.DataFrame(
         "city": RANDOM.choice(["oslo", "lima"], 60),
     }
 )
-SDK = {
+SDK_METADATA = {
     "framework": "tensorflow2",
     "inputs": {
         "years": {"input_tensor_name": "age:0", "input_baselines": [30, 40]},
@@ -52,25 +52,30 @@ SDK = {
 }
 
 
-def in_api_dialect(value, is_names=False):
-    if not isinstance(value, dict):
-        return value
-    spelled = {}
-    for key, own in value.items():
-        own = (
-            own.upper() if key == "encoding" else in_api_dialect(own, key in ("inputs", "outputs"))
-        )
-        key = key.replace("index_name", "index_display_name")
-        spelled[key if is_names else re.sub("_(.)", lambda m: m[1].upper(), key)] = own
-    return spelled
+def in_api_dialect(metadata, keys_are_names=False):
+    """Respell the SDK's dialect in the API's. The names of inputs and outputs stay as they are."""
+    if not isinstance(metadata, dict):
+        return metadata
+    respelled = {}
+    for key, value in metadata.items():
+        api_key = key.replace("index_name", "index_display_name")
+        if not keys_are_names:
+            api_key = re.sub("_(.)", lambda match: match[1].upper(), api_key)
+        if key == "encoding":
+            respelled[api_key] = value.upper()
+        else:
+            respelled[api_key] = in_api_dialect(value, key in ("inputs", "outputs"))
+    return respelled
 
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
+    """A SavedModel with five inputs, whose logit is linear in their values."""
     load_keras()
     import tensorflow as tf
 
-    module, folder = tf.Module(), tmp_path_factory.mktemp("vertex")
+    module = tf.Module()
+    folder = tmp_path_factory.mktemp("vertex")
     pairs = tf.lookup.KeyValueTensorInitializer(["oslo", "lima"], tf.constant([1, 2], tf.int64))
     module.table = tf.lookup.StaticHashTable(pairs, 0)
     module.places = tf.Variable([[0.0, 0.0], [1.0, 2.0], [-1.0, 0.5]])
@@ -91,12 +96,12 @@ def saved(tmp_path_factory):
 
 
 def test_both_dialects_say_the_same():
-    assert read_metadata(in_api_dialect(SDK)) == read_metadata(SDK)
-    assert "INDICATOR" in json.dumps(in_api_dialect(SDK))
+    assert read_metadata(in_api_dialect(SDK_METADATA)) == read_metadata(SDK_METADATA)
+    assert "INDICATOR" in json.dumps(in_api_dialect(SDK_METADATA))
 
 
 def test_five_encodings_in_one_saved_model(saved, tmp_path):
-    (tmp_path / "m.json").write_text(json.dumps(in_api_dialect(SDK)), encoding="utf-8-sig")
+    (tmp_path / "m.json").write_text(json.dumps(in_api_dialect(SDK_METADATA)), encoding="utf-8-sig")
     skewlight.register(saved, TABLE, tmp_path / "b", metadata=tmp_path / "m.json")
     bundle = skewlight.load(tmp_path / "b")
     by_feature = {
@@ -111,14 +116,16 @@ def test_five_encodings_in_one_saved_model(saved, tmp_path):
     by_tensor = {"age": 45, "body": [2, 5], "basket": [0, 2], "flags": [1, 1], "city": "oslo"}
     expected = {"years": 1, "height": 1, "weight": 6, "tea": 0, "jam": 8, "status": 11, "city": 3}
     for row, method in (by_feature, "integrated-gradients"), (by_tensor, "shapley"):
-        found = bundle.explain(row, method=method)[0]
-        assert found["attributions"] == pytest.approx(expected, abs=1e-4)
-        assert (found["class"], found["baseline"][1]["years"]) == ("risky", 40)
-        assert list(found["baseline"][0]["city"]["encoded"]) == [0]
+        explanation = bundle.explain(row, method=method)[0]
+        assert explanation["attributions"] == pytest.approx(expected, abs=1e-4)
+        assert explanation["class"] == "risky"
+        assert explanation["baseline"][1]["years"] == 40
+        assert list(explanation["baseline"][0]["city"]["encoded"]) == [0]
     with pipeline(bundle, rate=1) as run:
         run.feed_bytes(media.event_bytes([by_feature, by_tensor], np.ones(2)))
         records = audit_log(run.database).values()
-    assert [own["attributions"] for own in records] == [pytest.approx(expected, abs=1e-4)] * 2
+    attributions = [record["attributions"] for record in records]
+    assert attributions == [pytest.approx(expected, abs=1e-4)] * 2
 
 
 @pytest.mark.parametrize(
@@ -131,9 +138,9 @@ def test_embeddings_of_tokens(tmp_path, encoding, layer):
     bundle = skewlight.register(
         tmp_path / "saved", table, tmp_path / "b", metadata={"inputs": {"text": entry}}
     )
-    found = bundle.explain({"text": [2, 7]})[0]
-    assert found["attributions"] == pytest.approx({"text": 4 / 12}, abs=1e-5)
-    by_token = [own["attribution"] for own in found["tokens"]["text"]]
+    explanation = bundle.explain({"text": [2, 7]})[0]
+    assert explanation["attributions"] == pytest.approx({"text": 4 / 12}, abs=1e-5)
+    by_token = [token["attribution"] for token in explanation["tokens"]["text"]]
     assert by_token == pytest.approx([14 / 12, -10 / 12] if layer == "words" else [])
 
 
@@ -141,7 +148,8 @@ def test_an_image_model_whose_server_takes_bytes(tmp_path):
     load_keras()
     import tensorflow as tf
 
-    module, weights = tf.Module(), RANDOM.normal(size=(3, 3, 3, 2)).astype("f4")
+    weights = RANDOM.normal(size=(3, 3, 3, 2)).astype("f4")
+    module = tf.Module()
     module.kernel = tf.Variable(weights)
 
     @tf.function(input_signature=[tf.TensorSpec((None, 6, 6, 3))])
@@ -168,11 +176,13 @@ def test_an_image_model_whose_server_takes_bytes(tmp_path):
     )
     bundle = skewlight.load(tmp_path / "b")
     expected = ((images[0] / 127.5 - 1.25) * np.tile(weights.sum(axis=3), (2, 2, 1))).sum(axis=2)
-    found = bundle.explain(folder / "a" / "0000.png")
-    assert found.details["photo"][0] == pytest.approx(expected, abs=1e-4)
+    explanation = bundle.explain(folder / "a" / "0000.png")
+    assert explanation.details["photo"][0] == pytest.approx(expected, abs=1e-4)
     assert np.shape(bundle.explain(images[0], method="grad-cam").details["photo"]) == (1, 6, 6)
     view = bundle.schema.features[0].image.view
-    assert (view.polarity, view.clip_below, view.colors) == ("negative", 70, "pink_green")
+    assert view.polarity == "negative"
+    assert view.clip_below == 70
+    assert view.colors == "pink_green"
     with pytest.raises(SkewlightError, match="xai_model"):
         skewlight.register(tmp_path / "saved", folder, tmp_path / "c", image=["image"])
 
@@ -197,13 +207,14 @@ def test_a_tensorflow_1_graph_is_cut_at_the_named_tensors(tmp_path):
         "outputs": {"value": {"output_tensor_name": "value:0"}},
     }
     bundle = skewlight.register(tmp_path / "old", TABLE, tmp_path / "b", metadata=metadata)
-    found = bundle.explain({"height": 1, "weight": 10})[0]
-    assert found["attributions"] == pytest.approx({"weight": 20, "height": 3})
+    explanation = bundle.explain({"height": 1, "weight": 10})[0]
+    assert explanation["attributions"] == pytest.approx({"weight": 20, "height": 3})
 
 
 def test_a_model_without_tensors_takes_names_and_baselines(tmp_path):
     entry = {"encoding": 2, "indexFeatureMapping": ["weight", "height"], "inputBaselines": [[1, 0]]}
-    model, metadata = "tests.support.models:product", {"inputs": {"x": entry}, "outputs": {"y": {}}}
+    model = "tests.support.models:product"
+    metadata = {"inputs": {"x": entry}, "outputs": {"y": {}}}
     bundle = skewlight.register(model, TABLE, tmp_path / "b", metadata=metadata)
     assert bundle.explain({"x": [3, 2]})[0]["attributions"] == pytest.approx(
         {"weight": 2, "height": 4}
@@ -227,7 +238,9 @@ def test_a_model_without_tensors_takes_names_and_baselines(tmp_path):
     ],
 )
 def test_what_cannot_be_honoured_is_named(saved, tmp_path, name, change, field):
-    metadata = SDK | {"inputs": SDK["inputs"] | {name: SDK["inputs"][name] | change}}
+    metadata = SDK_METADATA | {
+        "inputs": SDK_METADATA["inputs"] | {name: SDK_METADATA["inputs"][name] | change}
+    }
     with pytest.raises(SkewlightError, match=rf"inputs\.{name}\.{field} "):
         skewlight.register(saved, TABLE, tmp_path / "b", metadata=metadata)
 

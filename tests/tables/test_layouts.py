@@ -32,6 +32,7 @@ MAXIMA = f"{FRAME.amount.max()},{FRAME.age.max()}"
 
 @pytest.fixture
 def read(tmp_path, caplog):
+    """A function that saves a text as a CSV, and returns the columns that are read from it."""
     caplog.set_level("WARNING", "skewlight")
 
     def read_text(text):
@@ -62,7 +63,8 @@ def read(tmp_path, caplog):
 )
 def test_a_footer_is_left_out_and_named(read, footer, caplog):
     assert read(f"{CLEAN}{footer}\n") == read(CLEAN)
-    assert f"Left out line {32 + footer.startswith(chr(10))} " in caplog.text
+    line_number = 33 if footer.startswith("\n") else 32
+    assert f"Left out line {line_number} " in caplog.text
 
 
 @pytest.mark.parametrize("units", [",EUR,years,", "-,(k€),[a],-", ",€,,", "text,float,int,text"])
@@ -130,8 +132,8 @@ def test_no_row_of_a_random_table_is_left_out_or_refused(read):
         frame["balance"] = random.normal(size=len(frame)).round(1)
         frame = frame[random.permutation(frame.columns)[: random.integers(1, 7)]]
         frame = frame.mask(random.random(frame.shape) < 0.1).dropna(how="all")
-        (rows,) = set(map(len, read(frame.to_csv(index=False)).values()))
-        assert rows == len(frame)
+        columns = read(frame.to_csv(index=False))
+        assert {len(cells) for cells in columns.values()} == {len(frame)}
 
 
 def test_a_last_row_of_zeros_is_not_the_average_of_sparse_columns(read):
