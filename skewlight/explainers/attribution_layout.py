@@ -1,4 +1,9 @@
-"""The *units* that a method credits: each player, and then any pixels and tokens."""
+"""Which encoded columns share one attribution.
+
+A method returns one attribution for each *unit*. The first units are the players: the features
+and groups of the schema. After them come the pixels or patches of each image, and the tokens of
+each text. The layout sums units back into players, and shapes them into maps and token lists.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,87 +13,118 @@ import numpy as np
 from skewlight.explainers.details import Detail
 from skewlight.models.base import Model
 from skewlight.models.blocks import ColumnBlock, Tokens
+from skewlight.models.framework import ArrayOps
 from skewlight.models.media_masking import patch_grid, patch_of_pixel
 from skewlight.schema.aspects import Credit, pixels_of
 from skewlight.schema.base import Array
-from skewlight.schema.features import Schema
+from skewlight.schema.features import Feature, Schema
 from skewlight.schema.kinds import media_kinds
 from skewlight.schema.rows import Rows
 
 
 class AttributionLayout:
-    """With `patches`, an image's units are few enough for Shapley values."""
+    """The units of one model, and the unit that each of its encoded columns belongs to.
+
+    With `patches`, an image's units are patches in place of pixels. That makes them few enough for
+    Shapley values.
+    """
 
     def __init__(self, model: Model, schema: Schema, patches: bool):
-        self._schema, self._blocks, self._patches = schema, model.blocks, patches
-        self.of_column, self.count = schema.player_of[model.owner], len(schema.players)
+        self._schema = schema
+        self._blocks = model.blocks
+        self._uses_patches = patches
         self._media_kinds = media_kinds(schema.features).values()
-        self._slices: dict[ColumnBlock, slice] = {}
+        self._units_by_block: dict[ColumnBlock, slice] = {}
+        #: Shape (columns,).
+        self.unit_of_column = schema.player_of[model.owner]
+        self.unit_count = len(schema.players)
         for block in model.blocks:
-            feature, place = schema.features[block.feature], np.arange(block.units)
-            if feature.image and patches and block.grid != patch_grid(feature):
-                place = patch_of_pixel(feature).ravel()
-            for start, depth in block.runs:
-                self.of_column[start : start + block.units * depth] = self.count + place.repeat(
-                    depth
-                )
-            self._slices[block] = slice(self.count, self.count + int(place.max()) + 1)
-            self.count = self._slices[block].stop
+            self._add_units(block)
 
-    def of(self, feature: int) -> slice:
-        return next(own for block, own in self._slices.items() if block.feature == feature)
+    def _add_units(self, block: ColumnBlock) -> None:
+        """Give new units to the columns of one image or text."""
+        feature = self._schema.features[block.feature]
+        if feature.image and self._uses_patches and block.grid != patch_grid(feature):
+            unit_offsets = patch_of_pixel(feature).ravel()
+        else:
+            unit_offsets = np.arange(block.units)
+        first_unit = self.unit_count
+        for first_column, depth in block.runs:
+            columns = slice(first_column, first_column + block.units * depth)
+            self.unit_of_column[columns] = first_unit + unit_offsets.repeat(depth)
+        self.unit_count = first_unit + int(unit_offsets.max()) + 1
+        self._units_by_block[block] = slice(first_unit, self.unit_count)
 
-    def summed(self, ops: Any, per_column: Any) -> Any:
-        """From a tensor of shape (rows, columns) to (rows, units). Not for patches."""
+    def units_of(self, feature_index: int) -> slice:
+        """The units inside one image or text."""
+        return next(
+            units for block, units in self._units_by_block.items() if block.feature == feature_index
+        )
+
+    def sum_by_unit(self, ops: ArrayOps, per_column: Any) -> Any:
+        """From a framework's tensor of shape (rows, columns) to (rows, units).
+
+        This is only for a layout without patches.
+        """
         players = len(self._schema.players)
-        plain = np.flatnonzero(self.of_column < players).astype(np.int32)
-        if len(plain):
-            to_players = np.eye(players, dtype=np.float32)[self.of_column[plain]]
-            sums = [ops.matmul(ops.take(per_column, plain, axis=1), to_players)]
+        player_columns = np.flatnonzero(self.unit_of_column < players).astype(np.int32)
+        if len(player_columns):
+            to_players = np.eye(players, dtype=np.float32)[self.unit_of_column[player_columns]]
+            sums = [ops.matmul(ops.take(per_column, player_columns, axis=1), to_players)]
         else:
             sums = [ops.zeros((per_column.shape[0], players), "float32")]
         for block in self._blocks:
-            runs = (
-                ops.reshape(per_column[:, at : at + block.units * depth], (-1, block.units, depth))
-                for at, depth in block.runs
-            )
-            sums.append(sum(ops.sum(run, axis=2) for run in runs))
+            run_sums = []
+            for first_column, depth in block.runs:
+                run = per_column[:, first_column : first_column + block.units * depth]
+                run_sums.append(ops.sum(ops.reshape(run, (-1, block.units, depth)), axis=2))
+            sums.append(sum(run_sums))
         return ops.concatenate(sums, axis=1)
 
-    def totals(self, by_unit: Array) -> Array:
+    def player_totals(self, by_unit: Array) -> Array:
         """From shape (rows, units, ...) to (rows, players, ...)."""
         totals = by_unit[:, : len(self._schema.players)].copy()
-        for block, own in self._slices.items():
-            totals[:, self._schema.player_of[block.feature]] += by_unit[:, own].sum(axis=1)
+        for block, units in self._units_by_block.items():
+            totals[:, self._schema.player_of[block.feature]] += by_unit[:, units].sum(axis=1)
         return totals
 
     def details(
         self, by_unit: Array, rows: Rows, redraw_map: Callable[[Array, Array], Array] | None
     ) -> dict[str, list[Detail]]:
-        """Each text's tokens, and each image's map after `redraw_map(pixels, map)`."""
-        found: dict[str, list[Detail]] = {
-            kind.feature.name: [detail] * len(rows)
-            for kind in self._media_kinds
-            if (detail := kind.empty_detail())
-        }
-        for block, own in self._slices.items():
-            feature, values = rows.features[block.feature], by_unit[:, own]
+        """By feature name, each row's token attributions or attribution map.
+
+        `by_unit` has shape (rows, units). If `redraw_map` is set, each map is replaced by
+        `redraw_map(pixels, map)`.
+        """
+        details: dict[str, list[Detail]] = {}
+        for kind in self._media_kinds:
+            if empty_detail := kind.empty_detail():
+                details[kind.feature.name] = [empty_detail] * len(rows)
+        for block, units in self._units_by_block.items():
+            feature = rows.features[block.feature]
+            attributions = by_unit[:, units]
             if block.read:
                 tokens = block.read(rows.items(block.feature))
-                found[feature.name] = list(map(_credit, tokens, values))
+                details[feature.name] = list(map(_token_attributions, tokens, attributions))
                 continue
-            if self._patches:
-                patch = patch_of_pixel(feature)
-                maps = list((values / np.bincount(patch.ravel()))[:, patch])
-            else:
-                maps = list(values.reshape(len(rows), *block.grid))
+            maps = list(self._pixel_maps(feature, block, attributions))
             if redraw_map:
                 pixels = (pixels_of(feature, picture) for picture in rows.items(block.feature))
                 maps = list(map(redraw_map, pixels, maps))
-            found[feature.name] = maps
-        return found
+            details[feature.name] = maps
+        return details
+
+    def _pixel_maps(self, feature: Feature, block: ColumnBlock, attributions: Array) -> Array:
+        """Shape (rows, height, width). The pixels of a patch share its attribution equally."""
+        if not self._uses_patches:
+            return attributions.reshape(len(attributions), *block.grid)
+        patches = patch_of_pixel(feature)
+        pixels_per_patch = np.bincount(patches.ravel())
+        return (attributions / pixels_per_patch)[:, patches]
 
 
-def _credit(tokens: Tokens, by_unit: Array) -> Credit:
+def _token_attributions(tokens: Tokens, by_unit: Array) -> Credit:
+    """Tokens that belong to one unit share its attribution equally."""
     units = np.array(tokens.units, int)
-    return Credit(tokens.words, by_unit[units] / np.bincount(units)[units], tokens.unknown)
+    tokens_per_unit = np.bincount(units)
+    return Credit(tokens.words, by_unit[units] / tokens_per_unit[units], tokens.unknown)

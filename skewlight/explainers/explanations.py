@@ -1,4 +1,4 @@
-"""What an explainer returns."""
+"""What an explainer returns: arrays for a batch of rows, and a dict for each row."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.explainers import details as detailing
-from skewlight.explainers.details import Detail
+from skewlight.explainers.details import Detail, described, pack, summarise
 from skewlight.schema.base import Array, Value
 from skewlight.schema.features import Feature, Schema
 from skewlight.schema.outputs import Output
@@ -16,61 +15,90 @@ from skewlight.schema.rows import Rows
 
 @dataclass(frozen=True)
 class Explanations:
-    """Explanations of a batch of rows. Iterating gives one dict a row, as `explain --json` does."""
+    """Explanations of a batch of rows. Iterating gives one dict a row, as `explain --json` does.
 
+    An array has shape (rows,) unless its comment says otherwise.
+    """
+
+    #: The players: the groups, and the features outside any group.
     names: tuple[str, ...]
     #: Shape (rows, names). An image or a text has the sum over its pixels or tokens.
     attributions: Array
+    #: The explained output at the row, and its mean over the row's baselines.
     output: Array
     baseline_output: Array
     #: The index of the class that each output belongs to.
     classes: Array
-    #: The estimated L1 distance from the true attributions, relative to their summed size.
+    #: The estimated L1 distance from the true attributions, divided by their L1 norm.
     error: Array
+    #: The figure that other libraries report for the method. It is not a bound on the error.
     approximation_error: Array
+    #: The model evaluations that each row took.
     evaluations: Array
     method: str
     max_error: float
     rows: Rows
     baselines: Rows
     model_output: Output
-    #: The model's own scores for the rows, shape (rows, scores).
+    #: The model's scores for the rows, shape (rows, scores).
     scores: Array
-    #: Shape (rows, features): where the baseline's value stood in for one the model cannot take.
+    #: Shape (rows, features). True where the model cannot take the row's value, so that the
+    #: baseline's value was used in its place.
     substituted: Array
-    #: Shape (rows, names, watched): attributions of the other classes that were asked for.
+    #: Shape (rows, names, watched classes): the attributions for `ExplainConfig.watched`.
     watched: Array
+    #: The features in which each baseline took the row's value.
     fixed: tuple[str, ...] = ()
+    #: The index of the class that the explained class was contrasted with, if there was one.
     against: int | None = None
-    #: Whether the features' baselines for their encoded tensors were used.
+    #: Whether each feature's `Feature.encoded_baselines` were used, where it has any.
     encoded_baselines: bool = False
-    #: By feature, each row's map of shape (height, width), or its tokens.
+    #: By the name of an image or a text: each row's map of shape (height, width), or its tokens.
     details: dict[str, list[Detail]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.output)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        shared = self._baselines()
-        return (self._describe(row, shared) for row in range(len(self)))
+        baselines = self._baseline_dicts()
+        return (self._describe(row, baselines) for row in range(len(self)))
 
     def __getitem__(self, row: int) -> dict[str, Any]:
-        return self._describe(range(len(self))[row], self._baselines())
+        # Indexing a range resolves a negative index, and raises IndexError as a list would.
+        return self._describe(range(len(self))[row], self._baseline_dicts())
 
     @property
     def converged(self) -> Array:
-        """False for a row that used up its budget before it met the bound."""
+        """False for a row that used up its budget before it met the error bound."""
         return np.asarray(self.error <= self.max_error)
 
-    def _baselines(self) -> list[dict[str, Value]]:
-        shown = self.baselines.to_dicts()
-        return with_encoded(self.baselines.features, shown) if self.encoded_baselines else shown
+    def summaries(self, schema: Schema, row: int) -> Array:
+        """The numbers by which the monitor follows the attributions in a row's images and texts."""
+        totals = self.attributions[row, schema.player_of]
+        return summarise(schema.features, self._row_details(row), totals)
+
+    def packed_details(self, schema: Schema) -> list[bytes]:
+        """For each row, its details as the bytes that a record stores."""
+        return [
+            pack(self.summaries(schema, row), self._row_details(row)) for row in range(len(self))
+        ]
+
+    def substituted_names(self, row: int) -> list[str]:
+        """The features of one row whose values were replaced by the baseline's."""
+        return [self.rows.features[column].name for column in self.substituted[row].nonzero()[0]]
+
+    def _baseline_dicts(self) -> list[dict[str, Value]]:
+        baselines = self.baselines.to_dicts()
+        if self.encoded_baselines:
+            return with_encoded(self.baselines.features, baselines)
+        return baselines
 
     def _describe(self, row: int, baselines: list[dict[str, Value]]) -> dict[str, Any]:
         if self.fixed:
-            own = self.rows[row : row + 1].to_dicts()[0]
-            baselines = [shared | {name: own[name] for name in self.fixed} for shared in baselines]
-        described: dict[str, Any] = {
+            row_values = self.rows[row : row + 1].to_dicts()[0]
+            fixed_values = {name: row_values[name] for name in self.fixed}
+            baselines = [baseline | fixed_values for baseline in baselines]
+        description: dict[str, Any] = {
             "attributions": dict(zip(self.names, self.attributions[row].tolist(), strict=True)),
             "output": float(self.output[row]),
             "baseline": shown_baseline(baselines),
@@ -84,53 +112,58 @@ class Explanations:
             "substituted": self.substituted_names(row),
         }
         if self.details:
-            described |= detailing.described(described["attributions"], self._details(row))
-            items = (self.rows[row : row + 1].items(column)[0] for column in self.rows.media)
-            paths = (getattr(item, "path", None) for item in items)
-            described |= next(({"file": str(path)} for path in paths if path), {})
+            description |= described(description["attributions"], self._row_details(row))
+            if path := self._first_file(row):
+                description["file"] = path
         if self.against is not None:
-            described["against"] = self.model_output.class_value(self.against)
-            described["scale"] = self.model_output.scale.removeprefix("centered-")
-        return described
+            description["against"] = self.model_output.class_value(self.against)
+            # The centring cancels in the difference between two classes.
+            description["scale"] = self.model_output.scale.removeprefix("centered-")
+        return description
 
-    def _details(self, row: int) -> dict[str, Detail]:
-        return {name: own[row] for name, own in self.details.items()}
+    def _row_details(self, row: int) -> dict[str, Detail]:
+        return {name: by_row[row] for name, by_row in self.details.items()}
 
-    def summaries(self, schema: Schema, row: int) -> Array:
-        """What the monitor follows of a row's images and texts."""
-        totals = self.attributions[row, schema.player_of]
-        return detailing.summarise(schema.features, self._details(row), totals)
-
-    def packed_details(self, schema: Schema) -> list[bytes]:
-        rows = range(len(self))
-        return [detailing.pack(self.summaries(schema, row), self._details(row)) for row in rows]
-
-    def substituted_names(self, row: int) -> list[str]:
-        return [self.rows.features[j].name for j in self.substituted[row].nonzero()[0]]
+    def _first_file(self, row: int) -> str | None:
+        """The path of the row's first image that was read from a file."""
+        for column in self.rows.media:
+            item = self.rows[row : row + 1].items(column)[0]
+            if path := getattr(item, "path", None):
+                return str(path)
+        return None
 
 
-def joined(parts: Sequence[Explanations]) -> Explanations:
-    """The arrays and details of several batches, with the first one's other fields."""
+def concatenate_explanations(parts: Sequence[Explanations]) -> Explanations:
+    """Join the arrays and details of several batches. All other fields are the first batch's."""
+    first = parts[0]
     arrays: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
-        for name, own in vars(parts[0]).items()
-        if isinstance(own, np.ndarray)
+        for name, value in vars(first).items()
+        if isinstance(value, np.ndarray)
     }
-    details = {name: [d for part in parts for d in part.details[name]] for name in parts[0].details}
-    return replace(parts[0], **arrays, details=details)
+    details = {
+        name: [detail for part in parts for detail in part.details[name]] for name in first.details
+    }
+    return replace(first, **arrays, details=details)
 
 
 def with_encoded(
     features: Sequence[Feature], baselines: Sequence[dict[str, Any]]
 ) -> list[dict[str, Any]]:
-    """A bundle's own baselines, with those that are given for an encoded tensor."""
-    encoded = {f.name: f.encoded_baselines for f in features if f.encoded_baselines}
+    """A bundle's baselines as JSON shows them, with each `Feature.encoded_baselines` put in.
+
+    A feature with fewer encoded baselines than the bundle has baselines repeats them in turn.
+    """
+    encoded = {
+        feature.name: feature.encoded_baselines for feature in features if feature.encoded_baselines
+    }
     return [
-        own | {name: {"encoded": given[at % len(given)]} for name, given in encoded.items()}
-        for at, own in enumerate(baselines)
+        baseline
+        | {name: {"encoded": vectors[index % len(vectors)]} for name, vectors in encoded.items()}
+        for index, baseline in enumerate(baselines)
     ]
 
 
 def shown_baseline(baselines: list[dict[str, Value]]) -> Any:
-    """One baseline is shown as an object, several as a list of them."""
+    """One baseline is shown as an object, and several as a list of objects."""
     return baselines[0] if len(baselines) == 1 else baselines

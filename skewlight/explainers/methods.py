@@ -10,7 +10,7 @@ from functools import partial
 from skewlight.explainers.attribution_layout import AttributionLayout
 from skewlight.explainers.base import Method
 from skewlight.explainers.gradients.gauss_legendre import GaussLegendreRule
-from skewlight.explainers.gradients.gradient_maps import GradCam, Gradients
+from skewlight.explainers.gradients.gradient_maps import GradCam, PlainGradients, SmoothGrad
 from skewlight.explainers.gradients.integrated_gradients import IntegratedGradients
 from skewlight.explainers.gradients.trapezoid import TrapezoidRule
 from skewlight.explainers.shapley.coalitions import TileScorer
@@ -30,7 +30,7 @@ class MethodParts:
     model: Model
     schema: Schema
     layout: AttributionLayout
-    #: One for all of a model's methods, so that it is compiled once.
+    #: All methods of one model share this scorer, so that it is compiled only once.
     tile_scorer: TileScorer
 
     @property
@@ -44,38 +44,46 @@ class MethodSpec:
     """One line of the table. Lines with the same `build` share one built method."""
 
     build: Callable[[MethodParts], Method]
-    #: A method with gradients credits each pixel of an image. One without credits patches.
+    #: A method with gradients attributes to each pixel of an image. Others attribute to patches.
     needs_gradients: bool = False
     needs_image: bool = False
     #: False for a map of what the output is sensitive to, which does not add up to the output.
     adds_up: bool = True
-    #: A last step for each image, from its pixels and its map to a new map with the same sum.
+    #: A last step for each image. It takes the pixels and the map, and returns a map with that sum.
     redraw_map: Callable[[Array, Array], Array] | None = None
-    #: What messages call it, if not by its name.
+    #: What messages call the method. Without a title they use its name.
     title: str = ""
 
 
 def _shapley_from_design(design: Design, parts: MethodParts) -> Method:
-    return RefinedShapley(design, parts.tile_scorer, parts.layout.of_column, parts.layout.count)
+    return RefinedShapley(
+        design, parts.tile_scorer, parts.layout.unit_of_column, parts.layout.unit_count
+    )
 
 
 def _shapley_from_trees_or(design: Design, parts: MethodParts) -> Method:
+    """Exact values from the trees if the model has any, and else values from the design."""
     if not parts.model.forests:
         return _shapley_from_design(design, parts)
     # Imported here because it loads numba, which is slow to import.
     from skewlight.explainers.shapley.tree_shap import TreeShapley
 
-    return TreeShapley(parts.model, parts.layout.of_column, parts.layout.count)
+    return TreeShapley(parts.model, parts.layout.unit_of_column, parts.layout.unit_count)
 
 
 def _integrated_gradients(parts: MethodParts) -> Method:
+    """The method needs Shapley values too, for features that are missing in the row."""
     rule = TrapezoidRule if parts.network.large else GaussLegendreRule
     shapley = _shapley_from_trees_or(LEVERAGE, parts)
     return IntegratedGradients(rule(parts.network, parts.layout), parts.layout, shapley)
 
 
-def _gradients(parts: MethodParts, smooth: bool = False) -> Method:
-    return Gradients(parts.model, parts.network, parts.schema, parts.layout, smooth)
+def _plain_gradients(parts: MethodParts) -> Method:
+    return PlainGradients(parts.model, parts.network, parts.schema, parts.layout)
+
+
+def _smooth_grad(parts: MethodParts) -> Method:
+    return SmoothGrad(parts.model, parts.network, parts.schema, parts.layout)
 
 
 def _grad_cam(parts: MethodParts) -> Method:
@@ -102,8 +110,8 @@ METHODS: dict[str, MethodSpec] = {
     "xrai": MethodSpec(
         _integrated_gradients, needs_gradients=True, needs_image=True, redraw_map=_xrai_regions
     ),
-    "gradients": _sensitivity_map(_gradients),
-    "smoothgrad": _sensitivity_map(partial(_gradients, smooth=True)),
+    "gradients": _sensitivity_map(_plain_gradients),
+    "smoothgrad": _sensitivity_map(_smooth_grad),
     "grad-cam": _sensitivity_map(_grad_cam),
 }
 

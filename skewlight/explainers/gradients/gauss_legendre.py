@@ -1,7 +1,11 @@
 """Composite Gauss-Legendre quadrature, for networks whose gradients are cheap.
 
-A path is cut into equal *panels* of eight nodes. A row that misses its bound is integrated again
-with more panels.
+A path is cut into equal *panels* of eight nodes each. A row that misses its error bound is
+integrated again with more panels.
+
+The error is estimated with *null rules* (Berntsen and Espelid, "Error estimation in automatic
+quadrature routines", 1991). A null rule is a set of weights on the same nodes that gives zero for
+every polynomial of low degree. Its result therefore shows how rough the integrand is.
 """
 
 from typing import Any
@@ -16,108 +20,140 @@ from skewlight.models.base import Network
 from skewlight.models.kernel import Kernel
 from skewlight.schema.base import Array
 
-NODES = 8
-_PANELS_IN_MEMORY = 1 << 22
-#: How a null rule's size compares with the error of the rule, for an integrand that has steps.
+_NODES_PER_PANEL = 8
+#: Games are integrated in halves if their panels times their columns come to more than this.
+_MAX_NUMBERS_AT_ONCE = 1 << 22
+#: The integral's error divided by the size of a null rule's result, for an integrand with steps.
 _NULL_RULE_SCALE = 0.62
 
+# The error falls about as fast as the panels grow. So a row's panels are multiplied by its ratio of
+# error to bound, with a margin so that one more round is usually enough.
+_GROWTH_MARGIN = 1.15
+_MIN_GROWTH = 1.5
+_MAX_GROWTH = 16
 
-def _rules() -> tuple[Array, Array]:
-    """Nodes on [0, 1]; and weights for the integral and for the top three Legendre coefficients.
 
-    The last are null rules: they vanish on smooth integrands, and their size tells the error.
+def _nodes_and_weights() -> tuple[Array, Array]:
+    """The nodes on [0, 1], and four rules of weights with shape (4, nodes).
+
+    The first rule gives the integral. The other three are null rules, which give the integrand's
+    three highest Legendre coefficients.
+
+    >>> nodes, weights = _nodes_and_weights()
+    >>> np.abs(weights @ (3 * nodes**2)).astype(float).round(5).tolist()
+    [1.0, 0.0, 0.0, 0.0]
     """
-    nodes, weights = legendre.leggauss(NODES)
-    degrees = np.array([0, NODES - 3, NODES - 2, NODES - 1])
-    basis = legendre.legvander(nodes, NODES - 1)[:, degrees] * np.sqrt(2 * degrees + 1)
+    count = _NODES_PER_PANEL
+    nodes, weights = legendre.leggauss(count)
+    degrees = np.array([0, count - 3, count - 2, count - 1])
+    basis = legendre.legvander(nodes, count - 1)[:, degrees] * np.sqrt(2 * degrees + 1)
     return ((nodes + 1) / 2).astype(np.float32), (basis.T * weights / 2).astype(np.float32)
 
 
 class GaussLegendreRule:
-    #: This rule is so exact that the gap needs no bound beyond the error's.
-    largest_gap = np.inf
+    """A `QuadratureRule` that integrates whole panels inside one compiled function."""
+
+    #: This rule is so exact that the gap needs no stricter bound than the error has.
+    max_gap_share = np.inf
 
     def __init__(self, network: Network, layout: AttributionLayout):
-        player_of_column = layout.of_column
-        players = layout.count
-        ops, (nodes, rules) = network.framework.ops, _rules()
-        one_each = np.array_equal(player_of_column, np.arange(players))
-        to_players = None if one_each else np.eye(players, dtype=np.float32)[player_of_column]
+        ops = network.framework.ops
+        nodes, rules = _nodes_and_weights()
+        to_units = None
+        if not np.array_equal(layout.unit_of_column, np.arange(layout.unit_count)):
+            to_units = np.eye(layout.unit_count, dtype=np.float32)[layout.unit_of_column]
 
         def integrate_panels(starts: Any, steps: Any, contrast: Any) -> Any:
-            """Shape (panels, 2, players): each panel's integral and its squared error."""
-            points = starts[:, None] + nodes[None, :, None] * steps[:, None]
+            """Shape (panels, 2, units): each panel's integral, and its null rules' mean square."""
 
-            def explained(points: Any) -> Any:
+            def summed_output(points: Any) -> Any:
                 scores = network.forward(ops.reshape(points, (-1, points.shape[2])))
-                return ops.sum(
-                    ops.reshape(scores, (-1, NODES, scores.shape[1])) * contrast[:, None]
-                )
+                scores = ops.reshape(scores, (-1, _NODES_PER_PANEL, scores.shape[1]))
+                return ops.sum(scores * contrast[:, None])
 
-            slopes = network.framework.gradient(explained, points)
-            moving = ops.not_equal(steps, 0)
+            points = starts[:, None] + nodes[None, :, None] * steps[:, None]
+            gradients = network.framework.gradient(summed_output, points)
+            # A column that does not move gets zero, even where its gradient is NaN.
+            moves = ops.not_equal(steps, 0)
             sums = [
-                ops.where(moving, ops.sum(slopes * rule[None, :, None], axis=1) * steps, 0.0)
+                ops.where(moves, ops.sum(gradients * rule[None, :, None], axis=1) * steps, 0.0)
                 for rule in rules
             ]
-            if to_players is not None:
-                sums = [ops.matmul(by_column, to_players) for by_column in sums]
-            return ops.stack([sums[0], sum(ops.square(null) for null in sums[1:]) / 3], axis=1)
+            if to_units is not None:
+                sums = [ops.matmul(by_column, to_units) for by_column in sums]
+            integral, *null_sums = sums
+            mean_square = sum(ops.square(null_sum) for null_sum in null_sums) / len(null_sums)
+            return ops.stack([integral, mean_square], axis=1)
 
         self._kernel = Kernel(
-            integrate_panels, NODES, network.activations, framework=network.framework
+            integrate_panels, _NODES_PER_PANEL, network.activations, framework=network.framework
         )
 
     def start(self, paths: Games, budget: int) -> Quadrature:
-        return _Panels(self._kernel, paths, most_panels=max(1, budget // (2 * NODES)))
+        # The last round gets half of the budget, since each round discards the nodes before it.
+        max_panels = max(1, budget // (2 * _NODES_PER_PANEL))
+        return _PanelQuadrature(self._kernel, paths, max_panels)
 
 
-class _Panels:
-    """How many panels each game has, and the integrals that they give."""
+class _PanelQuadrature:
+    """How many panels each game has, and the integrals that they give. See `Quadrature`."""
 
-    def __init__(self, kernel: Kernel, paths: Games, most_panels: int):
+    def __init__(self, kernel: Kernel, paths: Games, max_panels: int):
         self._kernel = kernel
         self._paths = paths
-        self._most_panels = most_panels
-        self._panels = np.ones(len(paths), int)
-        integrals, errors = self._integrate(np.arange(len(paths)), self._panels, 0)
+        self._max_panels = max_panels
+        self._panel_counts = np.ones(len(paths), int)
+        integrals, errors = self._integrate(np.arange(len(paths)), output=0)
         self.integrals = integrals.astype(float)
         self._errors = errors.astype(float)
-        self.evaluations = self._panels * NODES
+        self.evaluations = self._panel_counts * _NODES_PER_PANEL
 
     def row_errors(self, jump_errors: Array) -> Array:
-        return self._paths.combined(np.hypot(self._errors, jump_errors))
+        return self._paths.error_by_row(np.hypot(self._errors, jump_errors))
 
-    def refine(self, excess: Array) -> bool:
-        excess = np.repeat(excess, self._paths.baselines)
-        todo = np.flatnonzero((excess > 1) & (self._panels < self._most_panels))
-        if not len(todo):
+    def refine(self, error_ratios: Array) -> bool:
+        game_ratios = np.repeat(error_ratios, self._paths.baselines_per_row)
+        games = np.flatnonzero((game_ratios > 1) & (self._panel_counts < self._max_panels))
+        if not len(games):
             return False
-        growth = np.clip(1.15 * excess[todo], 1.5, 16)
-        self._panels[todo] = np.minimum(np.ceil(self._panels[todo] * growth), self._most_panels)
-        self.integrals[todo], self._errors[todo] = self._integrate(todo, self._panels[todo], 0)
-        self.evaluations[todo] += self._panels[todo] * NODES
+        growth = np.clip(_GROWTH_MARGIN * game_ratios[games], _MIN_GROWTH, _MAX_GROWTH)
+        wanted_panels = np.ceil(self._panel_counts[games] * growth)
+        self._panel_counts[games] = np.minimum(wanted_panels, self._max_panels)
+        self.integrals[games], self._errors[games] = self._integrate(games, output=0)
+        self.evaluations[games] += self._panel_counts[games] * _NODES_PER_PANEL
         return True
 
     def integrate_output(self, output: int) -> Array:
-        return self._integrate(np.arange(len(self._paths)), self._panels, output)[0]
+        integrals, _ = self._integrate(np.arange(len(self._paths)), output)
+        return integrals
 
-    def _integrate(self, todo: Array, panels: Array, output: int) -> tuple[Array, Array]:
-        """Attributions of shape (todo, players), and the expected L1 error of each."""
-        if len(todo) > 1 and panels.sum() * self._paths.starts.shape[1] > _PANELS_IN_MEMORY:
-            halves = np.array_split(np.arange(len(todo)), 2)
-            first, second = (self._integrate(todo[h], panels[h], output) for h in halves)
-            return np.concatenate([first[0], second[0]]), np.concatenate([first[1], second[1]])
-        starts = self._paths.starts[todo]
-        steps = self._paths.ends.matrix[todo] - starts
+    def _integrate(self, games: Array, output: int) -> tuple[Array, Array]:
+        """For the games with these indexes: integrals of shape (games, units), and L1 errors."""
+        panel_counts = self._panel_counts[games]
+        column_count = self._paths.starts.shape[1]
+        if len(games) > 1 and panel_counts.sum() * column_count > _MAX_NUMBERS_AT_ONCE:
+            halves = [self._integrate(half, output) for half in np.array_split(games, 2)]
+            integrals, errors = zip(*halves, strict=True)
+            return np.concatenate(integrals), np.concatenate(errors)
+        starts = self._paths.starts[games]
+        steps = self._paths.ends.matrix[games] - starts
         steps[np.isnan(steps)] = 0
-        contrast = self._paths.contrast[todo, :, output].astype(np.float32)
-        if panels.max() == 1:
+        contrast = self._paths.contrast[games, :, output].astype(np.float32)
+        if panel_counts.max() == 1:
             sums = self._kernel(starts, steps, contrast)
         else:
-            game, firsts = np.repeat(np.arange(len(todo)), panels), np.cumsum(panels) - panels
-            steps = (steps / panels[:, None].astype(np.float32))[game]
-            place = (np.arange(len(game)) - firsts[game]).astype(np.float32)
-            by_panel = self._kernel(starts[game] + place[:, None] * steps, steps, contrast[game])
-            sums = np.add.reduceat(by_panel, firsts)
+            sums = self._sum_over_panels(starts, steps, contrast, panel_counts)
         return sums[:, 0], np.sqrt(sums[:, 1]).sum(axis=1) * _NULL_RULE_SCALE
+
+    def _sum_over_panels(
+        self, starts: Array, steps: Array, contrast: Array, panel_counts: Array
+    ) -> Array:
+        """Cut each path into its panels, run the kernel on all of them, and sum by path."""
+        path_of_panel = np.repeat(np.arange(len(starts)), panel_counts)
+        first_panels = np.cumsum(panel_counts) - panel_counts
+        index_in_path = np.arange(len(path_of_panel)) - first_panels[path_of_panel]
+        panel_steps = (steps / panel_counts[:, None].astype(np.float32))[path_of_panel]
+        offsets = index_in_path.astype(np.float32)[:, None] * panel_steps
+        panel_starts = starts[path_of_panel] + offsets
+        by_panel = self._kernel(panel_starts, panel_steps, contrast[path_of_panel])
+        return np.add.reduceat(by_panel, first_panels)

@@ -1,4 +1,8 @@
-"""What Integrated Gradients needs of a rule that places nodes along a path."""
+"""The interface between Integrated Gradients and a rule of numerical integration (quadrature).
+
+A *node* is a point on the path from the baseline to the row, at which the gradient is evaluated.
+A rule decides where the nodes lie, and estimates the error of its integrals.
+"""
 
 from typing import Protocol
 
@@ -15,26 +19,29 @@ class Quadrature(Protocol):
 
     @property
     def evaluations(self) -> Array:
-        """The gradients computed so far, shape (games,)."""
+        """How many gradients have been computed so far, shape (games,)."""
 
     def row_errors(self, jump_errors: Array) -> Array:
-        """Each row's expected L1 error, with the errors of its games' jumps to missing values."""
+        """Each row's expected L1 error, shape (rows,).
 
-    def refine(self, excess: Array) -> bool:
-        """Add nodes for each row whose error is over its bound, which `excess` is the ratio to.
+        It includes `jump_errors`, shape (games,), which are those of the jumps to missing values.
+        """
 
-        Returns False if no row needs more nodes, or none that does may have more.
+    def refine(self, error_ratios: Array) -> bool:
+        """Add nodes for each row whose ratio of error to error bound is above 1.
+
+        Returns False if no node was added, because no row needs more or may have more.
         """
 
     def integrate_output(self, output: int) -> Array:
-        """A further output's integrals on the same nodes, shape (games, units)."""
+        """Another output's integrals on the same nodes, shape (games, units)."""
 
 
 class QuadratureRule(Protocol):
-    """Thread-safe: all that changes during one call is in the `Quadrature`."""
+    """A rule for one network. It is thread-safe, since all changing state is in a `Quadrature`."""
 
     #: The attributions' sum may miss the output's change by this share of the error bound.
-    largest_gap: float
+    max_gap_share: float
 
     def start(self, paths: Games, budget: int) -> Quadrature:
-        """Evaluate the first nodes. No game will get many more than `budget` in all."""
+        """Evaluate the first nodes. No game will get many more than `budget` nodes in all."""

@@ -1,7 +1,8 @@
-"""The adaptive trapezoid rule, for large networks: one gradient is costly and the path is rough.
+"""The adaptive trapezoid rule, for large networks, where one gradient is costly.
 
-A deep ReLU network's gradient along the path is a random walk, on which no rule of high order
-beats the trapezoid. What pays is to put nodes where the gradient changes, and to drop none.
+Along a path, a deep ReLU network's gradient behaves like a random walk. On such a rough integrand
+no rule of higher order does better than the trapezoid rule. It helps more to put new nodes where
+the gradient changes most, and to keep every node that has been evaluated.
 """
 
 import numpy as np
@@ -14,71 +15,106 @@ from skewlight.models.base import Network
 from skewlight.models.kernel import Kernel
 from skewlight.schema.base import Array
 
-#: The first stays off the baseline itself, where ties and zeros make the gradient arbitrary.
+#: The first node stays off the baseline itself, where ties and zeros make the gradient arbitrary.
 _FIRST_NODES = np.array([1e-4, 0.04, 0.12, 0.25, 0.42, 0.6, 0.8, 1 - 1e-4], np.float32)
-NODES = len(_FIRST_NODES)
-MOST_NODES = 2_048
-#: Gradients held for one row, over all its baselines.
-_MOST_NUMBERS = 1 << 27
-#: An interval's expected error over its width times the gradient's change: 0.25 for one step.
+#: Nodes are added in groups of this size, so that the compiled function sees one shape.
+_NODES_PER_GROUP = len(_FIRST_NODES)
+_MAX_NODES_PER_GAME = 2_048
+#: The slopes that one row may keep in memory, over all its baselines.
+_MAX_SLOPES_PER_ROW = 1 << 27
+#: An interval's expected error is this, times its width, times the slope's change across it. For a
+#: slope with a single step at a random place, the factor would be 0.25.
 _ERROR_SCALE = 0.3
 
-
-class _Path:
-    """The nodes of one game so far, and what they say."""
-
-    def __init__(self) -> None:
-        self.nodes = np.empty(0, np.float32)
-        self._found: Array | None = None
-
-    def add(self, nodes: Array, found: Array) -> None:
-        order = np.argsort(nodes := np.concatenate([self.nodes, nodes]), kind="stable")
-        found = found if self._found is None else np.concatenate([self._found, found])
-        self.nodes, self._found = nodes[order], found[order]
-        widths, slopes = np.diff(self.nodes), self._found[:, 1:]
-        self.integral = weights(self.nodes) @ slopes
-        changes = np.abs(slopes[1:] - slopes[:-1])
-        sums = slopes.sum(axis=1)
-        missed = np.diff(self._found[:, 0]) - widths * (sums[1:] + sums[:-1]) / 2
-        self.doubt = (_ERROR_SCALE * widths * changes.sum(axis=1)) ** 2 + missed**2
-        self.variance = (_ERROR_SCALE * widths) ** 2 @ np.square(changes, out=changes)
-
-    def next_nodes(self, count: int) -> Array:
-        """Cutting an interval into k equal parts leaves 1 / k² of its squared error."""
-        parts = np.arange(1, NODES + 1)
-        gains = self.doubt[:, None] * (1 / parts**2 - 1 / (parts + 1) ** 2)
-        interval = np.sort(np.argsort(-gains.ravel(), kind="stable")[:count] // NODES)
-        place = np.arange(1, count + 1) - np.searchsorted(interval, interval)
-        share = place / (np.bincount(interval)[interval] + 1)
-        return np.float32(self.nodes[interval] + share * np.diff(self.nodes)[interval])  # type: ignore[return-value]
-
-
-def weights(nodes: Array) -> Array:
-    return np.diff(np.concatenate([[0], (nodes[1:] + nodes[:-1]) / 2, [1]])).astype(np.float32)
+# One round adds this share of the nodes that a row seems to lack, and at most doubles its nodes.
+_GROWTH_DAMPING = 0.8
+_MAX_GROWTH = 2
 
 
 class TrapezoidRule:
-    #: Readers check the sum, so it must be closer than the attributions themselves.
-    largest_gap = 0.4
+    """A `QuadratureRule` that keeps its nodes, and adds new ones between them."""
+
+    #: Readers check the attributions' sum, so it must be more exact than the attributions.
+    max_gap_share = 0.4
 
     def __init__(self, network: Network, layout: AttributionLayout):
-        self._units = layout.count
-        self._kernel = slope_kernel(network, layout, NODES)
+        self._unit_count = layout.unit_count
+        self._kernel = slope_kernel(network, layout, _NODES_PER_GROUP)
 
     def start(self, paths: Games, budget: int) -> Quadrature:
-        most_nodes = min(budget, MOST_NODES, _MOST_NUMBERS // (self._units * paths.baselines))
-        return _Trapezoids(self._kernel, paths, most_nodes)
+        nodes_in_memory = _MAX_SLOPES_PER_ROW // (self._unit_count * paths.baselines_per_row)
+        max_nodes = min(budget, _MAX_NODES_PER_GAME, nodes_in_memory)
+        return _TrapezoidQuadrature(self._kernel, paths, max_nodes)
 
 
-class _Trapezoids:
-    """The nodes on each game's path, and the integrals that they give."""
+def _trapezoid_weights(nodes: Array) -> Array:
+    """Each node's weight: the length of the part of [0, 1] that is nearest to that node.
 
-    def __init__(self, kernel: Kernel, games: Games, most_nodes: int):
+    >>> _trapezoid_weights(np.array([0, 0.5, 1])).tolist()
+    [0.25, 0.5, 0.25]
+    """
+    midpoints = (nodes[1:] + nodes[:-1]) / 2
+    return np.diff(np.concatenate([[0], midpoints, [1]])).astype(np.float32)
+
+
+class _SampledPath:
+    """The nodes of one game so far, with the integral and the errors that follow from them."""
+
+    #: Each unit's integral, and the variance of that integral. Both have shape (units,).
+    integral: Array
+    variance: Array
+    #: The expected squared error of each interval between two nodes, shape (nodes - 1,).
+    squared_errors: Array
+
+    def __init__(self) -> None:
+        self.nodes = np.empty(0, np.float32)
+        self._evaluated: Array | None = None
+
+    def add(self, new_nodes: Array, evaluated: Array) -> None:
+        """`evaluated` has shape (new nodes, 1 + units): the output at each node, and its slopes."""
+        nodes = np.concatenate([self.nodes, new_nodes])
+        if self._evaluated is not None:
+            evaluated = np.concatenate([self._evaluated, evaluated])
+        order = np.argsort(nodes, kind="stable")
+        self.nodes = nodes[order]
+        self._evaluated = evaluated[order]
+        self._integrate(outputs=self._evaluated[:, 0], slopes=self._evaluated[:, 1:])
+
+    def _integrate(self, outputs: Array, slopes: Array) -> None:
+        self.integral = _trapezoid_weights(self.nodes) @ slopes
+        widths = np.diff(self.nodes)
+        slope_changes = np.abs(slopes[1:] - slopes[:-1])
+        # The output's true change over an interval is known, so what the rule missed is known too.
+        derivatives = slopes.sum(axis=1)
+        missed = np.diff(outputs) - widths * (derivatives[1:] + derivatives[:-1]) / 2
+        self.squared_errors = (_ERROR_SCALE * widths * slope_changes.sum(axis=1)) ** 2 + missed**2
+        self.variance = (_ERROR_SCALE * widths) ** 2 @ np.square(slope_changes, out=slope_changes)
+
+    def next_nodes(self, count: int) -> Array:
+        """The `count` new nodes that lower the squared error most.
+
+        Cutting an interval into k equal parts leaves 1 / k² of its squared error.
+        """
+        parts = np.arange(1, _NODES_PER_GROUP + 1)
+        # Shape (intervals, parts): the gain from cutting an interval into one more part.
+        gains = self.squared_errors[:, None] * (1 / parts**2 - 1 / (parts + 1) ** 2)
+        best_cuts = np.argsort(-gains.ravel(), kind="stable")[:count]
+        intervals = np.sort(best_cuts // _NODES_PER_GROUP)
+        # The new nodes of one interval are numbered from 1, and spaced evenly inside it.
+        numbers = np.arange(1, count + 1) - np.searchsorted(intervals, intervals)
+        shares = numbers / (np.bincount(intervals)[intervals] + 1)
+        return (self.nodes[intervals] + shares * np.diff(self.nodes)[intervals]).astype(np.float32)
+
+
+class _TrapezoidQuadrature:
+    """The nodes on each game's path, and the integrals that they give. See `Quadrature`."""
+
+    def __init__(self, kernel: Kernel, games: Games, max_nodes: int):
         self._kernel = kernel
         self._games = games
-        self._most_nodes = most_nodes
+        self._max_nodes = max_nodes
         self._steps = np.nan_to_num(games.ends.matrix - games.starts)
-        self._paths = [_Path() for _ in range(len(games))]
+        self._paths = [_SampledPath() for _ in range(len(games))]
         self._add_nodes(dict.fromkeys(range(len(games)), _FIRST_NODES))
 
     @property
@@ -91,18 +127,18 @@ class _Trapezoids:
 
     def row_errors(self, jump_errors: Array) -> Array:
         games = self._games
-        variances = games.by_row(np.array([path.variance for path in self._paths]))
-        return np.asarray(
-            np.sqrt(variances / games.baselines).sum(axis=1) + games.by_row(jump_errors)
-        )
+        mean_variances = games.mean_by_row(np.array([path.variance for path in self._paths]))
+        path_errors = np.sqrt(mean_variances / games.baselines_per_row).sum(axis=1)
+        return np.asarray(path_errors + games.mean_by_row(jump_errors))
 
-    def refine(self, excess: Array) -> bool:
-        baselines = self._games.baselines
+    def refine(self, error_ratios: Array) -> bool:
+        baselines = self._games.baselines_per_row
         nodes_by_game: dict[int, Array] = {}
-        for row in np.flatnonzero(excess > 1).tolist():
+        for row in np.flatnonzero(error_ratios > 1).tolist():
             first_game = row * baselines
             paths = self._paths[first_game : first_game + baselines]
-            for baseline, nodes in _share_out(paths, excess[row], self._most_nodes).items():
+            nodes_by_baseline = _allocate_nodes(paths, error_ratios[row], self._max_nodes)
+            for baseline, nodes in nodes_by_baseline.items():
                 nodes_by_game[first_game + baseline] = nodes
         if nodes_by_game:
             self._add_nodes(nodes_by_game)
@@ -112,31 +148,55 @@ class _Trapezoids:
         nodes_by_game = {game: path.nodes for game, path in enumerate(self._paths)}
         evaluated = self._evaluate(nodes_by_game, output)
         return np.array(
-            [weights(nodes) @ evaluated[game][:, 1:] for game, nodes in nodes_by_game.items()]
+            [
+                _trapezoid_weights(nodes) @ evaluated[game][:, 1:]
+                for game, nodes in nodes_by_game.items()
+            ]
         )
 
     def _add_nodes(self, nodes_by_game: dict[int, Array]) -> None:
-        for game, evaluated in self._evaluate(nodes_by_game, 0).items():
+        for game, evaluated in self._evaluate(nodes_by_game, output=0).items():
             self._paths[game].add(nodes_by_game[game], evaluated)
 
     def _evaluate(self, nodes_by_game: dict[int, Array], output: int) -> dict[int, Array]:
         """For each game, shape (nodes, 1 + units): the output at each node, and its slopes."""
-        counts = np.array([len(nodes) for nodes in nodes_by_game.values()])
-        game = np.repeat(list(nodes_by_game), counts // NODES)
-        places = np.concatenate(list(nodes_by_game.values())).reshape(-1, NODES)
-        contrast = self._games.contrast[game, :, output].astype(np.float32)
-        evaluated = self._kernel(self._games.starts[game], self._steps[game], contrast, places)
-        pieces = np.split(evaluated.reshape(counts.sum(), -1), np.cumsum(counts)[:-1])
-        return dict(zip(nodes_by_game, pieces, strict=True))
+        node_counts = np.array([len(nodes) for nodes in nodes_by_game.values()])
+        game_of_group = np.repeat(list(nodes_by_game), node_counts // _NODES_PER_GROUP)
+        evaluated = self._kernel(
+            self._games.starts[game_of_group],
+            self._steps[game_of_group],
+            self._games.contrast[game_of_group, :, output].astype(np.float32),
+            np.concatenate(list(nodes_by_game.values())).reshape(-1, _NODES_PER_GROUP),
+        )
+        by_game = np.split(evaluated.reshape(node_counts.sum(), -1), np.cumsum(node_counts)[:-1])
+        return dict(zip(nodes_by_game, by_game, strict=True))
 
 
-def _share_out(paths: list[_Path], excess: float, most: int) -> dict[int, Array]:
-    """More nodes for one row's paths. The error falls about as fast as their number grows."""
-    sizes = np.array([len(path.nodes) for path in paths])
-    need = np.cbrt(np.array([path.doubt.sum(dtype=float) for path in paths]) * sizes**2) + 1e-300
-    aim = need / need.sum() * sizes.sum() * min(1 + 0.8 * (excess - 1), 2)
-    room = np.minimum(np.maximum(most - sizes, 0), 2 * sizes) // NODES
-    items = np.minimum(np.rint(np.nan_to_num(aim - sizes).clip(0) / NODES).astype(int), room)
-    if not items.any() and room[best := np.argmax(need / sizes)]:
-        items[best] = 1
-    return {at: paths[at].next_nodes(n * NODES) for at, n in enumerate(items.tolist()) if n}
+def _allocate_nodes(
+    paths: list[_SampledPath], error_ratio: float, max_nodes: int
+) -> dict[int, Array]:
+    """New nodes for the paths of one row, by the index of the path.
+
+    A path's squared error is about c / n² for n nodes. The sum over the paths is then smallest when
+    each path's nodes are in proportion to the cube root of its c.
+    """
+    node_counts = np.array([len(path.nodes) for path in paths])
+    squared_errors = np.array([path.squared_errors.sum(dtype=float) for path in paths])
+    # The tiny term avoids a division by zero when no path has any error.
+    demands = np.cbrt(squared_errors * node_counts**2) + 1e-300
+    growth = min(1 + _GROWTH_DAMPING * (error_ratio - 1), _MAX_GROWTH)
+    target_counts = demands / demands.sum() * node_counts.sum() * growth
+    lacking_nodes = np.nan_to_num(target_counts - node_counts).clip(0)
+    wanted_groups = np.rint(lacking_nodes / _NODES_PER_GROUP).astype(int)
+    allowed_nodes = np.minimum(np.maximum(max_nodes - node_counts, 0), 2 * node_counts)
+    allowed_groups = allowed_nodes // _NODES_PER_GROUP
+    new_groups = np.minimum(wanted_groups, allowed_groups)
+    if not new_groups.any():
+        # Rounding gave no path a group, but the row still misses its bound.
+        neediest = np.argmax(demands / node_counts)
+        new_groups[neediest] = min(1, allowed_groups[neediest])
+    return {
+        index: paths[index].next_nodes(groups * _NODES_PER_GROUP)
+        for index, groups in enumerate(new_groups.tolist())
+        if groups
+    }

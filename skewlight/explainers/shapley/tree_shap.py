@@ -1,8 +1,10 @@
-"""Exact baseline Shapley values of a tree ensemble (Lundberg et al., arXiv 1905.04610).
+"""Interventional Tree SHAP: exact Shapley values of trees (Lundberg and others, arXiv 1905.04610).
 
-Row and baseline walk a tree together and fork where they disagree. A leaf that needs a features
-from the row and b from the baseline pays each of the former (a-1)! b! / (a+b)! of its value, and
-charges each of the latter a! (b-1)! / (a+b)!.
+The row and the baseline walk down a tree together. At a split where they go different ways, the
+walk *forks*: it follows first the row and then the baseline. So each leaf is reached with some
+number r of players that must have the row's value, and b that must have the baseline's. The leaf's
+value is credited to each of the r players with the weight (r-1)! b! / (r+b)!, and debited from each
+of the b players with the weight r! (b-1)! / (r+b)!.
 """
 
 import math
@@ -14,41 +16,66 @@ from skewlight.models.base import Model
 from skewlight.models.forest import LEAF, compiled, goes_left
 from skewlight.schema.base import Array
 
-#: No path forks more often than there are players; and deeper than this a leaf's share is nil.
-_MOST_FORKS = 256
-_UNDECIDED, _FROM_ROW, _FROM_BASELINE = 0, 1, 2
-_FORK = np.dtype([("paid", "f8"), ("charged", "f8"), ("player", "u4"), ("other", "u4")])
+#: A path forks at most once for each player. Past this many forks, a leaf's weight is negligible.
+_MAX_FORKS = 256
+#: This many games walk one tree before the next tree is read, so that the tree stays in the cache.
+_GAMES_PER_BLOCK = 64
+
+# Whose value a player has on the path that is being walked.
+_UNDECIDED = 0
+_FROM_ROW = 1
+_FROM_BASELINE = 2
+
+#: An open fork: the credit and debit of the row's branch, the player that is split on, and the node
+#: at which the baseline's branch starts.
+_FORK = np.dtype([("credit", "f8"), ("debit", "f8"), ("player", "u4"), ("baseline_node", "u4")])
 
 
 class TreeShapley:
+    """Exact Shapley values of a model that is a sum of forests. It never calls the model."""
+
     def __init__(self, model: Model, player_of_column: Array, players: int):
-        self._forests, self._players = model.forests, players
+        self._forests = model.forests
+        self._players = players
         self._player_of_column = player_of_column.astype(np.uint32)
-        size = min(players, _MOST_FORKS) + 1
-        self._shares = np.array(
-            [[a and 1 / (a * math.comb(a + b, a)) for b in range(size)] for a in range(size)], float
-        )
+        self._leaf_weights = _leaf_weights(min(players, _MAX_FORKS))
 
     def __call__(self, games: Games, effort: Effort) -> Estimate:
         by_score = np.zeros((len(games), games.contrast.shape[1], self._players))
-        ends, starts = (np.ascontiguousarray(m, float) for m in (games.ends.matrix, games.starts))
-        sides, stack = np.zeros(self._players, np.uint8), np.empty(len(self._shares), _FORK)
+        ends = np.ascontiguousarray(games.ends.matrix, float)
+        starts = np.ascontiguousarray(games.starts, float)
+        sides = np.full(self._players, _UNDECIDED, np.uint8)
+        stack = np.empty(len(self._leaf_weights), _FORK)
         for forest in self._forests:
             _attribute(
                 *forest.arrays,
                 self._player_of_column,
-                self._shares,
+                self._leaf_weights,
                 ends,
                 starts,
                 sides,
                 stack,
                 by_score,
             )
-        attributions = games.by_row(by_score.transpose(0, 2, 1) @ games.contrast)
-        exact = np.zeros(len(attributions))
-        return Estimate(attributions, exact, exact, exact)
+        attributions = games.mean_by_row(by_score.transpose(0, 2, 1) @ games.contrast)
+        zeros = np.zeros(len(attributions))
+        return Estimate(attributions, error=zeros, approximation_error=zeros, evaluations=zeros)
 
 
+def _leaf_weights(max_forks: int) -> Array:
+    """The table of (r-1)! b! / (r+b)! by r and b. It is zero where r is zero.
+
+    >>> _leaf_weights(max_forks=1).tolist()
+    [[0.0, 0.0], [1.0, 0.5]]
+    """
+    weights = np.zeros((max_forks + 1, max_forks + 1))
+    for r in range(1, max_forks + 1):
+        weights[r] = [1 / (r * math.comb(r + b, r)) for b in range(max_forks + 1)]
+    return weights
+
+
+# This depth-first search is one function without recursion, for speed. `sides` and `stack` are its
+# working memory.
 @compiled
 def _attribute(
     nodes: Array,
@@ -57,48 +84,57 @@ def _attribute(
     roots: Array,
     first_outputs: Array,
     player_of_column: Array,
-    shares: Array,
+    leaf_weights: Array,
     ends: Array,
     starts: Array,
     sides: Array,
     stack: Array,
     attributions: Array,
 ) -> None:
-    for first in range(0, len(ends), 64):
+    """Add the Shapley values of `Forest.arrays` to `attributions`: (games, scores, players)."""
+    for first_game in range(0, len(ends), _GAMES_PER_BLOCK):
         for walk in range(len(roots) * values.shape[1]):
             tree, output = divmod(walk, values.shape[1])
-            for game in range(first, min(first + 64, len(ends))):
-                end, start, own = (
-                    ends[game],
-                    starts[game],
-                    attributions[game, first_outputs[tree] + output],
-                )
-                at, forks, from_row = np.uint64(roots[tree]), 0, 0
+            for game in range(first_game, min(first_game + _GAMES_PER_BLOCK, len(ends))):
+                row = ends[game]
+                baseline = starts[game]
+                by_player = attributions[game, first_outputs[tree] + output]
+                node_index = np.uint64(roots[tree])
+                forks = 0
+                row_forks = 0
                 while True:
-                    while nodes[at].left != LEAF:
-                        node = nodes[at]
+                    # Go down to a leaf. At a new fork, follow the row first.
+                    while nodes[node_index].left != LEAF:
+                        node = nodes[node_index]
                         column = np.uint64(node.column)
-                        left = goes_left(node, is_listed, end[column])
-                        if left != goes_left(node, is_listed, start[column]):
+                        go_left = goes_left(node, is_listed, row[column])
+                        if go_left != goes_left(node, is_listed, baseline[column]):
                             player = player_of_column[column]
                             if sides[player] == _UNDECIDED and forks < len(stack) - 1:
-                                sides[player], stack[forks].player = _FROM_ROW, player
-                                stack[forks].other = node.right if left else node.left
-                                forks, from_row = forks + 1, from_row + 1
+                                sides[player] = _FROM_ROW
+                                stack[forks].player = player
+                                stack[forks].baseline_node = node.right if go_left else node.left
+                                forks += 1
+                                row_forks += 1
                             else:
-                                left ^= sides[player] == _FROM_BASELINE
-                        at = np.uint64(node.left if left else node.right)
-                    # What the leaves below pay and charge is handed up from fork to fork.
-                    paid = values[at, output] * shares[from_row, forks - from_row]
-                    charged = values[at, output] * shares[forks - from_row, from_row]
+                                go_left ^= sides[player] == _FROM_BASELINE  # The baseline's way.
+                        node_index = np.uint64(node.left if go_left else node.right)
+                    credit = values[node_index, output] * leaf_weights[row_forks, forks - row_forks]
+                    debit = values[node_index, output] * leaf_weights[forks - row_forks, row_forks]
+                    # Close each fork whose two branches are done, and pass their sums upwards.
                     while forks and sides[stack[forks - 1].player] == _FROM_BASELINE:
                         forks -= 1
                         fork = stack[forks]
                         sides[fork.player] = _UNDECIDED
-                        own[fork.player] += fork.paid - charged
-                        paid, charged = paid + fork.paid, charged + fork.charged
+                        by_player[fork.player] += fork.credit - debit
+                        credit += fork.credit
+                        debit += fork.debit
                     if not forks:
                         break
+                    # The deepest open fork has finished the row's branch. Follow the baseline's.
                     fork = stack[forks - 1]
-                    sides[fork.player], fork.paid, fork.charged = _FROM_BASELINE, paid, charged
-                    at, from_row = np.uint64(fork.other), from_row - 1
+                    fork.credit = credit
+                    fork.debit = debit
+                    sides[fork.player] = _FROM_BASELINE
+                    row_forks -= 1
+                    node_index = np.uint64(fork.baseline_node)
