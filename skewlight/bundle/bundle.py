@@ -1,4 +1,7 @@
-"""A loaded bundle. Its schema and reference need no framework; its model loads on first use."""
+"""A loaded bundle, which `skewlight.load` and `skewlight.register` return.
+
+Its schema and reference need no machine learning framework. Its model is loaded on first use.
+"""
 
 import logging
 import threading
@@ -27,12 +30,18 @@ log = logging.getLogger(__name__)
 
 
 class Bundle:
+    """One registered version of a model, ready to predict and to explain."""
+
     def __init__(self, folder: Path, manifest: Manifest, digest: str):
-        self.folder, self.manifest, self.digest = folder, manifest, digest
-        self.name, self.version = manifest.name, manifest.version
-        self.schema, self.output = manifest.schema, manifest.output
+        self.folder = folder
+        self.manifest = manifest
+        self.digest = digest
+        self.name = manifest.name
+        self.version = manifest.version
+        self.schema = manifest.schema
+        self.output = manifest.output
         self._explainer: Explainer | None = None
-        self._loading = threading.Lock()
+        self._loading_lock = threading.Lock()
 
     @cached_property
     def reference(self) -> Reference:
@@ -46,37 +55,42 @@ class Bundle:
     def examples(self) -> Rows:
         """Made-up rows that the model is known to take."""
         features = self.schema.features
-        return Rows(features, storage.read_examples(self.folder), media=stand_ins(features, False))
+        values = storage.read_examples(self.folder)
+        return Rows(features, values, media=stand_ins(features, blank=False))
 
     @cached_property
     def kept_rows(self) -> tuple[Rows, Array | None] | None:
-        """With `keep_rows`: training rows in time order, and their labels if there were any.
+        """Training rows in time order, and their labels if the training table had any.
 
-        A label is a class index, or for regression the value; NaN where a row has none.
+        This is None unless the bundle was registered with `keep_rows`. A label is a class index, or
+        the value for a regression. It is NaN where a row has no label.
         """
         kept = storage.read_kept(self.folder, self.manifest)
         return (Rows(self.schema.features, kept["values"]), kept.get("labels")) if kept else None
 
     @property
     def explainer(self) -> Explainer:
-        with self._loading:
+        """The model with its baselines. The first use loads the model, which may take seconds."""
+        with self._loading_lock:
             if self._explainer is None:
-                manifest, features = self.manifest, self.schema.features
-                # The folder may have changed since it was first read.
-                storage.verify_files(self.folder, manifest)
-                import_modules(manifest.imports)
-                model = manifest.model.open(self.folder).bind(self.examples, manifest.emits)
-                if self.output.positive_first:
-                    model = for_other_class(model, self.output.link)
-                baselines = to_rows(
-                    list(manifest.baselines), features, storage.read_images(self.folder, manifest)
-                )
-                self._explainer = Explainer(model, self.schema, self.output, baselines)
+                self._explainer = self._load_explainer()
             return self._explainer
+
+    def _load_explainer(self) -> Explainer:
+        manifest = self.manifest
+        # The folder may have changed since it was first read.
+        storage.verify_files(self.folder, manifest)
+        import_modules(manifest.imports)
+        model = manifest.model.open(self.folder).bind(self.examples, manifest.emits)
+        if self.output.positive_first:
+            model = for_other_class(model, self.output.link)
+        images = storage.read_images(self.folder, manifest)
+        baselines = to_rows(list(manifest.baselines), self.schema.features, images)
+        return Explainer(model, self.schema, self.output, baselines)
 
     @property
     def question(self) -> ExplainConfig:
-        """The method, bound and budget that registration pinned."""
+        """The method, error bound and budget that registration pinned."""
         return ExplainConfig(self.manifest.method, self.manifest.max_error, self.manifest.budget)
 
     def registration_problem(self) -> str | None:
@@ -92,10 +106,12 @@ class Bundle:
         try:
             problem = find_problem(self.manifest, self.folder, self.explainer, self.examples)
         except Exception as error:
-            # Each framework refuses in its own way, and so does one that is not installed.
+            # Each framework raises its own kinds of error, and one may not be installed at all.
             log.warning("Cannot compare %s with its model: %s", self.folder, error)
             return None
-        return problem and (
+        if problem is None:
+            return None
+        return (
             f"The bundle of {self.name} version {self.version} must be registered again: "
             f"{problem}. Run `skewlight register` with a new --version and --out."
         )
@@ -125,30 +141,45 @@ class Bundle:
 
         Images may also be a folder, a file or arrays, and texts a list of strings.
 
-        `baseline` takes the same, and several rows give the mean attribution; for images it
-        may also be `black`, `white`, `gray` or `blur`, or several with commas. `target` is the
-        class to explain in place of the predicted (or the positive) one, and `against` its foil.
+        `baseline` takes the same forms as `rows`. With several baselines, the attributions are the
+        mean over them. For images it may also be `black`, `white`, `gray` or `blur`, or several of
+        those with commas. Features named in `fixed` keep the row's value in the baseline.
+
+        `target` is the class to explain in place of the predicted one, or of a binary model's
+        positive one. With `against`, the explanation says why that class was not chosen instead.
         """
-        manifest, features = self.manifest, self.schema.features
-        classes = None if target is None else self.output.class_index(target)
-        foil = None if against is None else self.output.class_index(against)
-        if foil is not None and foil == classes:
-            raise SkewlightError(f"Class {target!r} cannot be explained against itself.")
-        if foil is not None and self.output.task == "binary":
-            classes, foil = 1 - foil, None
-        question = ExplainConfig(
-            manifest.method if method == "auto" else method,
-            manifest.max_error if max_error is None else max_error,
-            manifest.budget if budget is None else budget,
-            None if baseline is None else named_baselines(baseline, self.explainer.baselines),
-            tuple(fixed),
-            classes,
-            foil,
+        manifest = self.manifest
+        target_index, against_index = self._class_indexes(target, against)
+        baselines = None
+        if baseline is not None:
+            baselines = named_baselines(baseline, self.explainer.baselines)
+        config = ExplainConfig(
+            method=manifest.method if method == "auto" else method,
+            max_error=manifest.max_error if max_error is None else max_error,
+            budget=manifest.budget if budget is None else budget,
+            baselines=baselines,
+            fixed=tuple(fixed),
+            classes=target_index,
+            against=against_index,
         )
-        return self.explainer.explain(to_rows(rows, features), question)
+        return self.explainer.explain(to_rows(rows, self.schema.features), config)
+
+    def _class_indexes(self, target: Value, against: Value) -> tuple[int | None, int | None]:
+        """The indexes of the class to explain, and of the class to contrast it with."""
+        target_index = None if target is None else self.output.class_index(target)
+        if against is None:
+            return target_index, None
+        against_index = self.output.class_index(against)
+        if against_index == target_index:
+            raise SkewlightError(f"Class {target!r} cannot be explained against itself.")
+        if self.output.task == "binary":
+            # Either of two classes is always explained against the other.
+            return 1 - against_index, None
+        return target_index, against_index
 
 
 def load(path: str | PathLike[str], digest: str | None = None) -> Bundle:
-    """Open a bundle. With `digest`, refuse any other: a bundle's model may run code."""
+    """Open a bundle. A model file may run code, so pass `digest` to refuse any other bundle."""
     folder = Path(path).resolve()
-    return Bundle(folder, *storage.read_manifest(folder, digest))
+    manifest, actual_digest = storage.read_manifest(folder, digest)
+    return Bundle(folder, manifest, actual_digest)

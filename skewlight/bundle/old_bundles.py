@@ -1,6 +1,9 @@
-"""Checking a bundle of format 1, which was never compared with its untouched model.
+"""Checking a bundle of format 1, whose registration never compared it with its untouched model.
 
-Its training table is gone, so the check uses the made-up rows that the bundle holds.
+The *untouched model* is the model file as its own library loads and calls it. The training table is
+no longer at hand, so the comparison uses the made-up example rows that the bundle holds.
+
+Each `_problem` function returns the end of a sentence about the bundle, or None if all is well.
 """
 
 from dataclasses import replace
@@ -21,11 +24,13 @@ from skewlight.models.black_box import model_input
 from skewlight.models.untouched.base import FittedColumn, UntouchedModel
 from skewlight.schema.base import quoted
 from skewlight.schema.column_types import ColumnType
-from skewlight.schema.features import Feature, category_key, class_name
+from skewlight.schema.features import Feature, Storage, category_key, class_name
+from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 from skewlight.tables.csv_tables import NA_WORDS
 
-_DTYPES = {"text": "str", "integer": "int64", "float": "float64", "boolean": "bool"}
+_DTYPE_BY_STORAGE = {"text": "str", "integer": "int64", "float": "float64", "boolean": "bool"}
+_STORAGE_BY_TYPE: dict[type, Storage] = {str: "text", int: "integer", bool: "boolean"}
 
 
 def find_problem(
@@ -35,90 +40,119 @@ def find_problem(
     untouched = manifest.model.open_untouched(folder)
     if untouched is None:
         return None
-    output, features = manifest.output, manifest.schema.features
-    named = [category_key(name) for name in output.classes]
-    known = [category_key(name) for name in untouched.classes]
-    if named != known and sorted(named) == sorted(known):
+    if problem := _class_problem(manifest.output, untouched):
+        return problem
+
+    features = manifest.schema.features
+    values_by_name = {
+        feature.name: _distinct_values(examples, column) for column, feature in enumerate(features)
+    }
+    fitted_by_name = untouched.fitted_columns(manifest.schema.names, values_by_name.__getitem__)
+    for feature in features:
+        fitted = fitted_by_name.get(feature.name)
+        if fitted and _categories_differ(feature, values_by_name[feature.name], fitted):
+            return f"its categories in column {feature.name!r} are not those of the model"
+
+    rows, _ = explainer.acceptable(examples)
+    typed_features = tuple(
+        _with_likely_type(feature, fitted_by_name.get(feature.name)) for feature in features
+    )
+    declares_tensors = any(feature.is_media or feature.tensor for feature in features)
+    signature = manifest.model.open(folder).signature if declares_tensors else Signature()
+    untouched_input = model_input(untouched, signature, replace(rows, features=typed_features))
+    return (
+        _answer_problem(manifest, untouched, explainer, rows, untouched_input)
+        or _encoding_problem(explainer, rows)
+        or _decision_problem(manifest.output, untouched, explainer, rows, untouched_input)
+    )
+
+
+def _class_problem(output: Output, untouched: UntouchedModel) -> str | None:
+    bundle_classes = [category_key(name) for name in output.classes]
+    model_classes = [category_key(name) for name in untouched.classes]
+    if bundle_classes != model_classes and sorted(bundle_classes) == sorted(model_classes):
         return f"its classes are not in the model's order, {quoted(untouched.classes)}"
     if untouched.detects_outliers:
         return "it does not count the outlier detector's anomalies as rare"
-    values = {feature.name: _distinct(examples, column) for column, feature in enumerate(features)}
-    fitted = untouched.fitted_columns(manifest.schema.names, values.__getitem__)
-    for feature in features:
-        if feature.name in fitted and _misspelled(
-            feature, values[feature.name], fitted[feature.name]
-        ):
-            return f"its categories in column {feature.name!r} are not those of the model"
-    rows = explainer.acceptable(examples)[0]
-    typed = tuple(_typed(feature, fitted.get(feature.name)) for feature in features)
-    declares_tensors = any(feature.is_media or feature.tensor for feature in features)
-    signature = manifest.model.open(folder).signature if declares_tensors else Signature()
-    data = model_input(untouched, signature, replace(rows, features=typed))
-    scores, numbers = explainer.scores(rows), untouched.predict(data)
-    kind = "unknown" if numbers.shape[1] == 1 and not untouched.classes else untouched.kind
-    differs = differing_rows(scores, manifest.emits, numbers, kind, untouched.rounding)
-    if manifest.emits == "logit" and untouched.kind == "value" and not in_unit_range(numbers):
+    return None
+
+
+def _answer_problem(
+    manifest: Manifest,
+    untouched: UntouchedModel,
+    explainer: Explainer,
+    rows: Rows,
+    untouched_input: object,
+) -> str | None:
+    scores = explainer.scores(rows)
+    answers = untouched.predict(untouched_input)
+    answer_kind = "unknown" if answers.shape[1] == 1 and not untouched.classes else untouched.kind
+    differs = differing_rows(scores, manifest.emits, answers, answer_kind, untouched.rounding)
+    if manifest.emits == "logit" and untouched.kind == "value" and not in_unit_range(answers):
+        # The bundle treats the model as a classifier, but its answers cannot be probabilities.
         differs[:] = True
     if differs.any():
         return f"its answers differ from the model's own in {differs.mean():.0%} of trial rows"
-    if not rows.media and _credits_wrong_feature(explainer, rows):
-        return "it credits an encoded column to the wrong feature"
-    return _decision_problem(manifest, untouched, explainer, rows, data)
+    return None
 
 
-def _credits_wrong_feature(explainer: Explainer, rows: Rows) -> bool:
-    """Whether mixing encoded rows, as explainers do, differs from encoding mixed rows."""
+def _encoding_problem(explainer: Explainer, rows: Rows) -> str | None:
+    """Explainers mix encoded rows. That must give the same scores as encoding mixed rows does."""
+    if rows.media:
+        return None
     model = explainer.model
+    # Shape (rows, features): the row from which each mixed row takes each feature.
     donors = np.random.default_rng(0).integers(len(rows), size=rows.values.shape)
     encoded = model.encode(rows)
-    mixed = encoded.score(np.take_along_axis(encoded.matrix, donors[:, model.owner], 0))
-    expected = model.scores(rows.with_values(np.take_along_axis(rows.values, donors, 0)))
-    return bool(differing_rows(mixed, "value", expected, "value", 0).any())
+    scores = encoded.score(np.take_along_axis(encoded.matrix, donors[:, model.owner], axis=0))
+    expected = model.scores(rows.with_values(np.take_along_axis(rows.values, donors, axis=0)))
+    if differing_rows(scores, "value", expected, "value", 0).any():
+        return "it credits an encoded column to the wrong feature"
+    return None
 
 
 def _decision_problem(
-    manifest: Manifest, untouched: UntouchedModel, explainer: Explainer, rows: Rows, data: object
+    output: Output,
+    untouched: UntouchedModel,
+    explainer: Explainer,
+    rows: Rows,
+    untouched_input: object,
 ) -> str | None:
-    output = manifest.output
-    # Any other threshold, or a calibrator, was the user's own choice.
+    # Any other threshold, or a calibrator, was chosen by the user.
     if not untouched.thresholds or output.threshold != 0.5 or output.calibrator:
         return None
-    decided = decided_classes(untouched.decide(data), untouched.classes)
+    decisions = decided_classes(untouched.decide(untouched_input), untouched.classes)
     predictions = output.predictions(explainer.scores(rows))
-    if decided is not None and count_disagreements(output, predictions, decided):
+    if decisions is not None and count_disagreements(output, predictions, decisions):
         return "it decides at 0.5, but the model has a threshold of its own"
     return None
 
 
-def _distinct(examples: Rows, column: int) -> list[object]:
+def _distinct_values(examples: Rows, column: int) -> list[object]:
     feature = examples.features[column]
     if feature.categorical:
         return list(feature.categories)
     return [] if feature.is_media else np.unique(examples.values[:, column]).tolist()
 
 
-def _misspelled(feature: Feature, values: list[object], fitted: FittedColumn) -> bool:
+def _categories_differ(feature: Feature, values: list[object], fitted: FittedColumn) -> bool:
     """Whether the table's reader trimmed, dropped, rounded or invented one of the categories."""
-    held = {category_key(str(value)) for value in values} - {"nan"}
-    known = {category_key(category) for category in fitted.categories}
-    lost = {name for name in known - held if not name or name.strip() in held}
-    invented = (held - known) & NA_WORDS
+    in_bundle = {category_key(str(value)) for value in values} - {"nan"}
+    in_model = {category_key(category) for category in fitted.categories}
+    dropped_or_trimmed = any(not name or name.strip() in in_bundle for name in in_model - in_bundle)
+    invented = bool((in_bundle - in_model) & NA_WORDS)
     other_type = (feature.storage == "text") != isinstance(fitted.categories[0], str)
-    return bool(lost or invented or (other_type and not fitted.native) or not held & known)
+    none_shared = not in_bundle & in_model
+    return dropped_or_trimmed or invented or (other_type and not fitted.native) or none_shared
 
 
-def _typed(feature: Feature, fitted: FittedColumn | None) -> Feature:
-    """The feature with the type that its column most likely had."""
+def _with_likely_type(feature: Feature, fitted: FittedColumn | None) -> Feature:
+    """The feature with the type that its column most likely had in the training table."""
     if feature.is_media:
         return feature
     if not (fitted and fitted.native):
-        return replace(feature, column_type=ColumnType(_DTYPES[feature.storage]))
-    names = tuple(map(class_name, fitted.categories))
-    storage = {str: "text", int: "integer", bool: "boolean"}.get(
-        type(fitted.categories[0]), "float"
-    )
-    return replace(
-        feature,
-        storage=storage,  # type: ignore[arg-type]
-        column_type=ColumnType(fitted.dtype or _DTYPES[storage], names, closed=True),
-    )
+        return replace(feature, column_type=ColumnType(_DTYPE_BY_STORAGE[feature.storage]))
+    categories = tuple(map(class_name, fitted.categories))
+    storage = _STORAGE_BY_TYPE.get(type(fitted.categories[0]), "float")
+    column_type = ColumnType(fitted.dtype or _DTYPE_BY_STORAGE[storage], categories, closed=True)
+    return replace(feature, storage=storage, column_type=column_type)

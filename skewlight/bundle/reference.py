@@ -1,8 +1,13 @@
-"""The training data's distributions of values, attributions and outputs.
+"""The reference: the training data's distributions of values, attributions and outputs.
 
-Counts are kept per *scope* (all rows, the rare ones, then each slice) and per *track* (each
-feature, each group of features, the further aspects of each image and text, and last the
-prediction).
+The monitor compares live traffic with these arrays. Both are counted in the same bins
+(`stats/bins.py`), for each scope and each track:
+
+- A *scope* is a set of rows. The scopes are all rows, the rare rows, and then each slice.
+- A *track* is one quantity of a row. The tracks are each feature, each group of features, the
+  further aspects of each image and text (`schema/aspects.py`), and last the prediction.
+
+The fields' names are the arrays' names in `reference.npz`, so they are part of the stored format.
 """
 
 from dataclasses import dataclass, field
@@ -18,86 +23,100 @@ from skewlight.schema.rows import Rows
 from skewlight.stats import bins as binning
 from skewlight.stats.g_test import value_gaps
 
-ALL, RARE = 0, 1
+# The indexes of the first two scopes.
+ALL = 0
+RARE = 1
 
 
 @dataclass(frozen=True)
 class Tracks:
-    """How values become bins, and bins become attributions."""
+    """How each track's values are put into bins, and what attribution each bin tends to get."""
 
-    #: Shape (tracks, VALUE_BINS - 1); unused for categories.
+    #: The edges between the bins, shape (tracks, VALUE_BINS - 1). Categories do not use them.
     edges: Array
-    #: A typical value or category code, shape (tracks, BINS).
+    #: A typical value or category code of each bin, shape (tracks, BINS).
     typical: Array
-    #: Every categorical feature's bin for each category, end to end.
+    #: The bin of each category, for one categorical feature after another.
     category_bins: Array
-    #: The mean attribution, shape (tracks, BINS, watched outputs).
+    #: The mean attribution in each bin, shape (tracks, BINS, watched outputs).
     curves: Array
 
 
 @dataclass(frozen=True)
 class Distributions:
-    #: Shape (scopes, tracks, BINS), scaled to the number of equal rows that they are worth.
+    """The training data's histograms, and how much they varied over time.
+
+    An *allowance* raises an alert threshold by the variation that training already showed.
+    """
+
+    #: Shape (scopes, tracks, BINS). Weighted counts are scaled to their effective sample size.
     counts: Array
     #: Shape (scopes, tracks, WINDOWS, FAMILIES).
     allowances: Array
-    #: Shape (tracks, WINDOWS).
+    #: The change between two adjacent windows that counts as a step, shape (tracks, WINDOWS).
     step_limits: Array
-    #: The allowance of each scope's share of all rows, shape (scopes, WINDOWS); and that share.
+    #: The allowances for `rates`, shape (scopes, WINDOWS).
     rate_allowances: Array
+    #: Each scope's share of all rows, shape (scopes,).
     rates: Array
-    #: Standard deviations of the watched outputs, and of the prediction.
+    #: The standard deviation of each watched output.
     output_spread: Array
+    #: The standard deviation of the prediction.
     prediction_spread: Array
-    #: NaN where the table has no times.
+    #: NaN if the training table has no times.
     rows_per_second: Array
-    #: Among many categories, unchanged traffic may show anything from `counts` less these to
-    #: `counts` plus these. They have a sign, so that they add up over a set of bins.
+    #: The uncertainty of `counts` for a feature with many categories. Unchanged traffic may show
+    #: anything between `counts - doubts` and `counts + doubts`. The values have signs, so that they
+    #: can be summed over a set of bins.
     doubts: Array = field(default_factory=lambda: np.zeros(binning.BINS))
 
 
 @dataclass(frozen=True)
 class Backgrounds:
-    """Rows on which the monitor plays out a change without running the model."""
+    """Training rows on which the monitor simulates a change without running the model."""
 
     #: Shape (backgrounds, features).
     bins: Array
-    #: Shape (backgrounds, scores).
+    #: The model's scores, shape (backgrounds, scores).
     scores: Array
-    #: Shape (scopes, backgrounds); each row sums to 1.
+    #: Each background's weight in each scope, shape (scopes, backgrounds). Each row sums to 1.
     weights: Array
-    #: Watched outputs' change with a feature in each bin: (features, backgrounds, BINS, watched).
+    #: How the watched outputs change when one feature is moved into each bin, shape (features,
+    #: backgrounds, BINS, watched outputs).
     responses: Array
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Explained rows, in time order: of the reference, or of live traffic."""
+    """Explained rows in time order, from the training data or from live traffic."""
 
     #: Shape (rows, tracks).
     bins: Array
     #: Shape (rows, players, watched outputs).
     attributions: Array
-    #: How many rows each one stands for.
+    #: How many rows each one stands for, shape (rows,).
     weights: Array
-    #: The model's own scores, shape (rows, scores).
+    #: The model's scores, shape (rows, scores).
     scores: Array
-    #: Of the attributions in images and texts, shape (rows, aspects).
+    #: The summaries of the attributions in images and texts, shape (rows, aspects).
     summaries: Array
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """What the training labels say; empty without them."""
+    """How the model's predictions compare with the training labels. Empty without labels."""
 
-    #: Mean label less prediction, shape (features, BINS, watched outputs).
+    #: The mean of label minus prediction, shape (features, BINS, watched outputs).
     residuals: Array
-    #: How many times more their sums vary between stretches of time than independent ones would.
+    #: The variance of the residuals' sums over stretches of time, divided by the variance that
+    #: independent residuals would give. It has the shape of `residuals`.
     burstiness: Array
 
 
 @dataclass(frozen=True)
 class Reference:
+    """All of a bundle's arrays about its training data."""
+
     tracks: Tracks
     distributions: Distributions
     backgrounds: Backgrounds
@@ -107,7 +126,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class Binner:
-    """Puts rows and their predictions into the bins of every track."""
+    """Puts rows and their predictions into the bins of every track, and into scopes."""
 
     schema: Schema
     tracks: Tracks
@@ -115,91 +134,106 @@ class Binner:
 
     @cached_property
     def category_tables(self) -> list[Array]:
+        """For each feature, the bin of each of its categories."""
         sizes = [len(feature.categories) for feature in self.schema.features]
         return np.split(self.tracks.category_bins, np.cumsum(sizes))[:-1]
 
     @cached_property
     def group_columns(self) -> list[list[int]]:
+        """For each group, the columns of its members."""
         return [
-            [self.schema.names.index(name) for name in group] for _, group in self.schema.groups
+            [self.schema.names.index(name) for name in members] for _, members in self.schema.groups
         ]
 
     @cached_property
     def track_of_player(self) -> Array:
-        names = self.schema.names + tuple(name for name, _ in self.schema.groups)
-        track = {name: index for index, name in enumerate(names)}
-        return np.array([track[player] for player in self.schema.players])
+        """Shape (players,)."""
+        track_names = self.schema.names + tuple(name for name, _ in self.schema.groups)
+        track_by_name = {name: track for track, name in enumerate(track_names)}
+        return np.array([track_by_name[player] for player in self.schema.players])
 
     @cached_property
     def categorical(self) -> Array:
-        """A mask over the tracks."""
-        kinds = [feature.categorical for feature in self.schema.features]
-        return np.pad(kinds, (0, len(self.tracks.edges) - len(kinds)))
+        """Which tracks are categorical features, shape (tracks,)."""
+        by_feature = [feature.categorical for feature in self.schema.features]
+        return np.pad(by_feature, (0, len(self.tracks.edges) - len(by_feature)))
 
     @cached_property
     def gaps(self) -> Array:
-        """Distances between neighbouring bins of each track; NaN between categories."""
+        """The distances between neighbouring bins of each track. They are NaN for categories."""
         gaps = [value_gaps(typical) for typical in self.tracks.typical]
         return np.where(self.categorical[:, None], np.nan, gaps)
 
     @cached_property
     def aspect_tracks(self) -> dict[int, list[int]]:
-        """For each image and text, the tracks of its aspects. The first is the feature's own."""
-        found, start = {}, len(self.schema.features) + len(self.schema.groups)
-        for j in self.schema.media:
-            further = len(media_kind(self.schema.features[j]).aspects()) - 1
-            found[j], start = [j, *range(start, start + further)], start + further
-        return found
+        """By the column of an image or a text, the tracks of its aspects.
+
+        The first aspect uses the feature's track.
+        """
+        tracks_by_column = {}
+        next_track = len(self.schema.features) + len(self.schema.groups)
+        for column in self.schema.media:
+            further_aspects = len(media_kind(self.schema.features[column]).aspects()) - 1
+            tracks_by_column[column] = [column, *range(next_track, next_track + further_aspects)]
+            next_track += further_aspects
+        return tracks_by_column
 
     def gauges(self, rows: Rows) -> dict[int, Array]:
-        """For each image and text, shape (rows, aspects)."""
-        return {
-            j: np.reshape(
-                list(map(media_kind(rows.features[j]).gauges, rows.items(j))), (-1, len(tracks))
-            )
-            for j, tracks in self.aspect_tracks.items()
-        }
+        """By the column of an image or a text, its measured aspects with shape (rows, aspects)."""
+        gauges_by_column = {}
+        for column, tracks in self.aspect_tracks.items():
+            by_row = list(map(media_kind(rows.features[column]).gauges, rows.items(column)))
+            gauges_by_column[column] = np.reshape(by_row, (-1, len(tracks)))
+        return gauges_by_column
 
     def bin_column(self, column: int, values: Array) -> Array:
+        """The bins of one feature's values or category codes."""
         if self.schema.features[column].categorical:
             return binning.bin_categories(values, self.category_tables[column])
         return binning.bin_numbers(values, self.tracks.edges[column])
 
-    def feature_bins(self, rows: Rows, gauged: dict[int, Array] | None = None) -> Array:
-        bins, gauged = np.empty(rows.values.shape, np.uint8), gauged or self.gauges(rows)
+    def feature_bins(self, rows: Rows, gauges: dict[int, Array] | None = None) -> Array:
+        """Shape (rows, features). Pass the rows' `gauges` if they have been measured already."""
+        gauges = gauges or self.gauges(rows)
+        bins = np.empty(rows.values.shape, np.uint8)
         for column, values in enumerate(rows.values.T):
-            own = gauged[column][:, 0] if column in gauged else values
-            bins[:, column] = self.bin_column(column, own)
+            binned_values = gauges[column][:, 0] if column in gauges else values
+            bins[:, column] = self.bin_column(column, binned_values)
         return bins
 
     def group_curves(self, feature_bins: Array) -> list[Array]:
-        """For each group its members' summed curves, shape (rows, watched outputs)."""
+        """For each group, the sum of its members' curves, shape (rows, watched outputs).
+
+        A group has no single value, so its track counts this sum.
+        """
         return [
-            self.tracks.curves[own, feature_bins[:, own]].sum(axis=1) for own in self.group_columns
+            self.tracks.curves[columns, feature_bins[:, columns]].sum(axis=1)
+            for columns in self.group_columns
         ]
 
     def bins(self, rows: Rows, predictions: Array) -> Array:
-        """Shape (rows, tracks)."""
-        of_features = self.feature_bins(rows, gauged := self.gauges(rows))
-        derived = [sums[:, 0] for sums in self.group_curves(of_features)]
-        derived += [values for own in gauged.values() for values in own.T[1:]]
-        derived.append(prediction_value(predictions))
-        edges = self.tracks.edges[len(self.schema.features) :]
-        return np.column_stack([of_features, *map(binning.bin_numbers, derived, edges)]).astype(
-            np.uint8
-        )
+        """Each row's bin in every track, shape (rows, tracks)."""
+        gauges = self.gauges(rows)
+        feature_bins = self.feature_bins(rows, gauges)
+        derived_values = [sums[:, 0] for sums in self.group_curves(feature_bins)]
+        for by_aspect in gauges.values():
+            derived_values.extend(by_aspect.T[1:])
+        derived_values.append(prediction_value(predictions))
+        derived_edges = self.tracks.edges[len(self.schema.features) :]
+        derived_bins = map(binning.bin_numbers, derived_values, derived_edges)
+        return np.column_stack([feature_bins, *derived_bins]).astype(np.uint8)
 
     def scopes(self, rows: Rows, rare: Array) -> Array:
-        """Membership, shape (scopes, rows)."""
-        values = rows.values
-        inside = [
-            (s.low <= values[:, s.column]) & (values[:, s.column] < s.high) for s in self.slices
-        ]
-        return np.array([np.ones(len(rows), bool), rare, *inside])
+        """Which rows are in each scope, shape (scopes, rows). `rare` is a mask of the rows."""
+        memberships = [np.ones(len(rows), bool), rare]
+        for row_slice in self.slices:
+            values = rows.values[:, row_slice.column]
+            memberships.append((row_slice.low <= values) & (values < row_slice.high))
+        return np.array(memberships)
 
 
 def prediction_value(predictions: Array) -> Array:
-    """What the prediction's track counts: itself, or among several classes the top one."""
-    return (
-        predictions[:, 0] if predictions.shape[1] == 1 else predictions.argmax(axis=1).astype(float)
-    )
+    """What the prediction's track counts: the prediction, or the index of the top class."""
+    if predictions.shape[1] == 1:
+        return predictions[:, 0]
+    return predictions.argmax(axis=1).astype(float)

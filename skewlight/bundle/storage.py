@@ -1,7 +1,10 @@
-"""A bundle's folder: written whole or not at all, and checked before anything in it is opened.
+"""Writing and reading a bundle's folder.
 
-Model files can run code when loaded. One is loaded only from a folder that the operator named,
-and where a digest is pinned outside the bundle, only if every byte agrees with it.
+A folder is written whole or not at all. The manifest lists the SHA-256 of every other file, and the
+SHA-256 of the manifest is the bundle's digest.
+
+A model file can run code when it is loaded. So a model is loaded only from a folder that the
+operator named. If a digest is pinned outside the bundle, every byte must also agree with it.
 """
 
 import hashlib
@@ -19,11 +22,18 @@ from skewlight.bundle.reference import Reference
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.tables.private_files import PRIVATE_FOLDER_MODE, make_tree_private
 
-_MANIFEST, _ARRAYS, _DIGEST = "manifest.json", "reference.npz", "digest"
-_KEPT, _IMAGES = "rows.npz", "baselines"
+_MANIFEST_FILE = "manifest.json"
+_DIGEST_FILE = "digest"
+#: The reference's arrays, under names such as `tracks.edges`, and the example rows.
+_REFERENCE_FILE = "reference.npz"
+#: Training rows, which only a bundle that was registered with `keep_rows` has.
+_KEPT_ROWS_FILE = "rows.npz"
+#: The baselines' images, each in a file that is named by its digest.
+_IMAGES_FOLDER = "baselines"
 
 
 def require_vacant(folder: Path) -> None:
+    """Raise SkewlightError unless the path is free or an empty folder."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise SkewlightError(
             f"{folder} already exists. Audit records depend on their bundle, so none is "
@@ -39,93 +49,107 @@ def write(
     kept: dict[str, Any],
     images: dict[str, bytes],
 ) -> None:
+    """Write a bundle into a draft folder, and then rename the draft to `folder`.
+
+    `kept` has the arrays of the kept training rows, if any. `images` has the baselines' images by
+    digest. The model's files are copied in from where the manifest says they are.
+    """
     draft = folder.resolve().with_name(f".{folder.resolve().name}.{os.getpid()}.draft")
     draft.mkdir(PRIVATE_FOLDER_MODE, parents=True)
     try:
         arrays = {
-            f"{part}.{name}": array
-            for part, arrays in vars(reference).items()
-            for name, array in vars(arrays).items()
+            f"{part_name}.{array_name}": array
+            for part_name, part in vars(reference).items()
+            for array_name, array in vars(part).items()
         }
-        np.savez_compressed(draft / _ARRAYS, examples=examples, **arrays)
+        np.savez_compressed(draft / _REFERENCE_FILE, examples=examples, **arrays)
         if kept:
-            np.savez_compressed(draft / _KEPT, **kept)
+            np.savez_compressed(draft / _KEPT_ROWS_FILE, **kept)
         for digest, content in images.items():
-            (draft / _IMAGES).mkdir(exist_ok=True)
-            (draft / _IMAGES / digest).write_bytes(content)
+            (draft / _IMAGES_FOLDER).mkdir(exist_ok=True)
+            (draft / _IMAGES_FOLDER / digest).write_bytes(content)
         manifest = replace(manifest, model=manifest.model.copy_into(draft))
-        manifest = replace(manifest, files=_hashes(draft))
-        (draft / _MANIFEST).write_bytes(
-            msgspec.json.format(msgspec.json.encode(manifest), indent=1)
-        )
-        (draft / _DIGEST).write_text(_sha256(draft / _MANIFEST) + "\n")
-        # Every bundle holds rows of the training table.
+        manifest = replace(manifest, files=_file_digests(draft))
+        manifest_json = msgspec.json.format(msgspec.json.encode(manifest), indent=1)
+        (draft / _MANIFEST_FILE).write_bytes(manifest_json)
+        (draft / _DIGEST_FILE).write_text(_sha256(draft / _MANIFEST_FILE) + "\n")
+        # Every bundle holds rows of the training table, so other users may not read it.
         make_tree_private(draft)
         draft.replace(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def read_manifest(folder: Path, pinned: str | None) -> tuple[Manifest, str]:
-    """The manifest and the bundle's digest, once every file is found to be unchanged."""
-    if not (folder / _MANIFEST).is_file() or not (folder / _DIGEST).is_file():
+def read_manifest(folder: Path, pinned_digest: str | None) -> tuple[Manifest, str]:
+    """The manifest and the bundle's digest. Raises SkewlightError if any file was changed."""
+    manifest_path = folder / _MANIFEST_FILE
+    digest_path = folder / _DIGEST_FILE
+    if not manifest_path.is_file() or not digest_path.is_file():
         raise SkewlightError(f"{folder} is not a bundle. Make one with `skewlight register`.")
-    text = (folder / _MANIFEST).read_bytes()
-    digest = hashlib.sha256(text).hexdigest()
-    if pinned is not None and digest != pinned:
-        raise SkewlightError(f"{folder} has the digest {digest}, not the pinned {pinned}.")
-    if digest != (folder / _DIGEST).read_text().strip():
-        raise SkewlightError(f"{folder / _MANIFEST} was changed after registration.")
-    version = msgspec.json.decode(text).get("format")
+    manifest_json = manifest_path.read_bytes()
+    digest = hashlib.sha256(manifest_json).hexdigest()
+    if pinned_digest is not None and digest != pinned_digest:
+        raise SkewlightError(f"{folder} has the digest {digest}, not the pinned {pinned_digest}.")
+    if digest != digest_path.read_text().strip():
+        raise SkewlightError(f"{manifest_path} was changed after registration.")
+    version = msgspec.json.decode(manifest_json).get("format")
     if version not in range(1, FORMAT_VERSION + 1):
         raise SkewlightError(f"{folder} has bundle format {version}. Upgrade Skewlight to read it.")
-    manifest = msgspec.json.decode(text, type=Manifest)
+    manifest = msgspec.json.decode(manifest_json, type=Manifest)
     verify_files(folder, manifest)
     return manifest, digest
 
 
-def find_by_digest(shared: Path, digest: str) -> Path | None:
-    """The bundle in a shared folder that claims this digest. Loading it checks the claim."""
-    claims = (path for pattern in ("*", "*/*") for path in shared.glob(f"{pattern}/{_DIGEST}"))
-    return next((path.parent for path in claims if path.read_text().strip() == digest), None)
+def find_by_digest(shared_folder: Path, digest: str) -> Path | None:
+    """The bundle, one or two levels down, that claims this digest. Loading it checks the claim."""
+    for pattern in ("*", "*/*"):
+        for digest_path in shared_folder.glob(f"{pattern}/{_DIGEST_FILE}"):
+            if digest_path.read_text().strip() == digest:
+                return digest_path.parent
+    return None
 
 
 def verify_files(folder: Path, manifest: Manifest) -> None:
-    for name, expected in manifest.files.items():
-        if not (folder / name).is_file() or _sha256(folder / name) != expected:
-            raise SkewlightError(f"{folder / name} was changed or removed after registration.")
+    """Raise SkewlightError unless every file has the digest that the manifest lists."""
+    for name, expected_digest in manifest.files.items():
+        path = folder / name
+        if not path.is_file() or _sha256(path) != expected_digest:
+            raise SkewlightError(f"{path} was changed or removed after registration.")
 
 
 def read_reference(folder: Path) -> Reference:
-    """An array that a bundle was made without takes its field's default."""
-    with np.load(folder / _ARRAYS) as arrays:
-        parts = {}
+    """Read the reference. An array that an older bundle lacks takes its field's default."""
+    parts = {}
+    with np.load(folder / _REFERENCE_FILE) as stored:
         for part in fields(Reference):
-            keys = {array.name: f"{part.name}.{array.name}" for array in fields(part.type)}  # type: ignore[arg-type]
-            stored = {name: arrays[key] for name, key in keys.items() if key in arrays}
-            parts[part.name] = part.type(**stored)  # type: ignore[operator]
-        return Reference(**parts)
+            part_class: Any = part.type
+            keys = {array.name: f"{part.name}.{array.name}" for array in fields(part_class)}
+            arrays = {name: stored[key] for name, key in keys.items() if key in stored}
+            parts[part.name] = part_class(**arrays)
+    return Reference(**parts)
 
 
 def read_examples(folder: Path) -> Array:
-    with np.load(folder / _ARRAYS) as arrays:
-        return np.asarray(arrays["examples"])
+    """The values of made-up rows that the model is known to take, shape (rows, features)."""
+    with np.load(folder / _REFERENCE_FILE) as stored:
+        return np.asarray(stored["examples"])
 
 
 def read_kept(folder: Path, manifest: Manifest) -> dict[str, Array]:
-    if _KEPT not in manifest.files:
+    """The kept training rows' `values`, and any `labels`. Empty if the bundle keeps no rows."""
+    if _KEPT_ROWS_FILE not in manifest.files:
         return {}
-    with np.load(folder / _KEPT) as arrays:
-        return dict(arrays)
+    with np.load(folder / _KEPT_ROWS_FILE) as stored:
+        return dict(stored)
 
 
 def read_images(folder: Path, manifest: Manifest) -> dict[str, bytes]:
     """The baselines' images, by digest."""
-    names = [name for name in manifest.files if name.startswith(f"{_IMAGES}/")]
+    names = [name for name in manifest.files if name.startswith(f"{_IMAGES_FOLDER}/")]
     return {Path(name).name: (folder / name).read_bytes() for name in names}
 
 
-def _hashes(folder: Path) -> dict[str, str]:
+def _file_digests(folder: Path) -> dict[str, str]:
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): _sha256(path) for path in paths}
 
