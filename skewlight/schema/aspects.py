@@ -1,7 +1,14 @@
-"""What the monitor follows of an image or a text.
+"""The numbers by which the monitor follows an image or a text.
 
-Each *aspect* has a *gauge*, which the consumer reads off every event without the model, and a
-*summary* of the attributions, which only explained rows have. The first is the whole feature.
+An image or a text is too large to put into a histogram, so the monitor follows a few *aspects* of
+it. The first aspect is always about the whole feature. Each aspect has two numbers:
+
+- Its *gauge* measures the input, such as the brightness of one region. It needs no model, so the
+  consumer measures it for every event.
+- Its *summary* measures the attributions, such as their sum in that region. Only explained rows
+  have summaries.
+
+`kinds/image.py` and `kinds/text.py` list the aspects. This file has what they share.
 """
 
 from dataclasses import dataclass
@@ -14,25 +21,32 @@ from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.pictures import Picture
 
+#: An image is divided into this many rows and this many columns of regions.
 GRID = 4
+#: What alerts call the rows and the columns of that grid.
+ROWS = ("top", "upper", "lower", "bottom")
+COLUMNS = ("left", "centre-left", "centre-right", "right")
+
+#: The monitor follows up to this many of a text's most influential tokens one by one.
 KEY_TOKENS = 16
-#: The place of unknown tokens among a text's aspects.
+#: The index of the aspect "unknown tokens" among a text's aspects.
 UNKNOWN = 2
-#: Concentration is the share of the attributions' size in this share of the pixels or tokens.
+
+#: `concentration` looks at this share of the pixels or tokens.
 _TOP_SHARE = 0.1
-CONCENTRATION = f"the share of the attribution on the top {_TOP_SHARE:.0%} of"
-ROWS, COLUMNS = (
-    ("top", "upper", "lower", "bottom"),
-    ("left", "centre-left", "centre-right", "right"),
-)
+#: What alerts call the concentration. The word "pixels" or "tokens" follows.
+CONCENTRATION_WORDS = f"the share of the attribution on the top {_TOP_SHARE:.0%} of"
 
 
 @dataclass(frozen=True)
 class Aspect:
-    #: What the gauge and the summary are, in an alert's words.
+    """How an alert describes one aspect of an image or a text."""
+
+    #: What the gauge measures, such as "the brightness".
     gauge: str
+    #: What the summary measures, such as "the attribution of the whole image".
     summary: str
-    #: The summary is in the output's units, a share of the attributions, or a size of its own.
+    #: The summary is in the output's units, a share of all attribution, or a sum of sizes.
     unit: Literal["output", "share", "size"] = "output"
 
 
@@ -41,11 +55,17 @@ class Credit:
     """A text's tokens as the model read them, each with its attribution."""
 
     tokens: list[str]
+    #: Shape (tokens,).
     attributions: Array
+    #: For each token, whether it is outside the model's vocabulary.
     unknown: list[bool]
 
 
 def pixels_of(feature: Feature, picture: Picture) -> Array:
+    """The picture as the model takes it, shape (height, width, channels).
+
+    If it cannot be decoded, the SkewlightError names the feature.
+    """
     assert feature.image
     try:
         return picture.pixels(feature.image)
@@ -54,19 +74,25 @@ def pixels_of(feature: Feature, picture: Picture) -> Array:
 
 
 def by_region(values: Array) -> Array:
-    """A map's sums, shape (GRID, GRID)."""
-    return np.asarray(bands(len(values)) @ values @ bands(values.shape[1]).T)
+    """The sum in each region: from shape (height, width) to (GRID, GRID)."""
+    height, width = values.shape
+    return np.asarray(grid_bands(height) @ values @ grid_bands(width).T)
 
 
 def concentration(sizes: Array) -> float:
-    """The share of the summed sizes that the largest tenth of them holds."""
+    """The share of the total that the largest tenth of `sizes` holds.
+
+    >>> concentration(np.array([1.0] * 9 + [27.0]))
+    0.75
+    """
     if not sizes.any():
         return 0.0
-    rest = len(sizes) - max(1, round(len(sizes) * _TOP_SHARE))
-    return float(np.partition(sizes, rest)[rest:].sum() / sizes.sum())
+    top_start = len(sizes) - max(1, round(len(sizes) * _TOP_SHARE))
+    return float(np.partition(sizes, top_start)[top_start:].sum() / sizes.sum())
 
 
 @cache
-def bands(length: int) -> Array:
-    """Shape (GRID, length): which band each row or column is in."""
-    return (np.arange(length) * GRID // length == np.arange(GRID)[:, None]).astype(np.float32)
+def grid_bands(length: int) -> Array:
+    """Shape (GRID, length): 1 where a row or a column of pixels lies in a band of the grid."""
+    band_of_pixel = np.arange(length) * GRID // length
+    return (band_of_pixel == np.arange(GRID)[:, None]).astype(np.float32)

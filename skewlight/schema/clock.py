@@ -1,4 +1,4 @@
-"""The only place that reads the time. All else is handed a clock, so that tests can move it."""
+"""The only place that reads the time. Other code is handed a clock, which tests replace."""
 
 import time
 

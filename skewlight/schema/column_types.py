@@ -1,7 +1,7 @@
-"""A column's type in the training table, and giving values that type again.
+"""A column's type in the training table, and how to give live values that type again.
 
-Rows are held as floats, but a pipeline may behave otherwise for 2 than for 2.0, and a booster
-numbers a pandas category by its position.
+`Rows` holds all values as floats, but the original type can matter to a model. A pipeline may treat
+2 and 2.0 differently, and a boosted model reads a pandas category by its position.
 """
 
 from dataclasses import dataclass
@@ -11,23 +11,26 @@ import numpy as np
 
 from skewlight.schema.base import Array
 
-#: The seconds since 1970 that every pandas time type can hold.
-_TIME_LIMIT = 9.2e9
-_NUMPY_TYPES = ("int", "uint", "float", "bool")
+#: Every pandas time type can hold this many seconds before and after 1970.
+_MAX_EPOCH_SECONDS = 9.2e9
+#: How the names of numpy's types begin. Of pandas's nullable types only "boolean" begins so too.
+_NUMPY_PREFIXES = ("int", "uint", "float", "bool")
 
 
 @dataclass(frozen=True)
 class ColumnType:
+    """One column's pandas type. The fields are stored in a bundle's manifest."""
+
     #: pandas's name for the type of the values, or "date" for objects of `datetime.date`.
     dtype: str
     #: For a pandas category: its categories, in order.
     categories: tuple[str, ...] = ()
     ordered: bool = False
-    #: Whether a value outside `categories` is missing, as it is to a booster.
+    #: Whether a value outside `categories` counts as missing, as it does in a boosted model.
     closed: bool = False
     #: Whether a column of objects marks a missing value with None rather than NaN.
     missing_is_none: bool = False
-    #: Whether the model answers otherwise when these whole numbers come as floats.
+    #: Whether the model answers differently when these whole numbers come as floats.
     strict: bool = False
 
     @property
@@ -36,6 +39,7 @@ class ColumnType:
 
     @property
     def is_whole(self) -> bool:
+        """Whether the type holds only integers or booleans."""
         return self.dtype.lower().startswith(("int", "uint", "bool"))
 
     def fits(self, numbers: Array) -> Array:
@@ -45,13 +49,14 @@ class ColumnType:
         else:
             limits = np.iinfo(self.dtype.lower())
             fitting = (numbers % 1 == 0) & (numbers >= limits.min) & (numbers <= limits.max)
+        # The nullable integer types of pandas have a capital letter, as in Int64.
         nullable = self.dtype == "boolean" or self.dtype[0].isupper()
         return np.asarray(fitting | (nullable & np.isnan(numbers)))
 
     def series(self, values: Array) -> Any:
         """A pandas column from floats with NaN, or from objects with None.
 
-        Numbers that the type cannot hold make it a column of floats, as they would in pandas.
+        If the type cannot hold one of the numbers, the column has floats, as it would in pandas.
         """
         import pandas as pd
 
@@ -62,18 +67,19 @@ class ColumnType:
             return pd.Series(np.where(pd.isna(values), missing, values), dtype=object)
         if self.is_whole and not self.fits(values.astype(float, copy=False)).all():
             return pd.Series(values.astype(float))
-        if self.dtype.startswith(_NUMPY_TYPES) and self.dtype != "boolean":
+        if self.dtype.startswith(_NUMPY_PREFIXES) and self.dtype != "boolean":
             return pd.Series(values.astype(self.dtype), copy=False)
         return pd.Series(values, dtype=self.dtype)
 
     def categorical(self, values: Array, categories: list[Any]) -> Any:
-        """A pandas category of these objects. `categories` are this type's own, as values."""
+        """A pandas category of these objects. `categories` is `self.categories`, typed."""
         import pandas as pd
 
         codes = {category: code for code, category in enumerate(categories)}
-        for value in () if self.closed else dict.fromkeys(values.tolist()):
-            if value is not None:
-                codes.setdefault(value, len(codes))
+        if not self.closed:
+            for value in dict.fromkeys(values.tolist()):
+                if value is not None:
+                    codes.setdefault(value, len(codes))
         index = pd.Index(self.series(np.array(list(codes), object)))
         positions = [codes.get(value, -1) for value in values.tolist()]
         return pd.Series(pd.Categorical.from_codes(positions, index, self.ordered))
@@ -81,9 +87,10 @@ class ColumnType:
     def _times(self, seconds: Array) -> Any:
         import pandas as pd
 
-        microseconds = np.round(np.clip(seconds, -_TIME_LIMIT, _TIME_LIMIT) * 1e6)
+        microseconds = np.round(np.clip(seconds, -_MAX_EPOCH_SECONDS, _MAX_EPOCH_SECONDS) * 1e6)
         moments = pd.Series(microseconds.astype("datetime64[us]"))
         if self.dtype == "date":
             return moments.dt.date
+        # A type with a time zone has a name such as "datetime64[ns, UTC]".
         has_zone = "," in self.dtype
         return (moments.dt.tz_localize("UTC") if has_zone else moments).astype(self.dtype)

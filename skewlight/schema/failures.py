@@ -1,4 +1,4 @@
-"""Why a role cannot do its work, in words that are safe to log and to store."""
+"""Why a role, such as a worker, cannot do its work, in words that are safe to log and to store."""
 
 from dataclasses import dataclass
 
@@ -11,11 +11,14 @@ UNSEALED = "unsealed"
 
 
 class Unavailable(Exception):
-    """Something that the work needs is away. The message is safe to log."""
+    """Something that the work needs cannot be reached just now. The message is safe to log."""
 
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a role cannot serve one model."""
+
+    #: One of the kinds above.
     kind: str
     #: Whole sentences for the on-call engineer. They never quote a row.
     cause: str

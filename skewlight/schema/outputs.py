@@ -1,4 +1,9 @@
-"""What a model answers: its scores, the prediction a server makes of them, and which are rare."""
+"""What a model answers, and which of its answers count as rare.
+
+A *score* is the number that is explained, such as a logit. A *prediction* is what a server answers
+for that score, such as a probability. A *decision* is the class that the prediction selects. The
+classes here are stored in a bundle's manifest, so their fields are part of the stored format.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,26 +17,32 @@ from skewlight.schema.base import Array, SkewlightError, Value, quoted
 from skewlight.schema.features import Feature
 
 Task = Literal["regression", "binary", "multiclass"]
-#: How a score relates to the prediction: the same, its logit, or its logarithm.
+#: The link function: a score is the prediction itself, its logit, or its logarithm.
 Link = Literal["identity", "logit", "log"]
 
-#: The spacing of 32-bit floats below 1: a served probability says nothing finer.
+#: Probabilities are kept this far from 0 and 1. It is the spacing of 32-bit floats just below 1.
 PROBABILITY_CLIP = 2.0**-24
 #: A probability this near the threshold is a tie, whatever order its votes were added in.
 _TIE_WIDTH = 1e-12
 
 
 def sigmoid(logits: Array) -> Array:
+    """The logistic function, in a form that does not overflow."""
     return np.exp(-np.logaddexp(0, -logits))
 
 
 def logit(probabilities: Array) -> Array:
+    """The inverse of `sigmoid`. The probabilities are clipped, so the result is finite."""
     clipped = np.clip(probabilities, PROBABILITY_CLIP, 1 - PROBABILITY_CLIP)
     return np.log(clipped) - np.log1p(-clipped)
 
 
 def unlink(scores: Array, link: Link, one_vs_rest: bool = False) -> Array:
-    """Predictions from scores, both of shape (..., outputs)."""
+    """The inverse of the link function: predictions from scores, both of shape (..., outputs).
+
+    >>> unlink(np.log([1.0, 1.0, 2.0]), "logit").round(6).tolist()
+    [0.25, 0.25, 0.5]
+    """
     if link == "identity":
         return scores
     if link == "log":
@@ -44,10 +55,12 @@ def unlink(scores: Array, link: Link, one_vs_rest: bool = False) -> Array:
 
 @dataclass(frozen=True)
 class Calibrator:
-    """What the server does to a model's answer.
+    """How the server calibrates the model's answer. It has one of two forms.
 
-    Either a table, `x` to `y` with linear steps between (isotonic regression), or a line through
-    the score, taken before the link (Platt scaling; temperature scaling is a slope alone).
+    - `slope` and `intercept` change the score before it becomes a prediction. This is Platt
+      scaling, or temperature scaling if there is only a slope.
+    - `x` and `y` map the prediction through a table, with linear interpolation between the points.
+      This is isotonic regression.
     """
 
     slope: float = 1.0
@@ -62,9 +75,10 @@ class Calibrator:
 
 @dataclass(frozen=True)
 class Output:
-    """A model's answer. Scores have one column, or one per class when there are three or more.
+    """How a model's scores become predictions and decisions.
 
-    Of two `classes` the second is the positive one, which the score and the threshold are about.
+    Scores have one column, or one for each class when there are three or more classes. Of two
+    `classes`, the second is the positive one. The score and the threshold are about that class.
     """
 
     task: Task
@@ -85,15 +99,17 @@ class Output:
         return self.classes[::-1] if self.positive_first else self.classes
 
     def positive_probability(self, pair: Sequence[float]) -> float:
-        """The positive class's probability, from a binary model's two in its own order."""
+        """The positive class's probability, from the two that a binary model lists."""
         return pair[0] if self.positive_first else pair[1]
 
     @property
     def width(self) -> int:
+        """The number of columns that scores and predictions have."""
         return len(self.classes) if self.task == "multiclass" else 1
 
     @property
     def scale(self) -> str:
+        """The name of the scale that outputs and attributions are on."""
         if self.link == "identity":
             return "value" if self.task == "regression" else "probability"
         centered = self.task == "multiclass" and not self.one_vs_rest
@@ -107,7 +123,7 @@ class Output:
         return np.interp(served, calibrator.x, calibrator.y) if calibrator.x else served
 
     def decisions(self, predictions: Array) -> Array:
-        """Class indexes; zeros for regression."""
+        """The index of each decided class. For a regression, all are zero."""
         if self.task == "binary" and self.threshold_inclusive:
             return (predictions[..., 0] >= self.threshold).astype(int)
         if self.task == "binary":
@@ -115,7 +131,11 @@ class Output:
         return predictions.argmax(axis=-1)
 
     def contrast(self, classes: Array, against: int | None = None) -> Array:
-        """Weights, shape (rows, outputs), that turn scores into the explained output."""
+        """Weights, shape (rows, scores), that turn each row's scores into its explained output.
+
+        The output is the score of the row's class, minus the score of `against` if that is set.
+        Otherwise a softmax's logit is centred, since adding a constant to all logits means nothing.
+        """
         if self.task != "multiclass":
             return np.ones((len(classes), 1))
         weights = np.zeros((len(classes), self.width))
@@ -127,26 +147,28 @@ class Output:
         return weights
 
     def residuals(self, labels: Array, predictions: Array) -> Array:
-        """What happened less what was predicted, in the predictions' shape."""
+        """The labels minus the predictions, in the predictions' shape. Classes are one-hot."""
         if self.task == "multiclass":
             return np.asarray((labels[:, None] == np.arange(self.width)) - predictions)
         return np.asarray(labels[:, None] - predictions)
 
     def losses(self, labels: Array, predictions: Array) -> Array:
-        """Log-loss, or for a regression the squared error; NaN without a label."""
+        """Each row's log loss, or squared error for a regression. It is NaN without a label."""
         residuals = self.residuals(labels, predictions)
         if not self.classes:
             return residuals[:, 0] ** 2
-        missed = np.abs(residuals[:, 0]) if self.width == 1 else residuals.max(axis=1)
-        return np.where(np.isnan(labels), np.nan, -np.log(np.maximum(1 - missed, PROBABILITY_CLIP)))
+        label_residuals = np.abs(residuals[:, 0]) if self.width == 1 else residuals.max(axis=1)
+        label_probabilities = np.maximum(1 - label_residuals, PROBABILITY_CLIP)
+        return np.where(np.isnan(labels), np.nan, -np.log(label_probabilities))
 
     @cached_property
-    def _class_names(self) -> Feature:
+    def _classes_as_feature(self) -> Feature:
+        """The classes as categories, so that 1, "1" and 1.0 all find the same class."""
         return Feature("class", "categorical", "text", self.classes)
 
     def class_index(self, name: Value) -> int:
-        """The class with this name, or failing that at this position in the model's order."""
-        index = self._class_names.code(name)
+        """The index of the class with this name, or else at this position in the model's order."""
+        index = self._classes_as_feature.code(name)
         if index is None and isinstance(name, int | float) and name in range(len(self.classes)):
             index = 1 - int(name) if self.positive_first else int(name)
         if index is None:
@@ -164,29 +186,33 @@ class Output:
 
 @dataclass(frozen=True)
 class Rarity:
-    """Which predictions are rare: some classes, or else those outside `low` to `high`."""
+    """Which predictions are rare: those of some classes, or else those outside `low` to `high`."""
 
     classes: tuple[int, ...] = ()
     low: float = 0.0
     high: float = 0.0
-    #: Whether those below `low` are what an outlier detector calls anomalies.
+    #: Whether the model is an outlier detector, which calls predictions below `low` anomalies.
     anomalies: bool = False
 
     def flags(self, predictions: Array, decisions: Array) -> Array:
+        """Which rows are rare, shape (rows,)."""
         if self.classes:
             return np.any([decisions == index for index in self.classes], axis=0)
         top = predictions.max(axis=-1)
         return (top < self.low) | (top > self.high)
 
     def describe(self, output: Output) -> str:
+        """The rare predictions in words, for a message."""
         if self.anomalies:
             return "the rows that the model calls anomalies (a prediction below 0)"
         if not self.classes:
-            what = "a top probability" if output.task == "multiclass" else "a prediction"
-            return f"{what} below {self.low:.4g} or above {self.high:.4g}"
+            quantity = "a top probability" if output.task == "multiclass" else "a prediction"
+            return f"{quantity} below {self.low:.4g} or above {self.high:.4g}"
         names = "class " + ", ".join(output.classes[index] for index in self.classes)
         if output.task != "binary":
             return names
-        sides = ("below", "at or above") if output.threshold_inclusive else ("at most", "above")
-        side = sides[self.classes == (1,)]
+        if self.classes == (1,):
+            side = "at or above" if output.threshold_inclusive else "above"
+        else:
+            side = "below" if output.threshold_inclusive else "at most"
         return f"{names} (a probability {side} {output.threshold:.4g})"

@@ -1,4 +1,8 @@
-"""Images in memory: a file's bytes, base64 or an array. They are decoded when they are needed."""
+"""`Picture`: one image in memory, which is decoded only when its pixels are needed.
+
+An image may arrive as a file's bytes, as base64 or as an array. The message of each SkewlightError
+here is the end of a sentence, and the caller puts the name of the feature or the cell before it.
+"""
 
 import binascii
 import hashlib
@@ -8,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,28 +20,36 @@ from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.features import MAX_MAGNITUDE
 from skewlight.schema.media import ImageInput
 
+if TYPE_CHECKING:
+    from PIL import Image
+
+#: These two limits bound the memory that decoding one image can take.
 MAX_IMAGE_BYTES = 12_000_000
 MAX_PIXELS = 52_000_000
+#: A cell that ends in one of these is the path of an image.
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".npy")
-#: Baselines that go by a name, with their light. A blurred one depends on the row.
+#: The named baselines, from 0 for black to 1 for white. A blur is made anew from each row, and is
+#: gray until then.
 SHADES = {"black": 0.0, "gray": 0.5, "white": 1.0, "blur": 0.5}
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF")
-_ARRAY_MAGIC = b"\x93NUMPY"
-_URL_SAFE = bytes.maketrans(b"-_", b"+/")
-#: These decoders hold several copies of the pixels, so they get a quarter of the limit.
-_HUNGRY = ("WEBP", "TIFF")
+#: These decoders hold several copies of the pixels, so they get a quarter of `MAX_PIXELS`.
+_MEMORY_HUNGRY_FORMATS = ("WEBP", "TIFF")
+_PILLOW_MODE_BY_CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
+#: The first bytes of every NumPy file.
+_NPY_MAGIC = b"\x93NUMPY"
+_FROM_URL_SAFE_BASE64 = bytes.maketrans(b"-_", b"+/")
 
 
 class Picture:
-    """One image: a file's bytes, an array, a shade's name, or one number for all pixels."""
+    """One image: a file's bytes, an array, the name of a shade, or one value for all pixels."""
 
-    #: The file that it comes from, if it does. `tables.picture_files` reads those.
+    #: The file that it was read from, if any. `tables/picture_files.py` reads files.
     path: PurePath | None = None
 
     def __init__(self, source: bytes | Array | str | float):
         self.source = source
-        #: What the monitor counts of it, once that has been measured.
+        #: A cache for `ImageKind.gauges`, so that the image is decoded only once to measure it.
         self.gauges: Array | None = None
 
     @property
@@ -52,30 +64,36 @@ class Picture:
 
     @cached_property
     def digest(self) -> str:
+        """The SHA-256 of `content`, under which the image is stored."""
         return hashlib.sha256(self.content).hexdigest()
 
     @property
     def is_plain(self) -> bool:
+        """Whether it is only a shade's name or one value, so that no file needs to be stored."""
         return isinstance(self.source, str | float)
 
     @property
     def shown(self) -> Any:
-        """What stands for it in JSON."""
+        """What stands for the image in JSON."""
         return self.source if self.is_plain else {"sha256": self.digest}
 
     @property
     def suffix(self) -> str:
-        return ".npy" if self.array is not None else f".{_open(self.content).format.lower()}"
+        """The file name suffix that suits `content`."""
+        if self.array is not None:
+            return ".npy"
+        return f".{str(_open_image(self.content).format).lower()}"
 
     @property
     def array(self) -> Array | None:
-        """Its numbers, if it was given as such."""
+        """Its numbers, if it came as an array or as a NumPy file."""
         if isinstance(self.source, np.ndarray):
             return self.source
-        return _load_array(content) if (content := self.content)[:6] == _ARRAY_MAGIC else None
+        content = self.content
+        return _load_array(content) if content.startswith(_NPY_MAGIC) else None
 
     def pixels(self, image: ImageInput) -> Array:
-        """The model's numbers, shape (height, width, channels). Raises SkewlightError."""
+        """The model's values, shape (height, width, channels). Raises SkewlightError."""
         source = self.source
         if isinstance(source, str):
             return image.from_light(np.full(image.shape, SHADES[source], np.float32))
@@ -83,100 +101,114 @@ class Picture:
             return np.full(image.shape, source, np.float32)
         try:
             if isinstance(source, np.ndarray):
-                return _from_array(source, image)
+                return _pixels_from_array(source, image)
             content = self.content
-            if content.startswith(_ARRAY_MAGIC):
-                return _from_array(_load_array(content), image)
-            return _decode(content, image)
+            if content.startswith(_NPY_MAGIC):
+                return _pixels_from_array(_load_array(content), image)
+            return _pixels_from_file(content, image)
         except SkewlightError as error:
             if self.path:
                 raise SkewlightError(f"({self.path}) {error}") from None
             raise
 
     def shape(self) -> tuple[int, ...]:
-        """Its own, for a model that takes any size."""
-        if (array := self.array) is not None:
+        """The shape before any resizing. Registration needs it for a model that takes any size."""
+        array = self.array
+        if array is not None:
             return array.shape
-        file = _open(self.content)
-        return file.height, file.width, 1 if file.mode[0] in "1LIF" else 3
+        file = _open_image(self.content)
+        is_grayscale = file.mode.startswith(("1", "L", "I", "F"))
+        return file.height, file.width, 1 if is_grayscale else 3
 
 
-#: Gives the picture at a path that a cell holds.
+#: A function that gives the picture at the path that a cell holds.
 OpenFile = Callable[[Any], Picture]
 
 
 def read_picture(
-    value: Any, stored: Mapping[str, bytes] | None = None, open_file: OpenFile | None = None
+    cell: Any, stored: Mapping[str, bytes] | None = None, open_file: OpenFile | None = None
 ) -> Picture:
-    """A cell as a picture. Only a trusted cell, read with `open_file`, names a file or a shade."""
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str | dict):
-        value = value[0]
-    if isinstance(value, Mapping):
-        digest = value.get("sha256")
+    """A cell of a table or an event as a picture.
+
+    `stored` holds the images that a cell may name by their digest. Pass `open_file` only for
+    trusted cells: with it, a cell may also be a path, the name of a shade or a single number.
+    """
+    if isinstance(cell, list) and len(cell) == 1 and isinstance(cell[0], str | dict):
+        cell = cell[0]
+    if isinstance(cell, Mapping):
+        digest = cell.get("sha256")
         if stored is not None and isinstance(digest, str) and digest in stored:
             return Picture(stored[digest])
         if stored is not None and digest:
             raise SkewlightError("names an image that is not stored, or was changed there")
-        # The second and third are how Hugging Face's tables hold an image.
-        value = value.get("b64") or value.get("bytes") or value.get("path")
-    if isinstance(value, Picture):
-        return value
-    if isinstance(value, bytes):
-        return Picture(value)
-    if isinstance(value, list | np.ndarray):
-        return Picture(_numbers(value))
+        # TF Serving uses the key "b64". Hugging Face's tables use "bytes" or "path".
+        cell = cell.get("b64") or cell.get("bytes") or cell.get("path")
+    if isinstance(cell, Picture):
+        return cell
+    if isinstance(cell, bytes):
+        return Picture(cell)
+    if isinstance(cell, list | np.ndarray):
+        return Picture(_numeric_array(cell))
     if open_file is not None:
-        if isinstance(value, str) and value in SHADES:
-            return Picture(value)
-        if isinstance(value, int | float):
-            return Picture(float(value))
-        if isinstance(value, PathLike) or str(value)[-8:].lower().endswith(SUFFIXES):
-            return open_file(value)
-    if isinstance(value, str) and value:
-        return Picture(_from_base64(value))
+        if isinstance(cell, str) and cell in SHADES:
+            return Picture(cell)
+        if isinstance(cell, int | float):
+            return Picture(float(cell))
+        # Only the end is turned to lower case, since the cell may be megabytes of base64.
+        if isinstance(cell, PathLike) or str(cell)[-8:].lower().endswith(SUFFIXES):
+            return open_file(cell)
+    if isinstance(cell, str) and cell:
+        return Picture(_from_base64(cell))
     raise SkewlightError('holds no image: give base64, {"b64": ...} or an array')
 
 
 def is_8_bit(array: Array) -> bool:
+    """Whether all values are whole numbers from 0 to 255."""
     if array.dtype == np.uint8:
         return True
     return bool(array.min() >= 0 and array.max() <= 255 and (array == np.rint(array)).all())
 
 
 def digests_in(values: Iterable[Any]) -> list[str]:
-    """Of the values that stand for a stored image."""
-    named = (own.get("sha256") for own in values if isinstance(own, dict))
-    return [own for own in named if isinstance(own, str) and re.fullmatch("[0-9a-f]{64}", own)]
+    """The digests of the stored images that these JSON values name. See `Picture.shown`."""
+    candidates = (value.get("sha256") for value in values if isinstance(value, dict))
+    return [
+        digest
+        for digest in candidates
+        if isinstance(digest, str) and re.fullmatch("[0-9a-f]{64}", digest)
+    ]
 
 
 def data_url(picture: Picture, image: ImageInput) -> str:
-    """What the model saw, for a page."""
+    """The image as the model saw it, as a PNG in a URL that a page can show."""
     from PIL import Image
 
-    light = np.rint(np.clip(image.to_light(picture.pixels(image)), 0, 1) * 255).astype(np.uint8)
+    light = np.clip(image.to_light(picture.pixels(image)), 0, 1)
+    pixels = np.rint(light * 255).astype(np.uint8)
+    rgb_or_gray = pixels[:, :, :3] if pixels.shape[2] >= 3 else pixels[:, :, 0]
     buffer = io.BytesIO()
-    shown = light[:, :, :3] if light.shape[2] >= 3 else light[:, :, 0]
-    Image.fromarray(shown).save(buffer, "PNG", compress_level=1)
+    Image.fromarray(rgb_or_gray).save(buffer, "PNG", compress_level=1)
     return "data:image/png;base64," + binascii.b2a_base64(buffer.getvalue(), newline=False).decode()
 
 
 def too_large() -> SkewlightError:
+    """The error for an image with more than `MAX_IMAGE_BYTES`."""
     return SkewlightError(f"is over the limit of {MAX_IMAGE_BYTES:,} bytes for an image")
 
 
 def _from_base64(text: str) -> bytes:
-    """Plain, URL-safe, wrapped in lines, unpadded, or as a data URL."""
-    raw = text.partition(",")[2] if text.startswith("data:") else text
+    """Decode base64, which may be URL-safe, wrapped in lines, unpadded, or inside a data URL."""
+    payload = text.partition(",")[2] if text.startswith("data:") else text
     try:
-        cleaned = raw.encode().translate(_URL_SAFE, b" \r\n=")
-        return binascii.a2b_base64(cleaned + b"=" * (-len(cleaned) % 4), strict_mode=True)
+        unpadded = payload.encode().translate(_FROM_URL_SAFE_BASE64, delete=b" \r\n=")
+        return binascii.a2b_base64(unpadded + b"=" * (-len(unpadded) % 4), strict_mode=True)
     except ValueError:
         raise SkewlightError(f"is not base64: it begins {text[:20]!r}") from None
 
 
-def _numbers(value: Any) -> Array:
+def _numeric_array(cell: Any) -> Array:
     try:
-        array = np.asarray(value)
+        array = np.asarray(cell)
     except ValueError:
         raise SkewlightError("is an array whose rows differ in length") from None
     if array.dtype.kind not in "fiub" or not array.size:
@@ -185,30 +217,31 @@ def _numbers(value: Any) -> Array:
 
 
 def _load_array(content: bytes) -> Array:
-    """Read in place: a header that claims a huge array allocates nothing."""
+    """Read a NumPy file in place, so that a header that claims a huge array allocates nothing."""
     file = io.BytesIO(content)
     try:
         np.lib.format.read_magic(file)
-        shape, by_column, dtype = np.lib.format.read_array_header_1_0(file)
+        shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
         flat = np.frombuffer(content, dtype, offset=file.tell())
-        return _numbers(flat.reshape(shape, order="F" if by_column else "C"))
+        return _numeric_array(flat.reshape(shape, order="F" if fortran_order else "C"))
     except SkewlightError:
         raise
     except Exception:
         raise SkewlightError("is a damaged NumPy file") from None
 
 
-def _from_array(array: Array, image: ImageInput) -> Array:
+def _pixels_from_array(array: Array, image: ImageInput) -> Array:
+    """The array may be flat, in the model's order of axes, or have its channels last."""
     height, width, channels = image.shape
-    own = (channels, height, width) if image.channels_first else image.shape
-
-    def fits(shape: tuple[int, ...]) -> bool:
-        return [n for n in array.shape if n != 1] == [n for n in shape if n != 1]
-
-    if fits(own) or fits((image.size,)):
-        array = np.moveaxis(array.reshape(own), 0, 2) if image.channels_first else array
-    elif not fits(image.shape):
-        raise SkewlightError(f"is an array of shape {array.shape}, but the model takes {own}")
+    model_shape = (channels, height, width) if image.channels_first else image.shape
+    shape = _squeezed(array.shape)
+    if shape == _squeezed(model_shape) or shape == _squeezed((image.size,)):
+        if image.channels_first:
+            array = np.moveaxis(array.reshape(model_shape), 0, 2)
+    elif shape != _squeezed(image.shape):
+        raise SkewlightError(
+            f"is an array of shape {array.shape}, but the model takes {model_shape}"
+        )
     if not (np.abs(array, dtype=float) <= MAX_MAGNITUDE).all():
         raise SkewlightError("holds a number that is not finite")
     pixels = array.reshape(image.shape).astype(np.float32)
@@ -217,49 +250,62 @@ def _from_array(array: Array, image: ImageInput) -> Array:
     return pixels
 
 
-def _open(content: bytes) -> Any:
-    """Reads the header alone."""
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length != 1]
+
+
+def _open_image(content: bytes) -> "Image.Image":
+    """Read only an image file's header, and check the image against the limits."""
     from PIL import Image
 
     if len(content) > MAX_IMAGE_BYTES:
         raise too_large()
-    too_many = "has over {:,} pixels, the limit for an image of its format"
     try:
         file = Image.open(io.BytesIO(content), formats=_FORMATS)
     except Image.DecompressionBombError:
-        raise SkewlightError(too_many.format(MAX_PIXELS)) from None
+        raise _too_many_pixels(MAX_PIXELS) from None
     except Exception:
-        # Each decoder fails in its own way.
+        # Each decoder raises its own kinds of error.
         raise SkewlightError(f"is not an image in one of {', '.join(_FORMATS)}") from None
-    if file.width * file.height > (most := MAX_PIXELS // (4 if file.format in _HUNGRY else 1)):
-        raise SkewlightError(too_many.format(most))
+    max_pixels = MAX_PIXELS // 4 if file.format in _MEMORY_HUNGRY_FORMATS else MAX_PIXELS
+    if file.width * file.height > max_pixels:
+        raise _too_many_pixels(max_pixels)
     return file
 
 
-def _decode(content: bytes, image: ImageInput) -> Array:
-    file, (height, width, channels) = _open(content), image.shape
-    if channels not in (1, 3, 4):
+def _too_many_pixels(limit: int) -> SkewlightError:
+    return SkewlightError(f"has over {limit:,} pixels, the limit for an image of its format")
+
+
+def _pixels_from_file(content: bytes, image: ImageInput) -> Array:
+    file = _open_image(content)
+    channels = image.shape[2]
+    if channels not in _PILLOW_MODE_BY_CHANNELS:
         raise SkewlightError(f"is an image file, but the model takes {channels} channels")
     try:
         if file.mode.startswith("I;16"):
+            # Pillow would clip 16-bit gray values if it converted them to 8 bits.
             light = np.asarray(_resized(file.convert("F"), image)) / np.float32(65_535)
             return image.from_light(np.repeat(light[:, :, None], channels, axis=2))
-        mode = {1: "L", 3: "RGB", 4: "RGBA"}[channels]
         if file.mode in ("I", "F"):
             raise ValueError("its pixels have 32 bits and so no known white; give it as an array")
-        pixels = np.asarray(_resized(file if file.mode == mode else file.convert(mode), image))
+        mode = _PILLOW_MODE_BY_CHANNELS[channels]
+        converted = file if file.mode == mode else file.convert(mode)
+        pixels = np.asarray(_resized(converted, image))
     except Exception as error:
         raise SkewlightError(f"is a {file.format} that cannot be decoded: {error}") from None
-    return image.from_light(pixels.reshape(height, width, channels) / np.float32(255))
+    return image.from_light(pixels.reshape(image.shape) / np.float32(255))
 
 
-def _resized(file: Any, image: ImageInput) -> Any:
+def _resized(file: "Image.Image", image: ImageInput) -> "Image.Image":
     from PIL import Image
 
-    size, filters = image.shape[1::-1], Image.Resampling
+    height, width, _ = image.shape
+    size = (width, height)
     if file.size == size:
         return file
     if image.resize == "bilinear":
-        # TensorFlow's: each pixel from its four neighbours, with no smoothing before.
-        return file.transform(size, Image.Transform.EXTENT, (0, 0, *file.size), filters.BILINEAR)
-    return file.resize(size, filters[image.resize.removeprefix("pillow-").upper()])
+        # This is how TensorFlow resizes: each pixel from its four neighbours, with no smoothing.
+        whole_image = (0, 0, file.width, file.height)
+        return file.transform(size, Image.Transform.EXTENT, whole_image, Image.Resampling.BILINEAR)
+    return file.resize(size, Image.Resampling[image.resize.removeprefix("pillow-").upper()])

@@ -1,4 +1,4 @@
-"""Making text safe to store."""
+"""Making text from outside safe to store in a database."""
 
 
 def storable(text: str) -> str:

@@ -1,17 +1,20 @@
-"""Addresses that an operator gives."""
+"""Checking the URLs that an operator gives in options and settings."""
 
 from urllib.parse import urlsplit
 
 from skewlight.schema.base import SkewlightError
 
 
-def checked_url(url: str, what: str) -> str:
-    """Without a slash at its end. The message does not repeat it, since it may hold a secret."""
+def checked_url(url: str, setting_name: str) -> str:
+    """The URL without a trailing slash. Raises SkewlightError unless it is an http(s) URL.
+
+    The message names the setting and not the URL, since a URL may hold a secret.
+    """
     try:
         parts = urlsplit(url)
-        fine = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        fine = False
-    if not fine:
-        raise SkewlightError(f"{what} takes an http or https URL.")
+        is_valid = False
+    if not is_valid:
+        raise SkewlightError(f"{setting_name} takes an http or https URL.")
     return url.rstrip("/")

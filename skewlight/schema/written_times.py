@@ -11,7 +11,8 @@ from functools import lru_cache
 
 from dateutil import parser
 
-_LONGEST_TEXT = 100
+#: No real time is written with more characters. The limit keeps the patterns below quick.
+_MAX_CHARACTERS = 100
 #: Hours from UTC. Names that several zones share, such as CST, IST and BST, are left out.
 _ZONE_HOURS = {
     "Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2,
@@ -36,6 +37,7 @@ _RESPELLINGS = [
 _SHORT_ISO = re.compile(
     r"\d{4}-?(W\d\d-?\d|\d\d-?\d\d)([T ]\d\d(\d\d|\d{4}([.,]\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"
 )
+#: The time of day, with an optional AM or PM, offset from UTC, and name of a zone.
 _CLOCK = re.compile(
     r"""(?:(?<=\d)[T_]|\b)
     (?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?
@@ -44,25 +46,27 @@ _CLOCK = re.compile(
     (?:\s*(?!JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)(?P<zone_name>[A-Z]{1,5})\b)?""",
     re.VERBOSE,
 )
+#: The first two numbers of a date such as 28/2/2013, where either could be the day.
 _DAY_AND_MONTH = re.compile(r"(?<![\d./-])(\d\d?)(?:[./-] ?| )(\d\d?)(?:[./-] ?| )\d")
-#: dateutil takes what a text lacks from a default, so two defaults show what it lacks.
-_DEFAULTS = datetime(2000, 1, 1, 0, tzinfo=UTC), datetime(2004, 3, 1, 1, tzinfo=UTC)
-_UNKNOWN = "is neither ISO 8601 nor an epoch, nor a date such as 8 Feb 2013 14:05"
+#: dateutil fills in a missing year, month or hour from a default. A text is parsed with two
+#: defaults, and a part that differs between the two results was missing.
+_DEFAULTS = (datetime(2000, 1, 1, 0, tzinfo=UTC), datetime(2004, 3, 1, 1, tzinfo=UTC))
+_UNKNOWN_FORMAT = "is neither ISO 8601 nor an epoch, nor a date such as 8 Feb 2013 14:05"
 
 
 class UnreadableTime(ValueError):
-    """`cause` completes a sentence whose subject is the value."""
+    """A value is not a time. `cause` is the end of a sentence whose subject is the value."""
 
     def __init__(self, value: object, cause: str):
-        super().__init__(f"The time {repr(value)[:_LONGEST_TEXT]} {cause}.")
+        super().__init__(f"The time {repr(value)[:_MAX_CHARACTERS]} {cause}.")
         self.value = value
         self.cause = cause
 
 
 def parse_written_time(text: str, day_first: bool | None = None) -> datetime:
     """The moment, with a zone. No part of it is taken from today's date or the host's zone."""
-    if len(text) > _LONGEST_TEXT:
-        raise UnreadableTime(text, _UNKNOWN)
+    if len(text) > _MAX_CHARACTERS:
+        raise UnreadableTime(text, _UNKNOWN_FORMAT)
     spelling = unicodedata.normalize("NFKC", text).strip().upper()
     for pattern, replacement in _RESPELLINGS:
         spelling = pattern.sub(replacement, spelling)
@@ -80,7 +84,7 @@ def parse_written_time(text: str, day_first: bool | None = None) -> datetime:
     except UnreadableTime as error:
         raise UnreadableTime(text, error.cause) from None
     except (ValueError, ArithmeticError):
-        raise UnreadableTime(text, _UNKNOWN) from None
+        raise UnreadableTime(text, _UNKNOWN_FORMAT) from None
 
 
 def has_day_first(text: str) -> bool | None:
@@ -103,7 +107,8 @@ def _read_date(text: str, day_first: bool | None) -> date:
     if reading.date() != other_reading.date():
         raise UnreadableTime(text, "lacks a year or a month. Write it as 2013-02-08T14:05:00Z")
     if reading.hour == other_reading.hour:
-        raise UnreadableTime(text, _UNKNOWN)
+        # The clock was cut out before, so dateutil has taken some stray number for an hour.
+        raise UnreadableTime(text, _UNKNOWN_FORMAT)
     if numbers and day_first is None and reading.day != reading.month:
         raise UnreadableTime(text, "could have the day or the month first. Write it as 2013-02-08")
     return reading.date()

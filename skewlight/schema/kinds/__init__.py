@@ -21,6 +21,7 @@ _KINDS: dict[str, type[FeatureKind]] = {
 
 
 def kind_of(feature: Feature) -> FeatureKind:
+    """The object that knows how to treat this feature's values."""
     return _KINDS[feature.kind](feature)
 
 
@@ -30,7 +31,7 @@ def media_kind(feature: Feature) -> MediaKind:
 
 
 def media_kinds(features: Sequence[Feature]) -> dict[int, MediaKind]:
-    """By column, the kinds of those features whose values are items beside the matrix of rows."""
+    """By column, the kinds of the features that are images or texts."""
     return {
         column: media_kind(feature)
         for column, feature in enumerate(features)
@@ -39,7 +40,7 @@ def media_kinds(features: Sequence[Feature]) -> dict[int, MediaKind]:
 
 
 def stand_ins(features: Sequence[Feature], blank: bool) -> dict[int, tuple[Any, ...]]:
-    """For each image and text, one item that is no real row's: a blank one, or a simple one."""
+    """`Rows.media` for made-up rows: one blank or simple item for each image and text."""
     return {
         column: (kind.blank_item() if blank else kind.example_item(),)
         for column, kind in media_kinds(features).items()

@@ -1,4 +1,4 @@
-"""What every kind of feature says about its values."""
+"""The interfaces of a kind of feature: `FeatureKind` for all, `MediaKind` for images and texts."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from skewlight.schema.pictures import OpenFile
 class FeatureKind(ABC):
     """How one feature's values are given a baseline and shown."""
 
-    #: Baselines that a bundle has for this feature, each by its name, unless the user gives some.
+    #: The names of the baselines that such a feature gets, unless the user gives baselines.
     default_baselines: tuple[str, ...] = ()
 
     def __init__(self, feature: Feature):
@@ -21,10 +21,10 @@ class FeatureKind(ABC):
 
     @abstractmethod
     def typical_value(self, values: Array, weights: Array) -> float:
-        """The default baseline's entry in a row, from the training rows' entries."""
+        """The default baseline's entry in `Rows.values`, from the training rows' entries."""
 
     def shown(self, values: Array) -> list[Any]:
-        """A column of real values as they appear in JSON."""
+        """The values of `Rows.column` as JSON shows them. NaN becomes None."""
         return [None if value != value else value for value in values.tolist()]
 
     def is_one_value(self, sequence: Any) -> bool:
@@ -33,20 +33,20 @@ class FeatureKind(ABC):
 
 
 class MediaKind(FeatureKind):
-    """A kind whose values are *items*, pictures or documents, that no one number can hold.
+    """A kind whose values are *items*, pictures or documents, which do not fit in one number.
 
     A row holds an index into its batch's items. The kind also says how an item is read from a
-    cell, and which numbers the monitor bins in its place.
+    cell, and which numbers the monitor follows in its place (see `schema/aspects.py`).
     """
 
     @property
     def size(self) -> int:
-        """The numbers that one item is decoded into, before the model encodes it."""
+        """How many numbers one item is decoded into, before the model encodes it."""
         return 0
 
     @property
     def takes_lists(self) -> bool:
-        """Whether a cell that looks like a JSON list is one."""
+        """Whether a cell whose text looks like a JSON list should be parsed as a list."""
         return True
 
     @abstractmethod
@@ -62,7 +62,7 @@ class MediaKind(FeatureKind):
         """Raise SkewlightError if an item that was read cannot be decoded for the model."""
 
     def files(self, items: Sequence[Any]) -> dict[str, bytes]:
-        """What must be stored, by digest, to read these items again from how they are shown."""
+        """The files, by digest, that `read` needs to turn the items' JSON back into items."""
         return {}
 
     @abstractmethod
@@ -79,15 +79,15 @@ class MediaKind(FeatureKind):
 
     @abstractmethod
     def example_item(self) -> Any:
-        """A simple item that is not blank, and is no real row's."""
+        """A simple made-up item that is not blank."""
 
     def named_baselines(self, names: Sequence[str]) -> tuple[Any, ...]:
-        """The items that a user means by these names, or none if the kind does not know all."""
+        """The baselines with these names, or nothing if the kind does not know every name."""
         return ()
 
-    def baseline_cell(self, given: Any) -> Any:
+    def baseline_cell(self, value: Any) -> Any:
         """A baseline that the model's metadata gives, as a cell to read."""
-        return given
+        return value
 
     def depends_on_row(self, baseline: Any) -> bool:
         """Whether this baseline is made anew from each row that is explained."""
@@ -103,12 +103,12 @@ class MediaKind(FeatureKind):
 
     @abstractmethod
     def gauges(self, item: Any) -> Array:
-        """Shape (aspects,). Raises SkewlightError for an item that cannot be decoded."""
+        """Measure an item: shape (aspects,). Raises SkewlightError if it cannot be decoded."""
 
     @abstractmethod
     def summaries(self, detail: Any, total: float) -> Array:
-        """Shape (aspects,), from the attributions inside an item and their `total`."""
+        """Measure the attributions inside an item, whose sum is `total`: shape (aspects,)."""
 
     def empty_detail(self) -> Any:
-        """The detail where the model's input cannot be taken apart, or None to show none."""
+        """The detail to show if the model's input has no pixels or tokens, or None for none."""
         return None

@@ -8,13 +8,13 @@ import numpy as np
 
 from skewlight.schema.aspects import (
     COLUMNS,
-    CONCENTRATION,
+    CONCENTRATION_WORDS,
     GRID,
     ROWS,
     Aspect,
-    bands,
     by_region,
     concentration,
+    grid_bands,
     pixels_of,
 )
 from skewlight.schema.base import Array
@@ -23,10 +23,17 @@ from skewlight.schema.media import ImageInput
 from skewlight.schema.pictures import SHADES, OpenFile, Picture, read_picture
 
 #: A blurred baseline's standard deviation, as a share of the image's longer side.
-_BLUR = 0.09
+_BLUR_SHARE = 0.09
+#: Gauges are rounded to a quarter of an 8-bit step, so that the last bits of a float cannot move an
+#: image into another bin.
+_GAUGE_STEPS = 4 * 255
+#: Means of 8-bit pixels often lie exactly halfway between two steps. This moves the boundary away.
+_ROUNDING_OFFSET = 0.0129
 
 
 class ImageKind(MediaKind):
+    """An image. `aspects`, `gauges` and `summaries` list the aspects in the same order."""
+
     default_baselines = ("black", "white")
 
     @property
@@ -52,6 +59,7 @@ class ImageKind(MediaKind):
         if not holds_numbers:
             return False
         shape = np.shape(sequence)
+        # A first axis of length 1 means a batch that holds one image.
         return math.prod(shape) == self.size and shape[0] != 1
 
     def check(self, item: Picture) -> None:
@@ -83,14 +91,14 @@ class ImageKind(MediaKind):
 
         if not self.depends_on_row(baseline):
             return baseline
-        sigma = _BLUR * max(self._image.shape[:2])
+        sigma = _BLUR_SHARE * max(self._image.shape[:2])
         return Picture(gaussian_filter(pixels_of(self.feature, item), (sigma, sigma, 0)))
 
     def aspects(self) -> list[Aspect]:
         regions = [f"the {row} {column} region" for row in ROWS for column in COLUMNS]
         return [
             Aspect("the brightness", "the attribution of the whole image"),
-            Aspect("the sharpness", f"{CONCENTRATION} pixels", "share"),
+            Aspect("the sharpness", f"{CONCENTRATION_WORDS} pixels", "share"),
             Aspect("the excess of red over blue", "the summed size of the attributions", "size"),
             *(
                 Aspect(f"the brightness of {region}", f"the attribution of {region}")
@@ -110,21 +118,29 @@ class ImageKind(MediaKind):
 
 @np.errstate(all="ignore")
 def _measure(image: ImageInput, pixels: Array) -> Array:
+    """An image's gauges, on the scale of 0 for black and 1 for white."""
     height, width, channels = image.shape
-    scale = np.broadcast_to(
-        1 / (np.array(image.white, "f4") - np.array(image.black, "f4")), channels
-    )
-    offsets = np.array(image.black, "f4") * scale
-    light = pixels @ (scale / channels) - offsets.mean()
-    down, across = bands(height), bands(width)
-    areas = np.maximum(np.outer(down.sum(axis=1), across.sum(axis=1)), 1)
-    edges = np.abs(light[1:] - light[:-1]).sum() + np.abs(light[:, 1:] - light[:, :-1]).sum()
-    tint = 0.0
+    black = np.array(image.black, np.float32)
+    white = np.array(image.white, np.float32)
+    # A channel's light is its value times its scale, minus its offset.
+    scales = np.broadcast_to(1 / (white - black), channels)
+    offsets = black * scales
+    brightness = pixels @ (scales / channels) - offsets.mean()
+
+    vertical_steps = np.abs(brightness[1:] - brightness[:-1]).sum()
+    horizontal_steps = np.abs(brightness[:, 1:] - brightness[:, :-1]).sum()
+    sharpness = (vertical_steps + horizontal_steps) / (2 * brightness.size)
+
+    red_over_blue = 0.0
     if channels >= 3:
-        red, blue = (pixels[:, :, c].mean() * scale[c] - offsets[c] for c in (0, 2))
-        tint = red - blue
-    found = np.empty(3 + GRID * GRID)
-    found[:3] = light.mean(), edges / (2 * light.size), tint
-    found[3:] = (by_region(light) / areas).ravel()
-    # To a quarter of an 8-bit step, so that rounding moves no image to another bin.
-    return np.rint(found * 1020 + 0.0129) / 1020
+        red = pixels[:, :, 0].mean() * scales[0] - offsets[0]
+        blue = pixels[:, :, 2].mean() * scales[2] - offsets[2]
+        red_over_blue = red - blue
+
+    region_areas = np.outer(grid_bands(height).sum(axis=1), grid_bands(width).sum(axis=1))
+    region_brightness = by_region(brightness) / np.maximum(region_areas, 1)
+
+    gauges = np.empty(3 + GRID * GRID)
+    gauges[:3] = [brightness.mean(), sharpness, red_over_blue]
+    gauges[3:] = region_brightness.ravel()
+    return np.rint(gauges * _GAUGE_STEPS + _ROUNDING_OFFSET) / _GAUGE_STEPS

@@ -7,13 +7,15 @@ from skewlight.schema.kinds.base import FeatureKind
 
 
 class NumericKind(FeatureKind):
+    """A number, which a row holds as it is."""
+
     def typical_value(self, values: Array, weights: Array) -> float:
         """The weighted median."""
-        present = ~np.isnan(values)
-        if not present.any():
+        is_present = ~np.isnan(values)
+        if not is_present.any():
             return 0
-        values = values[present]
-        weights = weights[present]
+        values = values[is_present]
+        weights = weights[is_present]
         column_type = self.feature.column_type
         # The usual median may lie between two whole numbers, which a strict column cannot hold.
         if np.ptp(weights) == 0 and not (column_type and column_type.strict):
@@ -22,9 +24,11 @@ class NumericKind(FeatureKind):
 
 
 class CategoricalKind(FeatureKind):
+    """A category, which a row holds as its code."""
+
     def typical_value(self, values: Array, weights: Array) -> float:
         """The code of the most frequent category."""
-        present = ~np.isnan(values)
-        if not present.any():
+        is_present = ~np.isnan(values)
+        if not is_present.any():
             return np.nan
-        return float(np.bincount(values[present].astype(int), weights[present]).argmax())
+        return float(np.bincount(values[is_present].astype(int), weights[is_present]).argmax())

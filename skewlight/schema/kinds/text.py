@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.schema.aspects import CONCENTRATION, Aspect, Credit, concentration
+from skewlight.schema.aspects import CONCENTRATION_WORDS, Aspect, Credit, concentration
 from skewlight.schema.base import Array
 from skewlight.schema.kinds.base import MediaKind
 from skewlight.schema.media import Document, TextInput
@@ -14,6 +14,8 @@ from skewlight.schema.pictures import OpenFile
 
 
 class TextKind(MediaKind):
+    """A text. `aspects`, `gauges` and `summaries` list the aspects in the same order."""
+
     @property
     def _text(self) -> TextInput:
         assert self.feature.text
@@ -47,16 +49,16 @@ class TextKind(MediaKind):
         by_form = {"string": " ".join(words), "tokens": words[:1], "ids": [text.unknown]}
         return text.read(by_form[text.form])
 
-    def baseline_cell(self, given: Any) -> Any:
+    def baseline_cell(self, value: Any) -> Any:
         """One token or id stands for a sequence that is full of it."""
-        if self.takes_lists and not isinstance(given, list):
-            return [given] * self._text.length
-        return given
+        if self.takes_lists and not isinstance(value, list):
+            return [value] * self._text.length
+        return value
 
     def aspects(self) -> list[Aspect]:
         return [
             Aspect("the number of tokens", "the attribution of the whole text"),
-            Aspect("the share of distinct tokens", f"{CONCENTRATION} tokens", "share"),
+            Aspect("the share of distinct tokens", f"{CONCENTRATION_WORDS} tokens", "share"),
             Aspect(
                 "the share of unknown tokens", "the share of attribution on unknown tokens", "share"
             ),
@@ -72,22 +74,26 @@ class TextKind(MediaKind):
         words = text.words(item)
         counts = Counter(words)
         is_unknown = text.unknown_flags(list(counts))
-        unknown = sum(
+        unknown_count = sum(
             count for count, flag in zip(counts.values(), is_unknown, strict=True) if flag
         )
-        keys = [counts.get(key, 0) for key in text.keys]
-        size = max(len(words), 1)
-        return np.array([len(words), len(counts) / size, unknown / size, sum(keys), *keys], float)
+        key_counts = [counts.get(key, 0) for key in text.keys]
+        distinct_share = len(counts) / max(len(words), 1)
+        unknown_share = unknown_count / max(len(words), 1)
+        return np.array(
+            [len(words), distinct_share, unknown_share, sum(key_counts), *key_counts], float
+        )
 
     def summaries(self, detail: Credit, total: float) -> Array:
         sizes = np.abs(detail.attributions)
         by_key = dict.fromkeys(self._text.keys, 0.0)
-        for token, value in zip(detail.tokens, detail.attributions.tolist(), strict=True):
+        for token, attribution in zip(detail.tokens, detail.attributions.tolist(), strict=True):
             if token in by_key:
-                by_key[token] += value
-        unknown = sizes[np.array(detail.unknown, bool)].sum() / max(sizes.sum(), 1e-30)
-        keys = list(by_key.values())
-        return np.array([total, concentration(sizes), unknown, np.abs(keys).sum(), *keys])
+                by_key[token] += attribution
+        unknown_share = sizes[np.array(detail.unknown, bool)].sum() / max(sizes.sum(), 1e-30)
+        key_attributions = list(by_key.values())
+        key_size = np.abs(key_attributions).sum()
+        return np.array([total, concentration(sizes), unknown_share, key_size, *key_attributions])
 
     def empty_detail(self) -> Credit:
         return Credit([], np.empty(0), [])
