@@ -32,7 +32,8 @@ def test_a_blank_item_can_be_told_from_an_example(kind):
     example = kind.example_item()
     assert kind.fingerprint(blank) == kind.fingerprint(kind.blank_item())
     assert kind.fingerprint(blank) != kind.fingerprint(example)
-    assert kind.gauges(blank)[0] == 0 < kind.gauges(example)[0]
+    assert kind.gauges(blank)[0] == 0
+    assert kind.gauges(example)[0] > 0
 
 
 def test_an_image_is_read_again_from_how_it_is_shown_and_its_files():

@@ -1,4 +1,4 @@
-"""One reader serves the times of events and of tables."""
+"""Reading times in many spellings, which must give the same result in events and in tables."""
 
 import time
 from datetime import UTC, datetime
@@ -13,6 +13,7 @@ from skewlight.tables.time_columns import to_times
 
 MOMENT = datetime(2026, 3, 25, 14, 5, tzinfo=UTC).timestamp()
 MIDNIGHT = datetime(2026, 3, 25, tzinfo=UTC).timestamp()
+#: Spellings of `MOMENT`.
 MOMENTS = [
     "2026/03/25 14:05",
     "2026.3.25 14:05:00",
@@ -43,11 +44,13 @@ MOMENTS = [
     "25/Mar/2026:07:05:00 -0700",
     "2026年3月25日 14:05",
 ]
+#: Spellings of `MIDNIGHT`.
 DAYS = ["25 Mar 2026", "2026-03-25", "20260325", 20260325, "2026-W13-3", "Mar 25, 2026 12 AM"]
 
 
 @pytest.fixture(autouse=True)
 def host_in_another_zone(monkeypatch):
+    """A reader that used the host's zone would pass unnoticed on a host in UTC."""
     with monkeypatch.context() as patch:
         patch.setenv("TZ", "America/Chicago")
         time.tzset()
@@ -66,7 +69,7 @@ def test_events_and_tables_read_a_spelling_alike(spelling):
 def test_epochs_as_text_are_never_taken_for_dates(per_second):
     seconds = [1769072601, *np.random.default_rng(0).integers(10**9, 2 * 10**9, 3000).tolist()]
     texts = [str(second * per_second + per_second // 2) for second in seconds]
-    expected = np.array(seconds) + (per_second > 1) / 2
+    expected = np.array(seconds) + (0.5 if per_second > 1 else 0)
     assert np.abs([parse_time(text) for text in texts] - expected).max() < 1e-5
     assert np.abs(to_times(pa.table({"time": texts}), "time") - expected).max() < 1e-5
 
@@ -100,5 +103,5 @@ def test_a_refusal_names_the_value_and_the_cause(spelling, cause):
 
 def test_the_day_first_in_one_cell_does_not_turn_a_year_first_date_around():
     column = pa.table({"time": ["25/03/2026", "04/03/2026", "2026/03/04"]})
-    fourth = MIDNIGHT - 21 * 86_400
-    assert to_times(column, "time").tolist() == [MIDNIGHT, fourth, fourth]
+    march_fourth = MIDNIGHT - 21 * 86_400
+    assert to_times(column, "time").tolist() == [MIDNIGHT, march_fourth, march_fourth]
