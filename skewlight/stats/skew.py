@@ -73,7 +73,9 @@ def distances(
     difference = _on_grid(curves / units[:, None], share_changes)
     if live and base:
         signal, noise = disagreement(live, base)
-        trust = np.clip(1 - CORRECTION_CAUTION * noise / np.maximum(signal, 1e-300), 0, 1)
+        # With no signal the ratio overflows to infinity, which rightly gives no trust.
+        with np.errstate(over="ignore"):
+            trust = np.clip(1 - CORRECTION_CAUTION * noise / np.maximum(signal, 1e-300), 0, 1)
         difference += trust[:, None] * (live.shape - base.shape)
     return np.asarray(np.abs(difference) @ _STEPS * units)
 
