@@ -23,7 +23,7 @@ from skewlight.consumer.sources.http import PostSource
 from skewlight.schema.failures import Unavailable
 from skewlight.store.status import read_rejects, read_status
 from tests.consumer.test_formats import BINARY_HEADER, BODIES, EXCHANGES, cloud_event, npy
-from tests.system.test_generated import CAPTURE, WHOLE, damaged, many, spoilt
+from tests.support.generated import CAPTURE, WHOLE, damaged, many, spoilt
 
 EVENT_FIELDS = [
     {"name": "id", "type": "string"},
