@@ -1,4 +1,7 @@
-"""Comparing what Skewlight computes with the untouched model's own answers."""
+"""Comparing the scores that Skewlight computes with the answers of the untouched model.
+
+Registration uses these checks to decide whether it can trust an adapter.
+"""
 
 import numpy as np
 
@@ -8,50 +11,63 @@ from skewlight.schema.base import Array
 from skewlight.schema.features import class_name
 from skewlight.schema.outputs import Output, unlink
 
-#: What arithmetic in 32 bits may change: of a probability's distance from 0 or 1, of a value's
-#: size, and of the values' standard deviation.
-_PROBABILITY_ERROR, _SIZE_ERROR, _SPREAD_ERROR = 2e-4, 1e-5, 1e-4
-_SMALLEST_ERROR = 1e-6
-#: Rounding may put a probability this near a threshold on either side of it.
-_ROUNDING = 1e-6
+# Arithmetic in 32 bits changes an answer a little. These tolerances allow for that.
+#: For a probability, as a share of its distance from 0 or 1.
+_PROBABILITY_RELATIVE_TOLERANCE = 2e-4
+#: For a probability, however near it is to 0 or 1.
+_PROBABILITY_ABSOLUTE_TOLERANCE = 1e-6
+#: For any other number, as a share of its size.
+_VALUE_RELATIVE_TOLERANCE = 1e-5
+#: For any other number, in standard deviations of all the answers. This covers numbers near zero.
+_VALUE_TOLERANCE_IN_DEVIATIONS = 1e-4
+#: A probability that is this near to a threshold may be rounded to either side of it.
+_THRESHOLD_TOLERANCE = 1e-6
 
 
 def differing_rows(
     scores: Array, emits: Emits, answers: Array, kind: AnswerKind, rounding: float
 ) -> Array:
-    """A mask of the rows whose scores do not lead to the model's own answers.
+    """A mask of the rows whose scores do not lead to the untouched model's answers.
 
-    `scores` has the shape (rows, scores) and `answers` (rows, outputs). A model that does not say
-    what its answers are may give predictions or logits.
+    `scores` has the shape (rows, scores), and `answers` has the shape (rows, outputs). Answers of
+    an unknown kind may be predictions or logits, so both are tried and the better match counts.
+    `rounding` is the extra relative error of a model that computes in 16 bits.
     """
     classifies = emits not in ("value", "log")
-    candidates = [np.ones(len(scores), bool)]
-    pairs = answers.shape[1] == 2 and scores.shape[1] == 1
-    if not pairs and answers.shape != scores.shape:
-        return candidates[0]
+    every_row = np.ones(len(scores), bool)
+    # A binary classifier has one score, but may answer with a column for each class.
+    answers_both_classes = answers.shape[1] == 2 and scores.shape[1] == 1
+    if not answers_both_classes and answers.shape != scores.shape:
+        return every_row
+    masks = [every_row]
     if kind in ("unknown", "probability" if classifies else "value"):
         with np.errstate(over="ignore"):
             predictions = unlink(scores, LINKS[emits], emits in ONE_VS_REST)
-        expected = answers[:, 1:] if pairs else answers
-        candidates.append(_differ(predictions, expected, classifies, rounding))
+        expected = answers[:, 1:] if answers_both_classes else answers
+        masks.append(_differ(predictions, expected, classifies, rounding))
     if kind in ("unknown", "margin") and emits == "logit":
-        expected = np.diff(answers, axis=1) if pairs else answers
-        candidates.append(_differ(scores, expected, False, rounding))
-    return min(candidates, key=np.count_nonzero)
+        expected = np.diff(answers, axis=1) if answers_both_classes else answers
+        masks.append(_differ(scores, expected, are_probabilities=False, rounding=rounding))
+    return min(masks, key=np.count_nonzero)
 
 
 def _differ(computed: Array, expected: Array, are_probabilities: bool, rounding: float) -> Array:
+    """A mask of the rows in which any number is beyond its tolerance, or is NaN."""
     if are_probabilities:
-        nearness = np.minimum(expected, 1 - expected)
-        allowed = _SMALLEST_ERROR + _PROBABILITY_ERROR * nearness + rounding
+        distance_from_certainty = np.minimum(expected, 1 - expected)
+        relative_part = _PROBABILITY_RELATIVE_TOLERANCE * distance_from_certainty
+        tolerance = _PROBABILITY_ABSOLUTE_TOLERANCE + relative_part + rounding
     else:
-        spread = np.std(expected[np.isfinite(expected)]) if np.isfinite(expected).any() else 0
-        allowed = (_SIZE_ERROR + rounding) * np.abs(expected) + (_SPREAD_ERROR + rounding) * spread
-    return np.asarray(~(np.abs(computed - expected) <= allowed + 1e-12).all(axis=1))
+        finite = expected[np.isfinite(expected)]
+        deviation = np.std(finite) if finite.size else 0
+        relative_part = (_VALUE_RELATIVE_TOLERANCE + rounding) * np.abs(expected)
+        tolerance = relative_part + (_VALUE_TOLERANCE_IN_DEVIATIONS + rounding) * deviation
+    is_close = np.abs(computed - expected) <= tolerance + 1e-12
+    return np.asarray(~is_close.all(axis=1))
 
 
 def decided_classes(decisions: Array | None, classes: tuple[str, ...]) -> Array | None:
-    """A model's own decisions as positions among its classes, if that is what they are."""
+    """The position of each decision among `classes`, or None if any decision is not a class."""
     if decisions is None:
         return None
     position = {name: index for index, name in enumerate(classes)}
@@ -60,14 +76,18 @@ def decided_classes(decisions: Array | None, classes: tuple[str, ...]) -> Array 
 
 
 def count_disagreements(output: Output, predictions: Array, decided: Array) -> int:
-    """How many rows the output decides otherwise than the model, other than by rounding."""
+    """How many rows `output` puts in another class than the model does, other than by rounding.
+
+    `predictions` has the shape (rows, outputs). `decided` is the result of `decided_classes`.
+    """
     differs = output.decisions(predictions) != decided
     if output.task == "binary":
         distance = np.abs(predictions[:, 0] - output.threshold)
-        return int(np.sum(differs & ((distance > _ROUNDING) | (distance == 0))))
+        return int(np.sum(differs & ((distance > _THRESHOLD_TOLERANCE) | (distance == 0))))
     chosen = predictions[np.arange(len(decided)), decided]
-    return int(np.sum(predictions.max(axis=1) - chosen > _ROUNDING))
+    return int(np.sum(predictions.max(axis=1) - chosen > _THRESHOLD_TOLERANCE))
 
 
 def in_unit_range(numbers: Array) -> bool:
-    return bool(numbers.min() >= 0 and numbers.max() <= 1 + 1e-6)
+    """Whether the numbers could be probabilities, allowing for rounding."""
+    return bool(numbers.min() >= 0 and numbers.max() <= 1 + _PROBABILITY_ABSOLUTE_TOLERANCE)

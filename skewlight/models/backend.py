@@ -11,11 +11,12 @@ from typing import Any
 
 from skewlight.models.base import require
 
-_STARTING = threading.Lock()
+_STARTUP_LOCK = threading.Lock()
 
 
 @cache
 def load_keras() -> Any:
+    """Import Keras. Without TensorFlow it runs on JAX, unless KERAS_BACKEND says otherwise."""
     if importlib.util.find_spec("tensorflow") is None:
         os.environ.setdefault("KERAS_BACKEND", "jax")
     with _starting_up():
@@ -27,16 +28,18 @@ def load_keras() -> Any:
 
 @cache
 def load_tensorflow() -> Any:
+    """Import TensorFlow, and set it to compute in full 32-bit precision."""
     with _starting_up():
         tf = require("tensorflow", "gpu")
-        # TF32 keeps three digits, which would swamp small attributions.
+        # TF32 keeps only three digits, so its errors would be larger than small attributions.
         tf.config.experimental.enable_tensor_float_32_execution(False)
-        # XLA announces its first compilation.
+        # XLA prints a message at its first compilation, so compile once while output is hidden.
         tf.function(lambda x: x + 1, jit_compile=True, autograph=False)(tf.constant(0))
     return tf
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Whether TensorFlow, JAX or Python raised this error for lack of memory."""
     exhausted = "ResourceExhausted" in type(error).__name__ or "RESOURCE_EXHAUSTED" in str(error)
     return exhausted or isinstance(error, MemoryError)
 
@@ -48,19 +51,19 @@ def _starting_up() -> Iterator[None]:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # Models load side by side, and two threads must not redirect standard error at once.
-    with _STARTING, _silenced_stderr():
+    with _STARTUP_LOCK, _silenced_stderr():
         yield
 
 
 @contextmanager
 def _silenced_stderr() -> Iterator[None]:
-    """TensorFlow's C++ start-up ignores its own log level."""
+    """Hide standard error. TensorFlow's C++ code ignores the log level while it starts."""
     sys.stderr.flush()
-    saved = os.dup(2)
+    original_stderr = os.dup(2)
     with open(os.devnull, "wb") as null:
         os.dup2(null.fileno(), 2)
     try:
         yield
     finally:
-        os.dup2(saved, 2)
-        os.close(saved)
+        os.dup2(original_stderr, 2)
+        os.close(original_stderr)

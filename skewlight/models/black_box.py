@@ -1,4 +1,7 @@
-"""Explaining the untouched model from outside, where no adapter gives its answers."""
+"""Explaining an untouched model only by calling it.
+
+This is used for a format that has no adapter, and where an adapter gives the wrong answers.
+"""
 
 from functools import partial
 from typing import Any
@@ -12,13 +15,15 @@ from skewlight.tables.columns import Wants
 
 
 class BlackBoxAdapter(Adapter):
+    """Gives an untouched model the interface of an adapter."""
+
     def __init__(self, untouched: UntouchedModel, signature: Signature):
         self._untouched = untouched
         self.signature = signature
 
     @classmethod
     def of(cls, untouched: UntouchedModel) -> "BlackBoxAdapter":
-        """With a signature that holds only what the untouched model says about itself."""
+        """An adapter whose signature holds only what the untouched model says about itself."""
         inputs: dict[str, Wants] = dict.fromkeys(untouched.columns, "any")
         return cls(untouched, Signature(inputs or None, classes=untouched.classes))
 

@@ -1,6 +1,8 @@
-"""Any tree ensemble as flat arrays, and the compiled walk through them."""
+"""A tree ensemble of any library as flat arrays, and the compiled code that scores rows with it.
 
-import logging
+Each adapter reads its library's trees into `Tree` objects. Tree SHAP works on the same arrays.
+"""
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,18 +10,27 @@ from typing import Any
 import numba
 import numpy as np
 
-from skewlight.models.base import Emits, Encoded, Model, to_scores
 from skewlight.schema.base import Array
-from skewlight.schema.rows import Rows
 
-log = logging.getLogger(__name__)
-#: Without Numba's reference counts, which would cost more than the walk; so nothing may allocate.
+#: Compiles a function with Numba. Reference counting is off, because it would cost more than
+#: walking the trees does. A function that is compiled this way must not allocate an array.
 compiled: Callable[[Any], Any] = numba.njit(nogil=True, cache=True, _nrt=False)
 
+#: The left child of a node that is a leaf.
 LEAF = -1
-_NUMERIC, _ZERO_IS_MISSING, _CATEGORICAL = 0, 1, 2
-_LIGHTGBM_ZERO = 1e-35
 
+# The kinds of test that a node can make.
+_NUMERIC = 0
+_ZERO_IS_MISSING = 1
+_CATEGORICAL = 2
+
+#: LightGBM treats a value of at most this size as zero.
+_LIGHTGBM_ZERO = 1e-35
+#: This many rows stay in the CPU's cache while every tree passes over them.
+_ROWS_PER_BLOCK = 128
+
+#: One node of a `Forest`. Most fields are those of `Tree`. A categorical node has `code_count`
+#: entries in `Forest.is_listed`, from `first_code` on.
 NODE = np.dtype(
     [
         ("threshold", "f8"),
@@ -38,107 +49,98 @@ NODE = np.dtype(
 
 @dataclass(frozen=True)
 class Tree:
-    """One tree, by node. A value at or below the threshold goes left; a leaf's `left` is LEAF."""
+    """One tree, as sequences with an entry for each node.
 
+    A value that is at or below a node's threshold goes to the left child.
+    """
+
+    #: The encoded column that each node tests.
     column: Any
     threshold: Any
+    #: The index of each node's left child, or LEAF.
     left: Any
     right: Any
+    #: Whether a missing value goes to the left.
     missing_left: Any
     #: Shape (nodes, outputs of this tree), added to the scores from `first_output` on.
     values: Array
     first_output: int = 0
     #: For categorical nodes, the codes that go to one side; all others go to the other.
     listed: dict[int, Sequence[int]] = field(default_factory=dict)
+    #: Whether the listed codes go to the left.
     listed_left: bool = True
+    #: Whether zero counts as missing. It is one flag for the tree, or a flag for each node.
     zero_is_missing: Any = False
 
 
 @dataclass(frozen=True)
 class Forest:
+    """Many trees, whose nodes are joined into one array."""
+
+    #: Of the type NODE.
     nodes: Array
+    #: For each categorical node in turn, whether it lists the code 0, the code 1, and so on.
     is_listed: Array
+    #: Shape (nodes, outputs of one tree).
     values: Array
+    #: For each tree, the index of its root node.
     roots: Array
+    #: For each tree, the first output that it adds to.
     first_outputs: Array
+    #: The number of outputs.
     width: int
 
     @staticmethod
     def of(trees: Sequence[Tree]) -> "Forest":
         roots = np.cumsum([0] + [len(tree.left) for tree in trees])
         nodes = np.zeros(roots[-1], NODE)
-        tables, table_end = [np.zeros(1, bool)], 1
+        # The first entry is unused. It leaves something to concatenate if no node is categorical.
+        code_tables = [np.zeros(1, bool)]
+        next_code = 1
         for tree, root in zip(trees, roots.tolist(), strict=False):
-            own = nodes[root : root + len(tree.left)]
-            leaf = np.asarray(tree.left) == LEAF
-            own["left"] = np.where(leaf, LEAF, np.add(tree.left, root))
-            own["right"] = np.add(tree.right, root)
-            own["column"], own["threshold"] = tree.column, tree.threshold
-            own["missing_left"], own["listed_left"] = tree.missing_left, tree.listed_left
-            own["test"] = np.where(tree.zero_is_missing, _ZERO_IS_MISSING, _NUMERIC)
+            tree_nodes = nodes[root : root + len(tree.left)]
+            is_leaf = np.asarray(tree.left) == LEAF
+            tree_nodes["left"] = np.where(is_leaf, LEAF, np.add(tree.left, root))
+            tree_nodes["right"] = np.add(tree.right, root)
+            tree_nodes["column"] = tree.column
+            tree_nodes["threshold"] = tree.threshold
+            tree_nodes["missing_left"] = tree.missing_left
+            tree_nodes["listed_left"] = tree.listed_left
+            tree_nodes["test"] = np.where(tree.zero_is_missing, _ZERO_IS_MISSING, _NUMERIC)
             for node, codes in tree.listed.items():
-                tables.append(np.bincount(np.asarray(codes, int)) > 0)
-                own["test"][node], own["first_code"][node] = _CATEGORICAL, table_end
-                own["code_count"][node] = len(tables[-1])
-                table_end += len(tables[-1])
+                code_table = np.bincount(np.asarray(codes, int)) > 0
+                code_tables.append(code_table)
+                tree_nodes["test"][node] = _CATEGORICAL
+                tree_nodes["first_code"][node] = next_code
+                tree_nodes["code_count"][node] = len(code_table)
+                next_code += len(code_table)
         values = np.concatenate([tree.values for tree in trees], dtype=float)
         first_outputs = np.array([tree.first_output for tree in trees])
         width = int(first_outputs.max()) + values.shape[1]
-        return Forest(nodes, np.concatenate(tables), values, roots[:-1], first_outputs, width)
+        return Forest(nodes, np.concatenate(code_tables), values, roots[:-1], first_outputs, width)
 
     @property
     def arrays(self) -> tuple[Array, ...]:
+        """The forest as the first arguments of a compiled function."""
         return self.nodes, self.is_listed, self.values, self.roots, self.first_outputs
 
     def sums(self, matrix: Array) -> Array:
+        """The sum of the leaves that each row reaches, with the shape (rows, outputs)."""
         sums = np.zeros((len(matrix), self.width))
         _add_leaves(*self.arrays, np.ascontiguousarray(matrix, float), sums)
         return sums
 
     def within_blend(self, first_column: int, weight: float) -> "Forest":
+        """This forest with a weight, for a matrix in which its columns start at `first_column`."""
         nodes = self.nodes.copy()
         nodes["column"] += first_column
         return replace(self, nodes=nodes, values=self.values * weight)
 
 
-def forest_model(
-    trees: Sequence[Tree] | None,
-    encode: Callable[[Rows], Array],
-    owner: Array,
-    native: Callable[[Array], Array],
-    examples: Rows,
-    emits: Emits,
-) -> Model:
-    """A model that walks these trees, provided that they give the library's own scores.
-
-    If they do not (linear leaves, a custom first estimate), the library is called instead.
-    """
-
-    def native_scores(matrix: Array) -> Array:
-        return np.asarray(
-            to_scores(np.asarray(native(matrix), float).reshape(len(matrix), -1), emits)
-        )
-
-    if trees:
-        forest, probe = Forest.of(trees), encode(examples)
-        expected = native_scores(probe)
-        gaps = expected - forest.sums(probe) if forest.width == expected.shape[1] else np.inf
-        offset = np.median(np.atleast_2d(gaps), axis=0)
-        if np.isfinite(offset).all() and np.abs(gaps - offset).max() <= 1e-5 * (
-            np.abs(expected).max() + 1
-        ):
-            return Model(
-                lambda rows: Encoded(encode(rows), lambda matrix: forest.sums(matrix) + offset),
-                owner,
-                forests=(forest,),
-            )
-        log.info("The model is more than a sum of trees, so it is explained as a black box.")
-    return Model(lambda rows: Encoded(encode(rows), native_scores), owner)
-
-
 @compiled
 def goes_left(node: Any, is_listed: Array, value: float) -> bool:
-    if value != value:
+    """Whether `value` goes to the left child of `node`."""
+    if value != value:  # Only NaN differs from itself.
         return bool(node.missing_left)
     if node.test != _NUMERIC:
         if node.test == _CATEGORICAL:
@@ -159,14 +161,15 @@ def _add_leaves(
     matrix: Array,
     sums: Array,
 ) -> None:
-    # A block of rows stays in the cache while every tree passes over it.
-    for start in range(0, len(matrix), 128):
+    """Add to `sums` the leaf that each row of `matrix` reaches in each tree."""
+    for start in range(0, len(matrix), _ROWS_PER_BLOCK):
         for tree in range(len(roots)):
-            for row in range(start, min(start + 128, len(matrix))):
-                at = np.uint64(roots[tree])
-                while nodes[at].left != LEAF:
-                    node = nodes[at]
+            for row in range(start, min(start + _ROWS_PER_BLOCK, len(matrix))):
+                # With an unsigned index, Numba makes no check for a negative one.
+                index = np.uint64(roots[tree])
+                while nodes[index].left != LEAF:
+                    node = nodes[index]
                     left = goes_left(node, is_listed, matrix[row, np.uint64(node.column)])
-                    at = np.uint64(node.left if left else node.right)
+                    index = np.uint64(node.left if left else node.right)
                 for output in range(values.shape[1]):
-                    sums[row, first_outputs[tree] + output] += values[at, output]
+                    sums[row, first_outputs[tree] + output] += values[index, output]

@@ -60,6 +60,7 @@ class ModelFormat(ABC):
         return file
 
     def default_model_name(self, file: "ModelFile") -> str:
+        """The name that the model gets if the user gives none."""
         return Path(file.location).stem
 
     def copy_into(self, file: "ModelFile", bundle: Path, name: str) -> "ModelFile":

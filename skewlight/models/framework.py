@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 #: Used where a framework does not tell a GPU's size. A batch that does not fit is halved.
-ASSUMED_GPU_MEMORY = 8 << 30
+ASSUMED_GPU_MEMORY_BYTES = 8 << 30
 
 
 @dataclass(frozen=True)
 class Device:
+    """The processor that a framework computes on."""
+
     name: str
     #: Bytes of GPU memory, or None on a CPU.
     memory: int | None = None
@@ -21,7 +23,7 @@ class Device:
 
 @dataclass(frozen=True)
 class ArrayOps:
-    """The operations on tensors that explainers use. Each one works as its numpy namesake does."""
+    """The operations on tensors that explainers use. Each works like numpy's of the same name."""
 
     bitwise_and: Callable[..., Any]
     clip: Callable[..., Any]
@@ -50,6 +52,8 @@ class ArrayOps:
 
 
 class Framework(ABC):
+    """TensorFlow or JAX, behind the few calls that explainers make."""
+
     ops: ArrayOps
     device: Device
 
@@ -59,7 +63,7 @@ class Framework(ABC):
     ) -> Callable[..., Any]:
         """Compile for exactly the shapes and types of `examples`. The result takes numpy arrays.
 
-        Without `fuse`, a framework that can run a graph without XLA does so.
+        If `fuse` is false, the graph runs without the XLA compiler where the framework allows it.
         """
 
     @abstractmethod

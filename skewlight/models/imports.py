@@ -10,13 +10,14 @@ from skewlight.schema.base import SkewlightError
 
 
 def import_named(path: str) -> Any:
-    """Import as `python -m` would, with the working folder on the path."""
+    """Import `module` or `module:attribute`, also from the working folder, as `python -m` does."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     return pkgutil.resolve_name(path)
 
 
 def import_modules(names: Iterable[str]) -> None:
+    """Import the modules that a model's file needs before it can be loaded."""
     for name in names:
         try:
             import_named(name)

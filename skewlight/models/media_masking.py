@@ -1,6 +1,8 @@
-"""Images and texts for a model without gradients, in pieces that Shapley values can mix.
+"""Splitting images and texts into pieces, so that a black box can be explained with Shapley values.
 
-An encoded column says which picture a patch is taken from, or which document a word.
+A piece is a patch of an image or a word of a text. Each piece has one encoded column. The column
+holds no pixels or letters, only the index of the image or document that the piece is taken from.
+An explainer mixes these indexes, and the mixed image or text is built just before it is scored.
 """
 
 from abc import ABC, abstractmethod
@@ -18,23 +20,30 @@ from skewlight.schema.media import TextInput
 from skewlight.schema.pictures import Picture
 from skewlight.schema.rows import Rows
 
-PATCHES = 8
-#: Words past this many share the last one's attribution.
-_MOST_WORDS = 256
+#: An image has at most 64 patches, because the cost of Shapley values grows with their number.
+_PATCHES_PER_SIDE = 8
+#: In a longer string, all further words belong to the last piece and share its attribution.
+_MAX_WORDS = 256
+#: Limits the memory that the mixed images and texts of one call to the model take.
 _NUMBERS_PER_CALL = 1 << 22
 
 
 def patch_grid(feature: Feature) -> tuple[int, int]:
+    """The number of rows and of columns of an image's patches."""
     assert feature.image
-    return min(PATCHES, feature.image.shape[0]), min(PATCHES, feature.image.shape[1])
+    return min(_PATCHES_PER_SIDE, feature.image.shape[0]), min(
+        _PATCHES_PER_SIDE, feature.image.shape[1]
+    )
 
 
 def patch_of_pixel(feature: Feature) -> Array:
+    """The index of the patch that each pixel lies in, with the shape (height, width)."""
     assert feature.image
-    (height, width, _), (down, across) = feature.image.shape, patch_grid(feature)
-    return (np.arange(height) * down // height)[:, None] * across + np.arange(
-        width
-    ) * across // width
+    height, width, _ = feature.image.shape
+    grid_rows, grid_columns = patch_grid(feature)
+    patch_row = np.arange(height) * grid_rows // height
+    patch_column = np.arange(width) * grid_columns // width
+    return patch_row[:, None] * grid_columns + patch_column
 
 
 class _Splitter(ABC):
@@ -48,7 +57,10 @@ class _Splitter(ABC):
 
     @abstractmethod
     def split(self, items: Sequence[Any]) -> tuple[Array, Array]:
-        """The pool of pieces; and for each item and piece, the pool's entry that it comes from."""
+        """A pool that holds the items, and the index in that pool of each piece's source.
+
+        The indexes broadcast to the shape (items, pieces).
+        """
 
     @abstractmethod
     def join(self, pool: Array, sources: Array) -> tuple[Any, ...]:
@@ -67,9 +79,10 @@ class _PatchSplitter(_Splitter):
         return pool, np.arange(len(items))[:, None]
 
     def join(self, pool: Array, sources: Array) -> tuple[Any, ...]:
-        down = np.arange(pool.shape[1])[:, None]
-        across = np.arange(pool.shape[2])
-        return tuple(map(Picture, pool[sources[:, patch_of_pixel(self._feature)], down, across]))
+        source_of_pixel = sources[:, patch_of_pixel(self._feature)]
+        pixel_rows = np.arange(pool.shape[1])[:, None]
+        pixel_columns = np.arange(pool.shape[2])
+        return tuple(map(Picture, pool[source_of_pixel, pixel_rows, pixel_columns]))
 
 
 class _WordSplitter(_Splitter):
@@ -77,7 +90,7 @@ class _WordSplitter(_Splitter):
         assert feature.text
         self._text: TextInput = feature.text
         self._is_string = self._text.form == "string"
-        self.size = _MOST_WORDS if self._is_string else self._text.length
+        self.size = _MAX_WORDS if self._is_string else self._text.length
         self.grid = (1, self.size)
         self.read = self._read_strings if self._is_string else read_sequences(self._text)
 
@@ -97,16 +110,16 @@ class _WordSplitter(_Splitter):
     def _words(self, document: Any) -> tuple[Any, ...]:
         if not self._is_string:
             return self._text.padded(document)
-        words = document.split(maxsplit=_MOST_WORDS - 1)
-        return (*words, *[""] * (_MOST_WORDS - len(words)))
+        words = document.split(maxsplit=_MAX_WORDS - 1)
+        return (*words, *[""] * (_MAX_WORDS - len(words)))
 
     def _read_strings(self, documents: list[Any]) -> list[Tokens]:
         return list(map(self._read_string, documents))
 
     def _read_string(self, document: str) -> Tokens:
-        given = document.split()
-        words = ["".join(self._text.words(word)) or word for word in given]
-        units = np.minimum(np.arange(len(given)), _MOST_WORDS - 1).tolist()
+        raw_words = document.split()
+        words = ["".join(self._text.words(word)) or word for word in raw_words]
+        units = np.minimum(np.arange(len(raw_words)), _MAX_WORDS - 1).tolist()
         return Tokens(words, units, self._text.unknown_flags(words))
 
 
@@ -117,8 +130,8 @@ _SPLITTERS: dict[str, Callable[[Feature], _Splitter]] = {
 }
 
 
-class Pieces:
-    """The encoded columns of a black box: one for each piece of each feature."""
+class PieceEncoder:
+    """Encodes rows for a black box, with one column for each piece of each feature."""
 
     def __init__(self, features: tuple[Feature, ...]):
         self._splitters = {
@@ -142,7 +155,7 @@ class Pieces:
     def encode(
         self, rows: Rows, score: Callable[[Rows], Array]
     ) -> tuple[Array, Callable[[Array], Array]]:
-        """The matrix, and how to score any mix of its rows."""
+        """The encoded matrix, and a function that scores any mix of the matrix's rows."""
         if not self.blocks:
             # Every feature is one piece, so the rows' own values need no copy.
             return rows.values, lambda values: score(rows.with_values(values))
@@ -170,4 +183,5 @@ class Pieces:
 
 
 def _columns(block: ColumnBlock) -> slice:
-    return slice(block.runs[0][0], block.runs[0][0] + block.units)
+    first_column, _ = block.runs[0]
+    return slice(first_column, first_column + block.units)

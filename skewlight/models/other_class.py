@@ -1,4 +1,4 @@
-"""A binary model that scores its first class in place of its second."""
+"""Making a binary model score its first class in place of its second."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,11 +10,11 @@ from skewlight.schema.rows import Rows
 
 
 def for_other_class(model: Model, link: Link) -> Model:
-    """A logit changes its sign, and a probability is taken from 1."""
-    whole = float(link == "identity")
+    """The model with mirrored scores: a logit x becomes -x, and a probability p becomes 1 - p."""
+    sum_of_both_scores = 1.0 if link == "identity" else 0.0
 
     def mirrored(score: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *arguments: whole - score(*arguments)
+        return lambda *arguments: sum_of_both_scores - score(*arguments)
 
     def encode(rows: Rows) -> Encoded:
         encoded = model.encode(rows)

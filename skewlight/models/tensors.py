@@ -1,4 +1,4 @@
-"""Feeding rows to models that declare tensors: Keras, SavedModel and ONNX."""
+"""Turning rows into the input tensors of a Keras model, a SavedModel or an ONNX model."""
 
 import math
 from collections.abc import Sequence
@@ -15,23 +15,27 @@ from skewlight.schema.rows import Rows
 
 @dataclass(frozen=True)
 class TensorInput:
+    """One input tensor that a model declares."""
+
     name: str
     #: Without the batch axis.
     shape: tuple[int | None, ...]
     dtype: str
-    #: What a graph or its layers call it.
+    #: Other names that the input has inside the model's graph.
     aliases: tuple[str, ...] = ()
 
     @property
     def width(self) -> int:
+        """How many numbers one row holds. An axis of unknown size counts as 1."""
         return math.prod(size or 1 for size in self.shape)
 
     @property
     def is_flat(self) -> bool:
+        """Whether one row is a vector of numbers."""
         return self.dtype != "string" and len(self.shape) == 1
 
     def shaped(self, values: Array) -> Array:
-        """Real values as this input's tensor. A missing string is the empty one."""
+        """Give `values` this input's type and shape. A missing string becomes the empty string."""
         if self.dtype == "string":
             texts = ["" if value is None else str(value) for value in values.ravel().tolist()]
             flat = np.array(texts, dtype=object)
@@ -43,12 +47,12 @@ class TensorInput:
         return flat.reshape(len(values), *(size or 1 for size in self.shape))
 
     def filled(self, rows: Rows, columns: Sequence[int]) -> Array:
-        """This input's tensor from the features that go into it."""
+        """This input's tensor, made from the features at the positions `columns`."""
         feature = rows.features[columns[0]]
         if feature.image:
             pixels = self.laid_out(np, stacked_pixels(rows, columns[0]), feature)
-            whole = "float" not in self.dtype
-            return np.asarray(np.rint(pixels) if whole else pixels, self.dtype)
+            takes_integers = "float" not in self.dtype
+            return np.asarray(np.rint(pixels) if takes_integers else pixels, self.dtype)
         if feature.text and feature.text.form != "string":
             padded = [feature.text.padded(document) for document in rows.items(columns[0])]
             return np.array(padded, object if self.dtype == "string" else self.dtype)
@@ -56,50 +60,68 @@ class TensorInput:
             return self.shaped(rows.column(columns[0]))
         if len(columns) == len(rows.features) and self.dtype != "string":
             return self.shaped(rows.numbers())
-        return self.shaped(np.column_stack([rows.column(j) for j in columns]))
+        return self.shaped(np.column_stack([rows.column(column) for column in columns]))
 
-    def laid_out(self, xp: Any, pixels: Any, feature: Feature) -> Any:
-        """From pixels in the order height, width, channel to this input's shape."""
+    def laid_out(self, ops: Any, pixels: Any, feature: Feature) -> Any:
+        """Rearrange pixels from the order (height, width, channel) into this input's shape.
+
+        `ops` is numpy for arrays, or the framework's operations for tensors.
+        """
         assert feature.image
-        pixels = xp.reshape(pixels, (-1, *feature.image.shape))
+        pixels = ops.reshape(pixels, (-1, *feature.image.shape))
         if feature.image.channels_first:
-            return xp.transpose(pixels, (0, 3, 1, 2))
+            return ops.transpose(pixels, (0, 3, 1, 2))
         shape = feature.image.shape[: len(self.shape)] if None in self.shape else self.shape
-        return xp.reshape(pixels, (-1, *shape))
+        return ops.reshape(pixels, (-1, *shape))
 
 
 def stacked_pixels(rows: Rows, column: int) -> Array:
-    """Shape (rows, height, width, channels). A picture that repeats is decoded once."""
-    feature, pictures = rows.features[column], rows.items(column)
+    """The images of one feature, with the shape (rows, height, width, channels)."""
+    feature = rows.features[column]
+    pictures = rows.items(column)
+    # Mixed rows repeat the same few pictures, so each is decoded only once.
     decoded = {picture: pixels_of(feature, picture) for picture in dict.fromkeys(pictures)}
     return np.stack([decoded[picture] for picture in pictures])
 
 
 def columns_of(inputs: Sequence[TensorInput], features: Sequence[Feature]) -> list[list[int]]:
-    """For each input, the features that go into it."""
+    """For each input, the positions of the features that go into it."""
+    columns = list(range(len(features)))
     if features[0].tensor:
-        return [[j for j, f in enumerate(features) if f.tensor == own.name] for own in inputs]
-    every = list(range(len(features)))
-    return [[j] for j in every] if len(inputs) == len(features) else [every]
+        return [
+            [column for column in columns if features[column].tensor == tensor.name]
+            for tensor in inputs
+        ]
+    if len(inputs) == len(features):
+        return [[column] for column in columns]
+    return [columns]
 
 
 def feed(inputs: Sequence[TensorInput], rows: Rows) -> dict[str, Array]:
-    both = zip(inputs, columns_of(inputs, rows.features), strict=True)
-    return {tensor.name: tensor.filled(rows, columns) for tensor, columns in both}
+    """The array for each input, by the input's name."""
+    inputs_with_columns = zip(inputs, columns_of(inputs, rows.features), strict=True)
+    return {tensor.name: tensor.filled(rows, columns) for tensor, columns in inputs_with_columns}
 
 
 def plain_batch(rows: Rows) -> Any:
-    """For a model that declares nothing: a lone image's array, a lone text's list, or a frame."""
+    """Rows for a model that declares no inputs.
+
+    If the only feature is an image, the result is an array. If it is a text, the result is a list.
+    In all other cases the result is a data frame.
+    """
     feature = rows.features[0]
     if len(rows.features) == 1:
         if feature.text:
-            return [d if isinstance(d, str) else feature.text.padded(d) for d in rows.items(0)]
+            return [
+                document if isinstance(document, str) else feature.text.padded(document)
+                for document in rows.items(0)
+            ]
         pixels = stacked_pixels(rows, 0)
         return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
     frame = rows.to_pandas()
-    for j, feature in enumerate(rows.features):
+    for column, feature in enumerate(rows.features):
         if feature.image:
-            frame[feature.name] = list(stacked_pixels(rows, j))
+            frame[feature.name] = list(stacked_pixels(rows, column))
     return frame
 
 
@@ -115,5 +137,9 @@ def flat_batch(rows: Rows) -> Any:
 
 
 def bare_name(tensor: str) -> str:
-    """`age:0` and `serving_default_age:0` are the input `age`."""
+    """The name of an input without TensorFlow's additions.
+
+    >>> bare_name("serving_default_age:0")
+    'age'
+    """
     return tensor.removesuffix(":0").removeprefix("serving_default_")

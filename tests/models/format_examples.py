@@ -111,12 +111,12 @@ def _lightgbm(folder):
 
 def _blend(folder):
     trees = _xgboost(folder)
-    line = _pickle(folder)
+    linear = _pickle(folder)
     (folder / "blend.toml").write_text(
         'models = [{path = "model.json", weight = 3}, {path = "model.joblib"}]'
     )
     return Example(
-        folder / "blend.toml", lambda frame: (3 * trees.predict(frame) + line.predict(frame)) / 4
+        folder / "blend.toml", lambda frame: (3 * trees.predict(frame) + linear.predict(frame)) / 4
     )
 
 

@@ -63,7 +63,8 @@ def test_a_model_in_memory_is_saved_with_its_answers(name, example, tmp_path):
         assert type(find_format(name)).save is ModelFormat.save
         return
     file = identify(example.in_memory, tmp_path)
-    assert file.format == example.saved_as == identify(file.location, tmp_path).format
+    assert file.format == example.saved_as
+    assert identify(file.location, tmp_path).format == example.saved_as
     assert file.open_untouched().predict(ROWS)[:, -1] == pytest.approx(example.predict(ROWS))
 
 

@@ -22,7 +22,7 @@ TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["a
 
 
 class EagerFormat(toy_format.LinearFormat):
-    """It claims JSON files by their content, and its models in memory."""
+    """A format that recognises some JSON files by their content, and can save a model."""
 
     name = "eager"
 
@@ -39,6 +39,8 @@ class EagerFormat(toy_format.LinearFormat):
 
 
 class FaultyFormat(toy_format.LinearFormat):
+    """A format that raises an error for every file that it is asked about."""
+
     name = "faulty"
 
     def recognises(self, path):
@@ -46,7 +48,7 @@ class FaultyFormat(toy_format.LinearFormat):
 
 
 def install(site, entry_point):
-    """Write what pip would for a package with the toy's module and this entry point."""
+    """Write into `site` what pip would, for a package with the toy format and this entry point."""
     dist_info = site / "linear_models-1.0.dist-info"
     dist_info.mkdir(parents=True)
     (dist_info / "METADATA").write_text("Metadata-Version: 2.1\nName: linear-models\nVersion: 1.0")
@@ -127,7 +129,7 @@ def test_a_broken_plug_in_leaves_the_other_formats_working(
     assert re.search(warning, caplog.text)
 
 
-def test_an_unknown_file_is_told_every_format(tmp_path, monkeypatch):
+def test_the_error_for_an_unknown_file_lists_every_format(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(install(tmp_path / "site", "linear = linear_models:LinearFormat"))
     (tmp_path / "model.docx").touch()
     with pytest.raises(SkewlightError) as refusal:

@@ -1,4 +1,4 @@
-"""Tables of every column type, and fitted models of many kinds with their own answers."""
+"""Tables with every type of column, and recipes for many kinds of model to fit on them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -33,7 +33,7 @@ LEVELS = {
 
 
 def table_with(column_type, random):
-    """Two numbers and one column of this type; and each row's risk."""
+    """A table of two numbers and one column of this type, and the risk of each of its rows."""
     level = random.integers(3, size=ROWS)
     table = pd.DataFrame(
         {
@@ -46,6 +46,7 @@ def table_with(column_type, random):
 
 
 def encoded(estimator, as_text=False):
+    """A pipeline that one-hot encodes the column `kind`. `as_text` first makes strings of it."""
     steps = [FunctionTransformer(pd.DataFrame.astype, kw_args={"dtype": str})] if as_text else []
     encoder = make_pipeline(*steps, OneHotEncoder(handle_unknown="ignore", sparse_output=False))
     columns = make_column_transformer((encoder, ["kind"]), remainder=SimpleImputer())
@@ -62,21 +63,25 @@ def small_lightgbm(kind=lightgbm.LGBMClassifier, **settings):
 
 
 def squared_error(labels, scores):
+    """A custom objective for a booster: the gradient and the Hessian of the squared error."""
     return scores - labels, np.ones(len(labels))
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """An estimator that is not yet fitted, and the kind of data that it needs."""
+
     estimator: Any
-    #: "binary", "three", "value", "positive" or "share".
+    #: The kind of label: one of those in `labels_for`.
     target: str
     #: Whether it takes the column as a pandas category, rather than through an encoder.
     native: bool = False
 
 
-def _boosted(make, regressor, target, **settings):
-    kind = {} if target in ("binary", "three") else {"kind": regressor}
-    return Recipe(make(**kind, **settings), target, native=True)
+def _boosted(make_booster, regressor, target, **settings):
+    if target not in ("binary", "three"):
+        settings["kind"] = regressor
+    return Recipe(make_booster(**settings), target, native=True)
 
 
 def _xgboost(target, **settings):
@@ -112,11 +117,15 @@ RECIPES = {
     "lightgbm square root": _lightgbm("positive", reg_sqrt=True),
     "lightgbm custom": _lightgbm("value", objective=squared_error),
     "histogram boosting": Recipe(
-        ensemble.HistGradientBoostingClassifier(max_iter=4), "three", True
+        ensemble.HistGradientBoostingClassifier(max_iter=4), "three", native=True
     ),
-    "calibrated xgboost": Recipe(CalibratedClassifierCV(small_xgboost(), cv=2), "binary", True),
+    "calibrated xgboost": Recipe(
+        CalibratedClassifierCV(small_xgboost(), cv=2), "binary", native=True
+    ),
     "searched lightgbm": Recipe(
-        model_selection.GridSearchCV(small_lightgbm(), {"max_depth": [2]}, cv=2), "binary", True
+        model_selection.GridSearchCV(small_lightgbm(), {"max_depth": [2]}, cv=2),
+        "binary",
+        native=True,
     ),
     "voting boosters": Recipe(
         ensemble.VotingClassifier([("a", small_xgboost()), ("b", small_lightgbm())], voting="soft"),
@@ -159,6 +168,7 @@ RECIPES = {
 
 
 def labels_for(target, risk):
+    """Labels of the kind `target`, made from the risk that `table_with` returns."""
     return {
         "binary": (risk > 0).astype(int),
         "three": np.digitize(risk, [-1, 1]),

@@ -1,4 +1,10 @@
-"""Small models. The functions are registered by their import paths."""
+"""Small models for tests, and explainers that need no bundle.
+
+Tests register the model functions by their import paths. The golden bundles also store these
+paths, so the functions' names and results must not change.
+"""
+
+import os
 
 import numpy as np
 import pandas as pd
@@ -12,12 +18,13 @@ from skewlight.schema.features import Feature, Schema
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 
+#: What each shop adds to the logit of a payment's risk.
 SHOPS = {"north": 0.0, "south": 0.9, "east": -0.7, "west": 0.2}
 PAYMENTS = "tests.support.models:payment_risk"
 
 
 def payments(count, seed):
-    """`noise` is ignored by the model; north and south are equally common."""
+    """A table for `payment_risk`, which ignores `noise`. North and south are equally common."""
     random = np.random.default_rng(seed)
     return pd.DataFrame(
         {
@@ -31,21 +38,17 @@ def payments(count, seed):
 
 
 def payment_risk(rows):
-    amount, shop = (
-        rows["amount"].fillna(20).clip(upper=2000),
-        rows["shop"].map(SHOPS).fillna(0).astype(float),
-    )
-    score = (
-        -3
-        + amount / 25
-        - (rows["age"].fillna(45) - 45) / 40
-        + shop
-        + rows["speed"].fillna(0) * (0.6 + shop / 4)
-    )
+    """The probability of fraud, for a frame like `payments`. Any value may be missing."""
+    amount = rows["amount"].fillna(20).clip(upper=2000)
+    age = rows["age"].fillna(45)
+    shop = rows["shop"].map(SHOPS).fillna(0).astype(float)
+    speed = rows["speed"].fillna(0)
+    score = -3 + amount / 25 - (age - 45) / 40 + shop + speed * (0.6 + shop / 4)
     return expit(score.to_numpy(float))
 
 
 def three_way(rows):
+    """The probabilities of three classes, for a matrix of three columns. The last class is rare."""
     scores = np.column_stack([rows[:, 0], -rows[:, 0] + rows[:, 1], rows[:, 1] * rows[:, 2] - 3])
     return softmax(scores, axis=1)
 
@@ -55,29 +58,30 @@ def product(rows):
 
 
 def picky(rows):
-    """Has no answer for one value that training never had."""
+    """The sum of two columns, but NaN where the first is 13.25, a value that training never had."""
     return np.where(rows[:, 0] == 13.25, np.nan, rows[:, 0] + rows[:, 1])
 
 
 def deadly(rows):
+    """The sum of two columns. If the first holds 13.25, the process ends at once, as in a crash."""
     if (rows[:, 0] == 13.25).any():
-        import os
-
         os._exit(9)
     return rows[:, 0] + rows[:, 1]
 
 
 def dense_network(weights, activation=None):
+    """A Keras network with these `random_weights`. `activation` is that of the last layer."""
     keras = load_keras()
-    hidden = [keras.layers.Dense(len(bias), "relu") for bias in weights[1:-2:2]]
-    model = keras.Sequential(
-        [keras.Input((len(weights[0]),)), *hidden, keras.layers.Dense(len(weights[-1]), activation)]
-    )
+    inputs = keras.Input((len(weights[0]),))
+    hidden_layers = [keras.layers.Dense(len(bias), "relu") for bias in weights[1:-2:2]]
+    output_layer = keras.layers.Dense(len(weights[-1]), activation)
+    model = keras.Sequential([inputs, *hidden_layers, output_layer])
     model.set_weights(weights)
     return model
 
 
 def numeric_rows(values):
+    """Rows of the numeric features x0, x1 and so on, from a matrix or from one row."""
     values = np.atleast_2d(np.asarray(values, float))
     return Rows(tuple(Feature(f"x{j}") for j in range(values.shape[1])), values)
 
@@ -87,13 +91,14 @@ def _explainer(model, baselines):
 
 
 def function_explainer(function, baseline):
+    """An explainer for a function of a matrix, which it treats as a black box."""
     baselines = numeric_rows(baseline)
-    return _explainer(
-        black_box(lambda rows: function(rows.values), baselines.features, "value"), baselines
-    )
+    model = black_box(lambda rows: function(rows.values), baselines.features, "value")
+    return _explainer(model, baselines)
 
 
 def network_explainer(model, baseline, folder):
+    """An explainer for a Keras model, which is first saved in `folder`."""
     model.save(folder / "network.keras")
     baselines = numeric_rows(baseline)
     return _explainer(KerasAdapter(folder / "network.keras").bind(baselines, "value"), baselines)

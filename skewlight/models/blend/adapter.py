@@ -1,4 +1,4 @@
-"""A weighted blend of models, as one model."""
+"""The adapter for a weighted blend of models, which explainers then see as one model."""
 
 from collections.abc import Sequence
 
@@ -9,77 +9,118 @@ from skewlight.models.files import Average
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.outputs import unlink
 from skewlight.schema.rows import Rows
+from skewlight.tables.columns import Wants
 
 
 class BlendAdapter(Adapter):
-    """The weighted mean of the members' predictions, or of their scores (logits, say)."""
+    """The weighted mean of the members' predictions, or of their scores (such as logits)."""
 
     def __init__(self, members: Sequence[Adapter], weights: Sequence[float], average: Average):
-        self._members, self._average = members, average
+        self._members = members
+        self._average = average
         self._weights = np.array(weights) / sum(weights)
         signatures = [member.signature for member in members]
-        named = [signature.inputs for signature in signatures if signature.inputs]
-        if named and len(named) < len(members):
-            raise SkewlightError("In a blend, either every model names its inputs or none does.")
-        known = {signature.emits for signature in signatures} - {None}
-        classifies = bool(known & {"logit", "probability", "vote"})
-        emits: Emits | None = "probability" if classifies else "value" if known else None
-        if average == "score":
-            if len({LINKS[kind] for kind in known if kind}) > 1:
-                raise SkewlightError('These models score on different scales: use "prediction".')
-            emits = "logit" if known <= {"logit", "probability"} and classifies else None
-            emits = emits or next(iter(known), None)
-        inputs = {name: "any" for member in named for name in member}
-        for wanted in ("number", "code", "text"):
-            inputs |= {n: w for member in named for n, w in member.items() if w == wanted}
+        inputs = _merged_inputs(signatures)
+        needs_numbers = any(signature.wants == "number" for signature in signatures)
         self.signature = Signature(
-            inputs or None,  # type: ignore[arg-type]
-            None if named else signatures[0].width,
-            "number" if any(signature.wants == "number" for signature in signatures) else "any",
-            emits,
-            max((signature.classes for signature in signatures), key=len),
+            inputs=inputs or None,
+            width=None if inputs else signatures[0].width,
+            wants="number" if needs_numbers else "any",
+            emits=_blend_emits(signatures, average),
+            classes=max((signature.classes for signature in signatures), key=len),
         )
 
     def bind(self, examples: Rows, emits: Emits) -> Model:
-        names = [feature.name for feature in examples.features]
-        # LightGBM stores a name with underscores in place of its spaces.
-        position = {name.replace(" ", "_"): column for column, name in enumerate(names)}
-        position |= {name: column for column, name in enumerate(names)}
-        columns = [[position[n] for n in m.signature.inputs or names] for m in self._members]
-        kinds = [member.signature.emits or emits for member in self._members]
+        """The blend's encoded matrix holds the members' matrices side by side."""
+        member_columns = self._member_columns(examples)
+        member_emits = [member.signature.emits or emits for member in self._members]
         models = [
-            member.bind(_select(examples, own), kind)
-            for member, own, kind in zip(self._members, columns, kinds, strict=True)
+            member.bind(_select(examples, columns), kind)
+            for member, columns, kind in zip(
+                self._members, member_columns, member_emits, strict=True
+            )
         ]
+        models_with_columns = list(zip(models, member_columns, strict=True))
         starts = np.cumsum([0] + [len(model.owner) for model in models])
 
         def encode(rows: Rows) -> Encoded:
-            parts = [m.encode(_select(rows, own)) for m, own in zip(models, columns, strict=True)]
+            encodings = [
+                model.encode(_select(rows, columns)) for model, columns in models_with_columns
+            ]
 
             def score(matrix: Array) -> Array:
-                pieces = np.split(matrix, starts[1:-1], axis=1)
-                scores = [
-                    part.score(piece.astype(part.matrix.dtype))
-                    for part, piece in zip(parts, pieces, strict=True)
+                member_matrices = np.split(matrix, starts[1:-1], axis=1)
+                member_scores = [
+                    encoded.score(member_matrix.astype(encoded.matrix.dtype))
+                    for encoded, member_matrix in zip(encodings, member_matrices, strict=True)
                 ]
                 if self._average == "score":
-                    return np.tensordot(self._weights, scores, 1)
-                served = [unlink(s, LINKS[kind]) for s, kind in zip(scores, kinds, strict=True)]
-                return np.asarray(to_scores(np.tensordot(self._weights, served, 1), emits))
+                    return np.tensordot(self._weights, member_scores, 1)
+                predictions = [
+                    unlink(scores, LINKS[kind])
+                    for scores, kind in zip(member_scores, member_emits, strict=True)
+                ]
+                return np.asarray(to_scores(np.tensordot(self._weights, predictions, 1), emits))
 
-            return Encoded(np.hstack([part.matrix for part in parts]), score)
+            return Encoded(np.hstack([encoded.matrix for encoded in encodings]), score)
 
-        additive = self._average == "score" or all(kind == "value" for kind in kinds)
+        owner = np.concatenate(
+            [np.array(columns)[model.owner] for model, columns in models_with_columns]
+        )
+        # Tree SHAP applies only if the blend's score is still a sum over trees.
+        is_additive = self._average == "score" or all(kind == "value" for kind in member_emits)
+        if not is_additive or not all(model.forests for model in models):
+            return Model(encode, owner)
         forests = tuple(
             forest.within_blend(int(start), weight)
             for model, start, weight in zip(models, starts, self._weights, strict=False)
             for forest in model.forests
         )
-        owner = np.concatenate([np.array(c)[m.owner] for m, c in zip(models, columns, strict=True)])
-        exact = additive and all(model.forests for model in models)
-        return Model(encode, owner, forests=forests if exact else ())
+        return Model(encode, owner, forests=forests)
+
+    def _member_columns(self, examples: Rows) -> list[list[int]]:
+        """For each member, the positions of the features that it takes, in its own order."""
+        names = [feature.name for feature in examples.features]
+        # LightGBM stores a name with underscores in place of its spaces.
+        position = {name.replace(" ", "_"): column for column, name in enumerate(names)}
+        position |= {name: column for column, name in enumerate(names)}
+        return [
+            [position[name] for name in member.signature.inputs or names]
+            for member in self._members
+        ]
+
+
+def _merged_inputs(signatures: Sequence[Signature]) -> dict[str, Wants]:
+    """The named inputs of all the members. It is empty if the members do not name their inputs."""
+    member_inputs = [signature.inputs for signature in signatures if signature.inputs]
+    if member_inputs and len(member_inputs) < len(signatures):
+        raise SkewlightError("In a blend, either every model names its inputs or none does.")
+    merged: dict[str, Wants] = {name: "any" for inputs in member_inputs for name in inputs}
+    # Where members want different kinds of value for one input, the later kind here wins.
+    for kind in ("number", "code", "text"):
+        for inputs in member_inputs:
+            merged |= {name: wants for name, wants in inputs.items() if wants == kind}
+    return merged
+
+
+def _blend_emits(signatures: Sequence[Signature], average: Average) -> Emits | None:
+    """What the blend's raw numbers are, or None if no member says what it emits."""
+    kinds = {signature.emits for signature in signatures if signature.emits}
+    if not kinds:
+        return None
+    if average == "prediction":
+        return "probability" if kinds & {"logit", "probability", "vote"} else "value"
+    if len({LINKS[kind] for kind in kinds}) > 1:
+        raise SkewlightError('These models score on different scales: use "prediction".')
+    return "logit" if kinds <= {"logit", "probability"} else next(iter(kinds))
 
 
 def _select(rows: Rows, columns: list[int]) -> Rows:
-    unseen = {i: rows.unseen[column] for i, column in enumerate(columns) if column in rows.unseen}
-    return Rows(tuple(rows.features[j] for j in columns), rows.values[:, columns], unseen)
+    """The rows with only these features, in this order."""
+    features = tuple(rows.features[column] for column in columns)
+    unseen = {
+        position: rows.unseen[column]
+        for position, column in enumerate(columns)
+        if column in rows.unseen
+    }
+    return Rows(features, rows.values[:, columns], unseen)

@@ -7,7 +7,7 @@ import msgspec
 
 from skewlight.models.base import Adapter
 from skewlight.models.blend.adapter import BlendAdapter
-from skewlight.models.blend.untouched import Blend
+from skewlight.models.blend.untouched import UntouchedBlend
 from skewlight.models.files import Average, ModelFile
 from skewlight.models.format import ModelFormat
 from skewlight.models.recognition import identify_location
@@ -16,13 +16,13 @@ from skewlight.schema.base import SkewlightError
 from skewlight.tables.reading import read_text
 
 
-class _Member(msgspec.Struct, forbid_unknown_fields=True):
+class _MemberToml(msgspec.Struct, forbid_unknown_fields=True):
     path: str
     weight: float = 1.0
 
 
-class _Blend(msgspec.Struct, forbid_unknown_fields=True):
-    models: list[_Member]
+class _BlendToml(msgspec.Struct, forbid_unknown_fields=True):
+    models: list[_MemberToml]
     average: Average = "prediction"
 
 
@@ -32,6 +32,7 @@ class BlendFormat(ModelFormat):
     takes_media = False
 
     def complete(self, file: ModelFile) -> ModelFile:
+        """Read the TOML file, and find the format of each model that it lists."""
         path = Path(file.location)
         blend = _read_blend(path)
         members = []
@@ -40,8 +41,10 @@ class BlendFormat(ModelFormat):
                 raise SkewlightError(
                     f"The blend {path} names another blend; list its models instead."
                 )
-            beside = path.parent / member.path
-            member_file = identify_location(beside if beside.exists() else member.path)
+            path_beside_blend = path.parent / member.path
+            member_file = identify_location(
+                path_beside_blend if path_beside_blend.exists() else member.path
+            )
             members.append(replace(member_file, weight=member.weight))
         return replace(file, members=tuple(members), average=blend.average)
 
@@ -60,16 +63,16 @@ class BlendFormat(ModelFormat):
             if untouched is None:
                 return None
             members.append(untouched)
-        return Blend(members, [member.weight for member in file.members], file.average)
+        return UntouchedBlend(members, [member.weight for member in file.members], file.average)
 
     def load_adapter(self, file: ModelFile, folder: Path) -> Adapter:
         members = [member.open(folder) for member in file.members]
         return BlendAdapter(members, [member.weight for member in file.members], file.average)
 
 
-def _read_blend(path: Path) -> _Blend:
+def _read_blend(path: Path) -> _BlendToml:
     try:
-        blend = msgspec.toml.decode(read_text(path), type=_Blend)
+        blend = msgspec.toml.decode(read_text(path), type=_BlendToml)
     except msgspec.DecodeError as error:
         raise SkewlightError(f"Cannot read the blend {path}: {error}") from error
     if not blend.models or not all(0 < member.weight < float("inf") for member in blend.models):

@@ -10,7 +10,9 @@ from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.outputs import PROBABILITY_CLIP, logit, unlink
 
 
-class Blend(UntouchedModel):
+class UntouchedBlend(UntouchedModel):
+    """The weighted mean of the members' predictions, or of their logits."""
+
     def __init__(self, members: Sequence[UntouchedModel], weights: Sequence[float], average: str):
         self._members = members
         self._weights = np.array(weights) / sum(weights)
@@ -22,16 +24,18 @@ class Blend(UntouchedModel):
             self.kind = "value"
         self.rounding = max(member.rounding for member in members)
         self.respells_columns = any(member.respells_columns for member in members)
-        self.early_stopping = next(filter(None, (m.early_stopping for m in members)), None)
-        named = list(dict.fromkeys(member.classes for member in members if member.classes))
-        if len({frozenset(classes) for classes in named}) < len(named):
+        early_stoppings = [member.early_stopping for member in members if member.early_stopping]
+        self.early_stopping = early_stoppings[0] if early_stoppings else None
+        class_orders = list(dict.fromkeys(member.classes for member in members if member.classes))
+        if len({frozenset(classes) for classes in class_orders}) < len(class_orders):
             raise SkewlightError(
-                f"The blend's models list their classes in different orders: {quoted(named)}."
+                "The blend's models list their classes in different orders: "
+                f"{quoted(class_orders)}."
             )
-        self.classes = named[0] if named else ()
+        self.classes = class_orders[0] if class_orders else ()
 
     def predict(self, data: Any) -> Array:
-        answers = [self._answer(member, data) for member in self._members]
+        answers = [self._member_prediction(member, data) for member in self._members]
         if not (self._averages_scores and self.kind == "probability"):
             return np.tensordot(self._weights, answers, 1)
         scores = [
@@ -40,8 +44,9 @@ class Blend(UntouchedModel):
         ]
         return unlink(np.tensordot(self._weights, scores, 1), "logit")
 
-    def _answer(self, member: UntouchedModel, data: Any) -> Array:
-        answer = member.predict(data[_taken_by(member, list(data.columns))])
+    def _member_prediction(self, member: UntouchedModel, data: Any) -> Array:
+        """A member's prediction. For a binary classifier, it is the second class's probability."""
+        answer = member.predict(data[_columns_taken_by(member, list(data.columns))])
         if member.kind == "margin":
             answer = unlink(answer, "logit")
         return answer[:, 1:] if answer.shape[1] == 2 else answer
@@ -51,10 +56,11 @@ class Blend(UntouchedModel):
     ) -> dict[str, FittedColumn]:
         columns: dict[str, FittedColumn] = {}
         for member in self._members:
-            columns |= member.fitted_columns(_taken_by(member, names), distinct)
+            columns |= member.fitted_columns(_columns_taken_by(member, names), distinct)
         return columns
 
 
-def _taken_by(member: UntouchedModel, names: Sequence[str]) -> list[str]:
+def _columns_taken_by(member: UntouchedModel, names: Sequence[str]) -> list[str]:
+    """The table's names for the columns that a member takes. LightGBM changes their spelling."""
     respelled = {name.replace(" ", "_"): name for name in names}
     return [name if name in names else respelled[name] for name in member.columns or names]

@@ -22,21 +22,21 @@ class FunctionAdapter(Adapter):
             return black_box(
                 lambda rows: self._function(plain_batch(rows)), examples.features, emits
             )
-        convert = Rows.numbers
+        to_model_input = Rows.numbers
         try:
             self._function(examples.numbers())
         except Exception as matrix_error:
-            convert = Rows.to_pandas
+            to_model_input = Rows.to_pandas
             try:
                 call_by_types(lambda rows: self._function(rows.to_pandas()), examples)
             except Exception as frame_error:
-                # It may only be failing for now, so the choice is left to a later attempt.
+                # The failure may be temporary, so nothing is decided until the next attempt.
                 raise ModelRefusal(
                     f"The model takes neither a matrix ({matrix_error}) nor a data frame "
                     f"({frame_error})."
                 ) from matrix_error
 
         def predict(rows: Rows) -> Any:
-            return self._function(convert(rows))
+            return self._function(to_model_input(rows))
 
         return black_box(partial(call_by_types, predict), examples.features, emits)

@@ -7,7 +7,7 @@ from skewlight.models.base import Adapter
 from skewlight.models.files import ModelFile
 from skewlight.models.format import ModelFormat
 from skewlight.models.function.adapter import FunctionAdapter
-from skewlight.models.function.untouched import Function
+from skewlight.models.function.untouched import UntouchedFunction
 from skewlight.models.imports import import_named
 from skewlight.models.untouched.base import UntouchedModel
 
@@ -27,7 +27,7 @@ class FunctionFormat(ModelFormat):
         return file
 
     def load_untouched(self, file: ModelFile, folder: Path) -> UntouchedModel:
-        return Function(import_named(file.location))
+        return UntouchedFunction(import_named(file.location))
 
     def load_adapter(self, file: ModelFile, folder: Path) -> Adapter:
         return FunctionAdapter(import_named(file.location))

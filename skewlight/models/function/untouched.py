@@ -9,13 +9,14 @@ from skewlight.models.untouched.base import UntouchedModel
 from skewlight.schema.base import Array
 
 
-class Function(UntouchedModel):
-    """It gets a numpy matrix if it takes one, and otherwise the frame."""
+class UntouchedFunction(UntouchedModel):
+    """The function gets a numpy matrix if it accepts one, and otherwise a data frame."""
 
     takes_whole_images = True
 
     def __init__(self, function: Callable[[Any], Any]):
         self._function = function
+        #: None until the first call with a frame shows what the function accepts.
         self._takes_matrix: bool | None = None
 
     def predict(self, data: Any) -> Array:
@@ -28,8 +29,8 @@ class Function(UntouchedModel):
                 answer = self._function(data.copy())
                 self._takes_matrix = False
         elif is_frame:
-            given = data.to_numpy(float, copy=True) if self._takes_matrix else data.copy()
-            answer = self._function(given)
+            model_input = data.to_numpy(float, copy=True) if self._takes_matrix else data.copy()
+            answer = self._function(model_input)
         else:
             answer = self._function(data)
         return np.asarray(answer, float).reshape(len(data), -1)

@@ -1,11 +1,11 @@
-"""JAX as a `Framework`."""
+"""Compiling and differentiating with JAX, for Keras models that run on it."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 from skewlight.models.base import require
-from skewlight.models.framework import ASSUMED_GPU_MEMORY, ArrayOps, Device, Framework
+from skewlight.models.framework import ASSUMED_GPU_MEMORY_BYTES, ArrayOps, Device, Framework
 
 
 @cache
@@ -43,7 +43,7 @@ class _Jax(Framework):
     def compile(
         self, function: Callable[..., Any], examples: list[Any], fuse: bool = True
     ) -> Callable[..., Any]:
-        # On a GPU, JAX multiplies with three digits unless it is told otherwise.
+        # On a GPU, JAX multiplies matrices to only three digits unless it is told otherwise.
         with self._jax.default_matmul_precision("highest"):
             return self._jax.jit(function).lower(*examples).compile()
 
@@ -72,5 +72,5 @@ def _find_device(jax: Any) -> Device:
     device = jax.devices()[0]
     if device.platform == "cpu":
         return Device("CPU (JAX)")
-    memory = (device.memory_stats() or {}).get("bytes_limit", ASSUMED_GPU_MEMORY)
+    memory = (device.memory_stats() or {}).get("bytes_limit", ASSUMED_GPU_MEMORY_BYTES)
     return Device(f"{device.device_kind} (JAX)", memory)

@@ -1,10 +1,11 @@
-"""Keras models, from `.keras` and `.h5` files.
+"""The adapter for Keras models, from `.keras` and `.h5` files.
 
-The graph is cut in two. Each input's *front* (lookups, embeddings, one-hot encoding) runs once
-per row, outside the compiler, which cannot take strings. The *core* takes one float matrix.
+The model is split in two. The *preprocessing* of each input (lookups, embeddings and one-hot
+encoding) runs once for each row. It runs outside the compiler, which cannot take strings. Its
+results form the encoded matrix. The *core* is the rest of the model. It is compiled, and computes
+scores from that matrix. A model that cannot be split this way is explained as a black box.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,183 +18,216 @@ from skewlight.models.base import (
     Adapter,
     Emits,
     Encoded,
-    FeatureMap,
     Model,
     Network,
     Signature,
     black_box,
     describe_inputs,
-    to_scores,
 )
 from skewlight.models.keras import graph as keras_graph
-from skewlight.models.keras import text as keras_text
+from skewlight.models.keras.core import KerasCore
 from skewlight.models.keras.framework import keras_framework
-from skewlight.models.keras.graph import Graph, LayerCall, Slot
+from skewlight.models.keras.graph import Graph, GraphTensor, LayerCall
 from skewlight.models.keras.preprocessing import (
-    CODE_READERS,
+    CATEGORY_LAYERS,
     as_tensor,
-    front_class,
-    front_steps,
-    own_steps,
-    slot_width,
+    preprocessing_steps,
+    preprocessor_class,
 )
+from skewlight.models.keras.text import declared_text, prepare_reader
 from skewlight.models.kernel import Kernel
 from skewlight.models.tensors import TensorInput, columns_of, feed
 from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.features import Feature
 from skewlight.schema.media import TextInput
 from skewlight.schema.rows import Rows
 
+#: For each input tensor, the positions of the features that go into it.
+_InputColumns = dict[GraphTensor, list[int]]
+
 
 class KerasAdapter(Adapter):
-    def __init__(self, path: Path, inputs: tuple[str, ...] = (), output: str = ""):
-        # The operator named this file, or pinned its bundle's digest; Lambda layers are theirs.
+    def __init__(self, path: Path, output: str = ""):
+        """`output` names the output to explain, if the model has several."""
+        # Lambda layers run code. That is allowed, because the operator named this file or pinned
+        # the digest of its bundle.
         model = load_keras().saving.load_model(path, compile=False, safe_mode=False)
         if not getattr(model, "inputs", None):
             model = _as_functional(model)
         graph = _with_one_output(keras_graph.flatten(model), model, output)
-        logits = keras_graph.before_activation(graph)
-        self._graph = logits or graph
-        self._inputs = [TensorInput(n, s.shape[1:], s.dtype) for n, s in graph.inputs.items()]
-        self._own = own_steps(self._graph)
-        texts = {
-            name: keras_text.declared_text(self._own[slot], slot.shape[1:])
-            for name, slot in graph.inputs.items()
-        }
-        coded = {name for name, slot in graph.inputs.items() if _is_code(graph, slot)}
-        for tensor in self._inputs:
-            embeds = any("Embedding" in step.kind for step in self._own[graph.inputs[tensor.name]])
-            if embeds and tensor.is_flat and tensor.shape != (1,):
-                texts[tensor.name] = TextInput("ids")
-        self.signature: Signature = replace(
-            describe_inputs(self._inputs),
-            emits="logit" if logits else None,
-            texts={name: text for name, text in texts.items() if text},
+        logit_graph = keras_graph.before_activation(graph)
+        self._graph = logit_graph or graph
+        self._inputs = [
+            TensorInput(name, tensor.shape[1:], tensor.dtype)
+            for name, tensor in graph.inputs.items()
+        ]
+        self._steps_by_input = keras_graph.single_input_steps(self._graph)
+        self.signature = replace(
+            _mark_code_inputs(describe_inputs(self._inputs), graph),
+            emits="logit" if logit_graph else None,
+            texts=self._find_texts(),
         )
-        if self.signature.inputs:
-            wanted = {n: "code" if n in coded else w for n, w in self.signature.inputs.items()}
-            self.signature = replace(self.signature, inputs=wanted)
 
     def bind(self, examples: Rows, emits: Emits) -> Model:
-        graph = self._graph
         features = examples.features
-        framework = keras_framework()
-        ops = framework.ops
-        columns = dict(zip(graph.inputs.values(), columns_of(self._inputs, features), strict=True))
-        leading = {slot: features[own[0]] for slot, own in columns.items()}
-        whole = not (self.signature.inputs or features[0].tensor)
-        steps = {
-            slot: ()
-            if whole or len(own) > 1 or leading[slot].image
-            else front_steps(slot, self._own[slot], leading[slot])
-            for slot, own in columns.items()
-        }
-        in_front = {step for own in steps.values() for step in own}
-        core = [step for step in graph.steps if step not in in_front]
-        if any(slot.dtype == "string" for step in core for slot in step.inputs):
+        input_tensors = self._graph.inputs.values()
+        input_columns = dict(zip(input_tensors, columns_of(self._inputs, features), strict=True))
+        preprocessing = self._choose_preprocessing(input_columns, features)
+        outside_core = {step for steps in preprocessing.values() for step in steps}
+        core_steps = [step for step in self._graph.steps if step not in outside_core]
+        if any(tensor.dtype == "string" for step in core_steps for tensor in step.inputs):
             return black_box(self._call_whole, features, emits)
-        readers = {
-            columns[slot][0]: reader
-            for slot, f in leading.items()
-            if f.text and (reader := keras_text.prepare_reader(f.name, f.text, self._own[slot]))
-        }
-        used = {slot for step in core for slot in step.inputs} | set(graph.outputs)
-        fronts = [
-            front_class(features, own)(own, spec, slot, steps[slot], used, examples)
-            for spec, (slot, own) in zip(self._inputs, columns.items(), strict=True)
+
+        # This may fix a vectoriser's length, so it comes before the preprocessors measure shapes.
+        readers = self._prepare_readers(input_columns, features)
+        read_by_core = {tensor for step in core_steps for tensor in step.inputs}
+        read_by_core.update(self._graph.outputs)
+        preprocessors = [
+            preprocessor_class(features, columns)(
+                columns, spec, tensor, preprocessing[tensor], read_by_core, examples
+            )
+            for spec, (tensor, columns) in zip(self._inputs, input_columns.items(), strict=True)
         ]
-        cuts = [cut for front in fronts for cut in front.cuts]
-        owner, found, held = blocks.lay_out(cuts, features, readers)
-        if not blocks.has_tokens(features, found):
+        core_inputs = [
+            tensor for preprocessor in preprocessors for tensor in preprocessor.core_inputs
+        ]
+        layout = blocks.lay_out(core_inputs, features, readers)
+        if not blocks.has_tokens(features, layout.blocks):
             return black_box(self._call_whole, features, emits)
 
-        def run(matrix: Any, known: dict[Slot, Any]) -> dict[Slot, Any]:
-            given, start = dict(known), 0
-            for front in fronts:
-                pieces = []
-                for cut in front.cuts:
-                    pieces.append(matrix[:, start : start + cut.width])
-                    start += cut.width
-                front.give(pieces, given)
-            return keras_graph.run_steps((s for s in core if s.outputs[0] not in known), given)
-
-        def forward(matrix: Any, known: dict[Slot, Any] | None = None) -> Any:
-            raw = ops.cast(run(matrix, known or {})[graph.outputs[0]], "float32")
-            return to_scores(ops.reshape(raw, (-1, slot_width(graph.outputs[0]))), emits, ops)
-
-        pixels = {slot for slot, feature in leading.items() if feature.image}
-        network = Network(
-            forward,
-            framework,
-            all(s.is_float or s.dtype == "bool" or s in pixels for c in core for s in c.inputs),
-            len(owner) + sum(_activations(slot, found) for step in core for slot in step.outputs),
-            any(feature.is_media for feature in features),
-            {
-                columns[slot][0]: _feature_map(last, run, forward)
-                for slot in pixels
-                if (last := _last_spatial(self._own[slot]))
-            },
+        core = KerasCore(core_steps, self._graph.outputs[0], preprocessors, emits)
+        network = self._network(core, layout, input_columns, features)
+        kernel = Kernel(
+            network.forward, 1, network.activations, network.large, framework=network.framework
         )
-        kernel = Kernel(forward, 1, network.activations, network.large, framework=framework)
+        takes_whole_table = self._takes_whole_table(features)
 
         def encode(rows: Rows) -> Encoded:
-            pieces = [rows.numbers()] if whole else [front(rows) for front in fronts]
-            matrix = np.concatenate(pieces, axis=1, dtype=np.float32)
+            if takes_whole_table:
+                parts = [rows.numbers()]
+            else:
+                parts = [preprocess(rows) for preprocess in preprocessors]
+            matrix = np.concatenate(parts, axis=1, dtype=np.float32)
             return Encoded(matrix, lambda mixed: kernel(mixed).astype(float))
 
-        return Model(encode, owner, network, blocks=found, held=held)
+        return Model(encode, layout.owner, network, blocks=layout.blocks, held=layout.held)
+
+    def _find_texts(self) -> dict[str, TextInput]:
+        """The inputs that the model treats as texts, by name."""
+        texts = {}
+        for spec in self._inputs:
+            steps = self._steps_by_input[self._graph.inputs[spec.name]]
+            is_embedded = any("Embedding" in step.kind for step in steps)
+            if is_embedded and spec.is_flat and spec.shape != (1,):
+                texts[spec.name] = TextInput("ids")
+            elif text := declared_text(steps, spec.shape):
+                texts[spec.name] = text
+        return texts
+
+    def _takes_whole_table(self, features: tuple[Feature, ...]) -> bool:
+        """Whether the model's only input is a matrix of all the features."""
+        return not self.signature.inputs and not features[0].tensor
+
+    def _choose_preprocessing(
+        self, input_columns: _InputColumns, features: tuple[Feature, ...]
+    ) -> dict[GraphTensor, tuple[LayerCall, ...]]:
+        """For each input, the steps that run before the core."""
+        preprocessing: dict[GraphTensor, tuple[LayerCall, ...]] = {}
+        for tensor, columns in input_columns.items():
+            feature = features[columns[0]]
+            if self._takes_whole_table(features) or len(columns) > 1 or feature.image:
+                preprocessing[tensor] = ()
+            else:
+                steps = self._steps_by_input[tensor]
+                preprocessing[tensor] = preprocessing_steps(tensor, steps, feature)
+        return preprocessing
+
+    def _prepare_readers(
+        self, input_columns: _InputColumns, features: tuple[Feature, ...]
+    ) -> dict[int, tuple[int, blocks.Reader]]:
+        """The number of units and the reader of each text, by the text's position."""
+        readers = {}
+        for tensor, columns in input_columns.items():
+            feature = features[columns[0]]
+            steps = self._steps_by_input[tensor]
+            if feature.text and (reader := prepare_reader(feature.name, feature.text, steps)):
+                readers[columns[0]] = reader
+        return readers
+
+    def _network(
+        self,
+        core: KerasCore,
+        layout: blocks.ColumnLayout,
+        input_columns: _InputColumns,
+        features: tuple[Feature, ...],
+    ) -> Network:
+        images = {tensor for tensor, columns in input_columns.items() if features[columns[0]].image}
+        feature_maps = {}
+        for image in images:
+            if feature_map := _last_feature_map(self._steps_by_input[image]):
+                feature_maps[input_columns[image][0]] = core.split_at(feature_map)
+        return Network(
+            forward=core.forward,
+            framework=keras_framework(),
+            differentiable=core.is_differentiable(images),
+            activations=core.count_activations(layout),
+            large=any(feature.is_media for feature in features),
+            feature_maps=feature_maps,
+        )
 
     def _call_whole(self, rows: Rows) -> Array:
         graph = self._graph
-        given = map(as_tensor, feed(self._inputs, rows).values())
+        input_values = map(as_tensor, feed(self._inputs, rows).values())
         values = keras_graph.run_steps(
-            graph.steps, dict(zip(graph.inputs.values(), given, strict=True))
+            graph.steps, dict(zip(graph.inputs.values(), input_values, strict=True))
         )
         return np.asarray(values[graph.outputs[0]])
 
 
 def _with_one_output(graph: Graph, model: Any, name: str) -> Graph:
+    """The graph of only the output `name`, which may be a tensor name such as `risk/Sigmoid:0`."""
     if len(graph.outputs) == 1:
         return graph
-    names = list(getattr(model, "output_names", ()))
+    output_names = list(getattr(model, "output_names", ()))
     if not name:
         raise SkewlightError(
             f"The model has {len(graph.outputs)} outputs. Save one with only the output to "
             "watch: keras.Model(model.inputs, model.outputs[0])."
         )
-    if not (named := [part for part in name.split(":")[0].split("/") if part in names]):
+    matches = [scope for scope in name.split(":")[0].split("/") if scope in output_names]
+    if not matches:
         raise SkewlightError(
-            f"The output_tensor_name {name!r} is not one of the outputs {quoted(names)}."
+            f"The output_tensor_name {name!r} is not one of the outputs {quoted(output_names)}."
         )
-    outputs = (graph.outputs[names.index(named[-1])],)
+    outputs = (graph.outputs[output_names.index(matches[-1])],)
     return Graph(graph.inputs, keras_graph.needed_for(graph.steps, outputs), outputs)
 
 
-def _activations(slot: Slot, found: tuple[blocks.ColumnBlock, ...]) -> int:
-    """A size that the graph leaves open is at most that of the largest image or text."""
-    return slot_width(slot) * (
-        max(b.units for b in found) if found and None in slot.shape[1:] else 1
-    )
+def _mark_code_inputs(signature: Signature, graph: Graph) -> Signature:
+    """Say in the signature which numeric inputs the model treats as codes of categories."""
+    if not signature.inputs:
+        return signature
+    inputs = dict(signature.inputs)
+    for name, tensor in graph.inputs.items():
+        layer_kinds = {step.kind for step in graph.steps if tensor in step.inputs}
+        if tensor.dtype != "string" and layer_kinds & CATEGORY_LAYERS:
+            inputs[name] = "code"
+    return replace(signature, inputs=inputs)
 
 
-def _last_spatial(steps: list[LayerCall]) -> Slot | None:
-    slots = [step.outputs[0] for step in steps if len(step.outputs) == 1]
-    spatial = [s for s in slots if len(s.shape) == 4 and s.is_float and s.shape[1:3] != (1, 1)]
-    return spatial[-1] if spatial and any("Conv" in step.kind for step in steps) else None
-
-
-def _feature_map(slot: Slot, run: Callable[..., Any], forward: Callable[..., Any]) -> FeatureMap:
-    return FeatureMap(
-        lambda matrix: run(matrix, {})[slot], lambda matrix, map: forward(matrix, {slot: map})
-    )
-
-
-def _is_code(graph: Graph, slot: Slot) -> bool:
-    readers = [step.kind for step in graph.steps if slot in step.inputs]
-    return slot.dtype != "string" and any(kind in CODE_READERS for kind in readers)
+def _last_feature_map(steps: list[LayerCall]) -> GraphTensor | None:
+    """The last tensor that still has a height and a width, if the steps include a convolution."""
+    if not any("Conv" in step.kind for step in steps):
+        return None
+    outputs = [step.outputs[0] for step in steps if len(step.outputs) == 1]
+    for tensor in reversed(outputs):
+        if len(tensor.shape) == 4 and tensor.is_float and tensor.shape[1:3] != (1, 1):
+            return tensor
+    return None
 
 
 def _as_functional(model: Any) -> Any:
-    """Give a subclassed model a graph, in which it is one opaque step."""
+    """Give a subclassed model a graph, in which the whole model is one step."""
     keras = load_keras()
     shape = (model.get_build_config() or {}).get("input_shape")
     if not shape or not all(size is None or isinstance(size, int) for size in shape):

@@ -7,7 +7,7 @@ from skewlight.models.base import Adapter
 from skewlight.models.files import ModelFile
 from skewlight.models.format import ModelFormat
 from skewlight.models.keras.adapter import KerasAdapter
-from skewlight.models.keras.untouched import KerasModel
+from skewlight.models.keras.untouched import UntouchedKerasModel
 from skewlight.models.untouched.base import UntouchedModel
 
 
@@ -25,7 +25,7 @@ class KerasFormat(ModelFormat):
         return path
 
     def load_untouched(self, file: ModelFile, folder: Path) -> UntouchedModel:
-        return KerasModel(folder / file.location, file.output)
+        return UntouchedKerasModel(folder / file.location, file.output)
 
     def load_adapter(self, file: ModelFile, folder: Path) -> Adapter:
-        return KerasAdapter(folder / file.location, file.inputs, file.output)
+        return KerasAdapter(folder / file.location, file.output)

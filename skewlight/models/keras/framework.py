@@ -7,6 +7,6 @@ from skewlight.models.tensorflow.framework import tensorflow_framework
 
 
 def keras_framework() -> Framework:
-    """Keras chooses it once for the process, from the variable KERAS_BACKEND."""
+    """TensorFlow or JAX. Keras chooses once for the process, by the variable KERAS_BACKEND."""
     on_jax = load_keras().backend.backend() == "jax"
     return jax_framework() if on_jax else tensorflow_framework()

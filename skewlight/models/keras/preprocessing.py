@@ -1,6 +1,9 @@
-"""Each Keras input's way from its features to the columns of the core."""
+"""Turning the features of each Keras input into columns of the matrix that the core takes.
 
-import math
+`adapter.py` explains the split into preprocessing and core. There is one preprocessor for each of
+the model's inputs, and its class depends on the kind of feature.
+"""
+
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,74 +12,87 @@ from typing import Any
 import numpy as np
 
 from skewlight.models.backend import load_keras
-from skewlight.models.blocks import Cut
-from skewlight.models.keras import graph as keras_graph
+from skewlight.models.blocks import CoreInput
 from skewlight.models.keras.framework import keras_framework
-from skewlight.models.keras.graph import Graph, LayerCall, Slot
+from skewlight.models.keras.graph import GraphTensor, LayerCall, needed_for, run_steps
 from skewlight.models.tensors import TensorInput, stacked_pixels
 from skewlight.schema.base import Array, SkewlightError, quoted
 from skewlight.schema.features import Feature
 from skewlight.schema.rows import Rows
 
-CODE_READERS = {"IntegerLookup", "Embedding", "CategoryEncoding", "Hashing", "OneHot"}
+#: Layers that treat a number as the code of a category, and not as a quantity.
+CATEGORY_LAYERS = {"IntegerLookup", "Embedding", "CategoryEncoding", "Hashing", "OneHot"}
 
 
-class Front(ABC):
-    """The steps that run once for each row, and the tensors (`cuts`) that they give the core."""
+class KerasPreprocessor(ABC):
+    """Runs the preprocessing steps of one input. `core_inputs` describes the results.
+
+    `columns` holds the positions of the input's features, and `read_by_core` holds every tensor
+    that the core needs.
+    """
 
     def __init__(
         self,
         columns: list[int],
         spec: TensorInput,
-        slot: Slot,
+        input_tensor: GraphTensor,
         steps: tuple[LayerCall, ...],
-        used: set[Slot],
+        read_by_core: set[GraphTensor],
         examples: Rows,
     ):
         self._columns = columns
         self._spec = spec
-        self._slot = slot
+        self._input_tensor = input_tensor
         self._steps = steps
         self._feature = examples.features[columns[0]]
-        made = [slot] + [output for step in steps for output in step.outputs]
-        #: Each cut's slot, and whether it is the mask that Keras hangs on that slot's tensor.
-        self._slots = [(candidate, False) for candidate in made if candidate in used]
-        self.cuts = self._find_cuts(examples)
+        tensors = [input_tensor] + [output for step in steps for output in step.outputs]
+        #: For each core input: a tensor, and whether the core input is that tensor's Keras mask.
+        self._outputs = [(tensor, False) for tensor in tensors if tensor in read_by_core]
+        self.core_inputs = self._find_core_inputs(examples)
 
     @abstractmethod
     def __call__(self, rows: Rows) -> Array:
-        """This front's columns of the core's matrix."""
+        """This input's columns of the encoded matrix, with the shape (rows, columns)."""
 
-    def give(self, pieces: Sequence[Any], given: dict[Slot, Any]) -> None:
-        """Turn this front's columns into the core's tensors."""
+    def restore(self, slices: Sequence[Any], values: dict[GraphTensor, Any]) -> None:
+        """Turn slices of the matrix, one for each core input, back into tensors in `values`."""
         ops = keras_framework().ops
-        for (slot, is_mask), cut, piece in zip(self._slots, self.cuts, pieces, strict=True):
-            piece = ops.reshape(piece, (-1, *cut.shape))
+        for (tensor, is_mask), core_input, flat in zip(
+            self._outputs, self.core_inputs, slices, strict=True
+        ):
+            shaped = ops.reshape(flat, (-1, *core_input.shape))
+            # The matrix holds a boolean as 0.0 or 1.0.
             if is_mask:
-                _masking().set_keras_mask(given[slot], piece > 0.5)
-            elif cut.held:
-                given[slot] = piece > 0.5
+                _masking().set_keras_mask(values[tensor], shaped > 0.5)
+            elif core_input.held:
+                values[tensor] = shaped > 0.5
             else:
-                given[slot] = ops.cast(piece, slot.dtype if slot.is_float else "int32")
+                values[tensor] = ops.cast(shaped, tensor.dtype if tensor.is_float else "int32")
 
-    def _find_cuts(self, examples: Rows) -> list[Cut]:
-        shapes = [tuple(size or 1 for size in slot.shape[1:]) for slot, _ in self._slots]
-        return [Cut(self._columns, shape) for shape in shapes]
+    def _find_core_inputs(self, examples: Rows) -> list[CoreInput]:
+        shapes = [tuple(size or 1 for size in tensor.shape[1:]) for tensor, _ in self._outputs]
+        return [CoreInput(self._columns, shape) for shape in shapes]
 
-    def _results(self, tensor: Array) -> dict[Slot, Any]:
-        given = {self._slot: as_tensor(tensor) if self._steps else tensor}
-        return keras_graph.run_steps(self._steps, given)
+    def _run_steps(self, batch: Array) -> dict[GraphTensor, Any]:
+        input_value = as_tensor(batch) if self._steps else batch
+        return run_steps(self._steps, {self._input_tensor: input_value})
 
-    def _pieces(self, results: dict[Slot, Any]) -> list[Array]:
-        return [np.asarray(_mask(results[s]) if mask else results[s]) for s, mask in self._slots]
+    def _core_arrays(self, values: dict[GraphTensor, Any]) -> list[Array]:
+        return [
+            np.asarray(_mask(values[tensor]) if is_mask else values[tensor])
+            for tensor, is_mask in self._outputs
+        ]
 
-    def _run(self, tensor: Array) -> Array:
-        pieces = [piece.reshape(len(tensor), -1) for piece in self._pieces(self._results(tensor))]
-        return np.concatenate([np.empty((len(tensor), 0)), *pieces], axis=1, dtype=np.float32)
+    def _encode(self, batch: Array) -> Array:
+        arrays = self._core_arrays(self._run_steps(batch))
+        flat_arrays = [array.reshape(len(batch), -1) for array in arrays]
+        # An input that the model does not use has no arrays, and gives no columns.
+        no_columns = np.empty((len(batch), 0))
+        return np.concatenate([no_columns, *flat_arrays], axis=1, dtype=np.float32)
 
 
-class _MatrixFront(Front):
-    """Several features that go into one input, as they are."""
+class _MatrixPreprocessor(KerasPreprocessor):
+    """For several features that go into one input unchanged."""
 
     def __call__(self, rows: Rows) -> Array:
         if len(self._columns) == len(rows.features):
@@ -84,68 +100,124 @@ class _MatrixFront(Front):
         return np.column_stack([rows.column(column).astype(float) for column in self._columns])
 
 
-class _NumberFront(Front):
+class _NumberPreprocessor(KerasPreprocessor):
     def __call__(self, rows: Rows) -> Array:
-        return self._run(self._spec.shaped(rows.values[:, self._columns[0]]))
+        return self._encode(self._spec.shaped(rows.values[:, self._columns[0]]))
 
 
-class _CategoryFront(Front):
+class _CategoryPreprocessor(KerasPreprocessor):
+    """Looks known categories up in a table, and runs the steps only for the other values."""
+
     def __call__(self, rows: Rows) -> Array:
         column = self._columns[0]
-        values = rows.values[:, column]
-        known = values < len(self._feature.categories)
-        result = self._known[np.where(known, values, 0).astype(int)]
-        if not known.all():
-            result[~known] = self._run(self._spec.shaped(rows[~known].column(column)))
-        return result
+        codes = rows.values[:, column]
+        is_known = codes < len(self._feature.categories)
+        encoded = self._encoded_categories[np.where(is_known, codes, 0).astype(int)]
+        if not is_known.all():
+            encoded[~is_known] = self._encode(self._spec.shaped(rows[~is_known].column(column)))
+        return encoded
 
     @cached_property
-    def _known(self) -> Array:
-        """The front's result for each category that training had."""
+    def _encoded_categories(self) -> Array:
+        """The columns for each category of the training data."""
         categories = list(map(self._feature.typed, self._feature.categories))
-        return self._run(self._spec.shaped(np.array(categories, dtype=object)))
+        return self._encode(self._spec.shaped(np.array(categories, dtype=object)))
 
 
-class _ImageFront(Front):
+class _ImagePreprocessor(KerasPreprocessor):
+    """The matrix holds the pixels themselves, in the order height, width, channel."""
+
     def __call__(self, rows: Rows) -> Array:
-        width = sum(cut.width for cut in self.cuts)
+        # The width is zero if the model does not use the image.
+        width = sum(core_input.width for core_input in self.core_inputs)
         return stacked_pixels(rows, self._columns[0]).reshape(len(rows), -1)[:, :width]
 
-    def give(self, pieces: Sequence[Any], given: dict[Slot, Any]) -> None:
+    def restore(self, slices: Sequence[Any], values: dict[GraphTensor, Any]) -> None:
         ops = keras_framework().ops
-        for (slot, _), piece in zip(self._slots, pieces, strict=True):
-            pixels = self._spec.laid_out(ops, piece, self._feature)
-            given[slot] = ops.cast(pixels, slot.dtype) if slot.is_float else pixels
+        for (tensor, _), flat in zip(self._outputs, slices, strict=True):
+            pixels = self._spec.laid_out(ops, flat, self._feature)
+            values[tensor] = ops.cast(pixels, tensor.dtype) if tensor.is_float else pixels
 
-    def _find_cuts(self, examples: Rows) -> list[Cut]:
+    def _find_core_inputs(self, examples: Rows) -> list[CoreInput]:
         assert self._feature.image
-        return [Cut(self._columns, self._feature.image.shape) for _ in self._slots]
+        return [CoreInput(self._columns, self._feature.image.shape) for _ in self._outputs]
 
 
-class _TextFront(Front):
+class _TextPreprocessor(KerasPreprocessor):
     def __call__(self, rows: Rows) -> Array:
-        # The mean over no tokens at all is no number.
-        return np.nan_to_num(self._run(self._spec.filled(rows, self._columns)))
+        # Pooling an empty text takes a mean over no tokens, which gives NaN.
+        return np.nan_to_num(self._encode(self._spec.filled(rows, self._columns)))
 
-    def _find_cuts(self, examples: Rows) -> list[Cut]:
-        """Only a trial shows a text's shapes and masks. Each mask becomes one more cut."""
-        results = self._results(self._spec.filled(examples[:1], self._columns))
-        self._slots += [(slot, True) for slot, _ in self._slots if _mask(results[slot]) is not None]
-        pieces = self._pieces(results)
-        return [Cut(self._columns, piece.shape[1:], piece.dtype == bool) for piece in pieces]
+    def _find_core_inputs(self, examples: Rows) -> list[CoreInput]:
+        """Run one example to learn the shapes and masks. Each mask becomes one more core input."""
+        values = self._run_steps(self._spec.filled(examples[:1], self._columns))
+        masked = [tensor for tensor, _ in self._outputs if _mask(values[tensor]) is not None]
+        self._outputs += [(tensor, True) for tensor in masked]
+        return [
+            CoreInput(self._columns, array.shape[1:], held=array.dtype == bool)
+            for array in self._core_arrays(values)
+        ]
 
 
-_FRONTS: dict[str, type[Front]] = {
-    "numeric": _NumberFront,
-    "categorical": _CategoryFront,
-    "image": _ImageFront,
-    "text": _TextFront,
+_PREPROCESSORS: dict[str, type[KerasPreprocessor]] = {
+    "numeric": _NumberPreprocessor,
+    "categorical": _CategoryPreprocessor,
+    "image": _ImagePreprocessor,
+    "text": _TextPreprocessor,
 }
 
 
-def front_class(features: Sequence[Feature], columns: list[int]) -> type[Front]:
-    """The front for an input that takes these columns of the features."""
-    return _MatrixFront if len(columns) > 1 else _FRONTS[features[columns[0]].kind]
+def preprocessor_class(features: Sequence[Feature], columns: list[int]) -> type[KerasPreprocessor]:
+    """The preprocessor for an input that takes the features at the positions `columns`."""
+    return _MatrixPreprocessor if len(columns) > 1 else _PREPROCESSORS[features[columns[0]].kind]
+
+
+def preprocessing_steps(
+    input_tensor: GraphTensor, steps: list[LayerCall], feature: Feature
+) -> tuple[LayerCall, ...]:
+    """Choose the preprocessing from `steps`, which depend on only this input.
+
+    Preprocessing ends after the last step that handles strings or integers, since such a step has
+    no gradient. It also includes the layer that the user named as the feature's encoding.
+    """
+    required = [
+        step
+        for step in steps
+        if _is_discrete(step) or (feature.text and input_tensor in step.inputs)
+    ]
+    if feature.encoded:
+        required += _named_steps(steps, feature)
+    return needed_for(steps, (output for step in required for output in step.outputs))
+
+
+def _is_discrete(step: LayerCall) -> bool:
+    if step.kind in CATEGORY_LAYERS or step.kind == "Discretization":
+        return True
+    return any(
+        not tensor.is_float and tensor.dtype != "bool" for tensor in step.inputs + step.outputs
+    )
+
+
+def _named_steps(steps: list[LayerCall], feature: Feature) -> list[LayerCall]:
+    """The layers that appear in the feature's encoded tensor name, such as `embedding/Gather:0`."""
+    steps_by_name = {getattr(step.operation, "name", ""): step for step in steps}
+    scopes = feature.encoded.split(":")[0].split("/")
+    named_steps = [steps_by_name[scope] for scope in scopes if scope in steps_by_name]
+    if not named_steps:
+        raise SkewlightError(
+            f"The encoded_tensor_name {feature.encoded!r} of {feature.name!r} is not a layer "
+            f"that depends on this input alone. Those are {quoted(filter(None, steps_by_name))}."
+        )
+    return named_steps
+
+
+def as_tensor(array: Array) -> Any:
+    """An array in the form that layers take. Strings need TensorFlow, even when Keras is on JAX."""
+    if array.dtype == object:
+        import tensorflow as tf
+
+        return tf.constant(array)
+    return keras_framework().as_input(array)
 
 
 def _mask(tensor: Any) -> Any:
@@ -154,48 +226,3 @@ def _mask(tensor: Any) -> Any:
 
 def _masking() -> Any:
     return load_keras().src.backend.common.masking
-
-
-def as_tensor(array: Array) -> Any:
-    if array.dtype == object:
-        import tensorflow as tf
-
-        return tf.constant(array)
-    return keras_framework().as_input(array)
-
-
-def slot_width(slot: Slot) -> int:
-    return math.prod(size or 1 for size in slot.shape[1:])
-
-
-def own_steps(graph: Graph) -> dict[Slot, list[LayerCall]]:
-    """For each input, the steps that depend on no other input."""
-    source: dict[Slot, Slot | None] = {slot: slot for slot in graph.inputs.values()}
-    own: dict[Slot, list[LayerCall]] = {slot: [] for slot in graph.inputs.values()}
-    for step in graph.steps:
-        sources = {source[slot] for slot in step.inputs}
-        only = sources.pop() if len(sources) == 1 else None
-        source.update(dict.fromkeys(step.outputs, only))
-        if only:
-            own[only].append(step)
-    return own
-
-
-def front_steps(slot: Slot, steps: list[LayerCall], feature: Feature) -> tuple[LayerCall, ...]:
-    """An input's own steps up to the last one that handles strings or integers, or is named."""
-
-    def is_discrete(step: LayerCall) -> bool:
-        whole = any(not s.is_float and s.dtype != "bool" for s in step.inputs + step.outputs)
-        return whole or step.kind in CODE_READERS or step.kind == "Discretization"
-
-    last = [step for step in steps if is_discrete(step) or (feature.text and slot in step.inputs)]
-    if feature.encoded:
-        layers = {getattr(step.operation, "name", ""): step for step in steps}
-        parts = feature.encoded.split(":")[0].split("/")
-        if not (named := [layers[part] for part in parts if part in layers]):
-            raise SkewlightError(
-                f"The encoded_tensor_name {feature.encoded!r} of {feature.name!r} is not a layer "
-                f"that depends on this input alone. Those are {quoted(filter(None, layers))}."
-            )
-        last += named
-    return keras_graph.needed_for(steps, (output for step in last for output in step.outputs))

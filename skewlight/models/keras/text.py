@@ -1,81 +1,109 @@
-"""What a Keras graph says about its texts."""
+"""Reading from a Keras model's layers how it splits a text into tokens."""
 
+from collections.abc import Callable
 from typing import Any
 
-from skewlight.models.blocks import Reader, Tokens, in_sequence, read_sequences
+from skewlight.models.blocks import Reader, Tokens, read_sequences, read_split_strings
 from skewlight.models.keras.graph import LayerCall
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.media import TextInput
 
-_RULES = ("lower", "strip_punctuation", "lower_and_strip_punctuation")
+_DEFAULT_STANDARDIZATION = "lower_and_strip_punctuation"
+_KNOWN_STANDARDIZATIONS = ("", "lower", "strip_punctuation", _DEFAULT_STANDARDIZATION)
 
 
-def _layer(steps: list[LayerCall], kind: str) -> Any:
+def _first_layer(steps: list[LayerCall], kind: str) -> Any:
     return next((step.operation for step in steps if step.kind == kind), None)
 
 
 def declared_text(steps: list[LayerCall], shape: tuple[int | None, ...]) -> TextInput | None:
-    """From the steps that depend on one input alone."""
-    if layer := _layer(steps, "TextVectorization"):
-        config, words = layer.get_config(), tuple(map(str, layer.get_vocabulary()))
+    """How the model reads an input as a text, or None if the input is not a text.
+
+    `steps` depend on only this input, and `shape` is the input's without the batch axis.
+    """
+    if layer := _first_layer(steps, "TextVectorization"):
+        config = layer.get_config()
+        vocabulary = tuple(map(str, layer.get_vocabulary()))
         if config["split"] is None and shape not in ((), (1,)):
-            return TextInput("tokens", shape[0] or 0, words)
+            return TextInput("tokens", shape[0] or 0, vocabulary)
         rule = config["standardize"] or ""
-        rule = rule if rule in ("", *_RULES) else _RULES[-1]
+        if rule not in _KNOWN_STANDARDIZATIONS:
+            # The user's own function cannot be described, so the default stands in for it.
+            rule = _DEFAULT_STANDARDIZATION
         length = config["output_sequence_length"] or 0
-        return TextInput("string", length, words, lowers="lower" in rule, strips="strip" in rule)
-    if len(shape) == 1 and shape[0] != 1 and (layer := _layer(steps, "StringLookup")):
+        return TextInput(
+            "string", length, vocabulary, lowers="lower" in rule, strips="strip" in rule
+        )
+    is_list = len(shape) == 1 and shape[0] != 1
+    if is_list and (layer := _first_layer(steps, "StringLookup")):
         return TextInput("tokens", shape[0] or 0, tuple(map(str, layer.get_vocabulary())))
     return None
 
 
 def prepare_reader(name: str, text: TextInput, steps: list[LayerCall]) -> tuple[int, Reader] | None:
-    """A text's units and how to find its tokens. Gives a vectoriser without a length the text's."""
+    """The number of a text's units and the reader of its tokens, or None if they are unknown.
+
+    The core needs a fixed shape. So a vectoriser that has no output length is changed here, to
+    pad every text to `text.length`.
+    """
     if text.form != "string":
         return text.length, read_sequences(text)
-    if (layer := _layer(steps, "TextVectorization")) is None:
+    layer = _first_layer(steps, "TextVectorization")
+    if layer is None:
         return None
 
     def split(documents: list[Any]) -> list[list[str]]:
         import tensorflow as tf
 
-        found = layer._preprocess(tf.constant(documents, tf.string)[:, None])
-        rows = found.to_list() if hasattr(found, "to_list") else found.numpy().tolist()
+        tokens = layer._preprocess(tf.constant(documents, tf.string)[:, None])
+        is_ragged = hasattr(tokens, "to_list")
+        rows = tokens.to_list() if is_ragged else tokens.numpy().tolist()
         return [[token.decode(errors="replace") for token in row] for row in rows]
 
     if layer.get_config()["output_mode"] != "int":
-        return layer.vocabulary_size(), _in_bag(text, split)
+        return layer.vocabulary_size(), _read_bag_of_words(text, split)
     if layer._output_sequence_length is None:
-        if not getattr(_layer(steps, "Embedding"), "mask_zero", False):
+        if not getattr(_first_layer(steps, "Embedding"), "mask_zero", False):
             raise SkewlightError(
                 f"The model pads {name!r} to the longest text of each batch and has no mask, so "
                 "its answer depends on the batch. Set output_sequence_length, or mask_zero=True."
             )
-        layer._output_sequence_length, layer.reads_any_length = text.length, True
+        layer._output_sequence_length = text.length
+        # The model may be bound again, and must then still know that it had no length.
+        layer.reads_any_length = True
     if getattr(layer, "reads_any_length", False):
-        return text.length, _whole(name, in_sequence(text, split, text.length + 1), text)
-    return text.length, in_sequence(text, split, text.length)
+        # One token more is read, which shows whether a text is too long.
+        read = read_split_strings(text, split, text.length + 1)
+        return text.length, _refusing_long_texts(name, read, text)
+    return text.length, read_split_strings(text, split, text.length)
 
 
-def _whole(name: str, read: Reader, text: TextInput) -> Reader:
-    """The server read all of a longer text, and an explanation of its start would be another's."""
+def _refusing_long_texts(name: str, read: Reader, text: TextInput) -> Reader:
+    """A reader that raises an error for a text with more than `text.length` tokens.
+
+    The served model read the whole text. Explaining only its start would explain another answer.
+    """
 
     def checked(documents: list[Any]) -> list[Tokens]:
-        found = read(documents)
-        if any(len(own.words) > text.length for own in found):
+        texts = read(documents)
+        if any(len(tokens.words) > text.length for tokens in texts):
             raise SkewlightError(
                 f"Feature {name!r} has over {text.length:,} tokens, the most that is explained."
             )
-        return found
+        return texts
 
     return checked
 
 
-def _in_bag(text: TextInput, split: Any) -> Reader:
-    """Each unit counts one word of the vocabulary, and the first all unknown ones."""
-    index = {word: at for at, word in enumerate(text.vocabulary)}
+def _read_bag_of_words(text: TextInput, split: Callable[[list[Any]], list[list[str]]]) -> Reader:
+    """The reader for a model that counts words. Each unit is one word of the vocabulary.
+
+    The first unit stands for all unknown words.
+    """
+    unit_of_word = {word: position for position, word in enumerate(text.vocabulary)}
 
     def read(words: list[str]) -> Tokens:
-        return Tokens(words, [index.get(word, 0) for word in words], text.unknown_flags(words))
+        units = [unit_of_word.get(word, 0) for word in words]
+        return Tokens(words, units, text.unknown_flags(words))
 
     return lambda documents: list(map(read, split(documents)))

@@ -1,7 +1,8 @@
-"""ONNX models, run by ONNX Runtime on the CPU."""
+"""The adapter for ONNX models, which ONNX Runtime runs on the CPU as black boxes."""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,53 +11,69 @@ from skewlight.models.tensors import TensorInput, bare_name, feed
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.schema.rows import Rows
 
-_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+_NUMPY_TYPE_NAMES = {"float": "float32", "double": "float64"}
 
 
 class OnnxAdapter(Adapter):
-    def __init__(self, path: Path, inputs: tuple[str, ...] = (), output: str = ""):
+    def __init__(self, path: Path, output: str = ""):
+        """`output` names the tensor to explain. By default it is the first that holds floats."""
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        # The explainer brings its own threads.
+        options.log_severity_level = 4  # Only fatal errors are printed.
+        # The explainer already runs several threads.
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        self._inputs = []
-        for node in self._session.get_inputs():
-            dtype = node.type.removeprefix("tensor(").removesuffix(")")
-            shape = tuple(size if isinstance(size, int) else None for size in node.shape[1:])
-            self._inputs.append(TensorInput(node.name, shape, _NUMPY_NAMES.get(dtype, dtype)))
+        self._inputs = [_describe_input(node) for node in self._session.get_inputs()]
         # Exporters often leave the batch size of their example in the graph.
-        batch = self._session.get_inputs()[0].shape[0]
-        self._batch = batch if isinstance(batch, int) and batch > 0 else None
-        outputs = [
-            o for o in self._session.get_outputs() if "float" in o.type or "double" in o.type
-        ]
-        if not outputs:
-            raise SkewlightError(f"{path} has no output of scores or probabilities.")
-        if output and not (outputs := [o for o in outputs if o.name == bare_name(output)]):
-            raise SkewlightError(f"The output_tensor_name {output!r} is no output of {path}.")
-        self._output = outputs[0].name
+        batch_size = self._session.get_inputs()[0].shape[0]
+        is_fixed = isinstance(batch_size, int) and batch_size > 0
+        self._fixed_batch_size = batch_size if is_fixed else None
+        output_node = _choose_output(self._session.get_outputs(), output, path)
+        self._output = output_node.name
         self.signature = replace(
-            describe_inputs(self._inputs), classes=self._classes(outputs[0].type)
+            describe_inputs(self._inputs), classes=self._classes(output_node.type)
         )
 
     def _classes(self, output_type: str) -> tuple[str, ...]:
-        """A classifier that answers with maps names its classes in them."""
+        """The class names, if the model answers each row with a map from class to probability."""
         if not output_type.startswith("seq(map"):
             return ()
-        blank = {t.name: t.shaped(np.zeros((self._batch or 1, t.width))) for t in self._inputs}
-        return tuple(map(str, self._session.run([self._output], blank)[0][0]))
+        row_count = self._fixed_batch_size or 1
+        zeros = {
+            tensor.name: tensor.shaped(np.zeros((row_count, tensor.width)))
+            for tensor in self._inputs
+        }
+        (maps,) = self._session.run([self._output], zeros)
+        return tuple(map(str, maps[0]))
 
     def bind(self, examples: Rows, emits: Emits) -> Model:
         return black_box(self._predict, examples.features, emits)
 
     def _predict(self, rows: Rows) -> Array:
-        size, answers = self._batch or len(rows), []
+        size = self._fixed_batch_size or len(rows)
+        answers = []
         for start in range(0, len(rows), size):
+            # A short last batch is filled up with the first rows.
             batch = rows[np.arange(start, start + size) % len(rows)]
             (answer,) = self._session.run([self._output], feed(self._inputs, batch))
-            maps = isinstance(answer, list)
-            answers.append([list(row.values()) for row in answer] if maps else answer)
+            holds_maps = isinstance(answer, list)
+            answers.append([list(row.values()) for row in answer] if holds_maps else answer)
         return np.concatenate(answers)[: len(rows)]
+
+
+def _describe_input(node: Any) -> TensorInput:
+    dtype = node.type.removeprefix("tensor(").removesuffix(")")
+    shape = tuple(size if isinstance(size, int) else None for size in node.shape[1:])
+    return TensorInput(node.name, shape, _NUMPY_TYPE_NAMES.get(dtype, dtype))
+
+
+def _choose_output(nodes: list[Any], name: str, path: Path) -> Any:
+    candidates = [node for node in nodes if "float" in node.type or "double" in node.type]
+    if not candidates:
+        raise SkewlightError(f"{path} has no output of scores or probabilities.")
+    if name:
+        candidates = [node for node in candidates if node.name == bare_name(name)]
+    if not candidates:
+        raise SkewlightError(f"The output_tensor_name {name!r} is no output of {path}.")
+    return candidates[0]

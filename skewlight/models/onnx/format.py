@@ -21,4 +21,4 @@ class OnnxFormat(ModelFormat):
         return OnnxSession(folder / file.location, file.output)
 
     def load_adapter(self, file: ModelFile, folder: Path) -> Adapter:
-        return OnnxAdapter(folder / file.location, file.inputs, file.output)
+        return OnnxAdapter(folder / file.location, file.output)

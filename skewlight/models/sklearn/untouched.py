@@ -24,6 +24,7 @@ from skewlight.schema.outputs import sigmoid
 
 
 def load_estimator(path: Path, trees: Trees | None) -> UntouchedModel:
+    """Unpickle a model, which may be an estimator, a pipeline or a bare Booster."""
     import joblib
 
     model = joblib.load(path)
@@ -34,10 +35,10 @@ def load_estimator(path: Path, trees: Trees | None) -> UntouchedModel:
         return LightGBMBooster(model)
     if not hasattr(model, "predict"):
         raise SkewlightError(f"{path} holds a {type(model).__name__}, which cannot predict.")
-    return Estimator(model, trees)
+    return UntouchedEstimator(model, trees)
 
 
-class Estimator(UntouchedModel):
+class UntouchedEstimator(UntouchedModel):
     def __init__(self, estimator: Any, trees: Trees | None):
         warnings.filterwarnings("ignore", "X does not have valid feature names|Found unknown categ")
         self._estimator = estimator
@@ -50,7 +51,7 @@ class Estimator(UntouchedModel):
             raise several_outputs(len(classes))
         self.classes = tuple(map(class_name, np.asarray(classes).tolist()))
         steps = [step for step, _ in steps_on_raw_values(estimator, self.columns)]
-        self.respells_columns = any(type(s).__module__.startswith("lightgbm") for s in steps)
+        self.respells_columns = any(type(step).__module__.startswith("lightgbm") for step in steps)
         last = _last_step(estimator)
         self._method = self._choose_method(last)
         if hasattr(last, "get_booster"):
@@ -66,6 +67,7 @@ class Estimator(UntouchedModel):
                 self.positive = class_name(last.pos_label)
 
     def _choose_method(self, last: Any) -> str:
+        """Choose how `predict` calls the estimator, and record what kind of answer that gives."""
         estimator = self._estimator
         tags = last.__sklearn_tags__() if hasattr(last, "__sklearn_tags__") else None
         if tags and tags.estimator_type == "outlier_detector":
@@ -86,18 +88,19 @@ class Estimator(UntouchedModel):
         if self.classes and hasattr(estimator, "decision_function"):
             self.kind = "margin"
             return "decision_function"
+        # A classifier that gives only classes gets the probability 1 for the class that it chooses.
         self.kind = "probability" if self.classes else "value"
         return "votes" if self.classes else "predict"
 
     def predict(self, data: Any) -> Array:
         estimator = self._estimator
-        given = self._as_fitted(data)
+        model_input = self._as_fitted(data)
         if self._method == "votes":
-            answer = estimator.predict(given)[:, None] == estimator.classes_
+            answer = estimator.predict(model_input)[:, None] == estimator.classes_
         elif self._method == "output_margin":
-            answer = estimator.predict(given, output_margin=True)
+            answer = estimator.predict(model_input, output_margin=True)
         else:
-            answer = getattr(estimator, self._method)(given)
+            answer = getattr(estimator, self._method)(model_input)
         return np.asarray(answer, float).reshape(len(data), -1)
 
     def decide(self, data: Any) -> Array | None:
@@ -109,7 +112,10 @@ class Estimator(UntouchedModel):
         return decisions.ravel() if decisions.size == len(data) else None
 
     def _as_fitted(self, data: Any) -> Any:
-        """A model that was fitted without column names gets none. A step may change its input."""
+        """A copy of a frame, because a step may change its input.
+
+        A model that was fitted without column names gets a matrix.
+        """
         if not hasattr(data, "iloc"):
             return data
         return data.copy() if self.columns else data.to_numpy(copy=True)
@@ -121,6 +127,7 @@ class Estimator(UntouchedModel):
 
 
 def _last_step(estimator: Any) -> Any:
+    """The estimator inside any pipelines and parameter searches."""
     while hasattr(estimator, "steps") or hasattr(estimator, "best_estimator_"):
         is_pipeline = hasattr(estimator, "steps")
         estimator = estimator.steps[-1][1] if is_pipeline else estimator.best_estimator_

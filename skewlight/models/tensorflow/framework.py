@@ -1,11 +1,11 @@
-"""TensorFlow as a `Framework`."""
+"""Compiling and differentiating with TensorFlow, for SavedModels and Keras models."""
 
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from skewlight.models.backend import load_tensorflow
-from skewlight.models.framework import ASSUMED_GPU_MEMORY, ArrayOps, Device, Framework
+from skewlight.models.framework import ASSUMED_GPU_MEMORY_BYTES, ArrayOps, Device, Framework
 
 
 @cache
@@ -71,7 +71,7 @@ class _TensorFlow(Framework):
         return self._tf.convert_to_tensor(array)
 
     def _mean(self, tensor: Any, axis: Any = None, keepdims: bool = False) -> Any:
-        """TensorFlow would add 16-bit floats up in 16 bits."""
+        """The mean, added up in 32 bits. TensorFlow would add 16-bit floats in 16 bits."""
         tf = self._tf
         wide = tf.cast(tensor, "float32") if tensor.dtype.size < 4 else tensor
         return tf.cast(tf.reduce_mean(wide, axis, keepdims), tensor.dtype)
@@ -82,4 +82,4 @@ def _find_device(tf: Any) -> Device:
     if not gpus:
         return Device("CPU (TensorFlow)")
     name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
-    return Device(f"{name} (TensorFlow)", ASSUMED_GPU_MEMORY)
+    return Device(f"{name} (TensorFlow)", ASSUMED_GPU_MEMORY_BYTES)

@@ -1,178 +1,195 @@
-"""A SavedModel's frozen graph, and how to cut it where gradients begin."""
+"""A SavedModel's graph with its variables made constant, from which parts can be taken and run.
+
+The adapter uses this to split the model into preprocessing and a core that has gradients.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from skewlight.schema.base import SkewlightError
 from skewlight.schema.features import Feature
-from skewlight.schema.media import TextInput
 
-#: These read a tensor's size alone.
-_MEASURING = ("Shape", "ShapeN", "Size", "Rank")
-_PASSING = ("Identity", "Cast", "Reshape")
+#: These operations read only the size of a tensor, and not its values.
+_SIZE_OPERATIONS = ("Shape", "ShapeN", "Size", "Rank")
+#: Token ids may come in as floats. They are still ids after these operations.
+_VALUE_KEEPING_OPERATIONS = ("Identity", "Cast", "Reshape")
 
 
 class FrozenGraph:
-    """Variables are constants and calls are inlined. Lookup tables stay what they are."""
+    """The graph of a signature, with function calls inlined. Lookup tables are not frozen.
 
-    def __init__(self, serve: Any, output: str):
+    If the signature ends in a sigmoid or a softmax, `output` is the tensor before it, and
+    `is_logit` is true.
+    """
+
+    def __init__(self, signature: Any, output: str):
         from tensorflow.python.framework.convert_to_constants import (
             convert_variables_to_constants_v2,
         )
 
-        self._function = convert_variables_to_constants_v2(serve, lower_control_flow=False)
-        whole = self._function.graph.as_graph_def()
-        self._library, self._versions = whole.library, whole.versions
-        given = len(serve.inputs) - len(serve.captured_inputs)
-        names = [tensor.name for tensor in serve.inputs]
-        self.inputs = [self._function.graph.get_tensor_by_name(name) for name in names[:given]]
-        captured = dict(zip(names[given:], serve.captured_inputs, strict=True))
-        self._tables = [(t, captured[t.name]) for t in self._function.inputs if t.name in captured]
-        last = self._function.outputs[sorted(serve.structured_outputs).index(output)]
+        self._frozen = convert_variables_to_constants_v2(signature, lower_control_flow=False)
+        graph_def = self._frozen.graph.as_graph_def()
+        self._library = graph_def.library
+        self._versions = graph_def.versions
+        # A signature lists the caller's inputs first, and then the variables and tables it uses.
+        input_count = len(signature.inputs) - len(signature.captured_inputs)
+        names = [tensor.name for tensor in signature.inputs]
+        self.inputs = [self._frozen.graph.get_tensor_by_name(name) for name in names[:input_count]]
+        handles = dict(zip(names[input_count:], signature.captured_inputs, strict=True))
+        self._tables = [
+            (tensor, handles[tensor.name])
+            for tensor in self._frozen.inputs
+            if tensor.name in handles
+        ]
+        last = self._frozen.outputs[sorted(signature.structured_outputs).index(output)]
         while last.op.type in ("Identity", "IdentityN"):
             last = last.op.inputs[last.value_index]
         self.is_logit = last.op.type in ("Sigmoid", "Softmax")
         self.output = last.op.inputs[0] if self.is_logit else last
 
     def function(self, feeds: Sequence[Any], fetches: Any) -> Callable[..., Any]:
-        """The part between these tensors. Inlining leaves control edges to the rest, which go."""
+        """A function that computes `fetches` (a tensor or a list) from values for `feeds`."""
         import tensorflow as tf
 
-        wanted = tf.nest.flatten(fetches)
-        needed = ancestors(wanted, feeds)
-        tables = [(tensor, handle) for tensor, handle in self._tables if tensor.op in needed]
-        fed = [*feeds, *(tensor for tensor, _ in tables)]
-        names = {tensor.name: f"skewlight_fed_{at}" for at, tensor in enumerate(fed)}
-        part = tf.compat.v1.GraphDef(library=self._library, versions=self._versions)
-        for tensor in fed:
-            dtype = tf.compat.v1.AttrValue(type=tensor.dtype.as_datatype_enum)
-            part.node.add(name=names[tensor.name], op="Placeholder", attr={"dtype": dtype})
-        for op in ancestors(wanted, fed):
-            part.node.append(op.node_def)
-            part.node[-1].input[:] = [names.get(tensor.name, tensor.name) for tensor in op.inputs]
-            part.node[-1].attr.pop("_class", None)
+        targets = tf.nest.flatten(fetches)
+        operations = ancestors(targets, feeds)
+        tables = [(tensor, handle) for tensor, handle in self._tables if tensor.op in operations]
+        sources = [*feeds, *(tensor for tensor, _ in tables)]
+        placeholders = {
+            tensor.name: f"skewlight_fed_{index}" for index, tensor in enumerate(sources)
+        }
+        subgraph = self._subgraph(sources, targets, placeholders)
+        target_names = [
+            f"{placeholders[tensor.name]}:0" if tensor.name in placeholders else tensor.name
+            for tensor in targets
+        ]
 
-        def run(*given: Any) -> Any:
-            inputs = dict(zip(names.values(), given, strict=True))
-            outputs = [names[t.name] + ":0" if t.name in names else t.name for t in wanted]
-            found = tf.graph_util.import_graph_def(part, inputs, outputs)
-            fed_instead = [
-                inputs.get(name[:-2], own) for name, own in zip(outputs, found, strict=True)
+        def run(*values: Any) -> Any:
+            inputs = dict(zip(placeholders.values(), values, strict=True))
+            imported = tf.graph_util.import_graph_def(subgraph, inputs, target_names)
+            # A target that is also fed is the fed value itself.
+            results = [
+                inputs.get(name.removesuffix(":0"), tensor)
+                for name, tensor in zip(target_names, imported, strict=True)
             ]
-            return tf.nest.pack_sequence_as(fetches, fed_instead)
+            return tf.nest.pack_sequence_as(fetches, results)
 
-        specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in fed]
+        specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in sources]
         wrapped = tf.compat.v1.wrap_function(run, specs)
-        return lambda *given: wrapped(*given, *(handle for _, handle in tables))
+        table_handles = [handle for _, handle in tables]
+        return lambda *values: wrapped(*values, *table_handles)
 
-    def own_operations(self, tensor: Any) -> list[Any]:
-        """Those that depend on this input and on no other, in order."""
-        others = descendants(own for own in self.inputs if own is not tensor)
-        own = descendants([tensor]) - others
-        return [op for op in ancestors([self.output]) if op in own]
-
-    def front(self, tensor: Any, feature: Feature) -> set[Any]:
-        """An input's operations up to the last that reads strings or integers, or is named."""
-        own, last = self.own_operations(tensor), []
-        discrete = {tensor.name} if feature.text or not tensor.dtype.is_floating else set()
-        # Token ids may come in as floats, and are still ids after these.
-        passing = _PASSING if feature.text and tensor.dtype.is_floating else ()
-        for op in own:
-            if op.type not in _MEASURING and any(t.name in discrete for t in op.inputs):
-                last += op.outputs
-                discrete |= {t.name for t in op.outputs if _is_discrete(t) or op.type in passing}
-        if feature.encoded:
-            last.append(_named(own, feature))
-        return {tensor.op} | (set(ancestors(last)) & set(own))
-
-    def leaving(self, front: set[Any]) -> list[Any]:
-        """The tensors of a front that the rest of the graph reads."""
-        rest = [op for op in ancestors([self.output]) if op not in front]
-        read = [tensor for op in rest for tensor in op.inputs] + [self.output]
-        return list({tensor.name: tensor for tensor in read if tensor.op in front}.values())
-
-    def text(self, tensor: Any) -> tuple[TextInput, Any] | None:
-        """If this input is split into tokens or is a list of them: how, and the tokens' tensor."""
+    def _subgraph(
+        self, sources: list[Any], targets: list[Any], placeholders: dict[str, str]
+    ) -> Any:
+        """The GraphDef from `sources` to `targets`. `placeholders` has each source's new name."""
         import tensorflow as tf
 
-        if tensor.dtype != tf.string:
-            is_list = tensor.shape.rank == 2 and tensor.shape[1] != 1
-            gathers = (
-                (op for op in self.own_operations(tensor) if op.type == "GatherV2")
-                if is_list
-                else ()
+        subgraph = tf.compat.v1.GraphDef(library=self._library, versions=self._versions)
+        for tensor in sources:
+            dtype = tf.compat.v1.AttrValue(type=tensor.dtype.as_datatype_enum)
+            subgraph.node.add(
+                name=placeholders[tensor.name], op="Placeholder", attr={"dtype": dtype}
             )
-            embeds = any(tensor.op in ancestors([op.inputs[1]]) for op in gathers)
-            return (TextInput("ids"), None) if embeds else None
-        own = self.own_operations(tensor)
-        kinds, lookups = (
-            {op.type for op in own},
-            [op for op in own if op.type == "LookupTableFindV2"],
-        )
-        splits = bool(kinds & {"StringSplit", "StringSplitV2"})
-        if not splits and not (lookups and tensor.shape.rank == 2 and tensor.shape[1] != 1):
-            return None
-        words: list[str] = []
-        if lookups:
-            table = self.function([], lookups[0].inputs[0])()
-            keys, ids = tf.raw_ops.LookupTableExportV2(
-                table_handle=table, Tkeys=tf.string, Tvalues=lookups[0].outputs[0].dtype
-            )
-            words = [key.decode(errors="replace") for key in keys.numpy()[np.argsort(ids)]]
-        padded = [op.outputs[0].shape for op in own if op.type == "RaggedTensorToTensor"]
-        shape = padded[-1] if splits and padded else None if splits else tensor.shape
-        text = TextInput(
-            "string" if splits else "tokens",
-            (shape[1] or 0) if shape is not None and shape.rank == 2 else 0,
-            tuple(words),
-            lowers="StringLower" in kinds,
-            strips="StaticRegexReplace" in kinds,
-        )
-        return text, lookups[0].inputs[1] if lookups else None
+        for op in ancestors(targets, sources):
+            subgraph.node.append(op.node_def)
+            node = subgraph.node[-1]
+            # Control edges and placement hints may name nodes outside the subgraph, so both go.
+            node.input[:] = [placeholders.get(tensor.name, tensor.name) for tensor in op.inputs]
+            node.attr.pop("_class", None)
+        return subgraph
+
+    def single_input_operations(self, input_tensor: Any) -> list[Any]:
+        """The operations that depend on this input and on no other, in the order that they run."""
+        other_inputs = [tensor for tensor in self.inputs if tensor is not input_tensor]
+        exclusive = _descendants([input_tensor]) - _descendants(other_inputs)
+        return [op for op in ancestors([self.output]) if op in exclusive]
+
+    def preprocessing_operations(self, input_tensor: Any, feature: Feature) -> set[Any]:
+        """The input's placeholder and the operations that preprocess it.
+
+        Preprocessing ends after the last operation that reads strings or integers, since such an
+        operation has no gradient. It also includes the tensor that the user named as the encoding.
+        """
+        operations = self.single_input_operations(input_tensor)
+        is_float = input_tensor.dtype.is_floating
+        discrete_names = {input_tensor.name} if feature.text or not is_float else set()
+        id_keeping = _VALUE_KEEPING_OPERATIONS if feature.text and is_float else ()
+        required = []
+        for op in operations:
+            reads_discrete = any(tensor.name in discrete_names for tensor in op.inputs)
+            if reads_discrete and op.type not in _SIZE_OPERATIONS:
+                required += op.outputs
+                discrete_names |= {
+                    tensor.name
+                    for tensor in op.outputs
+                    if _is_discrete(tensor) or op.type in id_keeping
+                }
+        if feature.encoded:
+            required.append(_encoded_tensor(operations, feature))
+        return {input_tensor.op} | (set(ancestors(required)) & set(operations))
+
+    def outputs_of(self, operations: set[Any]) -> list[Any]:
+        """The tensors that these operations make and that the rest of the graph reads."""
+        other_operations = [op for op in ancestors([self.output]) if op not in operations]
+        read_tensors = [tensor for op in other_operations for tensor in op.inputs] + [self.output]
+        by_name = {tensor.name: tensor for tensor in read_tensors if tensor.op in operations}
+        return list(by_name.values())
 
 
 def _is_discrete(tensor: Any) -> bool:
     return not (tensor.dtype.is_floating or tensor.dtype.is_bool)
 
 
-def _named(operations: list[Any], feature: Feature) -> Any:
-    """A tensor by its name, or the last of a layer. Inlining puts more scopes around both."""
-    name, _, index = feature.encoded.partition(":")
-    exact = [op for op in operations if f"/{op.name}".endswith(f"/{name}")]
-    within = [op for op in operations if f"/{name}/" in f"/{op.name}"]
-    found = [op.outputs[int(index or 0)] for op in exact] or [
-        t for op in within for t in op.outputs
+def _encoded_tensor(operations: list[Any], feature: Feature) -> Any:
+    """The tensor that `feature.encoded` names. A layer's name stands for its last float tensor."""
+    name, _, output_index = feature.encoded.partition(":")
+    # Inlining puts more scopes in front of every name.
+    candidates = [
+        op.outputs[int(output_index or 0)]
+        for op in operations
+        if f"/{op.name}".endswith(f"/{name}")
     ]
-    if not (floats := [tensor for tensor in found if tensor.dtype.is_floating]):
+    if not candidates:
+        layer_operations = [op for op in operations if f"/{name}/" in f"/{op.name}"]
+        candidates = [tensor for op in layer_operations for tensor in op.outputs]
+    float_tensors = [tensor for tensor in candidates if tensor.dtype.is_floating]
+    if not float_tensors:
         raise SkewlightError(
             f"The encoded_tensor_name {feature.encoded!r} of {feature.name!r} is neither a float "
             "tensor nor a layer that depends on this input alone."
         )
-    return floats[-1]
+    return float_tensors[-1]
 
 
-def ancestors(tensors: Iterable[Any], given: Sequence[Any] = ()) -> dict[Any, None]:
-    """The operations that these tensors need beyond the given ones, each after its own inputs."""
-    found: dict[Any, None] = {}
-    seen, known = set(), {tensor.name for tensor in given}
-    stack = [(tensor.op, False) for tensor in tensors if tensor.name not in known]
+def ancestors(tensors: Iterable[Any], feeds: Sequence[Any] = ()) -> dict[Any, None]:
+    """The operations that compute `tensors` from `feeds`, in an order in which they can run.
+
+    The result is a dict only because Python has no ordered set.
+    """
+    ordered: dict[Any, None] = {}
+    visited = set()
+    fed_names = {tensor.name for tensor in feeds}
+    # This is a depth-first search. An operation comes up a second time when its inputs are done.
+    stack = [(tensor.op, False) for tensor in tensors if tensor.name not in fed_names]
     while stack:
-        op, ready = stack.pop()
-        if ready:
-            found[op] = None
-        elif op not in seen:
-            seen.add(op)
-            stack += [(op, True), *((t.op, False) for t in op.inputs if t.name not in known)]
-    return found
+        op, inputs_are_done = stack.pop()
+        if inputs_are_done:
+            ordered[op] = None
+        elif op not in visited:
+            visited.add(op)
+            stack.append((op, True))
+            stack += [(tensor.op, False) for tensor in op.inputs if tensor.name not in fed_names]
+    return ordered
 
 
-def descendants(tensors: Iterable[Any]) -> set[Any]:
-    found, stack = set(), list(tensors)
+def _descendants(tensors: Iterable[Any]) -> set[Any]:
+    """All the operations that depend on these tensors."""
+    operations = set()
+    stack = list(tensors)
     while stack:
         for op in stack.pop().consumers():
-            if op not in found:
-                found.add(op)
+            if op not in operations:
+                operations.add(op)
                 stack += op.outputs
-    return found
+    return operations

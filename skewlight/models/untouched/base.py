@@ -1,4 +1,4 @@
-"""What every untouched model provides."""
+"""What every untouched model provides. An untouched model is called as its library documents."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -30,9 +30,11 @@ class FittedColumn:
 
 @dataclass(frozen=True)
 class EarlyStopping:
+    """An XGBoost model that holds trees past its best round, and so can predict in two ways."""
+
     best_rounds: int
     all_rounds: int
-    #: The reading that is used.
+    #: The trees that are used.
     trees: Trees
 
     @property
@@ -46,12 +48,18 @@ class EarlyStopping:
 
 
 class UntouchedModel(ABC):
+    """A model behind its library's own call. A subclass needs only `predict`.
+
+    The attributes say what the model knows about itself. Registration reads them.
+    """
+
     kind: AnswerKind = "unknown"
     #: The columns that it takes by name, if it names them.
     columns: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
-    #: The thresholds that its own settings suggest, for the class `positive` or else the second.
+    #: The decision thresholds that the model's settings suggest.
     thresholds: tuple[float, ...] = ()
+    #: The class that the thresholds are for. None means the second class.
     positive: str | None = None
     #: Whether its prediction is a score that is below zero for an anomaly.
     detects_outliers: bool = False
@@ -74,11 +82,15 @@ class UntouchedModel(ABC):
     def fitted_columns(
         self, names: Sequence[str], distinct: DistinctValues
     ) -> dict[str, FittedColumn]:
-        """The categorical ones among the columns `names`, which are all that it takes, in order."""
+        """What the model remembers of its categorical columns, by name.
+
+        `names` lists all the columns that the model takes, in order.
+        """
         return {}
 
 
 def several_outputs(count: int) -> SkewlightError:
+    """The error for a model that has more than one target."""
     return SkewlightError(
         f"The model has {count} separate outputs (it is multi-label or multi-output), and a bundle "
         "explains one. Register a function that returns one of them, as module:function."

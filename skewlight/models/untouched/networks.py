@@ -5,15 +5,19 @@ from typing import Any
 
 from skewlight.schema.base import Array
 
-#: A few times the spacing of 16-bit floats, since every layer rounds.
-ROUNDING = {"float16": 2.0**-8, "bfloat16": 2.0**-5}
+#: The relative error of a network that computes in 16 bits. Every layer rounds, so the error is a
+#: few times the spacing of these floats.
+ROUNDING_ERRORS = {"float16": 2.0**-8, "bfloat16": 2.0**-5}
 
 #: By name, each input's type and its shape without the batch axis.
-Inputs = dict[str, tuple[str, tuple[Any, ...]]]
+InputSpecs = dict[str, tuple[str, tuple[Any, ...]]]
 
 
-def input_arrays(data: Any, inputs: Inputs) -> dict[str, Array]:
-    """From a frame, each input takes the column of its name, or a lone input takes them all."""
+def input_arrays(data: Any, inputs: InputSpecs) -> dict[str, Array]:
+    """The array for each input, from a frame or from a mapping that already holds the arrays.
+
+    A single input takes all of a frame's columns. Otherwise each takes the column of its name.
+    """
     if isinstance(data, Mapping):
         return {name: data[name] for name in inputs}
     arrays = {}

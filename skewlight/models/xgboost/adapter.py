@@ -1,4 +1,4 @@
-"""An XGBoost model's trees, with missing values and native categories."""
+"""Reading an XGBoost model's trees, with their rules for missing values and categories."""
 
 import json
 from pathlib import Path
@@ -15,23 +15,20 @@ class XGBoostAdapter(BoosterAdapter):
     precision = np.float32
 
     def __init__(self, source: Any, all_trees: bool = False):
+        """`source` is the path of a model file, or a Booster."""
         import xgboost
 
         booster = xgboost.Booster(model_file=source) if isinstance(source, Path) else source
-        if (best := booster.attr("best_iteration")) is not None and not all_trees:
-            # What XGBClassifier.predict uses after early stopping.
-            booster = booster[: int(best) + 1]
-        self._booster, self._xgboost = booster, xgboost
+        best_round = booster.attr("best_iteration")
+        if best_round is not None and not all_trees:
+            # After early stopping, XGBClassifier.predict uses only the trees up to the best round.
+            booster = booster[: int(best_round) + 1]
+        self._xgboost = xgboost
+        self._booster = booster
         self._learner = json.loads(booster.save_raw("json"))["learner"]
-        kinds, names = booster.feature_types or [], booster.feature_names
-        self.native_categories = {j: None for j, kind in enumerate(kinds) if kind == "c"}
-        if self.native_categories:
-            stored = booster.get_categories(export_to_arrow=True)
-            for column, (_, categories) in enumerate([] if stored.empty() else stored.to_arrow()):
-                if categories is not None:
-                    self.native_categories[column] = _xgboost_categories(categories)
+        self.native_categories = _native_categories(booster)
         self.signature = booster_signature(
-            names,
+            booster.feature_names,
             booster.num_features(),
             self.native_categories,
             self._learner["objective"]["name"],
@@ -49,32 +46,52 @@ class XGBoostAdapter(BoosterAdapter):
         model = booster.get("gbtree", booster)["model"]
         if "trees" not in model:
             return None
+        # Only a DART booster gives its trees weights.
         weights = (
             booster.get("weight_drop") or model.get("weight_drop") or [1] * len(model["trees"])
         )
-        return list(map(_xgboost_tree, model["trees"], model["tree_info"], weights))
+        return list(map(_read_tree, model["trees"], model["tree_info"], weights))
 
 
-def _xgboost_categories(stored: Any) -> list[Any]:
+def _native_categories(booster: Any) -> dict[int, Any]:
+    """The categories of each categorical column, or None where the booster stored none."""
+    categories_by_column: dict[int, Any] = {
+        column: None for column, kind in enumerate(booster.feature_types or []) if kind == "c"
+    }
+    if not categories_by_column:
+        return {}
+    stored = booster.get_categories(export_to_arrow=True)
+    if not stored.empty():
+        for column, (_, categories) in enumerate(stored.to_arrow()):
+            if categories is not None:
+                categories_by_column[column] = _read_categories(categories)
+    return categories_by_column
+
+
+def _read_categories(stored: Any) -> list[Any]:
+    """Read an Arrow array. XGBoost may cut a name inside a character, so bad bytes are replaced."""
     if stored.type != "string":
         return list(stored.to_pylist())
     return [name.decode(errors="replace") for name in stored.view("binary").to_pylist()]
 
 
-def _xgboost_tree(tree: dict[str, Any], output: int, weight: float) -> Tree:
-    splits = np.array(tree["split_conditions"], np.float32)
-    spans = zip(
+def _read_tree(tree: dict[str, Any], output: int, weight: float) -> Tree:
+    # This holds the threshold of an inner node, and the value of a leaf.
+    split_values = np.array(tree["split_conditions"], np.float32)
+    category_spans = zip(
         tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True
     )
     return Tree(
         column=tree["split_indices"],
-        # XGBoost tests "below", in 32 bits.
-        threshold=np.nextafter(splits, np.float32(-np.inf)),
+        # XGBoost tests "below" and a Tree tests "at or below", so take the next lower float.
+        threshold=np.nextafter(split_values, np.float32(-np.inf)),
         left=tree["left_children"],
         right=tree["right_children"],
         missing_left=tree["default_left"],
-        values=splits[:, None] * weight,
+        values=split_values[:, None] * weight,
         first_output=output,
-        listed={node: tree["categories"][start : start + size] for node, start, size in spans},
+        listed={
+            node: tree["categories"][start : start + size] for node, start, size in category_spans
+        },
         listed_left=False,
     )

@@ -16,7 +16,7 @@ from skewlight.models.untouched.base import (
 )
 from skewlight.schema.base import Array, SkewlightError
 
-_XGBOOST_PROBABILITIES = ("binary:logistic", "binary:hinge", "reg:logistic", "multi:softprob")
+_PROBABILITY_OBJECTIVES = ("binary:logistic", "binary:hinge", "reg:logistic", "multi:softprob")
 
 
 class XGBoostBooster(UntouchedModel):
@@ -24,11 +24,11 @@ class XGBoostBooster(UntouchedModel):
         self._booster = booster
         self._objective = json.loads(booster.save_config())["learner"]["objective"]["name"]
         self.columns = tuple(booster.feature_names or ())
-        classifies = self._objective in (*_XGBOOST_PROBABILITIES, "multi:softmax")
+        classifies = self._objective in (*_PROBABILITY_OBJECTIVES, "multi:softmax")
         self.kind = "probability" if classifies else "value"
         # A file that XGBClassifier or XGBRegressor saved says so, and those stop at the best round.
-        usual: Trees = "best" if booster.attr("scikit_learn") else "all"
-        self.early_stopping = early_stopping_of(booster, trees or usual)
+        default_trees: Trees = "best" if booster.attr("scikit_learn") else "all"
+        self.early_stopping = early_stopping_of(booster, trees or default_trees)
 
     def predict(self, data: Any) -> Array:
         import xgboost
@@ -46,6 +46,7 @@ class XGBoostBooster(UntouchedModel):
                 data.to_numpy(float), feature_types=booster.feature_types, enable_categorical=True
             )
         stopping = self.early_stopping
+        # To XGBoost, zero rounds means all of them.
         rounds = stopping.best_rounds if stopping and stopping.trees == "best" else 0
         # This objective predicts only a class; its probabilities come from the margins.
         only_classes = self._objective == "multi:softmax"
@@ -60,7 +61,7 @@ class XGBoostBooster(UntouchedModel):
 
 
 def early_stopping_of(booster: Any, trees: Trees) -> EarlyStopping | None:
-    """None unless an XGBoost Booster holds trees past its best round."""
+    """How a Booster stopped early, or None if it holds no trees past its best round."""
     best = booster.attr("best_iteration")
     if best is None or int(best) + 1 >= booster.num_boosted_rounds():
         return None
@@ -70,6 +71,7 @@ def early_stopping_of(booster: Any, trees: Trees) -> EarlyStopping | None:
 def xgboost_columns(
     booster: Any, names: Sequence[str], distinct: DistinctValues
 ) -> dict[str, FittedColumn]:
+    """The categorical columns of a booster, with the categories that it stored for each."""
     if "c" not in (booster.feature_types or ()):
         return {}
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
@@ -77,8 +79,9 @@ def xgboost_columns(
     stored = booster.get_categories(export_to_arrow=True).to_arrow() if encodings else []
     columns = {}
     for position, (name, encoding) in enumerate(zip(names, encodings, strict=False)):
+        # Only categories that are strings have offsets.
         if encoding.get("offsets"):
-            columns[name] = FittedColumn(_xgboost_names(name, encoding, distinct), native=True)
+            columns[name] = FittedColumn(_category_names(name, encoding, distinct), native=True)
         elif encoding["values"]:
             numbers = stored[position][1]
             categories = tuple(numbers.to_pylist())
@@ -86,24 +89,27 @@ def xgboost_columns(
     return columns
 
 
-def _xgboost_names(
+def _category_names(
     column: str, encoding: dict[str, Any], distinct: DistinctValues
 ) -> tuple[str, ...]:
     """The names of a column's categories.
 
-    XGBoost 3.2 counts the offsets in characters and then keeps that many bytes. So names that are
-    not ASCII lose the end of their list, which only the table can give back.
+    XGBoost 3.2 counts the names' length in characters, but then stores only that many bytes. If a
+    name is not ASCII, the end of the list is therefore lost. The lost names are found in the
+    user's table, by their length and by any first letters that were stored.
     """
     stored = bytes(byte % 256 for byte in encoding["values"])
     spans = list(pairwise(encoding["offsets"]))
     if stored.isascii():
         return tuple(stored[start:end].decode() for start, end in spans)
-    kept = stored.decode(errors="ignore")
-    names = [kept[start:end] for start, end in spans if end <= len(kept)]
-    unplaced = [str(value) for value in distinct(column) if str(value) not in names]
+    stored_text = stored.decode(errors="ignore")
+    names = [stored_text[start:end] for start, end in spans if end <= len(stored_text)]
+    unmatched_names = [str(value) for value in distinct(column) if str(value) not in names]
     for start, end in spans[len(names) :]:
         candidates = [
-            name for name in unplaced if len(name) == end - start and name.startswith(kept[start:])
+            name
+            for name in unmatched_names
+            if len(name) == end - start and name.startswith(stored_text[start:])
         ]
         if not candidates:
             raise SkewlightError(
@@ -111,5 +117,5 @@ def _xgboost_names(
                 "cut short, and the table lacks some of them. Give the table that it was fitted on."
             )
         names.append(candidates[0])
-        unplaced.remove(candidates[0])
+        unmatched_names.remove(candidates[0])
     return tuple(names)
