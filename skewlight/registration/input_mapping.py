@@ -55,6 +55,7 @@ class InputMapper:
         return self._checked()
 
     def _checked(self) -> tuple[Feature, ...]:
+        """The features, if their number is within the limits and no name is used twice."""
         names = [feature.name for feature in self.features]
         if not 0 < len(names) <= MAX_FEATURES:
             raise SkewlightError(f"There are {len(names)} features; use 1 to {MAX_FEATURES:,}.")
@@ -78,7 +79,12 @@ class InputMapper:
                 continue
         return None
 
+    def _wants(self, input_name: str) -> Wants:
+        """What the model takes in this input, such as a number or text."""
+        return (self.signature.inputs or {}).get(input_name, self.signature.wants)
+
     def _columns_named_by(self, option: str) -> set[str]:
+        """The columns that an option such as "categorical" lists."""
         names: Sequence[str] = getattr(self.options, option)
         return {find_column(self.sheet.table, name, f"--{option}") for name in names}
 
@@ -94,6 +100,7 @@ class InputMapper:
                 self.entries[name] = (entry, position)
         names = list(signature.inputs or self._feature_columns)
         if not signature.inputs and self.entries and signature.width in (None, len(self.entries)):
+            # The model does not name its columns, so the metadata gives their names and order.
             names = list(self.entries)
         for name, (entry, _) in self.entries.items():
             if name not in names and (entry.input_baselines or entry.group_name or entry.members):
@@ -107,9 +114,7 @@ class InputMapper:
             if kind := self._media_kind(column, entry):
                 self.features.append(self._media_feature(kind, name, column, None, entry))
             else:
-                self._add_plain_feature(
-                    name, (signature.inputs or {}).get(name, signature.wants), entry
-                )
+                self._add_plain_feature(name, self._wants(name), entry)
         if not signature.inputs and not any(feature.is_media for feature in self.features):
             self._require_width(signature.width, names)
 
@@ -159,7 +164,7 @@ class InputMapper:
         if column and (holds_lists or entry.name) and names != [column]:
             vector = column
             self._split_vector(column, names)
-        wants = (self.signature.inputs or {}).get(tensor.name, self.signature.wants)
+        wants = self._wants(tensor.name)
         for position, feature_name in enumerate(names):
             self.entries[feature_name] = (entry, position)
             self._add_plain_feature(feature_name, wants, entry, tensor.name, vector)
@@ -193,6 +198,7 @@ class InputMapper:
     def _add_plain_feature(
         self, name: str, wants: Wants, entry: InputMetadata, tensor: str = "", vector: str = ""
     ) -> None:
+        """Add a numeric or categorical feature, which is inferred from the column of its name."""
         table = self.sheet.table
         column = find_column(table, name, "an input of the model")
         is_coded = (
@@ -248,6 +254,7 @@ class InputMapper:
     def _media_feature(
         self, kind: str, name: str, column: str, tensor: TensorInput | None, entry: InputMetadata
     ) -> Feature:
+        """An image or a text feature. The sheet gets a column under the feature's name."""
         if column != name:
             self.sheet = self.sheet.with_column(name, self.sheet.cells(column))
         feature = Feature(
