@@ -24,7 +24,8 @@ quick: $(VENV)/.test
 test: $(VENV)/.test
 	KERAS_BACKEND=tensorflow $(BIN)/pytest --numprocesses 2 --dist loadfile
 	KERAS_BACKEND=jax $(BIN)/pytest tests/explainers/test_shapley.py tests/explainers/test_gradients.py \
-		tests/explainers/test_method_choice.py tests/models/test_kernel.py tests/models/test_keras.py
+		tests/explainers/test_method_choice.py tests/models/test_kernel.py tests/models/test_keras.py \
+		tests/models/test_tensorflow.py
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check

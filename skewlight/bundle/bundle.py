@@ -19,6 +19,7 @@ from skewlight.bundle.reference import Binner, Reference
 from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.explanations import Explanations
 from skewlight.models.imports import import_modules
+from skewlight.models.loading import open_adapter
 from skewlight.models.other_class import for_other_class
 from skewlight.schema import defaults
 from skewlight.schema.base import Array, SkewlightError, Value
@@ -81,7 +82,7 @@ class Bundle:
         # The folder may have changed since it was first read.
         storage.verify_files(self.folder, manifest)
         import_modules(manifest.imports)
-        model = manifest.model.open(self.folder).bind(self.examples, manifest.emits)
+        model = open_adapter(manifest.model, self.folder).bind(self.examples, manifest.emits)
         if self.output.positive_first:
             model = for_other_class(model, self.output.link)
         images = storage.read_images(self.folder, manifest)

@@ -21,6 +21,7 @@ from skewlight.models.agreement import (
 )
 from skewlight.models.base import Signature
 from skewlight.models.black_box import model_input
+from skewlight.models.loading import open_adapter, open_untouched
 from skewlight.models.untouched.base import FittedColumn, UntouchedModel
 from skewlight.schema.base import quoted
 from skewlight.schema.column_types import ColumnType
@@ -37,7 +38,7 @@ def find_problem(
     manifest: Manifest, folder: Path, explainer: Explainer, examples: Rows
 ) -> str | None:
     """How the bundle differs from its model, as the end of a sentence, or None if it does not."""
-    untouched = manifest.model.open_untouched(folder)
+    untouched = open_untouched(manifest.model, folder)
     if untouched is None:
         return None
     if problem := _class_problem(manifest.output, untouched):
@@ -58,7 +59,7 @@ def find_problem(
         _with_likely_type(feature, fitted_by_name.get(feature.name)) for feature in features
     )
     declares_tensors = any(feature.is_media or feature.tensor for feature in features)
-    signature = manifest.model.open(folder).signature if declares_tensors else Signature()
+    signature = open_adapter(manifest.model, folder).signature if declares_tensors else Signature()
     untouched_input = model_input(untouched, signature, replace(rows, features=typed_features))
     return (
         _answer_problem(manifest, untouched, explainer, rows, untouched_input)

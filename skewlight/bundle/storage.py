@@ -19,6 +19,7 @@ import numpy as np
 
 from skewlight.bundle.manifest import FORMAT_VERSION, Manifest
 from skewlight.bundle.reference import Reference
+from skewlight.models.loading import copy_model
 from skewlight.schema.base import Array, SkewlightError
 from skewlight.tables.private_files import PRIVATE_FOLDER_MODE, make_tree_private
 
@@ -68,7 +69,7 @@ def write(
         for digest, content in images.items():
             (draft / _IMAGES_FOLDER).mkdir(exist_ok=True)
             (draft / _IMAGES_FOLDER / digest).write_bytes(content)
-        manifest = replace(manifest, model=manifest.model.copy_into(draft))
+        manifest = replace(manifest, model=copy_model(manifest.model, draft))
         manifest = replace(manifest, files=_file_digests(draft))
         manifest_json = msgspec.json.format(msgspec.json.encode(manifest), indent=1)
         (draft / _MANIFEST_FILE).write_bytes(manifest_json)

@@ -4,14 +4,12 @@ import shutil
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from skewlight.models.base import Adapter
 from skewlight.models.black_box import BlackBoxAdapter
+from skewlight.models.files import ModelFile
 from skewlight.models.untouched.base import UntouchedModel
-
-if TYPE_CHECKING:
-    from skewlight.models.files import ModelFile
 
 
 class ModelFormat(ABC):
@@ -55,15 +53,15 @@ class ModelFormat(ABC):
         """Write a model that `recognises_object` accepted into `folder`, and return its path."""
         raise NotImplementedError(f"The model format {self.name!r} cannot save a model.")
 
-    def complete(self, file: "ModelFile") -> "ModelFile":
+    def complete(self, file: ModelFile) -> ModelFile:
         """Add to a newly recognised file whatever else the manifest must keep about it."""
         return file
 
-    def default_model_name(self, file: "ModelFile") -> str:
+    def default_model_name(self, file: ModelFile) -> str:
         """The name that the model gets if the user gives none."""
         return Path(file.location).stem
 
-    def copy_into(self, file: "ModelFile", bundle: Path, name: str) -> "ModelFile":
+    def copy_into(self, file: ModelFile, bundle: Path, name: str) -> ModelFile:
         """Copy the model into a bundle's folder under `name`, and return the copy."""
         source = Path(file.location)
         if source.is_dir():
@@ -74,14 +72,14 @@ class ModelFormat(ABC):
         return replace(file, location=file_name)
 
     @abstractmethod
-    def load_untouched(self, file: "ModelFile", folder: Path) -> UntouchedModel | None:
+    def load_untouched(self, file: ModelFile, folder: Path) -> UntouchedModel | None:
         """The model at `folder / file.location`, called as its own library documents.
 
         Registration checks the adapter against this model, so the two must share no code.
         Return None only where the library has no call that gives the explained output.
         """
 
-    def load_adapter(self, file: "ModelFile", folder: Path) -> Adapter:
+    def load_adapter(self, file: ModelFile, folder: Path) -> Adapter:
         """The model at `folder / file.location`, in the form that explainers work on."""
         untouched = self.load_untouched(file, folder)
         if untouched is None:

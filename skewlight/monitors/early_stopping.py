@@ -15,6 +15,7 @@ from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.envelopes import open_envelope
 from skewlight.consumer.events import EventDecoder
 from skewlight.models.imports import import_modules
+from skewlight.models.loading import open_untouched
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.monitors import constants
 from skewlight.monitors.checks.mismatch import UNKNOWN_CAUSE, agrees, find_mismatch
@@ -68,6 +69,6 @@ def _other_reading(bundle: Bundle) -> UntouchedModel:
     storage.verify_files(bundle.folder, manifest)
     import_modules(manifest.imports)
     file = replace(manifest.model, trees=manifest.early_stopping.other_trees)
-    untouched = file.open_untouched(bundle.folder)
+    untouched = open_untouched(file, bundle.folder)
     assert untouched
     return untouched

@@ -24,8 +24,10 @@ from skewlight.models.base import Adapter
 from skewlight.models.black_box import BlackBoxAdapter
 from skewlight.models.files import ModelFile
 from skewlight.models.imports import import_modules
+from skewlight.models.loading import open_adapter, open_untouched
 from skewlight.models.other_class import for_other_class
 from skewlight.models.recognition import identify
+from skewlight.models.registry import find_format
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.registration import output_inference
 from skewlight.registration.binding import bind, score_all
@@ -112,7 +114,7 @@ def _build(
     reference = builder.build(labels)
 
     manifest = Manifest(
-        name=options.name or file.stem,
+        name=options.name or find_format(file.format).default_model_name(file),
         version=str(options.version),
         model=replace(file, black_box=reading.black_box),
         emits=reading.emits,
@@ -180,14 +182,14 @@ def _open(file: ModelFile) -> tuple[ModelFile, Adapter, UntouchedModel | None]:
     if file.members:
         members = (_open(replace(member, trees=file.trees))[0] for member in file.members)
         file = replace(file, members=tuple(members))
-    if not file.model_format.falls_back_to_black_box:
-        return file, file.open(), file.open_untouched()
-    untouched = file.open_untouched()
+    if not find_format(file.format).falls_back_to_black_box:
+        return file, open_adapter(file), open_untouched(file)
+    untouched = open_untouched(file)
     assert untouched
     if untouched.early_stopping:
         file = replace(file, trees=untouched.early_stopping.trees)
     try:
-        return file, file.open(), untouched
+        return file, open_adapter(file), untouched
     except SkewlightError:
         # The library loads it, so it is a kind of model that no adapter can take apart.
         return file, BlackBoxAdapter.of(untouched), untouched
@@ -218,7 +220,7 @@ def _check_options(file: ModelFile, training: Training, options: Options) -> Non
         )
     if schema.media and options.keep_rows:
         raise SkewlightError("--keep-rows is for tabular models; this one takes an image or text.")
-    if schema.media and not file.model_format.takes_media:
+    if schema.media and not find_format(file.format).takes_media:
         raise SkewlightError(f"A model of the kind {file.format} cannot take an image or a text.")
 
 

@@ -13,6 +13,7 @@ import skewlight
 from harness.running import ROOT
 from skewlight import SkewlightError
 from skewlight.models.format import ModelFormat
+from skewlight.models.loading import open_untouched
 from skewlight.models.recognition import identify
 from skewlight.models.registry import built_in_formats, find_format, plug_in_formats
 from tests.models.format_examples import EXAMPLES, LABELS, TABLE
@@ -65,11 +66,11 @@ def test_a_model_in_memory_is_saved_with_its_answers(name, example, tmp_path):
     file = identify(example.in_memory, tmp_path)
     assert file.format == example.saved_as
     assert identify(file.location, tmp_path).format == example.saved_as
-    assert file.open_untouched().predict(ROWS)[:, -1] == pytest.approx(example.predict(ROWS))
+    assert open_untouched(file).predict(ROWS)[:, -1] == pytest.approx(example.predict(ROWS))
 
 
 def test_the_untouched_model_gives_the_librarys_answers(example, bundle):
-    untouched = bundle.manifest.model.open_untouched(bundle.folder)
+    untouched = open_untouched(bundle.manifest.model, bundle.folder)
     assert untouched.predict(TABLE)[:, -1] == pytest.approx(example.predict(TABLE), abs=1e-6)
 
 

@@ -13,6 +13,7 @@ import pytest
 import skewlight
 from harness.running import cli, cli_json, environment, event_lines
 from skewlight import SkewlightError
+from skewlight.models.loading import open_untouched
 from skewlight.models.recognition import identify
 from skewlight.models.registry import ENTRY_POINT_GROUP
 from tests.models import toy_format
@@ -125,7 +126,7 @@ def test_a_broken_plug_in_leaves_the_other_formats_working(
     (tmp_path / "model.keras").touch()
     assert identify(tmp_path / "model.keras", tmp_path).format == "keras"
     file = identify(write_model(tmp_path / "price.linear"), tmp_path)
-    assert file.open_untouched().columns == ("size", "age")
+    assert open_untouched(file).columns == ("size", "age")
     assert re.search(warning, caplog.text)
 
 

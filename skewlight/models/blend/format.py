@@ -10,6 +10,7 @@ from skewlight.models.blend.adapter import BlendAdapter
 from skewlight.models.blend.untouched import UntouchedBlend
 from skewlight.models.files import Average, ModelFile
 from skewlight.models.format import ModelFormat
+from skewlight.models.loading import copy_model, open_adapter, open_untouched
 from skewlight.models.recognition import identify_location
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.schema.base import SkewlightError
@@ -51,7 +52,7 @@ class BlendFormat(ModelFormat):
     def copy_into(self, file: ModelFile, bundle: Path, name: str) -> ModelFile:
         """The manifest keeps all that the TOML file says, so only the members are copied."""
         members = tuple(
-            member.copy_into(bundle, f"{name}-{number}")
+            copy_model(member, bundle, f"{name}-{number}")
             for number, member in enumerate(file.members, 1)
         )
         return replace(file, location=name, members=members)
@@ -59,14 +60,14 @@ class BlendFormat(ModelFormat):
     def load_untouched(self, file: ModelFile, folder: Path) -> UntouchedModel | None:
         members = []
         for member in file.members:
-            untouched = replace(member, trees=file.trees or member.trees).open_untouched(folder)
+            untouched = open_untouched(replace(member, trees=file.trees or member.trees), folder)
             if untouched is None:
                 return None
             members.append(untouched)
         return UntouchedBlend(members, [member.weight for member in file.members], file.average)
 
     def load_adapter(self, file: ModelFile, folder: Path) -> Adapter:
-        members = [member.open(folder) for member in file.members]
+        members = [open_adapter(member, folder) for member in file.members]
         return BlendAdapter(members, [member.weight for member in file.members], file.average)
 
 
