@@ -20,7 +20,7 @@ from benchmarks.analysis_peers import Condition
 from benchmarks.command_line import make_parser, print_table, work_folder
 from benchmarks.measuring import relative_errors, timed_call
 from harness.running import cli
-from skewlight.analysis.space import space_of
+from skewlight.analysis.inputs.space import space_of
 from skewlight.demo.flights import CATEGORIES, FEATURES, NUMBERS
 
 _REPORT_ROWS = 100_000

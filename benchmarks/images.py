@@ -27,7 +27,7 @@ from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.regions.xrai import xrai
 from skewlight.models.keras.adapter import KerasAdapter
 from skewlight.models.keras.framework import keras_framework
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature, Schema
 from skewlight.schema.media import ImageInput
 from skewlight.schema.outputs import Output
@@ -61,15 +61,15 @@ def regions(options, work):
             attributions = np.load(truth_path)
         else:
             attributions = np.random.default_rng(0).normal(0.1, 1, SHAPE[:2]) * image.mean(axis=2)
-        ours = partial(xrai, image, attributions)
+        skewlight_result = partial(xrai, image, attributions)
         peer = partial(XRAI().GetMask, image, None, base_attribution=np.dstack([attributions] * 3))
-        our_seconds = median_seconds(ours)
+        our_seconds = median_seconds(skewlight_result)
         peer_seconds = median_seconds(peer)
         print(
             f"{name} ({'ResNet-50' if truth_path.exists() else 'noise'}): "
             f"{our_seconds * 1e3:.0f} ms, saliency {peer_seconds * 1e3:.0f} ms, "
             f"{peer_seconds / our_seconds:.0f}x; "
-            f"rank correlation {spearmanr(ours().ravel(), peer().ravel()).statistic:.4f}"
+            f"rank correlation {spearmanr(skewlight_result().ravel(), peer().ravel()).statistic:.4f}"
         )
 
 
@@ -154,9 +154,9 @@ def gradients(options, work):
         truth = _true_gradients(captum, work / f"{name}.npy")
 
         config = ExplainConfig("integrated-gradients", options.max_error)
-        ours, our_seconds = timed_call(explainer.explain, rows, config)
-        our_error = _relative_error(ours.details["image"][0], truth)
-        our_steps = int(ours.evaluations[0])
+        skewlight_result, our_seconds = timed_call(explainer.explain, rows, config)
+        our_error = _relative_error(skewlight_result.details["image"][0], truth)
+        our_steps = int(skewlight_result.evaluations[0])
 
         steps_path = work / f"{name}-{options.max_error}.json"
         if not steps_path.exists():
@@ -167,7 +167,7 @@ def gradients(options, work):
         peer_attributions, peer_seconds = timed_call(captum, peer_steps, rule)
         print(
             f"{name}: {our_seconds:.1f} s, {our_steps} gradients, error {our_error:.1%} "
-            f"(stated {ours.error[0]:.1%}); Captum {peer_seconds:.1f} s, {peer_steps} by {rule}, "
+            f"(stated {skewlight_result.error[0]:.1%}); Captum {peer_seconds:.1f} s, {peer_steps} by {rule}, "
             f"error {_relative_error(peer_attributions, truth):.1%}; "
             f"{peer_seconds / our_seconds:.2f}x",
             flush=True,

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from skewlight.consumer.publisher import Publisher
     from skewlight.explainers.explanations import Explanations
     from skewlight.registration.register import register
-    from skewlight.schema.base import SkewlightError
+    from skewlight.schema.errors import SkewlightError
     from skewlight.schema.outputs import Calibrator
 
 __all__ = [
@@ -50,7 +50,7 @@ _HOMES = {
     "Calibrator": "schema.outputs",
     "Explanations": "explainers.explanations",
     "Publisher": "consumer.publisher",
-    "SkewlightError": "schema.base",
+    "SkewlightError": "schema.errors",
     "load": "bundle.bundle",
     "register": "registration.register",
 }

@@ -12,7 +12,7 @@ from skewlight.monitors.aspect_curves import AspectCurves
 from skewlight.monitors.findings import Finding
 from skewlight.monitors.history import CountHistory
 from skewlight.monitors.monitored_model import MonitoredModel
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats import bins, samples
 
 

@@ -31,7 +31,7 @@ class _ChangedAlert(NamedTuple):
     model_version: str
 
 
-class _Changes(NamedTuple):
+class _AlertChanges(NamedTuple):
     """What must be stored to bring the database up to date."""
 
     alerts: list[_ChangedAlert]
@@ -62,7 +62,7 @@ class HealthAlerts:
         delivery.log_messages(messages)
         return False
 
-    def _find_changes(self, transaction: Transaction, final: bool) -> _Changes:
+    def _find_changes(self, transaction: Transaction, final: bool) -> _AlertChanges:
         """Compare the stored alerts with the present problems. This writes nothing."""
         models = {model.id: model for model in model_progress.read_all(transaction)}
         findings = read_findings(transaction, models, self._started_at, final)
@@ -82,7 +82,7 @@ class HealthAlerts:
         for model_id in sorted({*alerts.models_with_unresolved(transaction), *findings}):
             model = models.get(model_id)
             changed_alerts += self._find_changed_alerts(transaction, model, findings[model_id])
-        return _Changes(changed_alerts, moved_window)
+        return _AlertChanges(changed_alerts, moved_window)
 
     def _find_changed_alerts(
         self, transaction: Transaction, model: ModelProgress | None, findings: list[Finding]
@@ -115,7 +115,7 @@ class HealthAlerts:
             or (self._can_announce and delivery.announcement(alert))
         ]
 
-    def _store(self, transaction: Transaction, changes: _Changes) -> list[dict[str, Any]]:
+    def _store(self, transaction: Transaction, changes: _AlertChanges) -> list[dict[str, Any]]:
         """Store the changes, and return the messages that this queues for the targets."""
         if changes.reject_window is not None:
             intake_losses.save_reject_window(transaction, changes.reject_window)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from skewlight.monitors import constants, operations
 from skewlight.monitors.findings import Finding, Rank
-from skewlight.schema.base import quoted
+from skewlight.schema.errors import quoted
 from skewlight.store import health, intake_losses
 from skewlight.store.database import Transaction, clock_of
 from skewlight.store.heartbeats import NO_MODEL

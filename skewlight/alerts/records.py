@@ -7,7 +7,7 @@ import msgspec
 
 from skewlight.alerts.correlation import TrackedAlert
 from skewlight.audit import entries
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store import alerts
 from skewlight.store.alerts import AlertRow
 from skewlight.store.database import Database, Transaction

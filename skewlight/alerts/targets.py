@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import requests
 
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.times import format_time
 from skewlight.schema.urls import checked_url
 

@@ -10,12 +10,12 @@ from skewlight.analysis.decision.anchors import anchor
 from skewlight.analysis.decision.counterfactuals import counterfactuals
 from skewlight.analysis.decision.lime import lime
 from skewlight.analysis.examples.precedents import similar
+from skewlight.analysis.inputs.space import require_tabular
 from skewlight.analysis.report.builder import report
-from skewlight.analysis.space import require_tabular
 from skewlight.bundle.bundle import Bundle
 from skewlight.store import model_versions
 from skewlight.store.catalog import open_bundle
-from skewlight.workers.questions import Asked
+from skewlight.workers.questions import AskedQuestion
 
 #: The analyses that need only the bundle and one row.
 _ROW_ANALYSES: dict[str, Callable[..., object]] = {
@@ -25,7 +25,7 @@ _ROW_ANALYSES: dict[str, Callable[..., object]] = {
 }
 
 
-def answer(kind: str, question: Asked) -> Any:
+def answer(kind: str, question: AskedQuestion) -> Any:
     """Call the analysis named `kind`, with the question's body as its keyword arguments.
 
     Two keys of the body are looked up in the store first. `record` is the number of the record
@@ -46,7 +46,7 @@ def answer(kind: str, question: Asked) -> Any:
     return _ROW_ANALYSES[kind](bundle, row, **options)
 
 
-def _open_other_version(question: Asked, model_id: int) -> Bundle:
+def _open_other_version(question: AskedQuestion, model_id: int) -> Bundle:
     with question.database.read() as transaction:
         [model] = model_versions.read(transaction, id=model_id)
     return open_bundle(model, question.bundle.folder.parent)

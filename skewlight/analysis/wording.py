@@ -6,7 +6,7 @@ Each function takes a result, or a part of one, in its JSON form.
 from typing import Any
 
 from skewlight.drawing.formats import moment, number, percent, signed
-from skewlight.schema.base import quoted
+from skewlight.schema.errors import quoted
 
 Json = dict[str, Any]
 

@@ -15,7 +15,7 @@ from typing import Any, Literal
 import msgspec
 
 from skewlight.audit import entries
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.times import format_time
 from skewlight.store import accounts, sessions
 from skewlight.store.accounts import Account

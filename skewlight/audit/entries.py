@@ -12,7 +12,7 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.text import storable
 from skewlight.schema.times import format_time
 from skewlight.store.database import Transaction, clock_of

@@ -19,7 +19,7 @@ from skewlight.audit import entries, notes
 from skewlight.audit.holds import Holds, holds_on_id
 from skewlight.audit.id_search import rejects_naming
 from skewlight.audit.sealing.keys import Keys
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.text import storable
 from skewlight.store import (
     deferred,
@@ -37,7 +37,7 @@ from skewlight.store import (
 from skewlight.store.database import Database, Transaction
 from skewlight.store.entries import EntryRow
 from skewlight.store.erasures import Stub
-from skewlight.store.record_lookups import Record
+from skewlight.store.record_lookups import SampledRecord
 from skewlight.store.reject_lookup import RejectedMessage
 from skewlight.store.tombstones import Tombstones
 
@@ -47,7 +47,7 @@ FLUSH_SECONDS = 20.0
 _ATTEMPT_MILLISECONDS = 200
 
 
-class Held(SkewlightError):
+class BlockedByHold(SkewlightError):
     """A legal hold blocks the erasure."""
 
 
@@ -120,11 +120,11 @@ def erase_note(
 def _refuse_if_held(holds: Holds, blocking: Sequence[int | None]) -> None:
     for number in blocking:
         if number is not None:
-            raise Held(f"{holds.explain(number)} Nothing was erased.")
+            raise BlockedByHold(f"{holds.explain(number)} Nothing was erased.")
 
 
 def _notes_about(
-    transaction: Transaction, event_id: str, records: Sequence[Record], marks: Tombstones
+    transaction: Transaction, event_id: str, records: Sequence[SampledRecord], marks: Tombstones
 ) -> list[EntryRow]:
     """Return the entries whose notes must be erased with this id.
 
@@ -170,7 +170,7 @@ def remove_unsealed_copies(
 
 def remove_records(
     transaction: Transaction,
-    records: Sequence[Record],
+    records: Sequence[SampledRecord],
     facts: dict[str, Any],
     actor: str,
     note: str,

@@ -12,7 +12,7 @@ import numpy as np
 from skewlight.audit import entries
 from skewlight.audit.sealing.leaves import page_size
 from skewlight.explainers import details
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.seeds import identity_seed
 from skewlight.schema.times import format_time
 from skewlight.store.blobs import unpack_rows
@@ -26,7 +26,7 @@ from skewlight.store.model_facts import ModelFacts, model_facts
 _PAGE_RECORDS = 1_000
 
 
-class Unreadable(SkewlightError):
+class UnreadableRecord(SkewlightError):
     """A record's values no longer have the form in which they were stored."""
 
 
@@ -51,7 +51,7 @@ class KnownModel(NamedTuple):
         return not self.media_features
 
 
-def to_known(model_id: int, facts: ModelFacts) -> KnownModel:
+def to_known_model(model_id: int, facts: ModelFacts) -> KnownModel:
     description = msgspec.json.decode(facts.description)
     return KnownModel(model_id, facts.name, facts.version, facts.digest, description, facts)
 
@@ -59,7 +59,7 @@ def to_known(model_id: int, facts: ModelFacts) -> KnownModel:
 def known_models(transaction: Transaction) -> dict[int, KnownModel]:
     """Return every version of every model, by its id in the database."""
     return {
-        model_id: to_known(model_id, facts)
+        model_id: to_known_model(model_id, facts)
         for model_id, facts in sorted(model_facts(transaction).items())
     }
 
@@ -84,7 +84,7 @@ def _with_entries(
     ]
 
 
-def read_numbered(
+def read_by_number(
     transaction: Transaction, numbers: Sequence[int], known: dict[int, KnownModel]
 ) -> dict[int, StoredRecord]:
     """Read records by their numbers. Unexplained and erased records are left out."""
@@ -135,7 +135,7 @@ def describe(stored: StoredRecord, whole: bool = True) -> dict[str, Any]:
     try:
         return _describe(stored, whole)
     except (msgspec.DecodeError, ValueError, TypeError, LookupError) as error:
-        raise Unreadable(
+        raise UnreadableRecord(
             f"Record {stored.record.id} cannot be read: it or its model is not as it was stored. "
             "Run `skewlight audit verify`."
         ) from error

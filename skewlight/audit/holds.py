@@ -13,13 +13,13 @@ from skewlight.audit import entries
 from skewlight.audit.id_search import rejects_naming
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.seal_check import SealCheck
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.text import storable
 from skewlight.schema.times import format_time, parse_time
 from skewlight.store import event_ids, model_versions, record_lookups
 from skewlight.store.database import Database, Transaction, lock
 from skewlight.store.entries import EntryRow
-from skewlight.store.record_lookups import Record
+from skewlight.store.record_lookups import SampledRecord
 from skewlight.store.reject_lookup import RejectedMessage
 from skewlight.store.tombstones import Tombstones, ids_in
 
@@ -246,7 +246,7 @@ class Holds:
             )
         return f"Legal hold {number} covers what was to be erased."
 
-    def on_record(self, record: Record) -> int | None:
+    def on_record(self, record: SampledRecord) -> int | None:
         return self._find({record.event_id}, self._model_names.get(record.model_id), record.time)
 
     def on_reject(self, reject: RejectedMessage) -> int | None:

@@ -13,7 +13,7 @@ import msgspec
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.proofs import notarise
 from skewlight.audit.sealing.verification import count_problems
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.times import format_time, parse_time
 from skewlight.store.database import Database, Transaction
 from skewlight.store.model_facts import ModelFacts, model_facts

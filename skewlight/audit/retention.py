@@ -11,7 +11,7 @@ from skewlight.audit.sealing.keys import Keys
 from skewlight.store import entry_notes, labels, record_lookups, reject_lookup
 from skewlight.store.database import Database, Transaction
 from skewlight.store.labels import LabelKey
-from skewlight.store.record_lookups import Record
+from skewlight.store.record_lookups import SampledRecord
 from skewlight.store.reject_lookup import RejectedMessage
 
 #: One step erases at most this many rows of a kind, so that intake does not wait long.
@@ -68,7 +68,7 @@ class Retention:
     def _erase_unless_held(
         self,
         transaction: Transaction,
-        records: list[Record],
+        records: list[SampledRecord],
         rejects: list[RejectedMessage],
         cutoff: float,
         holds: Holds,
@@ -110,7 +110,7 @@ class Retention:
         )
         return [entry.id for entry in old_entries if entry.id not in holds][:_PAGE_ROWS]
 
-    def _old_records(self, transaction: Transaction, cutoff: float) -> list[Record]:
+    def _old_records(self, transaction: Transaction, cutoff: float) -> list[SampledRecord]:
         times = record_lookups.explanation_times(transaction, self._last_record_id, _PAGE_ROWS)
         record_ids = [record_id for record_id, time in times.items() if time < cutoff]
         self._last_record_id = max(record_ids, default=self._last_record_id)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from skewlight.audit import entries
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store import claims, listings
 from skewlight.store.database import Database, Transaction, clock_of, lock
 from skewlight.store.listings import DescribedModel, Search, Verdict

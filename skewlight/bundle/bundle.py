@@ -22,8 +22,9 @@ from skewlight.models.imports import import_modules
 from skewlight.models.loading import open_adapter
 from skewlight.models.other_class import for_other_class
 from skewlight.schema import defaults
-from skewlight.schema.base import Array, SkewlightError, Value
-from skewlight.schema.kinds import stand_ins
+from skewlight.schema.arrays import Array, Value
+from skewlight.schema.errors import SkewlightError
+from skewlight.schema.kinds import placeholder_media
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import to_rows
 
@@ -57,7 +58,7 @@ class Bundle:
         """Made-up rows that the model is known to take."""
         features = self.schema.features
         values = storage.read_examples(self.folder)
-        return Rows(features, values, media=stand_ins(features, blank=False))
+        return Rows(features, values, media=placeholder_media(features, blank=False))
 
     @cached_property
     def kept_rows(self) -> tuple[Rows, Array | None] | None:
@@ -90,7 +91,7 @@ class Bundle:
         return Explainer(model, self.schema, self.output, baselines)
 
     @property
-    def question(self) -> ExplainConfig:
+    def explain_config(self) -> ExplainConfig:
         """The method, error bound and budget that registration pinned."""
         return ExplainConfig(self.manifest.method, self.manifest.max_error, self.manifest.budget)
 

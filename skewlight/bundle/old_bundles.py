@@ -23,8 +23,8 @@ from skewlight.models.base import Signature
 from skewlight.models.black_box import model_input
 from skewlight.models.loading import open_adapter, open_untouched
 from skewlight.models.untouched.base import FittedColumn, UntouchedModel
-from skewlight.schema.base import quoted
 from skewlight.schema.column_types import ColumnType
+from skewlight.schema.errors import quoted
 from skewlight.schema.features import Feature, Storage, category_key, class_name
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
@@ -54,7 +54,7 @@ def find_problem(
         if fitted and _categories_differ(feature, values_by_name[feature.name], fitted):
             return f"its categories in column {feature.name!r} are not those of the model"
 
-    rows, _ = explainer.acceptable(examples)
+    rows, _ = explainer.substitute_refused(examples)
     typed_features = tuple(
         _with_likely_type(feature, fitted_by_name.get(feature.name)) for feature in features
     )

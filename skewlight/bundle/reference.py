@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from skewlight.bundle.manifest import Slice
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.features import Schema
 from skewlight.schema.kinds import media_kind
 from skewlight.schema.rows import Rows

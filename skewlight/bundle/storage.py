@@ -20,7 +20,8 @@ import numpy as np
 from skewlight.bundle.manifest import FORMAT_VERSION, Manifest
 from skewlight.bundle.reference import Reference
 from skewlight.models.loading import copy_model
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.tables.private_files import PRIVATE_FOLDER_MODE, make_tree_private
 
 _MANIFEST_FILE = "manifest.json"

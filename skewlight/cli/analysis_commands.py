@@ -89,9 +89,9 @@ def _subjects(
     bundle: "Bundle", rows: str | None, event_id: str | None, db: str
 ) -> Iterator[tuple[str, Any]]:
     """Each row that is asked about, with its title."""
-    from skewlight.analysis.log import find_record
+    from skewlight.analysis.inputs.space import require_tabular
+    from skewlight.analysis.log_reading import find_record
     from skewlight.analysis.report.cases import feature_table
-    from skewlight.analysis.space import require_tabular
     from skewlight.tables.columns import to_rows
 
     require_tabular(bundle)
@@ -218,7 +218,7 @@ def summarise(
     import msgspec
 
     import skewlight
-    from skewlight.analysis.log import summarise_log
+    from skewlight.analysis.log_reading import summarise_log
     from skewlight.cli import analysis_views, console
     from skewlight.store.listings import Search
 

@@ -171,7 +171,7 @@ def explain(
     import skewlight
     from skewlight.bundle.baselines import named_baselines
     from skewlight.cli import console, views
-    from skewlight.schema.base import ModelRefusal
+    from skewlight.schema.errors import ModelRefusal
     from skewlight.tables.columns import to_rows
 
     loaded = skewlight.load(bundle, digest)

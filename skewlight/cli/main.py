@@ -24,7 +24,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Exception as error:
-            from skewlight.schema.base import SkewlightError
+            from skewlight.schema.errors import SkewlightError
 
             if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
                 raise click.ClickException(

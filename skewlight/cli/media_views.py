@@ -34,7 +34,7 @@ def show_details(explanation: dict[str, Any]) -> None:
     """Print each image's attributions by region, and each text's strongest tokens."""
     import numpy as np
 
-    from skewlight.schema.aspects import COLUMNS, ROWS, by_region
+    from skewlight.schema.aspects import GRID_COLUMN_NAMES, GRID_ROW_NAMES, by_region
 
     for name, attribution in explanation["attributions"].items():
         if isinstance(attribution, list):
@@ -42,9 +42,9 @@ def show_details(explanation: dict[str, Any]) -> None:
             regions = by_region(np.array(attribution))
             rows = [
                 [row, *(f"{value:+.3g}" for value in sums)]
-                for row, sums in zip(ROWS, regions, strict=True)
+                for row, sums in zip(GRID_ROW_NAMES, regions, strict=True)
             ]
-            show_table(["", *COLUMNS], rows, range(1, len(COLUMNS) + 1))
+            show_table(["", *GRID_COLUMN_NAMES], rows, range(1, len(GRID_COLUMN_NAMES) + 1))
     for name, tokens in (explanation.get("tokens") or {}).items():
         ranked = sorted(tokens, key=lambda token: -abs(token["attribution"]))[:_MOST_TOKENS]
         words = []

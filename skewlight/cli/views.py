@@ -65,11 +65,11 @@ def _how_it_is_read(bundle: "Bundle") -> list[str]:
 
 
 def _show_features(bundle: "Bundle") -> None:
-    from skewlight.explainers.explanations import with_encoded
+    from skewlight.explainers.explanations import with_encoded_baselines
 
     groups = dict(bundle.schema.groups)
     features = {feature.name: feature for feature in bundle.schema.features}
-    baselines = with_encoded(bundle.schema.features, bundle.manifest.baselines)
+    baselines = with_encoded_baselines(bundle.schema.features, bundle.manifest.baselines)
     ranked = sorted(bundle.manifest.influence.items(), key=lambda item: -item[1])
     largest = ranked[0][1] or 1
     rows = []

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from skewlight.consumer.refusals import Refused
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.outputs import Output
 
 #: A server may round a probability to two decimals, which moves it by up to this much.

@@ -13,10 +13,11 @@ import numpy as np
 from skewlight.consumer.class_labels import ZeroOneReader, class_index
 from skewlight.consumer.envelopes import NOT_JSON_ERRORS, Envelope, event_time, json_problem
 from skewlight.consumer.feature_readers import not_a_number, reader_for
-from skewlight.consumer.media_events import Unpacker, needs_unpacking
+from skewlight.consumer.media_events import FeatureUnpacker, needs_unpacking
 from skewlight.consumer.prediction_field import PredictionReader
 from skewlight.consumer.refusals import Refused, as_refusal
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
@@ -88,7 +89,7 @@ class EventDecoder:
         self._features = features
         self._output = output
         self._all_missing = (None,) * len(features)
-        self.unpacker = Unpacker(features) if needs_unpacking(features) else None
+        self.unpacker = FeatureUnpacker(features) if needs_unpacking(features) else None
         needs_conversion = self.unpacker or any(feature.is_time for feature in features)
         self._decode_typed: Any = None if needs_conversion else _typed_decoder(features)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from skewlight.consumer.media_events import picture_of
 from skewlight.consumer.refusals import Refused
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.features import MAX_MAGNITUDE, Feature, encode_categories
 from skewlight.schema.pictures import SHADES
 from skewlight.schema.times import parse_time
@@ -101,7 +101,7 @@ class NumberReader(FeatureReader):
 
 
 class _ItemReader(FeatureReader):
-    """Reads values that stay Python objects. `media_events.Unpacker` has already checked them."""
+    """Reads values that stay Python objects. `FeatureUnpacker` has already checked them."""
 
     def value(self, raw_value: Any) -> Any:
         return raw_value

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.bins import BINS
 from skewlight.stats.constants import BLOCK_EVENTS
 from skewlight.store import stream_cells

@@ -27,7 +27,7 @@ from skewlight.consumer.events import EventDecoder, Predictions
 from skewlight.consumer.refusals import Refused
 from skewlight.consumer.routing import Router
 from skewlight.consumer.sources.base import Batch
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.seeds import identity_seeds
 from skewlight.store import images
 from skewlight.store.blobs import pack_rows
@@ -58,7 +58,7 @@ class CountedEvents:
 
 
 @dataclass
-class Prepared:
+class PreparedBatch:
     """All that is to be stored for one batch."""
 
     batch: Batch
@@ -99,9 +99,9 @@ class Intake:
         self.router = Router(catalog, ignore_other_models)
         self._decoders: dict[int, EventDecoder] = {}
 
-    def prepare(self, batch: Batch, rate: Rate, stalled: Collection[int] = ()) -> Prepared:
+    def prepare(self, batch: Batch, rate: Rate, stalled: Collection[int] = ()) -> PreparedBatch:
         """The events of a `stalled` model, or of one whose bundle is missing, are deferred."""
-        prepared = Prepared(batch)
+        prepared = PreparedBatch(batch)
         envelopes, places_by_address = self._open_envelopes(prepared)
         for model, places in self._group_by_model(prepared, places_by_address):
             if isinstance(model, MissingBundle) or model.id in stalled:
@@ -113,7 +113,7 @@ class Intake:
                 self._count(prepared, model, np.array(places), model_envelopes, rate(model.id))
         return prepared
 
-    def _open_envelopes(self, prepared: Prepared) -> tuple[list[Any], _PlacesByAddress]:
+    def _open_envelopes(self, prepared: PreparedBatch) -> tuple[list[Any], _PlacesByAddress]:
         """Parse every message, and add the labels and the refusals to `prepared`.
 
         Returns the envelope at each place (None if unreadable), and the predictions' places.
@@ -141,7 +141,7 @@ class Intake:
         return envelopes, places_by_address
 
     def _group_by_model(
-        self, prepared: Prepared, places_by_address: _PlacesByAddress
+        self, prepared: PreparedBatch, places_by_address: _PlacesByAddress
     ) -> list[tuple[ModelVersion, list[int]]]:
         """Each model with its places, in order of id. Events for no known model are refused."""
         models: dict[int, ModelVersion] = {}
@@ -157,9 +157,9 @@ class Intake:
                     prepared.refused += [(place, blamed_id, str(refusal)) for place in places]
         return [(models[model_id], sorted(places_by_id[model_id])) for model_id in sorted(models)]
 
-    def prepare_deferred(self, model: Deployed, batch: Batch, rate: Rate) -> Prepared:
+    def prepare_deferred(self, model: Deployed, batch: Batch, rate: Rate) -> PreparedBatch:
         """Prepare deferred events. They go to the version that was chosen when they arrived."""
-        prepared = Prepared(batch)
+        prepared = PreparedBatch(batch)
         envelopes = {}
         for place, message in enumerate(batch.messages):
             try:
@@ -173,7 +173,7 @@ class Intake:
 
     def _count(
         self,
-        prepared: Prepared,
+        prepared: PreparedBatch,
         model: Deployed,
         places: Array,
         envelopes: list[Envelope],
@@ -215,7 +215,7 @@ class Intake:
 
     def _add_sampled_records(
         self,
-        prepared: Prepared,
+        prepared: PreparedBatch,
         counted: CountedEvents,
         predictions: Predictions,
         envelopes: list[Envelope],
@@ -262,7 +262,7 @@ class Intake:
                 counted.records[row]["images"] = b"".join(map(images.digest_of, contents))
 
 
-def _add_label(prepared: Prepared, envelope: Envelope, arrival: float) -> None:
+def _add_label(prepared: PreparedBatch, envelope: Envelope, arrival: float) -> None:
     """Add the event's label, unless the batch has a later label for the same prediction."""
     event_id = str(envelope.id)
     # PostgreSQL cannot store a NUL character in a text.

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from skewlight.consumer.refusals import as_refusal
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.json_text import nan_as_null
 from skewlight.schema.kinds import media_kind
@@ -35,7 +35,7 @@ def needs_unpacking(features: tuple[Feature, ...]) -> bool:
     return any(feature.is_media for feature in features) or bool(tensor_members(features))
 
 
-class Unpacker:
+class FeatureUnpacker:
     """Finds and checks each feature's value in an event.
 
     `fields` and `values` raise SkewlightError for a bad value, and msgspec's errors for bad JSON.

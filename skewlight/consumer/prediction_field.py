@@ -6,7 +6,7 @@ import numpy as np
 
 from skewlight.consumer.class_labels import SUM_TOLERANCE, as_number, class_index, is_class
 from skewlight.consumer.refusals import Refused
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.features import MAX_MAGNITUDE
 from skewlight.schema.outputs import Output
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from skewlight.consumer.refusals import Refused
-from skewlight.schema.base import quoted
+from skewlight.schema.errors import quoted
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.features import category_key
 from skewlight.store.catalog import Catalog, Deployed, MissingBundle, ModelVersion

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from skewlight.schema import defaults
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.seeds import scramble
 
 #: With shedding, the rate halves at each tenth of the backlog's limit.

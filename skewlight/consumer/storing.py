@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from skewlight.consumer.histograms import add_to_cells
-from skewlight.consumer.intake import CountedEvents, Prepared
+from skewlight.consumer.intake import CountedEvents, PreparedBatch
 from skewlight.consumer.sources.base import Batch
 from skewlight.consumer.tally import Tally, store_deferred, store_rejects, tally_hours
 from skewlight.store import images, labels, queue, record_lookups
@@ -17,7 +17,7 @@ from skewlight.store.tombstones import Tombstones
 _CONFLICT_REASON = "The audit log already holds a different event with this id."
 
 
-def store_prepared(connection: Transaction, prepared: Prepared, tally: Tally) -> None:
+def store_prepared(connection: Transaction, prepared: PreparedBatch, tally: Tally) -> None:
     """Store a batch's counts, records, rejects, deferred events and labels.
 
     An erased event has a tombstone, which keeps it from being stored again.

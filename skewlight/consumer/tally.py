@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from skewlight.metrics import definitions as metrics
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.store import deferred, queue
 from skewlight.store.catalog import Deployed
 from skewlight.store.database import Transaction

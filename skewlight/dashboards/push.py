@@ -6,7 +6,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from skewlight.dashboards.export import FOLDER_TITLE, FOLDER_UID, build_dashboards
 from skewlight.models.base import require
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.urls import checked_url
 
 _TIMEOUT_SECONDS = 20

@@ -9,8 +9,8 @@ from kafka import KafkaProducer
 from skewlight.consumer.publisher import Publisher
 from skewlight.consumer.sources.kafka_settings import parse_settings
 from skewlight.demo.folder import EVENTS_FILE, FED_MARKER, MODEL_NAME
-from skewlight.schema.base import SkewlightError
 from skewlight.schema.clock import SYSTEM_CLOCK, Clock
+from skewlight.schema.errors import SkewlightError
 
 #: Room for all the flights, so that none is dropped while Kafka starts.
 _BUFFERED_EVENTS = 1_000_000

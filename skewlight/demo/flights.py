@@ -14,7 +14,7 @@ import pandas as pd
 
 from skewlight.models.backend import load_keras
 from skewlight.models.keras import graph as keras_graph
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 CATEGORIES = ["carrier", "origin", "dest", "weekday"]
 NUMBERS = ["hour", "distance", "temp", "humid", "wind_speed", "precip", "pressure", "visib"]

@@ -9,7 +9,7 @@ from skewlight.audit import owner
 from skewlight.audit.export import read_records
 from skewlight.bundle.storage import read_manifest
 from skewlight.schema import defaults
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store.database import Database
 from skewlight.store.listings import Selection
 

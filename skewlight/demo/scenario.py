@@ -10,7 +10,7 @@ import pandas as pd
 
 from skewlight.demo import flights
 from skewlight.demo.folder import EVENTS_FILE, MODEL_FILE, TRAINING_FILE
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.outputs import logit
 
 #: Where each change begins and ends, as shares of the replayed flights.

@@ -15,8 +15,8 @@ from skewlight.models.base import Model
 from skewlight.models.blocks import ColumnBlock, Tokens
 from skewlight.models.framework import ArrayOps
 from skewlight.models.media_masking import patch_grid, patch_of_pixel
-from skewlight.schema.aspects import Credit, pixels_of
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
+from skewlight.schema.aspects import TokenAttributions, pixels_of
 from skewlight.schema.features import Feature, Schema
 from skewlight.schema.kinds import media_kinds
 from skewlight.schema.rows import Rows
@@ -123,8 +123,8 @@ class AttributionLayout:
         return (attributions / pixels_per_patch)[:, patches]
 
 
-def _token_attributions(tokens: Tokens, by_unit: Array) -> Credit:
+def _token_attributions(tokens: Tokens, by_unit: Array) -> TokenAttributions:
     """Tokens that belong to one unit share its attribution equally."""
     units = np.array(tokens.units, int)
     tokens_per_unit = np.bincount(units)
-    return Credit(tokens.words, by_unit[units] / tokens_per_unit[units], tokens.unknown)
+    return TokenAttributions(tokens.words, by_unit[units] / tokens_per_unit[units], tokens.unknown)

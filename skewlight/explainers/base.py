@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from skewlight.models.base import Encoded
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: The relative error that 32-bit arithmetic leaves. No estimated error is reported below it.
 ROUNDING_FLOOR = 1e-4

@@ -16,8 +16,8 @@ import threadpoolctl
 
 from skewlight.explainers.base import Effort, Estimate, Games, Method
 from skewlight.models.base import Encoded, Model
-from skewlight.schema.base import Array
-from skewlight.schema.seeds import streams
+from skewlight.schema.arrays import Array
+from skewlight.schema.seeds import split_seeds
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -82,7 +82,7 @@ class ScoredRows:
             start_scores = self.encoded.score(starts)
         seeds = self.seeds[row_indexes]
         if self.baseline_count > 1:
-            seeds = streams(seeds, self.baseline_count).ravel()
+            seeds = split_seeds(seeds, self.baseline_count).ravel()
         contrast = self.contrast[row_of_game]
         games = Games(
             ends=Encoded(ends, self.encoded.score),

@@ -18,19 +18,19 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from skewlight.schema.aspects import GRID, KEY_TOKENS, Credit
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
+from skewlight.schema.aspects import GRID, MAX_KEY_TOKENS, TokenAttributions
 from skewlight.schema.features import Feature
 from skewlight.schema.kinds import media_kinds
 from skewlight.schema.media import MAX_MEDIA_FEATURES
 
 #: An image's attribution map, shape (height, width), or a text's tokens with their attributions.
-Detail = Array | Credit
+Detail = Array | TokenAttributions
 
 _COUNT_BYTES = 4
 _SUMMARY_BYTES = 4
 #: A feature has up to four general summaries, and then one for each region or key token.
-_MAX_SUMMARIES_PER_FEATURE = 4 + max(GRID * GRID, KEY_TOKENS)
+_MAX_SUMMARIES_PER_FEATURE = 4 + max(GRID * GRID, MAX_KEY_TOKENS)
 #: No head is longer than this, so a reader of summaries need not fetch more.
 HEAD_BYTES = _COUNT_BYTES + _SUMMARY_BYTES * MAX_MEDIA_FEATURES * _MAX_SUMMARIES_PER_FEATURE
 
@@ -55,7 +55,7 @@ def pack(summaries: Array, details: Mapping[str, Detail]) -> bytes:
 
 
 def _pack_detail(detail: Detail) -> dict[str, Any]:
-    if isinstance(detail, Credit):
+    if isinstance(detail, TokenAttributions):
         return {
             "tokens": detail.tokens,
             "values": detail.attributions.astype("<f4").tobytes(),
@@ -82,7 +82,7 @@ def unpack(packed: bytes) -> dict[str, Detail]:
 def _unpack_detail(entry: dict[str, Any]) -> Detail:
     if "tokens" in entry:
         is_unknown = np.isin(np.arange(len(entry["tokens"])), entry["unknown"]).tolist()
-        return Credit(entry["tokens"], np.frombuffer(entry["values"], "<f4"), is_unknown)
+        return TokenAttributions(entry["tokens"], np.frombuffer(entry["values"], "<f4"), is_unknown)
     shares = np.frombuffer(entry["values"], "<f2").reshape(entry["height"], -1)
     return shares.astype(float) * entry["scale"]
 
@@ -90,7 +90,7 @@ def _unpack_detail(entry: dict[str, Any]) -> Detail:
 def flat(packed: bytes) -> Array:
     """Every pixel's and token's attribution in the stored bytes, as one vector."""
     vectors = [
-        np.ravel(detail.attributions if isinstance(detail, Credit) else detail)
+        np.ravel(detail.attributions if isinstance(detail, TokenAttributions) else detail)
         for detail in unpack(packed).values()
     ]
     return np.concatenate(vectors)
@@ -105,14 +105,14 @@ def described(totals: dict[str, float], details: Mapping[str, Detail]) -> dict[s
     maps = {}
     tokens = {}
     for name, detail in details.items():
-        if isinstance(detail, Credit):
+        if isinstance(detail, TokenAttributions):
             tokens[name] = _describe_tokens(detail)
         else:
             maps[name] = _rounded_list(detail)
     return {"attributions": totals | maps, "totals": totals, "tokens": tokens}
 
 
-def _describe_tokens(text: Credit) -> list[dict[str, Any]]:
+def _describe_tokens(text: TokenAttributions) -> list[dict[str, Any]]:
     attributions = _rounded_list(text.attributions)
     return [
         {"token": token, "attribution": attribution, "unknown": unknown}

@@ -20,7 +20,8 @@ from skewlight.explainers.shapley.coalitions import TileScorer
 from skewlight.models import backend
 from skewlight.models.base import Encoded, Model
 from skewlight.schema import defaults
-from skewlight.schema.base import Array, ModelRefusal, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import ModelRefusal, SkewlightError, quoted
 from skewlight.schema.features import Feature, Schema
 from skewlight.schema.kinds import media_kinds
 from skewlight.schema.outputs import Output
@@ -109,7 +110,7 @@ class Explainer:
         decoded_numbers = sum(kind.size for kind in self._media_kinds.values())
         return max(1, _NUMBERS_AT_ONCE // max(encoded_numbers, decoded_numbers))
 
-    def acceptable(self, rows: Rows) -> tuple[Rows, Array]:
+    def substitute_refused(self, rows: Rows) -> tuple[Rows, Array]:
         """Replace each value that the model cannot take by the first baseline's value.
 
         Returns the new rows, and a mask of the replaced values with shape (rows, features).
@@ -126,7 +127,7 @@ class Explainer:
         if len(rows) > size:
             parts = (rows[start : start + size] for start in range(0, len(rows), size))
             return np.concatenate([self.scores(part) for part in parts])
-        accepted_rows, _ = self.acceptable(rows)
+        accepted_rows, _ = self.substitute_refused(rows)
         return self.model.scores(accepted_rows)
 
     def explain(
@@ -156,7 +157,7 @@ class Explainer:
                     method, rows[part], part_baselines, part_config, part_seeds, first_row=start
                 )
             )
-        accepted_baselines, _ = self.acceptable(baselines)
+        accepted_baselines, _ = self.substitute_refused(baselines)
         return replace(concatenate_explanations(parts), rows=rows, baselines=accepted_baselines)
 
     def _rows_per_part(self, baselines: Rows) -> int | None:
@@ -193,7 +194,7 @@ class Explainer:
         """Explain rows that fit in memory together. `first_row` numbers them in messages."""
         count = len(rows)
         default_baselines = baselines is self.baselines
-        rows_and_baselines, substituted = self.acceptable(concatenate([rows, baselines]))
+        rows_and_baselines, substituted = self.substitute_refused(concatenate([rows, baselines]))
         encoded, scores = self._encode_and_score(rows_and_baselines, count, default_baselines)
         _require_finite(scores, count, first_row)
         classes = self._explained_classes(scores[:count], config)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skewlight.explainers.details import Detail, described, pack, summarise
-from skewlight.schema.base import Array, Value
+from skewlight.schema.arrays import Array, Value
 from skewlight.schema.features import Feature, Schema
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
@@ -90,7 +90,7 @@ class Explanations:
     def _baseline_dicts(self) -> list[dict[str, Value]]:
         baselines = self.baselines.to_dicts()
         if self.encoded_baselines:
-            return with_encoded(self.baselines.features, baselines)
+            return with_encoded_baselines(self.baselines.features, baselines)
         return baselines
 
     def _describe(self, row: int, baselines: list[dict[str, Value]]) -> dict[str, Any]:
@@ -147,7 +147,7 @@ def concatenate_explanations(parts: Sequence[Explanations]) -> Explanations:
     return replace(first, **arrays, details=details)
 
 
-def with_encoded(
+def with_encoded_baselines(
     features: Sequence[Feature], baselines: Sequence[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     """A bundle's baselines as JSON shows them, with each `Feature.encoded_baselines` put in.

@@ -19,7 +19,8 @@ from skewlight.explainers.shapley.leverage_shap import LEVERAGE
 from skewlight.explainers.shapley.permutation_sampling import PERMUTATIONS
 from skewlight.explainers.shapley.refinement import Design, RefinedShapley
 from skewlight.models.base import Model, Network
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Schema
 
 

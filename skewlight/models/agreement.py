@@ -7,7 +7,7 @@ import numpy as np
 
 from skewlight.models.base import LINKS, ONE_VS_REST, Emits
 from skewlight.models.untouched.base import AnswerKind
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.features import class_name
 from skewlight.schema.outputs import Output, unlink
 

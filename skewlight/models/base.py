@@ -18,7 +18,8 @@ from skewlight.models.blocks import ColumnBlock
 from skewlight.models.framework import Framework
 from skewlight.models.media_masking import PieceEncoder
 from skewlight.models.tensors import TensorInput
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.media import TextInput
 from skewlight.schema.outputs import PROBABILITY_CLIP, Link

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from skewlight.models.base import Adapter, Emits, Model, Signature, black_box
-from skewlight.models.tensors import feed, flat_batch, is_lone_item, plain_batch
+from skewlight.models.tensors import flat_batch, input_arrays_by_name, is_lone_item, plain_batch
 from skewlight.models.untouched.base import UntouchedModel
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows, call_by_types
 from skewlight.tables.columns import Wants
 
@@ -44,7 +44,7 @@ def is_tabular(rows: Rows) -> bool:
 def model_input(untouched: UntouchedModel, signature: Signature, rows: Rows) -> Any:
     """Rows as the untouched model takes them: a frame, tensors by name, images or texts."""
     if signature.tensors and not is_tabular(rows):
-        return feed(signature.tensors, rows)
+        return input_arrays_by_name(signature.tensors, rows)
     if untouched.takes_whole_images and rows.media:
         return plain_batch(rows)
     if is_lone_item(rows) and not untouched.columns:

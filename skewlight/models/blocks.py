@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.features import Feature
 from skewlight.schema.media import TextInput
 

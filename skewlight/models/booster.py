@@ -10,7 +10,7 @@ import numpy as np
 from skewlight.models.base import Adapter, Emits, Model, Signature
 from skewlight.models.forest import Tree
 from skewlight.models.forest_model import forest_model
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.features import Feature, category_key
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import Wants

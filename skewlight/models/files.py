@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from skewlight.models.untouched.base import Trees
+from skewlight.models.untouched.base import TreeChoice
 
 #: What a blend takes the mean of.
 Average = Literal["prediction", "score"]
@@ -26,6 +26,6 @@ class ModelFile:
     inputs: tuple[str, ...] = ()
     output: str = ""
     #: Which trees of an early-stopped XGBoost model are read. Bundles of format 1 read the best.
-    trees: Trees | None = None
+    trees: TreeChoice | None = None
     #: Whether the untouched model is explained as a black box, because its adapter differs from it.
     black_box: bool = False

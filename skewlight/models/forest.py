@@ -10,7 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: Compiles a function with Numba. Reference counting is off, because it would cost more than
 #: walking the trees does. A function that is compiled this way must not allocate an array.

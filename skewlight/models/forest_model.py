@@ -7,7 +7,7 @@ import numpy as np
 
 from skewlight.models.base import Emits, Encoded, Model, to_scores
 from skewlight.models.forest import Forest, Tree
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ import numpy as np
 
 from skewlight.models import backend
 from skewlight.models.framework import Framework
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 log = logging.getLogger(__name__)
 

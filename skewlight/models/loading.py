@@ -13,7 +13,7 @@ from skewlight.models.files import ModelFile
 from skewlight.models.format import ModelFormat
 from skewlight.models.registry import find_format
 from skewlight.models.untouched.base import UntouchedModel
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 
 #: A framework's error may run to many pages. Its cause is at the start.
 _MAX_CAUSE_CHARACTERS = 600

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from skewlight.models.blocks import ColumnBlock, Reader, Tokens, read_sequences
+from skewlight.schema.arrays import Array
 from skewlight.schema.aspects import pixels_of
-from skewlight.schema.base import Array
 from skewlight.schema.features import Feature
 from skewlight.schema.media import TextInput
 from skewlight.schema.pictures import Picture

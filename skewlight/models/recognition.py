@@ -9,7 +9,7 @@ from typing import Any
 from skewlight.models.files import ModelFile
 from skewlight.models.format import ModelFormat
 from skewlight.models.registry import built_in_formats, plug_in_formats
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 
 log = logging.getLogger(__name__)
 

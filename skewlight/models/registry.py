@@ -14,7 +14,7 @@ from functools import cache
 from importlib import metadata
 
 from skewlight.models.format import ModelFormat
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 
 log = logging.getLogger(__name__)
 

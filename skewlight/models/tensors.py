@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from skewlight.schema.arrays import Array
 from skewlight.schema.aspects import pixels_of
-from skewlight.schema.base import Array
 from skewlight.schema.features import Feature
 from skewlight.schema.rows import Rows
 
@@ -97,7 +97,7 @@ def columns_of(inputs: Sequence[TensorInput], features: Sequence[Feature]) -> li
     return [columns]
 
 
-def feed(inputs: Sequence[TensorInput], rows: Rows) -> dict[str, Array]:
+def input_arrays_by_name(inputs: Sequence[TensorInput], rows: Rows) -> dict[str, Array]:
     """The array for each input, by the input's name."""
     inputs_with_columns = zip(inputs, columns_of(inputs, rows.features), strict=True)
     return {tensor.name: tensor.filled(rows, columns) for tensor, columns in inputs_with_columns}

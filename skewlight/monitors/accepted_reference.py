@@ -9,7 +9,7 @@ import numpy as np
 from skewlight.bundle.reference import ALL, RARE
 from skewlight.monitors.history import CountHistory
 from skewlight.monitors.monitored_model import MonitoredModel
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ import numpy as np
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.monitors import constants
+from skewlight.schema.arrays import Array
 from skewlight.schema.aspects import Aspect
-from skewlight.schema.base import Array
 from skewlight.schema.kinds import media_kind
 from skewlight.stats import samples
 from skewlight.stats.bins import shares

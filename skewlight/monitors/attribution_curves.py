@@ -12,7 +12,7 @@ import numpy as np
 from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.reference import Sample
 from skewlight.monitors import constants
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats import skew
 from skewlight.stats.bins import shares
 

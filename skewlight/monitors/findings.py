@@ -8,7 +8,8 @@ from typing import Any, Literal
 from skewlight.monitors.constants import DEFAULT_TOLERANCES, EXAMPLE_COUNT
 from skewlight.monitors.state import DetectorState
 from skewlight.schema import defaults
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 
 Severity = Literal["notice", "page"]
 #: The name of the scope that holds the rare predictions.

@@ -12,7 +12,7 @@ from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.reference import ALL
 from skewlight.monitors.constants import MIN_RARE_BACKGROUNDS
 from skewlight.monitors.shift import Shift
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.bins import shares
 from skewlight.stats.transport import Movement, play_out
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from skewlight.bundle.reference import ALL, Sample
 from skewlight.monitors.constants import CHECKPOINT_DENSITY, SAMPLED_BLOCKS
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 _FOREVER = 1 << 62
 

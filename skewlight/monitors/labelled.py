@@ -10,7 +10,8 @@ from skewlight.monitors.constants import MAX_LABELLED_RECORDS
 from skewlight.monitors.findings import Policy
 from skewlight.monitors.history import ExplainedSample
 from skewlight.monitors.window_store import to_explained
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import MAX_MAGNITUDE
 from skewlight.store import monitored_records
 from skewlight.store.database import Transaction

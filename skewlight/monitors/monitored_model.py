@@ -11,7 +11,7 @@ from skewlight.monitors import constants
 from skewlight.monitors.aspect_curves import AspectCurves
 from skewlight.monitors.attribution_curves import AttributionCurves
 from skewlight.monitors.findings import RARE_SCOPE, Policy
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats import g_test
 
 

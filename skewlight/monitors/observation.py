@@ -10,7 +10,7 @@ from skewlight.monitors.accepted_reference import AcceptedReference
 from skewlight.monitors.history import CountHistory
 from skewlight.monitors.monitored_model import MonitoredModel
 from skewlight.monitors.state import DetectorState
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.constants import BLOCK_EVENTS, RECENT_BLOCKS, WINDOWS
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from skewlight.monitors import constants, wording
 from skewlight.monitors.findings import Finding, Policy, Rank
 from skewlight.monitors.state import DetectorState
-from skewlight.store.intake_losses import Gap, RejectWindow
+from skewlight.store.intake_losses import OffsetGap, RejectWindow
 from skewlight.store.model_progress import ModelProgress
 
 #: The kinds that `check_operations` reports.
@@ -90,7 +90,7 @@ def check_nameless_rejects(
     return finding, window
 
 
-def gap_finding(gap: Gap) -> Finding:
+def gap_finding(gap: OffsetGap) -> Finding:
     summary = (
         f"Offset {gap.expected_offset:,} of {gap.source} partition {gap.partition} was gone when "
         f"it was due; reading went on at {gap.found_offset:,}. The predictions in between are not "

@@ -10,7 +10,7 @@ import numpy as np
 from skewlight.bundle.bundle import Bundle
 from skewlight.monitors import constants
 from skewlight.monitors.labelled import Labelled
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.times import format_time
 from skewlight.stats.bins import effective_size
 from skewlight.stats.intervals import Z, wilson

@@ -6,7 +6,7 @@ import numpy as np
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.reference import ALL
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats import bins
 
 

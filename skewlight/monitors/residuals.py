@@ -13,7 +13,7 @@ from skewlight.bundle.reference import ALL
 from skewlight.monitors import constants
 from skewlight.monitors.constants import STRETCHES
 from skewlight.monitors.labelled import Labelled
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.bins import BINS, FIRST_VALUE, shares
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from skewlight.monitors import constants
 from skewlight.monitors.history import CountHistory
 from skewlight.monitors.observation import Observation
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.constants import RECENT_BLOCKS
 from skewlight.stats.g_test import deviance
 

@@ -15,7 +15,7 @@ from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift
 from skewlight.monitors.state import DetectorState
 from skewlight.monitors.step_detection import find_steps
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats import change_point
 from skewlight.stats.bins import FIRST_VALUE
 from skewlight.stats.constants import RECENT_BLOCKS

@@ -12,7 +12,7 @@ from skewlight.monitors.monitored_model import MonitoredModel
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.quartiles import quartile_figures
 from skewlight.monitors.shift_detection import limit_ratios
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.features import Schema
 from skewlight.schema.times import format_time
 from skewlight.stats import bins, skew

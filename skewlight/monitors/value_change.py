@@ -6,7 +6,7 @@ from typing import Any
 from skewlight.monitors import wording
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.bins import shares
 
 

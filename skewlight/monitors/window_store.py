@@ -18,7 +18,7 @@ from skewlight.stats.constants import BLOCK_EVENTS
 from skewlight.store import blobs, block_cells, monitor_state, monitored_records
 from skewlight.store.block_cells import BlockOfCell, WaitingCell
 from skewlight.store.database import Transaction, clock_of
-from skewlight.store.monitor_state import Checkpoint
+from skewlight.store.monitor_state import RunningTotal
 from skewlight.store.monitored_records import RecordColumns
 
 
@@ -87,7 +87,7 @@ class WindowStore:
         first_new = min(block_of_cell.values())
         # The empty checkpoint at block 0 is stored together with the first block.
         new = [
-            Checkpoint(block, time, blobs.pack_counts(counts, blobs.TOTAL_COUNTS))
+            RunningTotal(block, time, blobs.pack_counts(counts, blobs.TOTAL_COUNTS))
             for block, time, counts in zip(
                 history.blocks, history.times, history.totals, strict=True
             )

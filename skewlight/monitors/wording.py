@@ -6,7 +6,7 @@ from skewlight.bundle.bundle import Bundle
 from skewlight.drawing import formats
 from skewlight.monitors import constants
 from skewlight.monitors.findings import RARE_SCOPE
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.bins import (
     BINS,
     FIRST_ABOVE,

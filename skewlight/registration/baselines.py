@@ -11,9 +11,10 @@ import numpy as np
 from skewlight.models.base import Model
 from skewlight.registration.feature_groups import one_hot_blocks
 from skewlight.registration.vertex_metadata import FeatureEntries, InputMetadata, entry_of
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature
-from skewlight.schema.kinds import kind_of, media_kind, media_kinds, stand_ins
+from skewlight.schema.kinds import kind_of, media_kind, media_kinds, placeholder_media
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import to_rows
 
@@ -30,7 +31,7 @@ def default_baseline(rows: Rows, weights: Array) -> Rows:
         dropped_weight = weights.sum() - category_weights.sum()
         most_frequent = np.append(category_weights, dropped_weight).argmax()
         values[block] = np.arange(len(block)) == most_frequent
-    return replace(rows, values=values[None], media=stand_ins(rows.features, blank=True))
+    return replace(rows, values=values[None], media=placeholder_media(rows.features, blank=True))
 
 
 def bundle_baselines(typical: Rows, entries: FeatureEntries) -> Rows:

@@ -18,7 +18,8 @@ from skewlight.registration.options import Options
 from skewlight.registration.reference_builder import Progress
 from skewlight.registration.sample_sizes import sample_sizes
 from skewlight.registration.training import Training
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
@@ -49,7 +50,7 @@ def bind(
     else:
         chosen = named_baselines(options.baseline, typical)
     config = ExplainConfig(baselines=chosen)
-    explainer.baselines = explainer.acceptable(config.baselines or typical)[0]
+    explainer.baselines = explainer.substitute_refused(config.baselines or typical)[0]
     if training.schema.media:
         training = training.thinned(media_sample.rows_to_score(explainer))
         examples.values[:, training.schema.media] = 0

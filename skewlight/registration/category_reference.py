@@ -13,7 +13,7 @@ import numpy as np
 from skewlight.bundle.reference import RARE
 from skewlight.explainers.explainer import Explainer
 from skewlight.registration import probing
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
 from skewlight.stats.bins import BINS, FIRST_VALUE, MISSING, UNSEEN, effective_size
 from skewlight.stats.good_turing import forecast_bins, forecast_counts

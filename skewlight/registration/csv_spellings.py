@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from skewlight.models.untouched.base import FittedColumn, UntouchedModel
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.tables.csv_tables import NA_WORDS
 
 _MADE_UP_CATEGORY = "(unseen category)"

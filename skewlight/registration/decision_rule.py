@@ -8,7 +8,8 @@ from skewlight.models.agreement import count_disagreements
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.registration.options import Options
 from skewlight.schema import defaults
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.outputs import Calibrator, Output
 
 

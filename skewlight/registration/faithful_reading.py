@@ -23,7 +23,8 @@ from skewlight.registration.options import Options
 from skewlight.registration.sample_sizes import evenly_spaced, sample_sizes
 from skewlight.registration.training import Training
 from skewlight.registration.typed_training import TypedTraining
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import is_untyped
 
@@ -176,7 +177,7 @@ class ReadingChooser:
         chosen = _rows_to_check(training.rows)
         # A value that the adapter cannot take is replaced by the baseline's. Such rows cannot be
         # compared, and the untouched model should refuse them too.
-        substituted = explainer.acceptable(training.rows[chosen])[1].any(axis=1)
+        substituted = explainer.substitute_refused(training.rows[chosen])[1].any(axis=1)
         if substituted.any() and not (black_box or explainer.model.network):
             self._require_no_answer(self._model_input(training, chosen[substituted][:_TRIAL_ROWS]))
         chosen = chosen[~substituted]

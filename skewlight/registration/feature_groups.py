@@ -11,7 +11,8 @@ from itertools import groupby
 import numpy as np
 
 from skewlight.registration.vertex_metadata import FeatureEntries, entry_of
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.rows import Rows
 
 #: The names of the members of each group.

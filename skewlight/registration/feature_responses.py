@@ -14,7 +14,7 @@ from skewlight.explainers.explainer import Explainer
 from skewlight.registration import probing
 from skewlight.registration.sample_sizes import sample_sizes
 from skewlight.registration.training import Training
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.outputs import Rarity
 from skewlight.schema.rows import Rows, concatenate
 from skewlight.stats.bins import BINS, shares

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from skewlight.models.untouched.base import FittedColumn
-from skewlight.schema.base import SkewlightError, quoted
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.features import category_key
 from skewlight.tables.columns import is_untyped, to_exact_numbers
 from skewlight.tables.csv_tables import NA_WORDS

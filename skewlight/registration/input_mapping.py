@@ -12,7 +12,7 @@ from skewlight.models.tensors import TensorInput, bare_name
 from skewlight.registration import media_inputs
 from skewlight.registration.options import Options
 from skewlight.registration.vertex_metadata import InputMetadata, Metadata, entry_of
-from skewlight.schema.base import SkewlightError, quoted
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.features import MAX_FEATURES, Feature
 from skewlight.schema.media import MAX_MEDIA_FEATURES
 from skewlight.tables.columns import Wants, infer_feature, join_pixel_columns

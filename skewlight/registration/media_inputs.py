@@ -13,7 +13,7 @@ from skewlight.models.tensors import TensorInput
 from skewlight.registration.options import Options
 from skewlight.registration.pixel_ranges import TRIED_IMAGES, range_of_arrays, stated_range
 from skewlight.registration.vertex_metadata import InputMetadata
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.media import MAX_TOKENS, ImageInput, TextInput, View, is_unknown_mark
 from skewlight.schema.pictures import SUFFIXES, Picture

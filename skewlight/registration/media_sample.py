@@ -12,7 +12,7 @@ import numpy as np
 
 from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.registration.sample_sizes import evenly_spaced
-from skewlight.schema.aspects import KEY_TOKENS, Credit
+from skewlight.schema.aspects import MAX_KEY_TOKENS, TokenAttributions
 from skewlight.schema.features import Feature, Schema
 from skewlight.schema.kinds import media_kinds
 from skewlight.schema.media import TextInput
@@ -77,13 +77,13 @@ def _key_tokens(text: TextInput, credits: Iterable[object]) -> tuple[str, ...]:
     """The known tokens whose attributions have the largest sum, of either sign."""
     totals: dict[str, float] = defaultdict(float)
     for credit in credits:
-        assert isinstance(credit, Credit)
+        assert isinstance(credit, TokenAttributions)
         tokens = zip(credit.tokens, credit.attributions, credit.unknown, strict=True)
         for token, attribution, is_unknown in tokens:
             # The consumer splits a string without the model, so it can count only whole words.
             if not is_unknown and (text.form != "string" or text.words(token) == [token]):
                 totals[token] += attribution
-    return tuple(sorted(totals, key=lambda token: -abs(totals[token]))[:KEY_TOKENS])
+    return tuple(sorted(totals, key=lambda token: -abs(totals[token]))[:MAX_KEY_TOKENS])
 
 
 def budget_sensitive_aspects(schema: Schema) -> list[bool]:

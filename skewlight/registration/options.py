@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from skewlight.models.untouched.base import Trees
+from skewlight.models.untouched.base import TreeChoice
 from skewlight.schema import defaults
-from skewlight.schema.base import Value
+from skewlight.schema.arrays import Value
 from skewlight.schema.media import Resize
 from skewlight.schema.outputs import Task
 
@@ -35,7 +35,7 @@ class Options:
     #: By default the model's own, or else `defaults.THRESHOLD`.
     threshold: float | None = None
     #: For an early-stopped XGBoost model: the trees up to the best round, or all of them.
-    trees: Trees | None = None
+    trees: TreeChoice | None = None
     #: The classes that the sampler treats as rare. By default, the least predicted ones.
     rare: Sequence[Value] = ()
     #: A JSON file, a `Calibrator`, or a fitted scikit-learn IsotonicRegression.

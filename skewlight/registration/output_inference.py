@@ -14,7 +14,8 @@ import numpy as np
 from skewlight.models.agreement import in_unit_range
 from skewlight.models.base import LINKS, ONE_VS_REST, Emits, Signature
 from skewlight.registration.options import Options
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.features import category_key
 from skewlight.schema.outputs import Calibrator, Output, Rarity, Task
 from skewlight.schema.rows import Rows

@@ -15,7 +15,8 @@ from skewlight.models.tensors import TensorInput
 from skewlight.registration.options import Options
 from skewlight.registration.sample_sizes import evenly_spaced
 from skewlight.registration.vertex_metadata import InputMetadata
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.outputs import logit
 from skewlight.schema.pictures import is_8_bit
 from skewlight.schema.rows import Rows

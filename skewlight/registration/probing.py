@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from skewlight.explainers.explainer import Explainer
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.features import MAX_MAGNITUDE, Feature
-from skewlight.schema.kinds import stand_ins
+from skewlight.schema.kinds import placeholder_media
 from skewlight.schema.rows import Rows, concatenate
 from skewlight.stats.bins import BINS, FIRST_ABOVE, FIRST_INSIDE, UNSEEN
 
@@ -79,7 +79,7 @@ def probe_rows(explainer: Explainer, typical: Array) -> Rows:
     features = explainer.schema.features
     values = np.clip(typical[: len(features)].T, -MAX_MAGNITUDE, MAX_MAGNITUDE)
     baselines = explainer.baselines[np.zeros(BINS, int)]
-    baselines = replace(baselines, media=stand_ins(features, blank=False))
+    baselines = replace(baselines, media=placeholder_media(features, blank=False))
     baselines.values[:, explainer.schema.media] = 0
     unseen: dict[int, tuple[str, ...]] = {}
     for column, feature in enumerate(features):
@@ -93,7 +93,7 @@ def probe_rows(explainer: Explainer, typical: Array) -> Rows:
             values[:, column] = np.clip(
                 values[:, column], values[FIRST_INSIDE, column], values[FIRST_ABOVE - 1, column]
             )
-    return explainer.acceptable(Rows(features, values, unseen, baselines.media))[0]
+    return explainer.substitute_refused(Rows(features, values, unseen, baselines.media))[0]
 
 
 class _Prober:
@@ -102,7 +102,7 @@ class _Prober:
     def __init__(self, explainer: Explainer, backgrounds: Rows, probes: Rows, contrast: Array):
         self._feature_of_column = explainer.model.owner
         self._contrast = contrast
-        all_rows = explainer.acceptable(concatenate([backgrounds, probes]))[0]
+        all_rows = explainer.substitute_refused(concatenate([backgrounds, probes]))[0]
         self._encoded = explainer.model.encode(all_rows)
         self._backgrounds, self._probes = np.split(self._encoded.matrix, [len(backgrounds)])
         self._outputs_before = self._encoded.score(self._backgrounds) @ contrast

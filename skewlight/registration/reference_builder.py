@@ -27,7 +27,7 @@ from skewlight.registration.feature_responses import choose_backgrounds, measure
 from skewlight.registration.reference_outcomes import bin_means, measure_outcomes
 from skewlight.registration.sample_sizes import sample_sizes
 from skewlight.registration.training import Training
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.outputs import Rarity
 from skewlight.stats import bins as binning
 from skewlight.stats.bins import BINS, FIRST_VALUE, UNSEEN, VALUE_BINS

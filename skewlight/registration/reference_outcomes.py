@@ -3,7 +3,7 @@
 import numpy as np
 
 from skewlight.bundle.reference import Outcomes
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.bins import BINS
 
 #: The rows are cut into this many periods, to see whether the model's errors come in bursts.

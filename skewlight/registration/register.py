@@ -40,7 +40,8 @@ from skewlight.registration.slices import read_slices
 from skewlight.registration.training import Training
 from skewlight.registration.typed_training import TypedTraining, read_typed_training
 from skewlight.registration.vertex_metadata import read_metadata
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.features import MAX_MAGNITUDE, Schema
 from skewlight.schema.kinds import media_kinds
 from skewlight.schema.outputs import Output, Rarity

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
 
 

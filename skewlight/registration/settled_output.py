@@ -12,7 +12,8 @@ from skewlight.models.untouched.base import UntouchedModel
 from skewlight.registration import decision_rule, output_inference
 from skewlight.registration.faithful_reading import ModelReading
 from skewlight.registration.options import Options
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.features import category_key
 from skewlight.schema.outputs import Calibrator, Output
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from skewlight.bundle.manifest import Slice
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.rows import Rows
 

@@ -11,7 +11,8 @@ from skewlight.registration.feature_groups import find_groups
 from skewlight.registration.input_mapping import InputMapper
 from skewlight.registration.options import Options
 from skewlight.registration.vertex_metadata import FeatureEntries, Metadata
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature, Schema
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import infer_feature, to_numbers, to_rows

@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 
 from skewlight.models.untouched.base import FittedColumn
 from skewlight.registration.fitted_categories import distinct_values
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
 from skewlight.schema.column_types import ColumnType
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature, class_name
 from skewlight.tables.columns import is_untyped, to_exact_numbers
 from skewlight.tables.reading import MISSING_IS_NONE, MIXED_TYPES

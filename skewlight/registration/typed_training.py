@@ -16,7 +16,8 @@ from skewlight.registration.options import Options
 from skewlight.registration.training import Training, columns_set_aside, read_training
 from skewlight.registration.training_frame import frame_of, typed_column
 from skewlight.registration.vertex_metadata import Metadata
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.tables.columns import is_untyped
 from skewlight.tables.media_columns import Sheet
 from skewlight.tables.reading import find_column, with_padding

@@ -12,7 +12,8 @@ import numpy as np
 
 from skewlight.bundle.bundle import Bundle, load
 from skewlight.bundle.reference import ALL
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.kinds import media_kind
 from skewlight.stats import bins, skew
 from skewlight.tables.columns import to_numbers, to_rows

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from skewlight.schema.base import SkewlightError, quoted
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.json_text import parse_json
 from skewlight.schema.media import View
 from skewlight.tables.reading import read_text

@@ -17,20 +17,21 @@ from typing import Literal
 
 import numpy as np
 
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.pictures import Picture
 
 #: An image is divided into this many rows and this many columns of regions.
 GRID = 4
 #: What alerts call the rows and the columns of that grid.
-ROWS = ("top", "upper", "lower", "bottom")
-COLUMNS = ("left", "centre-left", "centre-right", "right")
+GRID_ROW_NAMES = ("top", "upper", "lower", "bottom")
+GRID_COLUMN_NAMES = ("left", "centre-left", "centre-right", "right")
 
 #: The monitor follows up to this many of a text's most influential tokens one by one.
-KEY_TOKENS = 16
+MAX_KEY_TOKENS = 16
 #: The index of the aspect "unknown tokens" among a text's aspects.
-UNKNOWN = 2
+UNKNOWN_TOKENS_ASPECT = 2
 
 #: `concentration` looks at this share of the pixels or tokens.
 _TOP_SHARE = 0.1
@@ -51,7 +52,7 @@ class Aspect:
 
 
 @dataclass(frozen=True)
-class Credit:
+class TokenAttributions:
     """A text's tokens as the model read them, each with its attribution."""
 
     tokens: list[str]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: Every pandas time type can hold this many seconds before and after 1970.
 _MAX_EPOCH_SECONDS = 9.2e9

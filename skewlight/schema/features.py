@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from skewlight.schema.base import Array, Value
+from skewlight.schema.arrays import Array, Value
 from skewlight.schema.column_types import ColumnType
 from skewlight.schema.media import ImageInput, TextInput
 

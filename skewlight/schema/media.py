@@ -13,7 +13,8 @@ from typing import Any, Literal
 import numpy as np
 
 from skewlight.schema import defaults
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 
 #: The images and texts that one model may take.
 MAX_MEDIA_FEATURES = 16

@@ -13,7 +13,8 @@ from typing import Literal
 import numpy as np
 
 from skewlight.schema import defaults
-from skewlight.schema.base import Array, SkewlightError, Value, quoted
+from skewlight.schema.arrays import Array, Value
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.features import Feature
 
 Task = Literal["regression", "binary", "multiclass"]

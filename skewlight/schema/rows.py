@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skewlight.schema.base import Array, Value
+from skewlight.schema.arrays import Array, Value
 from skewlight.schema.features import Feature
 from skewlight.schema.kinds import kind_of
 

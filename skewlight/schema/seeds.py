@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: SplitMix64 adds this to its state in each step. It is 2**64 divided by the golden ratio.
 _SPLITMIX_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
@@ -22,7 +22,7 @@ def scramble(words: Array) -> Array:
     return np.asarray(words ^ (words >> np.uint64(31)))
 
 
-def streams(seeds: Array, count: int) -> Array:
+def split_seeds(seeds: Array, count: int) -> Array:
     """`count` unrelated seeds for each seed, shape (seeds, count).
 
     They are the first outputs of the SplitMix64 generator (after Steele, Lea and Flood, 2014).
@@ -40,7 +40,7 @@ def content_seeds(matrix: Array) -> Array:
     # all the bit patterns of NaN.
     canonical = np.where(np.isnan(matrix), np.inf, matrix + 0.0)
     words = canonical.astype(np.float32).view(np.uint32)
-    column_multipliers = streams(np.zeros(1, np.uint64), matrix.shape[1])[0]
+    column_multipliers = split_seeds(np.zeros(1, np.uint64), matrix.shape[1])[0]
     return scramble(words @ column_multipliers)
 
 

@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 
 
 def checked_url(url: str, setting_name: str) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from skewlight.consumer.sources.file_outcomes import describe_fruitless_files
+from skewlight.consumer.sources.file_outcomes import describe_files_without_events
 from skewlight.consumer.sources.files import LineSource
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import BUNDLE_OUTDATED
 from skewlight.service.roles import Roles
 from skewlight.store import model_progress, queue
@@ -94,4 +94,4 @@ def read_outcome(roles: Roles, finished: bool) -> RunOutcome:
     if not finished:
         return RunOutcome(["Stopped before the end. Run again to go on."], statuses)
     files = [source for source in roles.sources if isinstance(source, LineSource)]
-    return RunOutcome(describe_fruitless_files(roles.database, files), statuses)
+    return RunOutcome(describe_files_without_events(roles.database, files), statuses)

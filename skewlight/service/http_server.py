@@ -4,7 +4,7 @@ import logging
 
 from skewlight.schema import defaults
 from skewlight.service.roles import Roles
-from skewlight.web.access import Gate
+from skewlight.web.access import AccessControl
 from skewlight.web.app import create_app
 from skewlight.web.server import Server
 from skewlight.web.site import Site, parse_display_names
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def start_server(roles: Roles) -> Server:
     plan = roles.plan
     server = Server(plan.listen or defaults.LISTEN_ADDRESS)
-    gate = Gate(
+    gate = AccessControl(
         roles.database,
         server.is_loopback,
         plan.ingest_tokens,

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable
 
 from skewlight.metrics import definitions as metrics
-from skewlight.schema.base import SkewlightError
 from skewlight.schema.clock import SYSTEM_CLOCK, Clock
+from skewlight.schema.errors import SkewlightError
 from skewlight.store.database import DatabaseUnavailable
 from skewlight.store.errors import safe_cause
 

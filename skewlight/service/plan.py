@@ -10,7 +10,7 @@ from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.sampler import Sampling
 from skewlight.monitors.findings import Policy
 from skewlight.schema import defaults
-from skewlight.schema.base import SkewlightError, quoted
+from skewlight.schema.errors import SkewlightError, quoted
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from skewlight.workers.questions import Answer, Asked
+from skewlight.workers.questions import Answer, AskedQuestion
 from skewlight.workers.what_if import what_if
 
 
-def _analyse(kind: str, asked: Asked) -> Any:
+def _analyse(kind: str, asked: AskedQuestion) -> Any:
     from skewlight.analysis.question_handlers import answer
 
     return answer(kind, asked)

@@ -24,7 +24,7 @@ from skewlight.service.question_kinds import ANSWERS
 from skewlight.service.sealing import SealingRole
 from skewlight.store.catalog import Catalog
 from skewlight.store.database import Database, DatabaseError
-from skewlight.workers.questions import Answerer
+from skewlight.workers.questions import QuestionAnswerer
 from skewlight.workers.worker import Worker
 
 _HEALTH_SECONDS = 2
@@ -72,7 +72,7 @@ class Roles:
         if "monitor" in plan.roles:
             self._add_monitor()
         if "worker" in plan.roles or plan.self_reliant:
-            answerer = Answerer(self.database, self.catalog, ANSWERS)
+            answerer = QuestionAnswerer(self.database, self.catalog, ANSWERS)
             self._add_loop("answerer", answerer.step, pace=0, rest=0.05)
         if plan.self_reliant:
             self._add_loop("sealer", self.sealing.step_if_able, pace=0, rest=1)

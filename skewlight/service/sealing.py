@@ -2,7 +2,7 @@
 
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.sealer import Sealer
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import UNSEALED, Failure
 from skewlight.store.database import Database
 from skewlight.store.heartbeats import NO_MODEL, Heartbeat

@@ -10,7 +10,7 @@ The layout is part of the bundle's format.
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 BINS = 96
 MISSING = 0

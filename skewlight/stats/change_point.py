@@ -6,7 +6,7 @@ Both functions take a series of blocks as two arrays of shape (blocks,). In each
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.constants import ENDED_LOG_LIKELIHOOD
 from skewlight.stats.g_test import deviance
 

@@ -7,7 +7,7 @@ unequal the two sizes. The sets are: missing, unseen, each bin, and all bins up 
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats import constants
 from skewlight.stats.bins import (
     BINS,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.bins import effective_size
 
 #: 95% of a normal distribution lies within this many standard deviations of its mean.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats import constants
 from skewlight.stats.bins import BINS, effective_size
 from skewlight.stats.g_test import deviance

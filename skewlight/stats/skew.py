@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.constants import CORRECTION_CAUTION
 
 #: Distributions lie on a grid that is even near zero and logarithmic beyond the influence.

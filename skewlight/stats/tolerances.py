@@ -7,7 +7,7 @@ the feature's *allowance*. For independent rows it is zero, and the test is exac
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats import constants
 from skewlight.stats.constants import RECENT_BLOCKS, WINDOWS
 from skewlight.stats.g_test import FAMILIES, chance_limit, deviance, set_counts, step_sizes

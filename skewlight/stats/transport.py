@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.bins import FAR_OUT, FIRST_VALUE, shares
 from skewlight.stats.constants import DRAWS, SCATTERED_SHARE, TRANSPORT_CAUTION
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import lz4.block
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: A cell holds at most 250 events, so a byte holds each count.
 CELL_COUNTS = "u1"

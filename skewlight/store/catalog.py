@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from skewlight.bundle.bundle import Bundle, load
 from skewlight.bundle.storage import find_by_digest
-from skewlight.explainers.explanations import shown_baseline, with_encoded
-from skewlight.schema.base import SkewlightError
+from skewlight.explainers.explanations import shown_baseline, with_encoded_baselines
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import BUNDLE_MISSING, Failure
 from skewlight.store import model_versions
 from skewlight.store.database import Database, Transaction, lock
@@ -69,7 +69,9 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
     output = bundle.output
     return {
         "players": bundle.schema.players,
-        "baseline": shown_baseline(with_encoded(bundle.schema.features, manifest.baselines)),
+        "baseline": shown_baseline(
+            with_encoded_baselines(bundle.schema.features, manifest.baselines)
+        ),
         "classes": [output.class_value(index) for index in range(len(output.classes))],
         "scale": output.scale,
         "method": manifest.method,

@@ -10,8 +10,8 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from skewlight.schema import defaults
-from skewlight.schema.base import SkewlightError
 from skewlight.schema.clock import SYSTEM_CLOCK, Clock
+from skewlight.schema.errors import SkewlightError
 from skewlight.store import tables
 from skewlight.store.sql import insert, upsert
 from skewlight.tables.private_files import PRIVATE_FILE_MODE

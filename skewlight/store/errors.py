@@ -4,7 +4,7 @@ import traceback
 
 import sqlalchemy as sa
 
-from skewlight.schema.base import ModelRefusal, SkewlightError
+from skewlight.schema.errors import ModelRefusal, SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.store.database import DatabaseUnavailable
 

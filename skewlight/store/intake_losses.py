@@ -11,7 +11,7 @@ from skewlight.store.tables import cells, gaps, monitors, streams
 
 
 @dataclass(frozen=True)
-class Gap:
+class OffsetGap:
     """Offsets of a Kafka partition that were gone before they were read."""
 
     source: str
@@ -22,7 +22,7 @@ class Gap:
     model_ids: frozenset[int]
 
 
-def latest_gap(transaction: Transaction, found_after: float) -> Gap | None:
+def latest_gap(transaction: Transaction, found_after: float) -> OffsetGap | None:
     query = sa.select(gaps, streams.c.source, streams.c.part)
     query = query.join_from(gaps, streams, gaps.c.stream_id == streams.c.id)
     query = query.where(gaps.c.found_at > found_after)
@@ -31,7 +31,7 @@ def latest_gap(transaction: Transaction, found_after: float) -> Gap | None:
         return None
     readers = sa.select(cells.c.model_id).filter_by(stream_id=gap.stream_id).distinct()
     model_ids = frozenset(transaction.scalars(readers))
-    return Gap(gap.source, gap.part, gap.expected, gap.found, model_ids)
+    return OffsetGap(gap.source, gap.part, gap.expected, gap.found, model_ids)
 
 
 @dataclass(frozen=True)

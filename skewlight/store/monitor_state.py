@@ -19,7 +19,7 @@ class StoredState(NamedTuple):
     normal: bytes | None
 
 
-class Checkpoint(NamedTuple):
+class RunningTotal(NamedTuple):
     block: int
     time: float
     counts: bytes
@@ -73,13 +73,13 @@ def replace_state(
         raise WriteConflict
 
 
-def read_checkpoints(transaction: Transaction, model_id: int) -> list[Checkpoint]:
-    query = sa.select(*totals.c[Checkpoint._fields]).filter_by(model_id=model_id)
-    return [Checkpoint(*row) for row in transaction.execute(query.order_by(totals.c.block))]
+def read_checkpoints(transaction: Transaction, model_id: int) -> list[RunningTotal]:
+    query = sa.select(*totals.c[RunningTotal._fields]).filter_by(model_id=model_id)
+    return [RunningTotal(*row) for row in transaction.execute(query.order_by(totals.c.block))]
 
 
 def save_checkpoints(
-    transaction: Transaction, model_id: int, new: Sequence[Checkpoint], kept_blocks: Sequence[int]
+    transaction: Transaction, model_id: int, new: Sequence[RunningTotal], kept_blocks: Sequence[int]
 ) -> None:
     """Add the new checkpoints, and delete the old ones that are not among `kept_blocks`."""
     expired = totals.c.block.not_in(kept_blocks)

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from skewlight.store import images, listings, rejects
 from skewlight.store.database import Transaction, clock_of
-from skewlight.store.record_lookups import RECORD_COLUMNS, Record
+from skewlight.store.record_lookups import RECORD_COLUMNS, SampledRecord
 from skewlight.store.sql import among, insert, insert_all, insert_tuples
 from skewlight.store.tables import (
     explanations,
@@ -101,7 +101,7 @@ def add(connection: Transaction, rows: list[dict[str, Any]]) -> None:
             images.note_uses(connection, records.c.id > newest)
 
 
-def claim(connection: Transaction, model_id: int, most: int, lease: float) -> list[Record]:
+def claim(connection: Transaction, model_id: int, most: int, lease: float) -> list[SampledRecord]:
     """Lease the next records, rare ones first. Each comes with its number of attempts."""
     now = clock_of(connection).now()
     free = connection.execute(
@@ -123,7 +123,7 @@ def claim(connection: Transaction, model_id: int, most: int, lease: float) -> li
     )
     joined = pending.join(records, records.c.id == pending.c.record_id)
     query = sa.select(*RECORD_COLUMNS, pending.c.attempts).select_from(joined).where(is_chosen)
-    return list(map(Record._make, connection.execute(query)))
+    return list(map(SampledRecord._make, connection.execute(query)))
 
 
 def release(connection: Transaction, ids: Sequence[int]) -> None:
@@ -139,7 +139,10 @@ def release_as_suspects(connection: Transaction, ids: Sequence[int]) -> None:
 
 
 def complete(
-    connection: Transaction, model_id: int, claimed: Sequence[Record], rows: list[dict[str, Any]]
+    connection: Transaction,
+    model_id: int,
+    claimed: Sequence[SampledRecord],
+    rows: list[dict[str, Any]],
 ) -> int:
     """Store the explanations of claimed records, and pass them on to reviewers and the sealer.
 
@@ -163,7 +166,7 @@ def complete(
 def set_aside(
     connection: Transaction,
     model_id: int,
-    record: Record,
+    record: SampledRecord,
     reason: str,
     payload: bytes | None = None,
 ) -> None:

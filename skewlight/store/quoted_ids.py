@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from skewlight.store.database import Transaction
-from skewlight.store.record_lookups import Record
+from skewlight.store.record_lookups import SampledRecord
 from skewlight.store.tables import alerts, cells, deliveries, monitors
 
 
@@ -16,7 +16,7 @@ def alerts_quoting(transaction: Transaction, event_id: str) -> set[int]:
     return {alert_id for alert_id, body in rows if _without_examples(body, [event_id]) != body}
 
 
-def remove(transaction: Transaction, records: Sequence[Record]) -> None:
+def remove(transaction: Transaction, records: Sequence[SampledRecord]) -> None:
     """Take the records' ids out of alerts and out of the messages that wait for delivery.
 
     A running monitor also remembers its alerts, and the ids in its latest cells. If a monitor may

@@ -12,7 +12,7 @@ from skewlight.store.tables import explanations, models, records
 _ROWS_PER_FETCH = 2_000
 
 
-class Record(NamedTuple):
+class SampledRecord(NamedTuple):
     """A sampled prediction, without its explanation."""
 
     id: int
@@ -33,29 +33,29 @@ class Record(NamedTuple):
     attempts: int = 0
 
 
-RECORD_COLUMNS = [records.c[name] for name in Record._fields if name != "attempts"]
+RECORD_COLUMNS = [records.c[name] for name in SampledRecord._fields if name != "attempts"]
 
 
-def by_id(connection: Transaction, record_id: int) -> Record | None:
+def by_id(connection: Transaction, record_id: int) -> SampledRecord | None:
     row = connection.execute(sa.select(*RECORD_COLUMNS).filter_by(id=record_id)).first()
-    return Record(*row) if row else None
+    return SampledRecord(*row) if row else None
 
 
-def by_ids(connection: Transaction, record_ids: Sequence[int]) -> list[Record]:
+def by_ids(connection: Transaction, record_ids: Sequence[int]) -> list[SampledRecord]:
     query = sa.select(*RECORD_COLUMNS).where(among(connection, records.c.id, record_ids))
-    return [Record(*row) for row in connection.execute(query)]
+    return [SampledRecord(*row) for row in connection.execute(query)]
 
 
-def by_event_id(connection: Transaction, event_id: str) -> list[Record]:
+def by_event_id(connection: Transaction, event_id: str) -> list[SampledRecord]:
     """Return every model's records with this id, in the order of the event's items."""
     query = sa.select(*RECORD_COLUMNS).filter_by(event_id=event_id).order_by("item", "model_id")
-    return [Record(*row) for row in connection.execute(query)]
+    return [SampledRecord(*row) for row in connection.execute(query)]
 
 
-def stream_all(connection: Transaction) -> Iterator[Record]:
+def stream_all(connection: Transaction) -> Iterator[SampledRecord]:
     """Yield every record, with only a page of them in memory at a time."""
     query = sa.select(*RECORD_COLUMNS).execution_options(yield_per=_ROWS_PER_FETCH)
-    return (Record(*row) for row in connection.execute(query))
+    return (SampledRecord(*row) for row in connection.execute(query))
 
 
 def explanation_times(connection: Transaction, after: int, limit: int) -> dict[int, float]:
@@ -65,13 +65,13 @@ def explanation_times(connection: Transaction, after: int, limit: int) -> dict[i
     return dict(connection.execute(query).all())
 
 
-def newest_of_stream(connection: Transaction, stream_id: int) -> Record | None:
+def newest_of_stream(connection: Transaction, stream_id: int) -> SampledRecord | None:
     # The condition on the model is always true. It lets the database use an index.
     query = sa.select(*RECORD_COLUMNS).where(
         records.c.model_id.in_(sa.select(models.c.id)), records.c.stream_id == stream_id
     )
     row = connection.execute(query.order_by(records.c.id.desc()).limit(1)).first()
-    return Record(*row) if row else None
+    return SampledRecord(*row) if row else None
 
 
 def stored_events(

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: What people write for a missing value, in lower case.
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "--", "\u2013", "?"}

@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
 from skewlight.schema.column_types import ColumnType
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import (
     MAX_CATEGORIES,
     MAX_MAGNITUDE,

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from skewlight.schema.base import quoted
+from skewlight.schema.errors import quoted
 from skewlight.tables.cell_kinds import is_word
 from skewlight.tables.headers import find_units_row, is_header
 from skewlight.tables.summary_rows import ExtraRow, find_summary_rows, is_footer_text, leave_out

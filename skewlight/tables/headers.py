@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.tables.cell_kinds import (
     SAMPLE_ROWS,
     count_of,

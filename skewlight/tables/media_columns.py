@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature
 from skewlight.schema.json_text import parse_json
 from skewlight.schema.kinds import kind_of, media_kind

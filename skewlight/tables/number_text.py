@@ -6,7 +6,7 @@ One spelling must fit the whole column. A column that could be read in two ways 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 
 #: What stands for a missing value, in lower case.
 NULL_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "?"]

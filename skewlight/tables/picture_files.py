@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.pictures import MAX_IMAGE_BYTES, Picture, too_large
 
 

@@ -19,7 +19,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skewlight.schema.base import SkewlightError, quoted
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.json_text import parse_json
 from skewlight.tables.csv_tables import read_csv
 from skewlight.tables.summary_rows import without_summary_rows

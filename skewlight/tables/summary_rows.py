@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skewlight.schema.base import quoted
+from skewlight.schema.errors import quoted
 from skewlight.tables.cell_kinds import (
     count_of,
     holds_numbers,

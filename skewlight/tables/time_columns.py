@@ -9,7 +9,8 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.times import compact_time, epoch_seconds, parse_time
 from skewlight.schema.written_times import UnreadableTime, has_day_first
 from skewlight.tables.columns import to_numbers

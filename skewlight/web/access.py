@@ -21,7 +21,7 @@ from fastapi import Depends, HTTPException, Request
 from skewlight.audit import accounts, owner
 from skewlight.audit.accounts import User
 from skewlight.schema import defaults
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store.database import Database, Transaction
 from skewlight.web.token_file import TokenFile
 
@@ -40,7 +40,7 @@ _NEEDS_TOKEN = (
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 
 
-class Gate:
+class AccessControl:
     """Identifies users by a token, a session cookie, or a header that a trusted proxy sets."""
 
     def __init__(

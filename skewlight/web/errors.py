@@ -8,9 +8,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from skewlight.audit.erasure import Held
+from skewlight.audit.erasure import BlockedByHold
 from skewlight.audit.reviews import NoSuchRecord
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.store.database import DatabaseUnavailable
 from skewlight.web.access import SIGN_IN_PATH
@@ -19,7 +19,7 @@ from skewlight.web.site import Site
 log = logging.getLogger(__name__)
 
 #: The first match counts, so the base class comes last.
-_STATUS_BY_ERROR = {NoSuchRecord: 404, Held: 409, Unavailable: 503, SkewlightError: 422}
+_STATUS_BY_ERROR = {NoSuchRecord: 404, BlockedByHold: 409, Unavailable: 503, SkewlightError: 422}
 #: One request can have thousands of invalid values, and the message must stay readable.
 _MAX_VALIDATION_ERRORS = 5
 

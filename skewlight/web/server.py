@@ -7,7 +7,7 @@ import threading
 import uvicorn
 from fastapi import FastAPI
 
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 
 
 class Server:

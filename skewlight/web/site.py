@@ -13,12 +13,12 @@ from skewlight.audit.export import KnownModel
 from skewlight.audit.sealing.keys import Keys
 from skewlight.drawing.environment import environment
 from skewlight.drawing.formats import ago
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.times import format_time
 from skewlight.store import model_versions, questions
 from skewlight.store.database import Database, Transaction
-from skewlight.web.access import Gate
+from skewlight.web.access import AccessControl
 
 #: Each question to a worker holds a thread while it waits, and the pages need the other threads.
 _MAX_OPEN_QUESTIONS = 24
@@ -44,7 +44,11 @@ class Site:
     """One instance serves all requests. A route gets it through a `CurrentSite` parameter."""
 
     def __init__(
-        self, database: Database, keys: Keys, access_control: Gate, display_names: dict[str, str]
+        self,
+        database: Database,
+        keys: Keys,
+        access_control: AccessControl,
+        display_names: dict[str, str],
     ):
         self.database = database
         self.keys = keys

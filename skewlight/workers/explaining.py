@@ -17,7 +17,7 @@ from skewlight.consumer.events import EventDecoder
 from skewlight.explainers.explanations import Explanations
 from skewlight.schema.seeds import identity_seeds
 from skewlight.store.blobs import pack_rows
-from skewlight.store.record_lookups import Record
+from skewlight.store.record_lookups import SampledRecord
 
 #: An error is only an estimate, so further digits would mean nothing.
 _ERROR_DECIMALS = 6
@@ -52,7 +52,7 @@ def explain_records(
         raise ValueError(next(iter(refusals.values())))
     is_multiclass = bundle.output.task == "multiclass"
     config = replace(
-        bundle.question,
+        bundle.explain_config,
         classes=events.decisions if is_multiclass else None,
         watched=bundle.manifest.watched if is_multiclass else (),
     )
@@ -63,7 +63,7 @@ def explain_records(
 
 
 def explanation_rows(
-    bundle: Bundle, records: Sequence[Record], explained: Explanations, now: float
+    bundle: Bundle, records: Sequence[SampledRecord], explained: Explanations, now: float
 ) -> list[dict[str, Any]]:
     """Return one row for each record, in the form that `queue.complete` stores."""
     substituted = ["[]"] * len(records)

@@ -16,13 +16,13 @@ import msgspec
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.feature_readers import reader_for
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.text import storable
 from skewlight.store import images, questions, record_lookups
 from skewlight.store.catalog import Catalog, Deployed
 from skewlight.store.database import Database
-from skewlight.store.record_lookups import Record
+from skewlight.store.record_lookups import SampledRecord
 from skewlight.workers.timeouts import TimedCalls
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _MOST_QUESTIONS_PER_MODEL = 4
 
 
 @dataclass(frozen=True)
-class Asked:
+class AskedQuestion:
     """A question as its handler gets it: the request's body, the model, and access to records."""
 
     database: Database
@@ -43,7 +43,7 @@ class Asked:
     def bundle(self) -> Bundle:
         return self.model.bundle
 
-    def record(self, number: int) -> Record:
+    def record(self, number: int) -> SampledRecord:
         with self.database.read() as transaction:
             record = record_lookups.by_id(transaction, number)
         if record is None:
@@ -66,10 +66,10 @@ class Asked:
 
 #: The handler of one kind of question. It returns a value that JSON can hold, or raises
 #: SkewlightError with a message for the person who asked.
-Answer = Callable[[Asked], Any]
+Answer = Callable[[AskedQuestion], Any]
 
 
-class Answerer:
+class QuestionAnswerer:
     """Takes open questions from the database. `answers` has a handler for each kind."""
 
     def __init__(self, database: Database, catalog: Catalog, answers: Mapping[str, Answer]):
@@ -98,7 +98,7 @@ class Answerer:
 
     def _answer(self, question: questions.Question, model: Deployed) -> None:
         try:
-            asked = Asked(self._database, model, msgspec.json.decode(question.body))
+            asked = AskedQuestion(self._database, model, msgspec.json.decode(question.body))
             compute = partial(self._answers[question.kind], asked)
             answer = self._calls[model.id].call(compute, questions.ANSWER_SECONDS)
             questions.settle(self._database, question.id, answer)

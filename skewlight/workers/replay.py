@@ -16,7 +16,7 @@ from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.events import EventDecoder
 from skewlight.explainers import details
 from skewlight.explainers.explanations import Explanations
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store import images, model_versions
 from skewlight.store.blobs import unpack_rows
 from skewlight.store.catalog import open_bundle

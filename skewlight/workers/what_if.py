@@ -6,13 +6,13 @@ from typing import Any
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.feature_readers import reader_for
 from skewlight.explainers.explanations import Explanations
-from skewlight.schema.base import SkewlightError, quoted
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.features import Feature
 from skewlight.schema.pictures import data_url
 from skewlight.schema.rows import Rows
 from skewlight.schema.seeds import identity_seeds
 from skewlight.tables.columns import to_rows
-from skewlight.workers.questions import Asked
+from skewlight.workers.questions import AskedQuestion
 
 
 def _to_model_rows(rows: list[dict[str, Any]], features: tuple[Feature, ...]) -> Rows:
@@ -24,7 +24,7 @@ def _to_model_rows(rows: list[dict[str, Any]], features: tuple[Feature, ...]) ->
     return to_rows(safe_rows, features)
 
 
-def what_if(asked: Asked) -> dict[str, Any]:
+def what_if(asked: AskedQuestion) -> dict[str, Any]:
     """Explain one row, and return the explanation with the row's prediction and decision.
 
     The question's body may have:
@@ -49,12 +49,12 @@ def what_if(asked: Asked) -> dict[str, Any]:
         seeds = identity_seeds([record.event_id], [record.item], bundle.digest)
         if bundle.output.task == "multiclass":
             explained_class = record.decision
-    config = replace(bundle.question, baselines=_baselines(asked), classes=explained_class)
+    config = replace(bundle.explain_config, baselines=_baselines(asked), classes=explained_class)
     rows = _to_model_rows([values | changes], bundle.schema.features)
     return _describe(bundle, rows, bundle.explainer.explain(rows, config, seeds))
 
 
-def _baselines(asked: Asked) -> Rows | None:
+def _baselines(asked: AskedQuestion) -> Rows | None:
     """Return the baselines that the question names, or None for the bundle's own."""
     schema = asked.bundle.schema
     baseline_rows = asked.body.get("baseline")

@@ -24,7 +24,7 @@ from skewlight.store.catalog import Catalog, Deployed
 from skewlight.store.database import Database, DatabaseUnavailable
 from skewlight.store.errors import safe_cause
 from skewlight.store.heartbeats import Heartbeat
-from skewlight.store.record_lookups import Record
+from skewlight.store.record_lookups import SampledRecord
 from skewlight.workers.explaining import explain_records, explanation_rows
 from skewlight.workers.loaded_model import LoadedModel, load_model, try_model
 from skewlight.workers.model_tasks import ModelTasks
@@ -45,7 +45,7 @@ _FAILURES_BEFORE_GIVING_UP = 3
 _CLOSING_SECONDS = 10
 
 #: A model, a batch of its records, and their explanations as rows for the store.
-_ExplainedBatch = tuple[Deployed, Sequence[Record], list[dict[str, Any]]]
+_ExplainedBatch = tuple[Deployed, Sequence[SampledRecord], list[dict[str, Any]]]
 
 
 class Worker:
@@ -190,7 +190,9 @@ class Worker:
         self._loaded[model.id] = loaded
         return loaded
 
-    def _explain(self, model: Deployed, loaded: LoadedModel, records: Sequence[Record]) -> None:
+    def _explain(
+        self, model: Deployed, loaded: LoadedModel, records: Sequence[SampledRecord]
+    ) -> None:
         bundle = model.bundle
         started = self._clock.monotonic()
         explain = partial(explain_records, bundle, loaded.decoder, records, self._images(records))
@@ -211,7 +213,7 @@ class Worker:
         self._store(model, records, rows)
 
     def _store(
-        self, model: Deployed, records: Sequence[Record], rows: list[dict[str, Any]]
+        self, model: Deployed, records: Sequence[SampledRecord], rows: list[dict[str, Any]]
     ) -> None:
         try:
             with self._database.write() as transaction:
@@ -223,14 +225,18 @@ class Worker:
             raise
         metrics.EXPLAINED.labels(model.bundle.name, model.bundle.version).inc(stored)
 
-    def _images(self, records: Sequence[Record]) -> dict[str, bytes]:
+    def _images(self, records: Sequence[SampledRecord]) -> dict[str, bytes]:
         if not records[0].images:
             return {}
         with self._database.read() as transaction:
             return images.of_records(transaction, records)
 
     def _isolate_failure(
-        self, model: Deployed, loaded: LoadedModel, records: Sequence[Record], error: Exception
+        self,
+        model: Deployed,
+        loaded: LoadedModel,
+        records: Sequence[SampledRecord],
+        error: Exception,
     ) -> None:
         """Halve a failed batch until the record to blame is alone, unless the model is to blame."""
         try:
@@ -250,7 +256,7 @@ class Worker:
             self._set_aside(model, records[0], str(error).replace("for row 1", "for this event"))
 
     def _handle_timeout(
-        self, model: Deployed, records: Sequence[Record], timeout: Exception
+        self, model: Deployed, records: Sequence[SampledRecord], timeout: Exception
     ) -> None:
         """Return a batch that timed out to the queue, to be tried one record at a time.
 
@@ -263,7 +269,7 @@ class Worker:
             with self._database.write() as transaction:
                 queue.release_as_suspects(transaction, [record.id for record in records])
 
-    def _set_aside(self, model: Deployed, record: Record, reason: str) -> None:
+    def _set_aside(self, model: Deployed, record: SampledRecord, reason: str) -> None:
         payload = with_images(record.event, self._images([record])) if record.images else None
         with self._database.write() as transaction:
             queue.set_aside(transaction, model.id, record, reason, payload)

@@ -24,7 +24,7 @@ from skewlight.alerts.targets import (
     Webhook,
 )
 from skewlight.monitors.findings import Finding, Rank
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store import tables
 from skewlight.store.database import Database
 from tests.support.clock import ShiftedClock

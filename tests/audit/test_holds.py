@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from harness.running import audit_log, event
 from skewlight import SkewlightError
 from skewlight.audit import holds
-from skewlight.audit.erasure import Held, erase
+from skewlight.audit.erasure import BlockedByHold, erase
 from skewlight.audit.retention import Retention
 from skewlight.schema.times import parse_time
 from skewlight.store import tables
@@ -26,7 +26,7 @@ def test_a_legal_hold_blocks_erasure_and_retention(log):
     by_id = holds.place(log.database, holds.HoldScope(id=PERSONS_ID), "counsel", "Case 1")
     by_period = holds.place(log.database, june, "counsel", "Case 2")
     for event_id, hold in (PERSONS_ID, by_id), ("june", by_period):
-        with pytest.raises(Held, match=f"Legal hold {hold} "):
+        with pytest.raises(BlockedByHold, match=f"Legal hold {hold} "):
             erase(log.database, event_id, "admin")
     assert log.sweep(1e-3).event_ids() == [PERSONS_ID, "june"]
     holds.release(log.database, by_period, "counsel", "Settled")
@@ -46,7 +46,7 @@ def test_a_legal_hold_blocks_erasure_and_retention(log):
 def test_a_hold_on_a_padded_id_protects_its_record(sqlite_log, pasted):
     database = sqlite_log.add(PAYMENT_ID).database
     holds.place(database, holds.HoldScope(id=pasted), "counsel", "Case 1")
-    with pytest.raises(Held):
+    with pytest.raises(BlockedByHold):
         erase(database, PAYMENT_ID, "admin")
 
 
@@ -65,7 +65,7 @@ def test_a_hold_that_would_protect_nothing_is_refused(log):
     holds.place(database, holds.HoldScope(id="next-week "), "counsel", "Case 1", in_advance=True)
     log.add("next-week").sweep(1e-3, log.keys)
     assert log.event_ids() == ["next-week", "padded "]
-    with pytest.raises(Held):
+    with pytest.raises(BlockedByHold):
         erase(database, "rejected", "admin")
 
 
@@ -89,7 +89,7 @@ def test_editing_the_tables_cannot_lift_a_hold(reviewed_log):
     ]:
         with tampering(reviewed_log, *statements):
             assert not reviewed_log.verify().intact
-            with pytest.raises(Held):
+            with pytest.raises(BlockedByHold):
                 erase(database, "b", "admin", keys=reviewed_log.keys)
             Retention(database, 1e-3, reviewed_log.keys).step()
             assert ("b", 0) in audit_log(database), statements

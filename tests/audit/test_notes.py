@@ -7,7 +7,7 @@ import pytest
 from skewlight import SkewlightError
 from skewlight.alerts import records
 from skewlight.audit import holds, reviews
-from skewlight.audit.erasure import Held, erase, erase_note
+from skewlight.audit.erasure import BlockedByHold, erase, erase_note
 from skewlight.audit.export_files import FORMATS
 from skewlight.audit.sealing.offline import verify_file
 from skewlight.audit.sealing.sealed_export import SealedExport
@@ -63,7 +63,7 @@ def test_a_note_is_erased_by_its_number_or_its_age_unless_it_is_held(log):
     database = log.add("a").database
     verdict = reviews.give_verdict(database, 1, "unsure", "ana", "Secret Name")
     hold = holds.place(database, holds.HoldScope(id="a"), "counsel", "Secret Matter")
-    with pytest.raises(Held):
+    with pytest.raises(BlockedByHold):
         erase_note(database, verdict, "admin")
     log.sweep(1e-3, log.keys)
     assert b"Secret Matter" in log.everything()

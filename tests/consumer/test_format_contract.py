@@ -23,7 +23,7 @@ from skewlight.consumer.intake import Intake
 from skewlight.consumer.loop import Consumer
 from skewlight.consumer.sources.http import PostSource
 from skewlight.store.status import read_rejects, read_status
-from tests.consumer.test_formats import (
+from tests.consumer.server_logs import (
     ANSWERS,
     BODIES,
     COLUMNS,

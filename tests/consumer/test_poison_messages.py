@@ -22,7 +22,7 @@ from skewlight.consumer.routing import Router
 from skewlight.consumer.sources.http import PostSource
 from skewlight.schema.failures import Unavailable
 from skewlight.store.status import read_rejects, read_status
-from tests.consumer.test_formats import BINARY_HEADER, BODIES, EXCHANGES, cloud_event, npy
+from tests.consumer.server_logs import BINARY_HEADER, BODIES, EXCHANGES, cloud_event, npy
 from tests.support.generated import CAPTURE, WHOLE, damaged, many, spoilt
 
 EVENT_FIELDS = [

@@ -27,7 +27,7 @@ def execute(database, statement, *rows):
 def state_of(log, number):
     """Return the seal's state as the record's page would show it."""
     with log.database.read() as transaction:
-        stored = export.read_numbered(transaction, [number], export.known_models(transaction))
+        stored = export.read_by_number(transaction, [number], export.known_models(transaction))
         return seal_state(transaction, log.keys, stored[number])["state"]
 
 

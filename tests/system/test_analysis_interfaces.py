@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 import skewlight
 from harness.running import audit_log, event
 from harness.web import serving, tab
-from skewlight.analysis import log as analysis_log
+from skewlight.analysis import log_reading as analysis_log
 from skewlight.audit.reviews import give_verdict
 from skewlight.cli.main import main
 from skewlight.store.catalog import enrol

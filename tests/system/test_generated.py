@@ -20,7 +20,7 @@ from skewlight.audit.sealing.sealed_export import SealedExport
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.store.listings import Selection
 from skewlight.store.status import read_rejects, read_status
-from tests.consumer.test_formats import BODIES, EXCHANGES, cloud_event, field, post
+from tests.consumer.server_logs import BODIES, EXCHANGES, cloud_event, field, post
 from tests.support.generated import (
     CAPTURE,
     WHOLE,

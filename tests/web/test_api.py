@@ -162,7 +162,7 @@ def test_a_what_if_agrees_with_the_bundle_and_stores_nothing(log, web, bundle):
 
 
 def test_a_what_if_says_when_there_is_no_worker(small_log, monkeypatch):
-    monkeypatch.setattr(questions, "_UPTAKE", 0.1)
+    monkeypatch.setattr(questions, "_UPTAKE_SECONDS", 0.1)
     with serving(small_log.database, self_reliant=False) as web:
         answer = web.post("/api/explain", json={"record": 1})
     assert answer.status_code == 503

@@ -13,9 +13,9 @@ from skewlight.analysis.decision.goals import Goal
 from skewlight.analysis.inputs.conditions import in_range
 from skewlight.analysis.inputs.mixing import finite_scores
 from skewlight.analysis.inputs.sampling import shuffled_sample, systematic_sample
-from skewlight.analysis.space import cached_per_bundle, space_of
+from skewlight.analysis.inputs.space import cached_per_bundle, space_of
 from skewlight.bundle.bundle import Bundle
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
 from skewlight.stats.intervals import wilson
 

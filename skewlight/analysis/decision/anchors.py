@@ -11,10 +11,10 @@ from skewlight.analysis.decision.anchor_search import AnchorSearch
 from skewlight.analysis.decision.goals import Target, current_goal, parse_goal
 from skewlight.analysis.inputs.conditions import Condition, range_condition
 from skewlight.analysis.inputs.mixing import finite_scores
-from skewlight.analysis.space import read_one_row, space_of
+from skewlight.analysis.inputs.space import read_one_row, space_of
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema import defaults
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.stats.intervals import Interval, weighted_share, wilson
 
 

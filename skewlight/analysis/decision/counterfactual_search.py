@@ -15,9 +15,9 @@ import numpy as np
 from skewlight.analysis.decision.goals import Goal
 from skewlight.analysis.decision.plausibility import plausibility_of
 from skewlight.analysis.inputs.mixing import raw_scores
-from skewlight.analysis.space import space_of
+from skewlight.analysis.inputs.space import space_of
 from skewlight.bundle.bundle import Bundle
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
 
 #: Added to a state's distance for each change, so that fewer changes are preferred.

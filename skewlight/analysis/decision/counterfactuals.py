@@ -23,10 +23,11 @@ from skewlight.analysis.decision.goals import (
     prediction_value,
 )
 from skewlight.analysis.inputs.mixing import finite_scores
-from skewlight.analysis.space import find_variables, read_one_row
+from skewlight.analysis.inputs.space import find_variables, read_one_row
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema import defaults
-from skewlight.schema.base import Array, SkewlightError, Value
+from skewlight.schema.arrays import Array, Value
+from skewlight.schema.errors import SkewlightError
 
 MAX_COUNTERFACTUALS = 20
 

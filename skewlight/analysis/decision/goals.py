@@ -10,7 +10,8 @@ import numpy as np
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.drawing.formats import number
-from skewlight.schema.base import Array, SkewlightError, Value
+from skewlight.schema.arrays import Array, Value
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.outputs import Output, logit
 
 #: A regression's common predictions are the same decision within this many standard deviations.

@@ -18,11 +18,12 @@ from skewlight.analysis.decision.goals import explained_output
 from skewlight.analysis.inputs.conditions import describe_bin
 from skewlight.analysis.inputs.mixing import finite_scores
 from skewlight.analysis.inputs.sampling import systematic_sample
+from skewlight.analysis.inputs.space import InputSpace, cached_per_bundle, read_one_row, space_of
 from skewlight.analysis.inputs.variables import Variable
-from skewlight.analysis.space import InputSpace, cached_per_bundle, read_one_row, space_of
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema import defaults
-from skewlight.schema.base import Array, SkewlightError, Value
+from skewlight.schema.arrays import Array, Value
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.rows import Rows
 
 _SEEDS = 5

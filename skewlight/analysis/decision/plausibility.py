@@ -6,10 +6,10 @@ never has together.
 
 import numpy as np
 
+from skewlight.analysis.inputs.space import InputSpace, cached_per_bundle, space_of
 from skewlight.analysis.inputs.variables import Variable
-from skewlight.analysis.space import InputSpace, cached_per_bundle, space_of
 from skewlight.bundle.bundle import Bundle
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: Numbers are compared by decile.
 _BINS_PER_NUMBER = 10

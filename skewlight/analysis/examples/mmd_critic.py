@@ -7,7 +7,7 @@ mean discrepancy, which measures how much two sets of points differ.
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: The kernel has an entry for each pair of points, so a larger set is sampled down to this size.
 _MAX_POINTS = 2_000

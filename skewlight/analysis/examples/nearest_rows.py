@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.analysis.space import read_one_row, space_of
+from skewlight.analysis.inputs.space import read_one_row, space_of
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema import defaults
-from skewlight.schema.base import SkewlightError, Value
+from skewlight.schema.arrays import Value
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.rows import concatenate
 from skewlight.tables.columns import to_rows
 

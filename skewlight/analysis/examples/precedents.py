@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from skewlight.analysis.examples.nearest_rows import nearest_rows
-from skewlight.analysis.log import describe_records, latest_features, open_log
+from skewlight.analysis.inputs.space import read_one_row
+from skewlight.analysis.log_reading import describe_records, latest_features, open_log
 from skewlight.analysis.report.cases import feature_table
-from skewlight.analysis.space import read_one_row
 from skewlight.audit import export
 from skewlight.audit.export import KnownModel
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema import defaults
-from skewlight.schema.base import Array, Value
+from skewlight.schema.arrays import Array, Value
 from skewlight.schema.rows import Rows
 from skewlight.store.database import Database
 from skewlight.store.listings import Search

@@ -12,10 +12,11 @@ from scipy.spatial.distance import cdist
 
 from skewlight.analysis.examples.mmd_critic import mmd_critic
 from skewlight.analysis.examples.submodular_pick import main_reasons, submodular_pick
-from skewlight.analysis.space import refuse_media
+from skewlight.analysis.inputs.space import refuse_media
 from skewlight.explainers.explanations import Explanations
 from skewlight.schema import defaults
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 
 MAX_PICKS = 50
 #: A prototype or a criticism is shown with this many of its largest attributions.

@@ -5,7 +5,7 @@ Ribeiro, Singh and Guestrin (2016), arXiv 1602.04938, algorithm 2.
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: A record's main reasons are among its few largest attributions.
 _MAX_MAIN_REASONS = 3

@@ -9,7 +9,7 @@ import numpy as np
 
 from skewlight.analysis.inputs.variables import Variable
 from skewlight.drawing.formats import shown
-from skewlight.schema.base import Array, Value
+from skewlight.schema.arrays import Array, Value
 from skewlight.schema.rows import Rows
 
 

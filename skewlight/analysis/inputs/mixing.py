@@ -9,7 +9,8 @@ import numpy as np
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.models import backend
-from skewlight.schema.base import Array, ModelRefusal
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import ModelRefusal
 from skewlight.schema.rows import Rows, concatenate
 
 #: Limits the memory that one call of the model takes.
@@ -45,7 +46,7 @@ class RowMixer:
     def __init__(self, bundle: Bundle, *tables: Rows):
         explainer = bundle.explainer
         self._feature_of_column = explainer.model.owner
-        self._encoded = explainer.model.encode(explainer.acceptable(concatenate(tables))[0])
+        self._encoded = explainer.model.encode(explainer.substitute_refused(concatenate(tables))[0])
 
     def scores(self, base_rows: Array, *replacements: tuple[Sequence[int], Array]) -> Array:
         """Score the rows at the indexes `base_rows`, with some of their features replaced.

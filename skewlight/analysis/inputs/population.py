@@ -8,7 +8,7 @@ import numpy as np
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.reference import ALL
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
 from skewlight.stats.bins import FIRST_ABOVE, FIRST_INSIDE, FIRST_VALUE, MISSING
 

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from skewlight.analysis.inputs.population import round_to_resolution
-from skewlight.schema.base import Array, Value
+from skewlight.schema.arrays import Array, Value
 from skewlight.schema.features import Feature
 
 #: The distance between two categories, or from a value to a missing one. Numbers span 0 to 1.

@@ -8,10 +8,10 @@ the mean changes of the steps.
 import numpy as np
 
 from skewlight.analysis.decision.goals import explained_output
+from skewlight.analysis.inputs.space import InputSpace, space_of
 from skewlight.analysis.model.partial_dependence import mixer_with_grids
-from skewlight.analysis.space import InputSpace, space_of
 from skewlight.bundle.bundle import Bundle
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
 
 #: Categories are ordered by their rows' values in this many of the most influential variables.

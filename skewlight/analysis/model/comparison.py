@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skewlight.analysis.inputs.space import require_tabular
 from skewlight.analysis.model.reversals import (
     SIGNIFICANCE_LEVEL,
     Measure,
@@ -15,10 +16,10 @@ from skewlight.analysis.model.reversals import (
     find_reversals,
 )
 from skewlight.analysis.report.explained_cases import ExplainedCases
-from skewlight.analysis.space import require_tabular
 from skewlight.bundle.bundle import Bundle
 from skewlight.drawing.formats import shown
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 from skewlight.stats.intervals import Interval, estimate, holm, stretches, weighted_share

@@ -10,14 +10,14 @@ import numpy as np
 
 from skewlight.analysis.inputs.mixing import sample_size_factor
 from skewlight.analysis.inputs.sampling import shuffled_sample
+from skewlight.analysis.inputs.space import space_of
 from skewlight.analysis.inputs.variables import Variable, levels_and_shares
 from skewlight.analysis.model.ale import ale
 from skewlight.analysis.model.friedman_h import friedman_h
 from skewlight.analysis.model.partial_dependence import ice
 from skewlight.analysis.model.pd_interaction import joint_dependence, pd_interaction
 from skewlight.analysis.report.explained_cases import ExplainedCases
-from skewlight.analysis.space import space_of
-from skewlight.schema.base import Array, Value
+from skewlight.schema.arrays import Array, Value
 from skewlight.schema.rows import Rows
 
 _CURVE_GRID_SIZE = 24

@@ -11,9 +11,9 @@ import numpy as np
 
 from skewlight.analysis.decision.goals import explained_output
 from skewlight.analysis.inputs.mixing import RowMixer
-from skewlight.analysis.space import space_of
+from skewlight.analysis.inputs.space import space_of
 from skewlight.bundle.bundle import Bundle
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
 
 #: An interaction below this fraction of the largest output is only 32-bit rounding.

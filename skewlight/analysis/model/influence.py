@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skewlight.analysis.inputs.space import space_of
 from skewlight.analysis.report.explained_cases import ExplainedCases
-from skewlight.analysis.space import space_of
-from skewlight.schema.base import Array, SkewlightError, Value
+from skewlight.schema.arrays import Array, Value
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Schema
 from skewlight.stats.intervals import Interval, estimate
 

@@ -6,10 +6,10 @@ Greenwell, Boehmke and McCarthy (2018), arXiv 1805.04755.
 import numpy as np
 
 from skewlight.analysis.decision.goals import explained_output
+from skewlight.analysis.inputs.space import space_of
 from skewlight.analysis.model.partial_dependence import mixer_with_grids
-from skewlight.analysis.space import space_of
 from skewlight.bundle.bundle import Bundle
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from skewlight.analysis.inputs.mixing import RowMixer
 from skewlight.analysis.inputs.sampling import shuffled_sample
 from skewlight.bundle.bundle import Bundle
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 from skewlight.stats.intervals import Interval, estimate

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from skewlight.analysis.inputs.conditions import describe_bin
+from skewlight.analysis.inputs.space import space_of
 from skewlight.analysis.report.explained_cases import ExplainedCases
-from skewlight.analysis.space import space_of
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.stats.intervals import Estimates, Interval, estimate
 
 SIGNIFICANCE_LEVEL = 0.05

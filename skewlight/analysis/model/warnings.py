@@ -11,14 +11,15 @@ import numpy as np
 
 from skewlight.analysis.inputs.mixing import RowMixer
 from skewlight.analysis.inputs.sampling import shuffled_sample
+from skewlight.analysis.inputs.space import space_of
 from skewlight.analysis.inputs.variables import Variable
 from skewlight.analysis.model.identifiers import identifier_evidence
-from skewlight.analysis.space import space_of
 from skewlight.analysis.wording import warning_lines
 from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.reference import ALL, RARE
 from skewlight.registration.probing import with_column
-from skewlight.schema.base import Array, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import quoted
 from skewlight.schema.features import Feature
 from skewlight.stats.bins import shares
 from skewlight.tables.columns import to_rows

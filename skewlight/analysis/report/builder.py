@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from skewlight.analysis.inputs.mixing import sample_size_factor
-from skewlight.analysis.log import log_cases, open_log
+from skewlight.analysis.inputs.space import find_variables
+from skewlight.analysis.log_reading import log_cases, open_log
 from skewlight.analysis.model import comparison, influence
 from skewlight.analysis.model.effects import effects, interactions
 from skewlight.analysis.model.permutation_importance import Importance, permutation_importance
@@ -25,11 +26,11 @@ from skewlight.analysis.report.explained_cases import (
 )
 from skewlight.analysis.report.results import ModelReport, ReportScope
 from skewlight.analysis.report.slices import rows_where
-from skewlight.analysis.space import find_variables
 from skewlight.bundle.bundle import Bundle
 from skewlight.explainers.explanations import shown_baseline
 from skewlight.registration.reference_builder import Progress
-from skewlight.schema.base import Array, SkewlightError, Value
+from skewlight.schema.arrays import Array, Value
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.times import format_time, parse_time
 from skewlight.stats.intervals import Interval, estimate
 from skewlight.store.database import Database

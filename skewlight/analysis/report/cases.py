@@ -18,7 +18,8 @@ import pyarrow as pa
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.registration.output_inference import label_values
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.json_text import parse_json
 from skewlight.schema.times import parse_time
 from skewlight.tables.columns import infer_feature, to_numbers, to_rows

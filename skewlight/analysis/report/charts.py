@@ -9,7 +9,7 @@ from markupsafe import Markup
 from skewlight.drawing.axes import Axis
 from skewlight.drawing.charts import Line, bar, line_chart, tag
 from skewlight.drawing.formats import number, shown
-from skewlight.schema.base import Value
+from skewlight.schema.arrays import Value
 
 Json = dict[str, Any]
 

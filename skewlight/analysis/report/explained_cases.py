@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from skewlight.analysis.inputs.mixing import finite_scores, sample_size_factor
+from skewlight.analysis.inputs.space import space_of
 from skewlight.analysis.report.cases import Cases
-from skewlight.analysis.space import space_of
 from skewlight.bundle.bundle import Bundle
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
 from skewlight.stats.intervals import stretches
 from skewlight.tables.columns import to_rows
@@ -84,7 +84,7 @@ class ExplainedCases:
 def affordable_row_count(bundle: Bundle) -> int:
     """How many rows a report should explain, judged by the cost of explaining a few."""
     population = space_of(bundle).population
-    trial = bundle.explainer.explain(population[::_TRIAL_STRIDE], bundle.question)
+    trial = bundle.explainer.explain(population[::_TRIAL_STRIDE], bundle.explain_config)
     row_cost = max(trial.evaluations.mean(), _TREE_EVALUATIONS_PER_BASELINE * len(trial.baselines))
     row_count = sample_size_factor(bundle) * _EVALUATION_BUDGET / row_cost
     return int(np.clip(row_count, _MIN_EXPLAINED_ROWS, _MAX_EXPLAINED_ROWS))
@@ -134,7 +134,9 @@ def explain_cases(
         for start in range(0, len(rows), _ROWS_PER_BATCH):
             on_progress(start / len(rows))
             batch = slice(start, start + _ROWS_PER_BATCH)
-            settings = replace(bundle.question, baselines=baselines, classes=class_of_row[batch])
+            settings = replace(
+                bundle.explain_config, baselines=baselines, classes=class_of_row[batch]
+            )
             batches.append(bundle.explainer.explain(rows[batch], settings).attributions)
         attributions = np.concatenate(batches)
     return ExplainedCases(bundle, cases, rows, scores, attributions, class_of_row)

@@ -16,7 +16,7 @@ from skewlight.analysis.model.influence import (
 from skewlight.analysis.model.permutation_importance import Importance
 from skewlight.analysis.model.warnings import ModelWarning
 from skewlight.analysis.report.page import report_file
-from skewlight.schema.base import Value
+from skewlight.schema.arrays import Value
 from skewlight.stats.intervals import Interval
 
 

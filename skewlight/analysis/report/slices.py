@@ -5,10 +5,11 @@ import re
 
 import numpy as np
 
+from skewlight.analysis.inputs.space import space_of
 from skewlight.analysis.report.cases import Cases
-from skewlight.analysis.space import space_of
 from skewlight.bundle.bundle import Bundle
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature, category_key
 from skewlight.schema.times import parse_time
 from skewlight.tables.columns import infer_feature, to_rows

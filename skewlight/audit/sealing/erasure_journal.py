@@ -13,7 +13,7 @@ from typing import BinaryIO
 import msgspec
 
 from skewlight.audit import notes
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store import tombstones
 from skewlight.store.database import Transaction
 from skewlight.store.entries import EntryRow, entries_by_id

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from skewlight.audit.sealing import checkpoints
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys, key_name
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store.database import Database
 from skewlight.tables.private_files import PRIVATE_FILE_MODE
 

@@ -28,7 +28,7 @@ _SNIFFED_BYTES = 64
 _MALFORMED = (
     msgspec.MsgspecError,
     csv.Error,
-    export.Unreadable,
+    export.UnreadableRecord,
     ValueError,
     TypeError,
     LookupError,
@@ -160,7 +160,7 @@ class _FileCheck:
     def _proved_record(self, seal: Seal) -> export.StoredRecord:
         """Rebuild a record and its entries from the leaves in a line's seal."""
         if seal.model:
-            self._models[seal.model.hash()] = export.to_known(0, seal.model)
+            self._models[seal.model.hash()] = export.to_known_model(0, seal.model)
         for proof in seal.record, *seal.entries:
             self._accept_checkpoint(proof.checkpoint)
         model_hash, row = self._proved_leaf(seal.record)

@@ -12,7 +12,7 @@ from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.prover import Proof, Prover
 from skewlight.audit.sealing.seal_check import SealCheck
 from skewlight.audit.sealing.sealer import Sealer
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store.database import Database, Transaction
 from skewlight.store.entries import entries_by_id
 

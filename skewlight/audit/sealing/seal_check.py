@@ -17,7 +17,7 @@ from skewlight.audit.sealing.index_builder import IndexBuilder
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.log_index import HOLDS, IndexDamaged, LogIndex
 from skewlight.audit.sealing.prover import Proof, Prover
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store import batches, erasures, images, unsealed
 from skewlight.store.database import Transaction
 from skewlight.store.entries import EntryRow, entries_by_id

@@ -16,7 +16,7 @@ from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys, key_name
 from skewlight.audit.sealing.index_builder import IndexBuilder
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.log_index import IndexDamaged, LogIndex
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.times import format_time
 from skewlight.store import batches, unsealed
 from skewlight.store.batches import BatchRow

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from skewlight.consumer.class_labels import SUM_TOLERANCE, as_number, is_class
 from skewlight.consumer.refusals import Refused
-from skewlight.schema.base import quoted
+from skewlight.schema.errors import quoted
 from skewlight.schema.outputs import Output
 
 # The names under which servers give each part. Within a list, an earlier name wins.

@@ -7,7 +7,7 @@ import jmespath
 from jmespath.parser import ParsedResult
 
 from skewlight.consumer.refusals import Refused
-from skewlight.schema.base import SkewlightError, quoted
+from skewlight.schema.errors import SkewlightError, quoted
 
 #: The fields of an event.
 _FIELDS = (

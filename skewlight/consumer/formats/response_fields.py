@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from skewlight.consumer.formats.answer_parts import GENERAL_NAMES, AnswerParts, unwrapped
 from skewlight.consumer.refusals import Refused
-from skewlight.schema.base import SkewlightError, quoted
+from skewlight.schema.errors import SkewlightError, quoted
 
 #: For each role that marks a score, the class whose probability it is.
 _SCORE_OF: dict[str, Literal["positive", "negative", "label"]] = {

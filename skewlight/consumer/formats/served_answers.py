@@ -17,7 +17,7 @@ from skewlight.consumer.formats.answer_parts import (
 from skewlight.consumer.formats.response_fields import ResponseFields
 from skewlight.consumer.formats.responses import only_output_rows, split_response
 from skewlight.consumer.refusals import Refused
-from skewlight.schema.base import quoted
+from skewlight.schema.errors import quoted
 from skewlight.schema.outputs import Output
 
 #: The names under which servers give a regression's answer.

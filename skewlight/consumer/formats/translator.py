@@ -30,7 +30,7 @@ from skewlight.consumer.refusals import Refused, as_refusal
 from skewlight.consumer.routing import BundleUnavailable, Router
 from skewlight.consumer.sources.base import MAX_MESSAGE_BYTES, Batch
 from skewlight.schema import defaults
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.json_text import parse_json
 from skewlight.schema.text import storable

@@ -7,7 +7,7 @@ import zlib
 from io import BufferedIOBase, FileIO
 from typing import cast
 
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 
 #: What reading a damaged or unfinished gzip file raises.
 GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)

@@ -7,7 +7,7 @@ from skewlight.store import intake_activity, rejects
 from skewlight.store.database import Database, Transaction
 
 
-def describe_fruitless_files(database: Database, files: Sequence[LineSource]) -> list[str]:
+def describe_files_without_events(database: Database, files: Sequence[LineSource]) -> list[str]:
     """A sentence for each file that had new lines, none of which could be used."""
     with database.read() as connection:
         descriptions = [_describe(connection, file) for file in files if file.new_messages]

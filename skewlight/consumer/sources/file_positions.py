@@ -17,7 +17,7 @@ from skewlight.store.streams import NOWHERE, StoredStream
 
 
 @dataclass(frozen=True)
-class Match:
+class FileMatch:
     """How much of a file a stored stream has read."""
 
     stream: StoredStream
@@ -30,7 +30,7 @@ class Match:
 
 def match_stream(
     stream: StoredStream, earlier_lines: xxhash.xxh3_128, last_line: bytes | None
-) -> Match | None:
+) -> FileMatch | None:
     """How much of the file the stream has read, or None if it read another file.
 
     `last_line` is the file's line at the stream's position, or None if the file ends before it.
@@ -47,7 +47,7 @@ def match_stream(
         return digest.hexdigest()
 
     if last_line is not None and digest_with(last_line) == stored_digest:
-        return Match(stream, stream.position, stored_digest)
+        return FileMatch(stream, stream.position, stored_digest)
     if stored_without_last not in ("", earlier_digest):
         return None
     # The earlier run may have read only the start of the last line. Try each length.
@@ -55,15 +55,15 @@ def match_stream(
     for length in range(len(line)):
         if digest_with(line[:length]) == stored_digest:
             if bytes(line[length:]).isspace():
-                return Match(stream, stream.position, digest_with(line))
-            return Match(stream, position_before, earlier_digest, last_line_grew=True)
+                return FileMatch(stream, stream.position, digest_with(line))
+            return FileMatch(stream, position_before, earlier_digest, last_line_grew=True)
     # The writer has dropped or replaced the last line. The lines before it have been counted.
     if stored_without_last and stream.position > 1:
-        return Match(stream, position_before, earlier_digest)
+        return FileMatch(stream, position_before, earlier_digest)
     return None
 
 
-def take_back_last_line(database: Database, match: Match) -> None:
+def take_back_last_line(database: Database, match: FileMatch) -> None:
     """Move a stream back by its half-written last line, and withdraw that line's reject.
 
     Nothing happens if another process has moved the stream meanwhile.
@@ -77,7 +77,7 @@ def take_back_last_line(database: Database, match: Match) -> None:
             store_tally(connection, tally)
 
 
-def branch_stream(database: Database, match: Match, part: int) -> None:
+def branch_stream(database: Database, match: FileMatch, part: int) -> None:
     """Start a new stream after the lines that the file shares with a stored stream."""
     stream = match.stream
     with database.write() as connection:

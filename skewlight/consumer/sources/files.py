@@ -12,8 +12,8 @@ import xxhash
 
 from skewlight.consumer.sources import event_files, file_positions
 from skewlight.consumer.sources.base import MAX_MESSAGE_BYTES, Batch
-from skewlight.consumer.sources.file_positions import Match
-from skewlight.schema.base import SkewlightError
+from skewlight.consumer.sources.file_positions import FileMatch
+from skewlight.schema.errors import SkewlightError
 from skewlight.store.database import Database
 from skewlight.store.streams import NOWHERE, StoredStream, close_stream, open_stream, position_of
 
@@ -126,12 +126,12 @@ class LineSource:
         self._skip_to(position)
         self.stream_id = open_stream(self._database, source, part).id
 
-    def _best_match(self, known_streams: list[StoredStream]) -> Match | None:
+    def _best_match(self, known_streams: list[StoredStream]) -> FileMatch | None:
         """The stream that has read most of this file. The streams must be in order of position."""
         matches = []
         for stream in known_streams:
             if stream.position == NOWHERE:
-                matches.append(Match(stream, NOWHERE, ""))
+                matches.append(FileMatch(stream, NOWHERE, ""))
                 continue
             self._skip_to(stream.position - 1)
             if max(self._position, 0) < stream.position - 1:

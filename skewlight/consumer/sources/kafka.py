@@ -23,7 +23,7 @@ from skewlight.consumer.sources.kafka_partitions import AssignedPartitions, LogR
 from skewlight.consumer.sources.kafka_positions import Start
 from skewlight.consumer.sources.kafka_settings import parse_address, parse_settings
 from skewlight.metrics import definitions as metrics
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.times import parse_time
 from skewlight.store.database import Database, WriteConflict
 

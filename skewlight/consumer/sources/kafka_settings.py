@@ -8,7 +8,7 @@ import pkgutil
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 
 #: A setting whose name ends in one of these stays a text, even if its value is all digits.
 _TEXT_SETTING_SUFFIXES = ("_id", "password", "username", "file", "name", "rack")

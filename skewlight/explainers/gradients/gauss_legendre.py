@@ -18,7 +18,7 @@ from skewlight.explainers.base import Games
 from skewlight.explainers.gradients.quadrature import Quadrature
 from skewlight.models.base import Network
 from skewlight.models.kernel import Kernel
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 _NODES_PER_PANEL = 8
 #: Games are integrated in halves if their panels times their columns come to more than this.

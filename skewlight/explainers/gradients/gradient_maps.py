@@ -15,7 +15,8 @@ from skewlight.explainers.gradients.slopes import slope_kernel
 from skewlight.models.base import FeatureMap, Model, Network
 from skewlight.models.framework import Framework
 from skewlight.models.kernel import Kernel
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Schema
 from skewlight.schema.media import ImageInput
 

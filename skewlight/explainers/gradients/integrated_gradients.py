@@ -24,7 +24,7 @@ from skewlight.explainers.base import (
     sum_by_player,
 )
 from skewlight.explainers.gradients.quadrature import QuadratureRule
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 
 class IntegratedGradients:

@@ -7,7 +7,7 @@ A rule decides where the nodes lie, and estimates the error of its integrals.
 from typing import Protocol
 
 from skewlight.explainers.base import Games
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 
 class Quadrature(Protocol):

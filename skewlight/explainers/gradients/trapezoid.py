@@ -13,7 +13,7 @@ from skewlight.explainers.gradients.quadrature import Quadrature
 from skewlight.explainers.gradients.slopes import slope_kernel
 from skewlight.models.base import Network
 from skewlight.models.kernel import Kernel
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: The first node stays off the baseline itself, where ties and zeros make the gradient arbitrary.
 _FIRST_NODES = np.array([1e-4, 0.04, 0.12, 0.25, 0.42, 0.6, 0.8, 1 - 1e-4], np.float32)

@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from scipy import ndimage
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: XRAI's published settings are for square images of this side, so images are segmented at it.
 SIDE_PIXELS = 224

@@ -9,7 +9,7 @@ keeps its sum.
 import numpy as np
 
 from skewlight.explainers.regions.segmentation import SIDE_PIXELS, compiled, segment
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 # Both settings are for an image of 224 by 224 pixels, and are scaled to the image's real size.
 #: A segment is widened by this radius, so that it includes the edges around it.

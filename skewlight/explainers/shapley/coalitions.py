@@ -18,7 +18,7 @@ import numpy as np
 from skewlight.explainers.base import Games
 from skewlight.models.base import Model
 from skewlight.models.kernel import Kernel
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 PAIRS_PER_TILE = 32
 EVALUATIONS_PER_TILE = 2 * PAIRS_PER_TILE

@@ -6,7 +6,8 @@ import numpy as np
 
 from skewlight.explainers.shapley.coalitions import PAIRS_PER_TILE, pack_tiles
 from skewlight.explainers.shapley.refinement import Design, Fit
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 
 #: Each further player doubles the work, and this many already take a million evaluations a row.
 _MAX_PLAYERS = 20

@@ -13,7 +13,7 @@ import numpy as np
 from skewlight.explainers.shapley.coalitions import PAIRS_PER_TILE, pack_tiles
 from skewlight.explainers.shapley.exact import tiles_for_all_pairs
 from skewlight.explainers.shapley.refinement import Design, Fit
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: Fewer pairs per player leave too few residuals to judge the error by.
 _FIRST_PAIRS_PER_PLAYER = 2.0

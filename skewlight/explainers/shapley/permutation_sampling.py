@@ -11,7 +11,7 @@ import numpy as np
 
 from skewlight.explainers.shapley.coalitions import PAIRS_PER_TILE, pack_tiles
 from skewlight.explainers.shapley.refinement import Design, Fit
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: Fewer samples give too rough an estimate of the error.
 _FIRST_SAMPLES = 8

@@ -15,8 +15,8 @@ import numpy as np
 
 from skewlight.explainers.base import ROUNDING_FLOOR, Effort, Estimate, Games, differing_players
 from skewlight.explainers.shapley.coalitions import EVALUATIONS_PER_TILE, TileScorer
-from skewlight.schema.base import Array
-from skewlight.schema.seeds import streams
+from skewlight.schema.arrays import Array
+from skewlight.schema.seeds import split_seeds
 
 #: The tile counts at which a game may stop: three for each doubling. With so few, many games share
 #: one stage and its estimator.
@@ -290,7 +290,7 @@ def _assign_slots(is_active: Array, seeds: Array) -> tuple[Array, Array]:
     """
     players = is_active.shape[1]
     # The top bit of a key sorts the inactive players last. The other 63 bits are random.
-    random_bits = streams(seeds, players) >> np.uint64(1)
+    random_bits = split_seeds(seeds, players) >> np.uint64(1)
     inactive_bit = (~is_active).astype(np.uint64) << np.uint64(63)
     player_in_slot = np.argsort(random_bits | inactive_bit)
     slot_of_player = np.empty_like(player_in_slot)

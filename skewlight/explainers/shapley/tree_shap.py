@@ -14,7 +14,7 @@ import numpy as np
 from skewlight.explainers.base import Effort, Estimate, Games
 from skewlight.models.base import Model
 from skewlight.models.forest import LEAF, compiled, goes_left
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: A path forks at most once for each player. Past this many forks, a leaf's weight is negligible.
 _MAX_FORKS = 256

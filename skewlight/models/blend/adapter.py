@@ -6,7 +6,8 @@ import numpy as np
 
 from skewlight.models.base import LINKS, Adapter, Emits, Encoded, Model, Signature, to_scores
 from skewlight.models.files import Average
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.outputs import unlink
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import Wants

@@ -13,7 +13,7 @@ from skewlight.models.format import ModelFormat
 from skewlight.models.loading import copy_model, open_adapter, open_untouched
 from skewlight.models.recognition import identify_location
 from skewlight.models.untouched.base import UntouchedModel
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.tables.reading import read_text
 
 

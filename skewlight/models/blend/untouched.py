@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from skewlight.models.untouched.base import DistinctValues, FittedColumn, UntouchedModel
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.outputs import PROBABILITY_CLIP, logit, unlink
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from skewlight.models.base import Adapter, Emits, Model, Signature, black_box
 from skewlight.models.tensors import plain_batch
-from skewlight.schema.base import ModelRefusal
+from skewlight.schema.errors import ModelRefusal
 from skewlight.schema.rows import Rows, call_by_types
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skewlight.models.untouched.base import UntouchedModel
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 
 class UntouchedFunction(UntouchedModel):

@@ -36,8 +36,9 @@ from skewlight.models.keras.preprocessing import (
 )
 from skewlight.models.keras.text import declared_text, prepare_reader
 from skewlight.models.kernel import Kernel
-from skewlight.models.tensors import TensorInput, columns_of, feed
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.models.tensors import TensorInput, columns_of, input_arrays_by_name
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.features import Feature
 from skewlight.schema.media import TextInput
 from skewlight.schema.rows import Rows
@@ -177,7 +178,7 @@ class KerasAdapter(Adapter):
 
     def _call_whole(self, rows: Rows) -> Array:
         graph = self._graph
-        input_values = map(as_tensor, feed(self._inputs, rows).values())
+        input_values = map(as_tensor, input_arrays_by_name(self._inputs, rows).values())
         values = keras_graph.run_steps(
             graph.steps, dict(zip(graph.inputs.values(), input_values, strict=True))
         )

@@ -16,7 +16,8 @@ from skewlight.models.blocks import CoreInput
 from skewlight.models.keras.framework import keras_framework
 from skewlight.models.keras.graph import GraphTensor, LayerCall, needed_for, run_steps
 from skewlight.models.tensors import TensorInput, stacked_pixels
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.features import Feature
 from skewlight.schema.rows import Rows
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from skewlight.models.blocks import Reader, Tokens, read_sequences, read_split_strings
 from skewlight.models.keras.graph import LayerCall
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.media import TextInput
 
 _DEFAULT_STANDARDIZATION = "lower_and_strip_punctuation"

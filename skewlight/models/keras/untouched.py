@@ -11,7 +11,7 @@ import numpy as np
 from skewlight.models.backend import load_keras
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.models.untouched.networks import ROUNDING_ERRORS, InputSpecs, input_arrays
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 
 class UntouchedKerasModel(UntouchedModel):

@@ -9,7 +9,7 @@ import numpy as np
 
 from skewlight.models.booster import BoosterAdapter, booster_signature
 from skewlight.models.forest import LEAF, Tree
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 
 class LightGBMAdapter(BoosterAdapter):

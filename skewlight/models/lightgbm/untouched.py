@@ -11,7 +11,7 @@ from skewlight.models.untouched.base import (
     FittedColumn,
     UntouchedModel,
 )
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.features import category_key
 
 _PROBABILITY_OBJECTIVES = ("binary", "multiclass", "multiclassova", "cross_entropy")

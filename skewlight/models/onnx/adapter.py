@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from skewlight.models.base import Adapter, Emits, Model, black_box, describe_inputs
-from skewlight.models.tensors import TensorInput, bare_name, feed
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.models.tensors import TensorInput, bare_name, input_arrays_by_name
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.rows import Rows
 
 _NUMPY_TYPE_NAMES = {"float": "float32", "double": "float64"}
@@ -56,7 +57,7 @@ class OnnxAdapter(Adapter):
         for start in range(0, len(rows), size):
             # A short last batch is filled up with the first rows.
             batch = rows[np.arange(start, start + size) % len(rows)]
-            (answer,) = self._session.run([self._output], feed(self._inputs, batch))
+            (answer,) = self._session.run([self._output], input_arrays_by_name(self._inputs, batch))
             holds_maps = isinstance(answer, list)
             answers.append([list(row.values()) for row in answer] if holds_maps else answer)
         return np.concatenate(answers)[: len(rows)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.models.untouched.networks import InputSpecs, input_arrays
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 _NUMPY_TYPE_NAMES = {"float": "float32", "double": "float64"}
 

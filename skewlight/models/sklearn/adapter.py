@@ -19,7 +19,8 @@ from skewlight.models.base import Adapter, Emits, Model, Signature, black_box
 from skewlight.models.forest_model import forest_model
 from skewlight.models.sklearn.trees import FinalEstimator, booster_adapter, read_estimator
 from skewlight.models.tensors import flat_batch, is_lone_item
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature, class_name
 from skewlight.schema.rows import Rows, call_by_types
 

@@ -11,7 +11,7 @@ from skewlight.models.booster import BoosterAdapter
 from skewlight.models.forest import LEAF, Tree
 from skewlight.models.lightgbm.adapter import LightGBMAdapter
 from skewlight.models.xgboost.adapter import XGBoostAdapter
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 
 def _dense(data: Any, precision: type = float) -> Array:

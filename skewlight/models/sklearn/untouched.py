@@ -13,17 +13,18 @@ from skewlight.models.sklearn.untouched_encoders import encoded_columns, steps_o
 from skewlight.models.untouched.base import (
     DistinctValues,
     FittedColumn,
-    Trees,
+    TreeChoice,
     UntouchedModel,
     several_outputs,
 )
 from skewlight.models.xgboost.untouched import XGBoostBooster, early_stopping_of
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import class_name
 from skewlight.schema.outputs import sigmoid
 
 
-def load_estimator(path: Path, trees: Trees | None) -> UntouchedModel:
+def load_estimator(path: Path, trees: TreeChoice | None) -> UntouchedModel:
     """Unpickle a model, which may be an estimator, a pipeline or a bare Booster."""
     import joblib
 
@@ -39,7 +40,7 @@ def load_estimator(path: Path, trees: Trees | None) -> UntouchedModel:
 
 
 class UntouchedEstimator(UntouchedModel):
-    def __init__(self, estimator: Any, trees: Trees | None):
+    def __init__(self, estimator: Any, trees: TreeChoice | None):
         warnings.filterwarnings("ignore", "X does not have valid feature names|Found unknown categ")
         self._estimator = estimator
         self.columns = tuple(map(str, getattr(estimator, "feature_names_in_", ())))

@@ -22,8 +22,9 @@ from skewlight.models.tensorflow.frozen_graph import FrozenGraph
 from skewlight.models.tensorflow.preprocessing import make_preprocessor
 from skewlight.models.tensorflow.signatures import choose_output, choose_signature, signature_inputs
 from skewlight.models.tensorflow.text import GraphText, find_text, splits_strings
-from skewlight.models.tensors import TensorInput, columns_of, feed
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.models.tensors import TensorInput, columns_of, input_arrays_by_name
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.media import TextInput
 from skewlight.schema.rows import Rows
 
@@ -139,7 +140,7 @@ class SavedModelAdapter(Adapter):
         )
 
     def _predict(self, rows: Rows) -> Array:
-        arrays = feed(self._inputs, rows)
+        arrays = input_arrays_by_name(self._inputs, rows)
         tensors = {name: self._tf.constant(array) for name, array in arrays.items()}
         if self._run_frozen:
             return np.asarray(self._run_frozen(*tensors.values()))

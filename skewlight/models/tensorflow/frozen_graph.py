@@ -6,7 +6,7 @@ The adapter uses this to split the model into preprocessing and a core that has 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature
 
 #: These operations read only the size of a tensor, and not its values.

@@ -13,7 +13,7 @@ from skewlight.models.backend import load_tensorflow
 from skewlight.models.blocks import CoreInput
 from skewlight.models.tensorflow.frozen_graph import FrozenGraph
 from skewlight.models.tensors import TensorInput, stacked_pixels
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
 
 

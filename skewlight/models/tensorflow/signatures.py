@@ -3,7 +3,7 @@
 from typing import Any
 
 from skewlight.models.tensors import TensorInput, bare_name
-from skewlight.schema.base import SkewlightError, quoted
+from skewlight.schema.errors import SkewlightError, quoted
 
 #: Of several float outputs, the first that has one of these names is explained.
 _SCORE_NAMES = ("logits", "probabilities", "scores", "predictions")

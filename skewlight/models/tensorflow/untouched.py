@@ -8,7 +8,7 @@ import numpy as np
 from skewlight.models.backend import load_tensorflow
 from skewlight.models.untouched.base import UntouchedModel
 from skewlight.models.untouched.networks import ROUNDING_ERRORS, InputSpecs, input_arrays
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: Of several float outputs, the first that has one of these names is the prediction.
 _SCORE_NAMES = ("logits", "probabilities", "scores", "predictions")

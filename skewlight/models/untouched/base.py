@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 
 #: What a model's documented prediction is. A margin is a classifier's score before any link.
 AnswerKind = Literal["probability", "margin", "value", "unknown"]
 #: After early stopping: the trees up to the best round, or all that the file holds.
-Trees = Literal["best", "all"]
+TreeChoice = Literal["best", "all"]
 #: The distinct values that the user's table holds in a column, given the column's name.
 DistinctValues = Callable[[str], list[Any]]
 
@@ -35,13 +36,13 @@ class EarlyStopping:
     best_rounds: int
     all_rounds: int
     #: The trees that are used.
-    trees: Trees
+    trees: TreeChoice
 
     @property
-    def other_trees(self) -> Trees:
+    def other_trees(self) -> TreeChoice:
         return "best" if self.trees == "all" else "all"
 
-    def describe(self, trees: Trees) -> str:
+    def describe(self, trees: TreeChoice) -> str:
         if trees == "best":
             return f"the best {self.best_rounds} rounds, as XGBClassifier and XGBRegressor do"
         return f"all {self.all_rounds} rounds, as Booster.predict does"

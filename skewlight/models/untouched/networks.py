@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 #: The relative error of a network that computes in 16 bits. Every layer rounds, so the error is a
 #: few times the spacing of these floats.

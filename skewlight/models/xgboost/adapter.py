@@ -8,7 +8,7 @@ import numpy as np
 
 from skewlight.models.booster import BoosterAdapter, booster_signature
 from skewlight.models.forest import Tree
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 
 
 class XGBoostAdapter(BoosterAdapter):

@@ -11,23 +11,24 @@ from skewlight.models.untouched.base import (
     DistinctValues,
     EarlyStopping,
     FittedColumn,
-    Trees,
+    TreeChoice,
     UntouchedModel,
 )
-from skewlight.schema.base import Array, SkewlightError
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
 
 _PROBABILITY_OBJECTIVES = ("binary:logistic", "binary:hinge", "reg:logistic", "multi:softprob")
 
 
 class XGBoostBooster(UntouchedModel):
-    def __init__(self, booster: Any, trees: Trees | None):
+    def __init__(self, booster: Any, trees: TreeChoice | None):
         self._booster = booster
         self._objective = json.loads(booster.save_config())["learner"]["objective"]["name"]
         self.columns = tuple(booster.feature_names or ())
         classifies = self._objective in (*_PROBABILITY_OBJECTIVES, "multi:softmax")
         self.kind = "probability" if classifies else "value"
         # A file that XGBClassifier or XGBRegressor saved says so, and those stop at the best round.
-        default_trees: Trees = "best" if booster.attr("scikit_learn") else "all"
+        default_trees: TreeChoice = "best" if booster.attr("scikit_learn") else "all"
         self.early_stopping = early_stopping_of(booster, trees or default_trees)
 
     def predict(self, data: Any) -> Array:
@@ -60,7 +61,7 @@ class XGBoostBooster(UntouchedModel):
         return xgboost_columns(self._booster, names, distinct)
 
 
-def early_stopping_of(booster: Any, trees: Trees) -> EarlyStopping | None:
+def early_stopping_of(booster: Any, trees: TreeChoice) -> EarlyStopping | None:
     """How a Booster stopped early, or None if it holds no trees past its best round."""
     best = booster.attr("best_iteration")
     if best is None or int(best) + 1 >= booster.num_boosted_rounds():

@@ -10,7 +10,7 @@ from skewlight.monitors.findings import CheckResult, Finding, Rank
 from skewlight.monitors.history import ExplainedSample
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.times import format_time
 from skewlight.stats import skew
 from skewlight.stats.bins import effective_size

@@ -22,8 +22,8 @@ from skewlight.monitors.history import CountHistory, ExplainedSample
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift, differs_from_before
 from skewlight.monitors.value_change import describe_change
-from skewlight.schema.aspects import UNKNOWN
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
+from skewlight.schema.aspects import UNKNOWN_TOKENS_ASPECT
 from skewlight.schema.times import format_time
 from skewlight.stats.bins import shares
 from skewlight.stats.g_test import largest_value_deviance
@@ -201,10 +201,10 @@ def _have_predictions_moved(observation: Observation, start: int) -> bool:
 def _rise_in_unknown_tokens(feature: AspectCurves, counts: dict[int, tuple[Array, Array]]) -> float:
     """By how much a text's mean share of unknown tokens has risen."""
     bundle = feature.bundle
-    if not bundle.schema.features[feature.column].text or UNKNOWN not in counts:
+    if not bundle.schema.features[feature.column].text or UNKNOWN_TOKENS_ASPECT not in counts:
         return 0
-    live, base = counts[UNKNOWN]
-    typical = np.nan_to_num(bundle.reference.tracks.typical[feature.tracks[UNKNOWN]])
+    live, base = counts[UNKNOWN_TOKENS_ASPECT]
+    typical = np.nan_to_num(bundle.reference.tracks.typical[feature.tracks[UNKNOWN_TOKENS_ASPECT]])
     return float((shares(live) - shares(base)) @ typical.clip(0, 1))
 
 

@@ -15,7 +15,7 @@ from skewlight.monitors.history import ExplainedSample
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift
 from skewlight.monitors.state import MISMATCH_TRACK
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.outputs import Output
 from skewlight.schema.times import format_time
 

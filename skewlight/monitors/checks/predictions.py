@@ -10,7 +10,7 @@ from skewlight.monitors import constants, wording
 from skewlight.monitors.findings import CheckResult, Finding, Rank
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift, differs_from_before
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.times import format_time
 from skewlight.stats.bins import FIRST_VALUE, MISSING, shares
 from skewlight.stats.samples import share_difference_error

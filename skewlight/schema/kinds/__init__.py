@@ -39,7 +39,7 @@ def media_kinds(features: Sequence[Feature]) -> dict[int, MediaKind]:
     }
 
 
-def stand_ins(features: Sequence[Feature], blank: bool) -> dict[int, tuple[Any, ...]]:
+def placeholder_media(features: Sequence[Feature], blank: bool) -> dict[int, tuple[Any, ...]]:
     """`Rows.media` for made-up rows: one blank or simple item for each image and text."""
     return {
         column: (kind.blank_item() if blank else kind.example_item(),)

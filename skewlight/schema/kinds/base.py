@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from skewlight.schema.arrays import Array
 from skewlight.schema.aspects import Aspect
-from skewlight.schema.base import Array
 from skewlight.schema.features import Feature
 from skewlight.schema.pictures import OpenFile
 

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from skewlight.schema.arrays import Array
 from skewlight.schema.aspects import (
-    COLUMNS,
     CONCENTRATION_WORDS,
     GRID,
-    ROWS,
+    GRID_COLUMN_NAMES,
+    GRID_ROW_NAMES,
     Aspect,
     by_region,
     concentration,
     grid_bands,
     pixels_of,
 )
-from skewlight.schema.base import Array
 from skewlight.schema.kinds.base import MediaKind
 from skewlight.schema.media import ImageInput
 from skewlight.schema.pictures import SHADES, OpenFile, Picture, read_picture
@@ -95,7 +95,9 @@ class ImageKind(MediaKind):
         return Picture(gaussian_filter(pixels_of(self.feature, item), (sigma, sigma, 0)))
 
     def aspects(self) -> list[Aspect]:
-        regions = [f"the {row} {column} region" for row in ROWS for column in COLUMNS]
+        regions = [
+            f"the {row} {column} region" for row in GRID_ROW_NAMES for column in GRID_COLUMN_NAMES
+        ]
         return [
             Aspect("the brightness", "the attribution of the whole image"),
             Aspect("the sharpness", f"{CONCENTRATION_WORDS} pixels", "share"),

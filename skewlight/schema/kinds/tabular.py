@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
 from skewlight.schema.kinds.base import FeatureKind
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.schema.aspects import CONCENTRATION_WORDS, Aspect, Credit, concentration
-from skewlight.schema.base import Array
+from skewlight.schema.arrays import Array
+from skewlight.schema.aspects import CONCENTRATION_WORDS, Aspect, TokenAttributions, concentration
 from skewlight.schema.kinds.base import MediaKind
 from skewlight.schema.media import Document, TextInput
 from skewlight.schema.pictures import OpenFile
@@ -84,7 +84,7 @@ class TextKind(MediaKind):
             [len(words), distinct_share, unknown_share, sum(key_counts), *key_counts], float
         )
 
-    def summaries(self, detail: Credit, total: float) -> Array:
+    def summaries(self, detail: TokenAttributions, total: float) -> Array:
         sizes = np.abs(detail.attributions)
         by_key = dict.fromkeys(self._text.keys, 0.0)
         for token, attribution in zip(detail.tokens, detail.attributions.tolist(), strict=True):
@@ -95,5 +95,5 @@ class TextKind(MediaKind):
         key_size = np.abs(key_attributions).sum()
         return np.array([total, concentration(sizes), unknown_share, key_size, *key_attributions])
 
-    def empty_detail(self) -> Credit:
-        return Credit([], np.empty(0), [])
+    def empty_detail(self) -> TokenAttributions:
+        return TokenAttributions([], np.empty(0), [])

@@ -151,7 +151,7 @@ def summary(site: CurrentSite, query: Annotated[AskSummary, Query()]) -> dict[st
     prototypes represent badly (criticisms).
     """
     # The import is slow, and only this route needs it.
-    from skewlight.analysis.log import summarise_log
+    from skewlight.analysis.log_reading import summarise_log
 
     return summarise_log(site.database, query.search, query.count)
 

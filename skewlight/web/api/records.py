@@ -10,7 +10,7 @@ from skewlight.audit import export, reviews
 from skewlight.audit.export import KnownModel, StoredRecord
 from skewlight.audit.reviews import NoSuchRecord
 from skewlight.audit.sealing.proofs import seal_state
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store import erasures, listings, record_lookups
 from skewlight.store.database import Transaction
 from skewlight.web.access import Reviewer
@@ -137,7 +137,7 @@ def _read_records(
     site: Site, transaction: Transaction, numbers: Sequence[int]
 ) -> list[StoredRecord]:
     """Return the records in the order of `numbers`, without those that do not exist."""
-    records_by_number = export.read_numbered(transaction, numbers, site.known_models(transaction))
+    records_by_number = export.read_by_number(transaction, numbers, site.known_models(transaction))
     return [records_by_number[number] for number in numbers if number in records_by_number]
 
 

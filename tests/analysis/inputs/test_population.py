@@ -2,7 +2,7 @@
 
 from scipy.stats import ks_2samp
 
-from skewlight.analysis.space import space_of
+from skewlight.analysis.inputs.space import space_of
 from tests.support import models
 
 

@@ -117,7 +117,7 @@ def test_new_records_do_not_vouch_for_a_changed_model(reviewed_log):
     assert state_of(reviewed_log, 4) == "broken"
     reviewed_log.execute(tables.models.update().values(description={}))
     assert "Record 4 (id 'd') was changed" in reviewed_log.problems()
-    with pytest.raises(export.Unreadable, match="Record 1 cannot be read"):
+    with pytest.raises(export.UnreadableRecord, match="Record 1 cannot be read"):
         audit_log(reviewed_log.database)
     reviewed_log.execute(tables.models.update().values(description=model["description"]))
     assert state_of(reviewed_log, 4) == "sealed"

@@ -10,7 +10,7 @@ from harness.servers import http_server
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.schema.failures import Unavailable
 from skewlight.store.status import read_rejects
-from tests.consumer.test_formats import ANSWERS, NAMED, NAMES, assert_both_audited, post
+from tests.consumer.server_logs import ANSWERS, NAMED, NAMES, assert_both_audited, post
 
 
 def test_avro_waits_for_its_registry(run):

@@ -9,11 +9,7 @@ from skewlight.consumer.formats.bodies import RequestReader
 from skewlight.consumer.formats.payloads import read_payload
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.features import Feature, Schema
-from tests.consumer.test_formats import (
-    BINARY_HEADER,
-    npy,
-    tensor,
-)
+from tests.consumer.server_logs import BINARY_HEADER, npy, tensor
 
 SCHEMA = Schema((Feature("x"), Feature("y"), Feature("z")))
 MATRIX = [[1, 2, 3], [4, 0, 6]]

@@ -9,7 +9,7 @@ import pytest
 from harness.servers import http_server
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.store.tables import labels
-from tests.consumer.test_formats import (
+from tests.consumer.server_logs import (
     ANSWERS,
     BODIES,
     COLUMNS,

@@ -7,13 +7,7 @@ import pytest
 from harness.running import audit_log
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.store.status import read_rejects
-from tests.consumer.test_formats import (
-    ANSWERS,
-    EXCHANGES,
-    ROWS,
-    assert_both_audited,
-    post,
-)
+from tests.consumer.server_logs import ANSWERS, EXCHANGES, ROWS, assert_both_audited, post
 
 
 def graph_messages(transformed):

@@ -13,7 +13,7 @@ from skewlight.consumer.loop import Consumer
 from skewlight.consumer.sources.http import PostSource
 from skewlight.consumer.sources.kafka import KafkaSource
 from skewlight.store.status import read_rejects, read_status
-from tests.consumer.test_formats import (
+from tests.consumer.server_logs import (
     BODIES,
     EXCHANGES,
     assert_both_audited,

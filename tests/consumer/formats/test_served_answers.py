@@ -6,12 +6,9 @@ from skewlight.consumer.formats.payloads import read_payload
 from skewlight.consumer.formats.response_fields import ResponseFields
 from skewlight.consumer.formats.served_answers import AnswerReader
 from skewlight.consumer.refusals import Refused
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.outputs import Output
-from tests.consumer.test_formats import (
-    npy,
-    tensor,
-)
+from tests.consumer.server_logs import npy, tensor
 
 NUMBERED_CLASSES = Output("binary", "logit", ("0", "1"))
 NAMED_CLASSES = Output("binary", "logit", ("ham", "spam"))

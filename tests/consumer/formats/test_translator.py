@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from skewlight.store.status import read_status
-from tests.consumer.test_formats import EXCHANGES
+from tests.consumer.server_logs import EXCHANGES
 
 words = st.sampled_from(
     [

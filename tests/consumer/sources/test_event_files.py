@@ -13,7 +13,7 @@ from harness.pipeline import Pipeline
 from harness.running import FEATURES, event
 from skewlight.cli.run_commands import run as run_command
 from skewlight.consumer.sources.files import LineSource
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store import tables
 from skewlight.store.database import Database
 from skewlight.store.status import read_rejects, read_status

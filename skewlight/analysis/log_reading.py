@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from skewlight.analysis.examples.queue_summary import QueueSummary, summarise_queue
+from skewlight.analysis.inputs.space import refuse_media
 from skewlight.analysis.report.cases import Cases, cases_from_records
-from skewlight.analysis.space import refuse_media
 from skewlight.audit import export
 from skewlight.audit.export import KnownModel
 from skewlight.bundle.bundle import Bundle
@@ -41,7 +41,7 @@ def open_log(log: Database | str) -> AbstractContextManager[Database]:
 
 def describe_records(transaction: Transaction, numbers: Sequence[int]) -> dict[int, Json]:
     """Records as `audit export` shows them, by number. Erased records are left out."""
-    records = export.read_numbered(transaction, numbers, export.known_models(transaction))
+    records = export.read_by_number(transaction, numbers, export.known_models(transaction))
     return {
         number: {"record": number} | export.describe(record) for number, record in records.items()
     }
