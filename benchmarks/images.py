@@ -61,15 +61,15 @@ def regions(options, work):
             attributions = np.load(truth_path)
         else:
             attributions = np.random.default_rng(0).normal(0.1, 1, SHAPE[:2]) * image.mean(axis=2)
-        skewlight_result = partial(xrai, image, attributions)
+        regions = partial(xrai, image, attributions)
         peer = partial(XRAI().GetMask, image, None, base_attribution=np.dstack([attributions] * 3))
-        our_seconds = median_seconds(skewlight_result)
+        our_seconds = median_seconds(regions)
         peer_seconds = median_seconds(peer)
         print(
             f"{name} ({'ResNet-50' if truth_path.exists() else 'noise'}): "
             f"{our_seconds * 1e3:.0f} ms, saliency {peer_seconds * 1e3:.0f} ms, "
             f"{peer_seconds / our_seconds:.0f}x; "
-            f"rank correlation {spearmanr(skewlight_result().ravel(), peer().ravel()).statistic:.4f}"
+            f"rank correlation {spearmanr(regions().ravel(), peer().ravel()).statistic:.4f}"
         )
 
 
@@ -154,9 +154,9 @@ def gradients(options, work):
         truth = _true_gradients(captum, work / f"{name}.npy")
 
         config = ExplainConfig("integrated-gradients", options.max_error)
-        skewlight_result, our_seconds = timed_call(explainer.explain, rows, config)
-        our_error = _relative_error(skewlight_result.details["image"][0], truth)
-        our_steps = int(skewlight_result.evaluations[0])
+        explained, our_seconds = timed_call(explainer.explain, rows, config)
+        our_error = _relative_error(explained.details["image"][0], truth)
+        our_steps = int(explained.evaluations[0])
 
         steps_path = work / f"{name}-{options.max_error}.json"
         if not steps_path.exists():
@@ -167,7 +167,8 @@ def gradients(options, work):
         peer_attributions, peer_seconds = timed_call(captum, peer_steps, rule)
         print(
             f"{name}: {our_seconds:.1f} s, {our_steps} gradients, error {our_error:.1%} "
-            f"(stated {skewlight_result.error[0]:.1%}); Captum {peer_seconds:.1f} s, {peer_steps} by {rule}, "
+            f"(stated {explained.error[0]:.1%}); "
+            f"Captum {peer_seconds:.1f} s, {peer_steps} by {rule}, "
             f"error {_relative_error(peer_attributions, truth):.1%}; "
             f"{peer_seconds / our_seconds:.2f}x",
             flush=True,
