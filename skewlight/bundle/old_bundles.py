@@ -54,6 +54,9 @@ def find_problem(
         if fitted and _categories_differ(feature, values_by_name[feature.name], fitted):
             return f"its categories in column {feature.name!r} are not those of the model"
 
+    if untouched.has_missing_marker and explainer.model.forests:
+        return "it ignores the number by which the model marks missing values"
+
     rows, _ = explainer.substitute_refused(examples)
     typed_features = tuple(
         _with_likely_type(feature, fitted_by_name.get(feature.name)) for feature in features

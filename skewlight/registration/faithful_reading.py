@@ -114,7 +114,8 @@ class ReadingChooser:
         numbers = self._first_answers()
         kind = untouched.kind if numbers is None else self._kind_of(numbers)
         whole_emits = _emits_of(kind, numbers)
-        if not untouched.detects_outliers:
+        # The table need not hold the marker, so a comparison might not show the difference.
+        if not (untouched.detects_outliers or untouched.has_missing_marker):
             yield adapter, declared or whole_emits, kind
             if kind == "value" and declared in (None, "logit"):
                 yield adapter, "value" if declared else "log", kind

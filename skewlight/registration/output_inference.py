@@ -4,6 +4,7 @@ Many model files do not say whether their numbers are logits or probabilities, o
 classes are called. The options, the scores and the labels fill in what is not said.
 """
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -98,6 +99,8 @@ def describe_output(
         raise SkewlightError("A table calibrates one number. For several classes give a slope.")
     one_vs_rest = emits in ONE_VS_REST and task == "multiclass"
     output = Output(task, LINKS[emits], classes, calibrator=calibrator, one_vs_rest=one_vs_rest)
+    if len(signature.classes) == count and signature.classes != classes:
+        output = replace(output, original_classes=signature.classes)
     if options.classes and labels and set(label_names(labels)) == set(classes):
         _require_order(output, scores, labels)
     return output

@@ -17,6 +17,7 @@ from skewlight.registration.training import Training, columns_set_aside, read_tr
 from skewlight.registration.training_frame import frame_of, typed_column
 from skewlight.registration.vertex_metadata import Metadata
 from skewlight.schema.arrays import Array
+from skewlight.schema.column_types import ColumnType
 from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.tables.columns import is_untyped
 from skewlight.tables.media_columns import Sheet
@@ -68,6 +69,7 @@ def read_typed_training(
     if spellings := _csv_spellings(typed, table, written, untouched):
         table = respelled(table, written, spellings)
         typed = _read_with_types(sheet, table, fitted | spellings, signature, options, metadata)
+    typed = _with_empty_strings_kept(typed, untouched)
     return replace(_with_strict_columns(typed, untouched), notes=tuple(notes))
 
 
@@ -163,6 +165,33 @@ def _csv_spellings(
         for name, column in column_of.items()
     }
     return {column: fitted_column for column, fitted_column in spellings.items() if fitted_column}
+
+
+def _with_empty_strings_kept(typed: TypedTraining, untouched: UntouchedModel) -> TypedTraining:
+    """Mark the columns of words in which the model tells the empty string from a missing value."""
+    if not typed.columns:
+        return typed
+    frame = _probe_frame(typed)
+
+    def answers(name: str, column_type: ColumnType, value: str | None) -> Array | None:
+        column = column_type.series(np.full(len(frame), value, object))
+        try:
+            return untouched.predict(frame.assign(**{name: column.set_axis(frame.index)}))
+        except Exception:
+            return None
+
+    features = []
+    for feature in typed.training.schema.features:
+        column_type = feature.column_type
+        has_words = feature.categorical and feature.storage == "text"
+        # A pandas category turns any value that it does not list into a missing one.
+        if has_words and column_type and not (column_type.categories or "" in feature.categories):
+            empty = answers(feature.name, column_type, "")
+            missing = answers(feature.name, column_type, None)
+            if empty is not None and (missing is None or not np.allclose(empty, missing)):
+                feature = replace(feature, column_type=replace(column_type, keeps_empty=True))
+        features.append(feature)
+    return replace(typed, training=typed.training.with_features(tuple(features)))
 
 
 def _with_strict_columns(typed: TypedTraining, untouched: UntouchedModel) -> TypedTraining:

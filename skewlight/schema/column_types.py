@@ -32,6 +32,8 @@ class ColumnType:
     missing_is_none: bool = False
     #: Whether the model answers differently when these whole numbers come as floats.
     strict: bool = False
+    #: Whether the model answers differently for the empty string than for a missing value.
+    keeps_empty: bool = False
 
     @property
     def is_time(self) -> bool:

@@ -158,12 +158,14 @@ def encode_categories(feature: Feature, values: Sequence[Value]) -> tuple[Array,
     ([1.0, 2.0, nan], ('east',))
     """
     unseen: dict[str, int] = {}
+    empty_is_missing = not (feature.column_type and feature.column_type.keeps_empty)
     codes = np.empty(len(values))
     for i, value in enumerate(values):
         code = None if value is None else feature.code(value)
         if code is not None:
             codes[i] = code
-        elif value is None or value == "" or value != value:  # Only NaN differs from itself.
+        elif value is None or (value == "" and empty_is_missing) or value != value:
+            # Only NaN differs from itself.
             codes[i] = np.nan
         else:
             name = value if isinstance(value, str) else category_key(value)

@@ -15,7 +15,7 @@ import numpy as np
 from skewlight.schema import defaults
 from skewlight.schema.arrays import Array, Value
 from skewlight.schema.errors import SkewlightError, quoted
-from skewlight.schema.features import Feature
+from skewlight.schema.features import Feature, category_key
 
 Task = Literal["regression", "binary", "multiclass"]
 #: The link function: a score is the prediction itself, its logit, or its logarithm.
@@ -93,6 +93,8 @@ class Output:
     threshold_inclusive: bool = True
     #: Whether each class has a sigmoid of its own, so that the probabilities need not sum to 1.
     one_vs_rest: bool = False
+    #: The model's own names for `model_classes`, if the user has renamed them.
+    original_classes: tuple[str, ...] = ()
 
     @property
     def model_classes(self) -> tuple[str, ...]:
@@ -167,11 +169,30 @@ class Output:
         """The classes as categories, so that 1, "1" and 1.0 all find the same class."""
         return Feature("class", "categorical", "text", self.classes)
 
+    @cached_property
+    def _original_classes_as_feature(self) -> Feature:
+        return Feature("class", "categorical", "text", self.original_classes)
+
+    @cached_property
+    def _takes_positions(self) -> bool:
+        """Not so for classes such as 1 and 2, where a 1 could be a name or a position."""
+        positions = [str(position) for position in range(len(self.classes))]
+        names = enumerate(map(category_key, self.original_classes or self.model_classes))
+        return all(name not in positions or name == str(position) for position, name in names)
+
+    def index_at(self, position: int) -> int:
+        """The index of the class at this position in the model's order."""
+        return 1 - position if self.positive_first else position
+
     def class_index(self, name: Value) -> int:
-        """The index of the class with this name, or else at this position in the model's order."""
+        """The index of a class, from its name, the model's own name for it, or its position."""
         index = self._classes_as_feature.code(name)
-        if index is None and isinstance(name, int | float) and name in range(len(self.classes)):
-            index = 1 - int(name) if self.positive_first else int(name)
+        if index is None:
+            position = self._original_classes_as_feature.code(name)
+            is_position = isinstance(name, int | float) and name in range(len(self.classes))
+            if position is None and is_position and self._takes_positions:
+                position = int(name or 0)
+            index = None if position is None else self.index_at(position)
         if index is None:
             known = f"its classes are {quoted(self.classes)}" if self.classes else "it has none"
             raise SkewlightError(f"{name!r} is not a class of this model: {known}.")

@@ -27,7 +27,7 @@ def split_seeds(seeds: Array, count: int) -> Array:
 
     They are the first outputs of the SplitMix64 generator (after Steele, Lea and Flood, 2014).
 
-    >>> [hex(seed) for seed in streams(np.zeros(1, np.uint64), 2)[0].tolist()]
+    >>> [hex(seed) for seed in split_seeds(np.zeros(1, np.uint64), 2)[0].tolist()]
     ['0xe220a8397b1dcdaf', '0x6e789e6aa1b965f4']
     """
     increments = np.arange(1, count + 1, dtype=np.uint64) * _SPLITMIX_INCREMENT

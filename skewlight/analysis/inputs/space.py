@@ -16,7 +16,8 @@ import numpy as np
 from skewlight.analysis.inputs.population import marginal_weights, synthetic_rows
 from skewlight.analysis.inputs.variables import Variable, levels_and_shares
 from skewlight.bundle.bundle import Bundle
-from skewlight.schema.base import Array, SkewlightError, quoted
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.features import Feature
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import to_rows

@@ -56,6 +56,7 @@ class UntouchedEstimator(UntouchedModel):
         last = _last_step(estimator)
         self._method = self._choose_method(last)
         if hasattr(last, "get_booster"):
+            self.has_missing_marker = last.missing is not None and not np.isnan(last.missing)
             self.early_stopping = early_stopping_of(last.get_booster(), trees or "best")
             if trees == "all":
                 # Without its best round, the estimator predicts as its Booster does.

@@ -68,6 +68,8 @@ class UntouchedModel(ABC):
     respells_columns: bool = False
     #: Whether it takes an image as an array of pixels, and not flattened into a row of numbers.
     takes_whole_images: bool = False
+    #: Whether it reads some number, such as -999, as a missing value. No adapter does that.
+    has_missing_marker: bool = False
     early_stopping: EarlyStopping | None = None
     #: The relative rounding error of arithmetic in fewer than 32 bits.
     rounding: float = 0.0
