@@ -18,7 +18,7 @@ from skewlight.analysis.report.cases import Cases, cases_from_records
 from skewlight.audit import export
 from skewlight.audit.export import KnownModel
 from skewlight.bundle.bundle import Bundle
-from skewlight.schema.base import SkewlightError
+from skewlight.schema.errors import SkewlightError
 from skewlight.store import listings, record_columns
 from skewlight.store.blobs import unpack_rows
 from skewlight.store.database import Database, Transaction
