@@ -19,8 +19,9 @@ _CHUNK_RECORDS = 250
 #: Parquet compresses well only in larger groups of rows.
 _ROW_GROUP_RECORDS = 5_000
 #: This many pixels or tokens take about as much room in a chunk as one plain record.
-_UNITS_PER_RECORD = 500
+_PIXELS_OR_TOKENS_PER_RECORD = 500
 #: The columns of CSV and Parquet, in order, with their Arrow types. A "json" cell holds JSON text.
+#: docs/explanations.md says what the columns of an explanation mean.
 _COLUMNS = {
     "model": "string",
     "version": "string",
@@ -74,9 +75,9 @@ def _take(records: Iterator[Record], room: float) -> Iterator[Record]:
     while room > 0 and (record := next(records, None)) is not None:
         yield record
         room -= 1
-        # Only a record with an image or a text has totals.
+        # Only a record with an image or a text has `totals`, the sum of each one's attributions.
         if record.get("totals"):
-            room -= _count_pixels_and_tokens(record) / _UNITS_PER_RECORD
+            room -= _count_pixels_and_tokens(record) / _PIXELS_OR_TOKENS_PER_RECORD
 
 
 def _count_pixels_and_tokens(record: Record) -> int:

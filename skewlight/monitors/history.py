@@ -2,7 +2,8 @@
 
 A block is about 250 events in event-time order. A *checkpoint* is the total of all counts at the
 end of a block, so the counts of a window are the difference of two checkpoints. Older checkpoints
-are kept ever more sparsely, so memory stays flat however long the monitor runs.
+are kept ever more sparsely, so memory stays flat however long the monitor runs. They have
+nothing to do with the signed checkpoints of the audit log.
 """
 
 from bisect import bisect_left

@@ -8,7 +8,7 @@ is used. If none agrees, registration is refused.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -110,6 +110,11 @@ class ReadingChooser:
         """The readings, best first: an adapter, what it emits, and the kind of answer."""
         adapter = self._adapter
         untouched = self._untouched
+        if untouched.kind not in get_args(AnswerKind):
+            raise SkewlightError(
+                f"The format's kind must be one of {quoted(get_args(AnswerKind))}, "
+                f"not {untouched.kind!r}."
+            )
         declared = adapter.signature.emits
         numbers = self._first_answers()
         kind = untouched.kind if numbers is None else self._kind_of(numbers)
@@ -143,6 +148,10 @@ class ReadingChooser:
         except Exception:
             # `bind` will fail too, and its error names the column at fault.
             return None
+        if np.ndim(numbers) != 2:
+            raise SkewlightError(
+                f"The format's predict must return shape (rows, outputs), not {np.shape(numbers)}."
+            )
         with reporting_model_errors(rows):
             # This refuses a multi-label model clearly, before an adapter fails on it obscurely.
             self._untouched.decide(data)

@@ -78,7 +78,7 @@ class ImageInput:
         """Whether the model's range is so small that 8-bit pixels must be scaled down for it."""
         return max(self.white) <= _MAX_NORMALISED_WHITE
 
-    def from_light(self, light: Array) -> Array:
+    def from_unit_range(self, light: Array) -> Array:
         """From the scale of 0 for black and 1 for white to the model's values."""
         black = np.array(self.black, np.float32)
         white = np.array(self.white, np.float32)

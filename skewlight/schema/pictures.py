@@ -29,8 +29,8 @@ MAX_IMAGE_BYTES = 12_000_000
 MAX_PIXELS = 52_000_000
 #: A cell that ends in one of these is the path of an image.
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".npy")
-#: The named baselines, from 0 for black to 1 for white. A blur is made anew from each row, and is
-#: gray until then.
+#: The named baselines, from 0 for black to 1 for white. The blur baseline differs for each row, so
+#: gray is only a placeholder for it.
 SHADES = {"black": 0.0, "gray": 0.5, "white": 1.0, "blur": 0.5}
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF")
@@ -50,7 +50,8 @@ class Picture:
 
     def __init__(self, source: bytes | Array | str | float):
         self.source = source
-        #: A cache for `ImageKind.gauges`, so that the image is decoded only once to measure it.
+        #: The measurements that the monitor follows, such as brightness and sharpness. They are kept
+        #: here, so that the image is decoded only once to measure it.
         self.gauges: Array | None = None
 
     @property
@@ -97,7 +98,7 @@ class Picture:
         """The model's values, shape (height, width, channels). Raises SkewlightError."""
         source = self.source
         if isinstance(source, str):
-            return image.from_light(np.full(image.shape, SHADES[source], np.float32))
+            return image.from_unit_range(np.full(image.shape, SHADES[source], np.float32))
         if isinstance(source, float):
             return np.full(image.shape, source, np.float32)
         try:
@@ -246,8 +247,9 @@ def _pixels_from_array(array: Array, image: ImageInput) -> Array:
     if not (np.abs(array, dtype=float) <= MAX_MAGNITUDE).all():
         raise SkewlightError("holds a number that is not finite")
     pixels = array.reshape(image.shape).astype(np.float32)
+    # Values from 0 to 255 are rescaled for a model that takes small numbers.
     if image.is_normalised and pixels.max() > max(image.white) and is_8_bit(array):
-        return image.from_light(pixels / np.float32(255))
+        return image.from_unit_range(pixels / np.float32(255))
     return pixels
 
 
@@ -287,7 +289,7 @@ def _pixels_from_file(content: bytes, image: ImageInput) -> Array:
         if file.mode.startswith("I;16"):
             # Pillow would clip 16-bit gray values if it converted them to 8 bits.
             light = np.asarray(_resized(file.convert("F"), image)) / np.float32(65_535)
-            return image.from_light(np.repeat(light[:, :, None], channels, axis=2))
+            return image.from_unit_range(np.repeat(light[:, :, None], channels, axis=2))
         if file.mode in ("I", "F"):
             raise ValueError("its pixels have 32 bits and so no known white; give it as an array")
         mode = _PILLOW_MODE_BY_CHANNELS[channels]
@@ -295,7 +297,7 @@ def _pixels_from_file(content: bytes, image: ImageInput) -> Array:
         pixels = np.asarray(_resized(converted, image))
     except Exception as error:
         raise SkewlightError(f"is a {file.format} that cannot be decoded: {error}") from None
-    return image.from_light(pixels.reshape(image.shape) / np.float32(255))
+    return image.from_unit_range(pixels.reshape(image.shape) / np.float32(255))
 
 
 def _resized(file: "Image.Image", image: ImageInput) -> "Image.Image":

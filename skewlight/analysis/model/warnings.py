@@ -59,7 +59,7 @@ def find_warnings(bundle: Bundle, rows: Any) -> list[ModelWarning]:
         return []
     identifiers = _identifier_warnings(bundle, to_rows(rows, bundle.schema.features).values)
     dominant = _dominance_warnings(bundle)
-    # Beside a leak every honest feature would look negligible, so the leak's part is left out.
+    # Compared with a leaking feature all others look small, so the leak's part is left out.
     spread = _output_spread_without(bundle, [warning.feature for warning in dominant])
     droppable = _droppable_variable_warnings(bundle, spread)
     already_named = {warning.feature for warning in identifiers + droppable}
@@ -149,8 +149,9 @@ def _droppable_variable_warnings(bundle: Bundle, spread: Array) -> list[ModelWar
 def _replacement_effect(bundle: Bundle, variable: Variable, spread: Array) -> float:
     """The root mean square change of the output, in units of `spread`, under another row's value.
 
-    The changed row and the donor each come from all rows or from the rare rows. The largest of
-    the four cases counts, so that a feature that matters only in rare rows is kept.
+    The changed row, and the row that gives the value, each come from all rows or from the rare
+    rows. The largest of the four cases counts,
+    so that a feature that matters only in rare rows is kept.
     """
     backgrounds = bundle.reference.backgrounds
     row_weights = backgrounds.weights[[ALL, RARE]]
@@ -168,6 +169,7 @@ def _droppable_category_warnings(bundle: Bundle, column: int, spread: Array) -> 
     """A warning for the categories that the model treats like one that it has never seen."""
     feature = bundle.schema.features[column]
     category_count = len(feature.categories)
+    # A warning is useful only if a category would be left after the drop.
     if not _MIN_DROPPABLE_CATEGORIES < category_count <= _MAX_TESTED_CATEGORIES:
         return []
     population = space_of(bundle).population

@@ -1,7 +1,8 @@
 """The erasure journal: a copy of every erasure, kept outside the database.
 
 After a backup is restored, `audit.restores` reads the journal and erases the same data again. The
-journal is a file of JSON lines in the keys' folder. It holds keyed hashes and never an id.
+journal is a file of JSON lines in the keys' folder. It holds keyed hashes of ids, and never an id.
+It also holds their key, so whoever can read the file can test a guessed id.
 """
 
 import os
@@ -34,7 +35,9 @@ class JournalLine(msgspec.Struct):
 
     entry: int
     commitment: bytes
+    #: The key of the hashes, which an old backup may lack.
     tombstone_key: str
+    #: The keyed hashes of the ids and events that were erased.
     marks: list[bytes]
     #: The number and the commitment of each entry whose note was erased.
     notes: list[tuple[int, bytes]]

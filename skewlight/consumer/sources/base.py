@@ -57,7 +57,11 @@ class Batch:
 
 
 class Source(Protocol):
-    """The consumer calls `poll`, and then `stored` on success or `rewind` on failure."""
+    """The consumer calls `poll`, and then `stored` on success or `rewind` on failure.
+
+    A source may also have `problem`: a text that says why it is not ready, or None. `/readyz`
+    shows it.
+    """
 
     #: True once the source has ended and all of its messages have been polled.
     finished: bool

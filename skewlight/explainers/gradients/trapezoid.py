@@ -3,6 +3,9 @@
 Along a path, a deep ReLU network's gradient behaves like a random walk. On such a rough integrand
 no rule of higher order does better than the trapezoid rule. It helps more to put new nodes where
 the gradient changes most, and to keep every node that has been evaluated.
+
+A *game* is one row against one baseline, so each game has one path. A *unit* is what gets an
+attribution: a feature, a pixel or a token.
 """
 
 import numpy as np
@@ -34,7 +37,8 @@ _MAX_GROWTH = 2
 class TrapezoidRule:
     """A `QuadratureRule` that keeps its nodes, and adds new ones between them."""
 
-    #: Readers check the attributions' sum, so it must be more exact than the attributions.
+    #: People check that the attributions add up to the output. So the error of their sum may be
+    #: only this share of the error that is allowed for the attributions.
     max_gap_share = 0.4
 
     def __init__(self, network: Network, layout: AttributionLayout):
@@ -126,6 +130,7 @@ class _TrapezoidQuadrature:
         return np.array([len(path.nodes) for path in self._paths])
 
     def row_errors(self, jump_errors: Array) -> Array:
+        """`jump_errors` has each game's error from the features that change in one step."""
         games = self._games
         mean_variances = games.mean_by_row(np.array([path.variance for path in self._paths]))
         path_errors = np.sqrt(mean_variances / games.baselines_per_row).sum(axis=1)

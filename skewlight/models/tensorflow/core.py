@@ -61,7 +61,7 @@ class SavedModelCore:
         run = graph.function(self._input_tensors, graph.output)
         feature_maps = {}
         for position, image in images.items():
-            feature_map = _last_feature_map(graph.single_input_operations(image))
+            feature_map = _last_feature_map(graph.operations_only_from(image))
             if feature_map is not None:
                 feature_maps[position] = split_at(feature_map)
         return Network(

@@ -41,6 +41,7 @@ class FrozenGraph:
             for tensor in self._frozen.inputs
             if tensor.name in handles
         ]
+        # TensorFlow orders the outputs by their names.
         last = self._frozen.outputs[sorted(signature.structured_outputs).index(output)]
         while last.op.type in ("Identity", "IdentityN"):
             last = last.op.inputs[last.value_index]
@@ -99,7 +100,7 @@ class FrozenGraph:
             node.attr.pop("_class", None)
         return subgraph
 
-    def single_input_operations(self, input_tensor: Any) -> list[Any]:
+    def operations_only_from(self, input_tensor: Any) -> list[Any]:
         """The operations that depend on this input and on no other, in the order that they run."""
         other_inputs = [tensor for tensor in self.inputs if tensor is not input_tensor]
         exclusive = _descendants([input_tensor]) - _descendants(other_inputs)
@@ -111,10 +112,11 @@ class FrozenGraph:
         Preprocessing ends after the last operation that reads strings or integers, since such an
         operation has no gradient. It also includes the tensor that the user named as the encoding.
         """
-        operations = self.single_input_operations(input_tensor)
+        operations = self.operations_only_from(input_tensor)
         is_float = input_tensor.dtype.is_floating
         discrete_names = {input_tensor.name} if feature.text or not is_float else set()
-        id_keeping = _VALUE_KEEPING_OPERATIONS if feature.text and is_float else ()
+        # Token ids may come as floats. They are still ids after an operation such as a reshape.
+        keeps_token_ids = _VALUE_KEEPING_OPERATIONS if feature.text and is_float else ()
         required = []
         for op in operations:
             reads_discrete = any(tensor.name in discrete_names for tensor in op.inputs)
@@ -123,7 +125,7 @@ class FrozenGraph:
                 discrete_names |= {
                     tensor.name
                     for tensor in op.outputs
-                    if _is_discrete(tensor) or op.type in id_keeping
+                    if _is_discrete(tensor) or op.type in keeps_token_ids
                 }
         if feature.encoded:
             required.append(_encoded_tensor(operations, feature))

@@ -33,7 +33,7 @@ def find_text(graph: FrozenGraph, input_tensor: Any) -> GraphText | None:
         return (
             GraphText(TextInput("ids")) if is_list and _is_embedded(graph, input_tensor) else None
         )
-    operations = graph.single_input_operations(input_tensor)
+    operations = graph.operations_only_from(input_tensor)
     kinds = {op.type for op in operations}
     lookup = next((op for op in operations if op.type == "LookupTableFindV2"), None)
     is_split = bool(kinds & {"StringSplit", "StringSplitV2"})
@@ -51,7 +51,7 @@ def find_text(graph: FrozenGraph, input_tensor: Any) -> GraphText | None:
 
 def _is_embedded(graph: FrozenGraph, input_tensor: Any) -> bool:
     """Whether the input's values choose the rows of a table, as token ids do in an embedding."""
-    gathers = [op for op in graph.single_input_operations(input_tensor) if op.type == "GatherV2"]
+    gathers = [op for op in graph.operations_only_from(input_tensor) if op.type == "GatherV2"]
     return any(input_tensor.op in ancestors([gather.inputs[1]]) for gather in gathers)
 
 
