@@ -31,7 +31,6 @@ from skewlight.models.keras.graph import Graph, GraphTensor, LayerCall
 from skewlight.models.keras.preprocessing import (
     CATEGORY_LAYERS,
     as_tensor,
-    preprocessing_steps,
     preprocessor_class,
 )
 from skewlight.models.keras.text import declared_text, prepare_reader
@@ -136,11 +135,12 @@ class KerasAdapter(Adapter):
         preprocessing: dict[GraphTensor, tuple[LayerCall, ...]] = {}
         for tensor, columns in input_columns.items():
             feature = features[columns[0]]
-            if self._takes_whole_table(features) or len(columns) > 1 or feature.image:
-                preprocessing[tensor] = ()
-            else:
+            preprocessor = preprocessor_class(features, columns)
+            if preprocessor.runs_steps and not self._takes_whole_table(features):
                 steps = self._steps_by_input[tensor]
-                preprocessing[tensor] = preprocessing_steps(tensor, steps, feature)
+                preprocessing[tensor] = preprocessor.choose_steps(tensor, steps, feature)
+            else:
+                preprocessing[tensor] = ()
         return preprocessing
 
     def _prepare_readers(

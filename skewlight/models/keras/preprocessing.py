@@ -32,6 +32,9 @@ class KerasPreprocessor(ABC):
     that the core needs.
     """
 
+    #: Whether layers may run before the core. If not, the core takes the input as it is.
+    runs_steps = True
+
     def __init__(
         self,
         columns: list[int],
@@ -50,6 +53,24 @@ class KerasPreprocessor(ABC):
         #: For each core input: a tensor, and whether the core input is that tensor's Keras mask.
         self._outputs = [(tensor, False) for tensor in tensors if tensor in read_by_core]
         self.core_inputs = self._find_core_inputs(examples)
+
+    @classmethod
+    def choose_steps(
+        cls, input_tensor: GraphTensor, steps: list[LayerCall], feature: Feature
+    ) -> tuple[LayerCall, ...]:
+        """Choose the preprocessing from `steps`, which depend on only this input.
+
+        It includes the layer that the user named as the feature's encoding.
+        """
+        required = [step for step in steps if cls._must_precede_core(step, input_tensor)]
+        if feature.encoded:
+            required += _named_steps(steps, feature)
+        return needed_for(steps, (output for step in required for output in step.outputs))
+
+    @staticmethod
+    def _must_precede_core(step: LayerCall, input_tensor: GraphTensor) -> bool:
+        """A step that handles strings or integers has no gradient, so it cannot be in the core."""
+        return _is_discrete(step)
 
     @abstractmethod
     def __call__(self, rows: Rows) -> Array:
@@ -95,6 +116,8 @@ class KerasPreprocessor(ABC):
 class _MatrixPreprocessor(KerasPreprocessor):
     """For several features that go into one input unchanged."""
 
+    runs_steps = False
+
     def __call__(self, rows: Rows) -> Array:
         if len(self._columns) == len(rows.features):
             return rows.numbers()
@@ -128,6 +151,8 @@ class _CategoryPreprocessor(KerasPreprocessor):
 class _ImagePreprocessor(KerasPreprocessor):
     """The matrix holds the pixels themselves, in the order height, width, channel."""
 
+    runs_steps = False
+
     def __call__(self, rows: Rows) -> Array:
         # The width is zero if the model does not use the image.
         width = sum(core_input.width for core_input in self.core_inputs)
@@ -145,6 +170,11 @@ class _ImagePreprocessor(KerasPreprocessor):
 
 
 class _TextPreprocessor(KerasPreprocessor):
+    @staticmethod
+    def _must_precede_core(step: LayerCall, input_tensor: GraphTensor) -> bool:
+        """Token ids are not quantities, even where the model takes them as floats."""
+        return _is_discrete(step) or input_tensor in step.inputs
+
     def __call__(self, rows: Rows) -> Array:
         # Pooling an empty text takes a mean over no tokens, which gives NaN.
         return np.nan_to_num(self._encode(self._spec.filled(rows, self._columns)))
@@ -171,24 +201,6 @@ _PREPROCESSORS: dict[str, type[KerasPreprocessor]] = {
 def preprocessor_class(features: Sequence[Feature], columns: list[int]) -> type[KerasPreprocessor]:
     """The preprocessor for an input that takes the features at the positions `columns`."""
     return _MatrixPreprocessor if len(columns) > 1 else _PREPROCESSORS[features[columns[0]].kind]
-
-
-def preprocessing_steps(
-    input_tensor: GraphTensor, steps: list[LayerCall], feature: Feature
-) -> tuple[LayerCall, ...]:
-    """Choose the preprocessing from `steps`, which depend on only this input.
-
-    Preprocessing ends after the last step that handles strings or integers, since such a step has
-    no gradient. It also includes the layer that the user named as the feature's encoding.
-    """
-    required = [
-        step
-        for step in steps
-        if _is_discrete(step) or (feature.text and input_tensor in step.inputs)
-    ]
-    if feature.encoded:
-        required += _named_steps(steps, feature)
-    return needed_for(steps, (output for step in required for output in step.outputs))
 
 
 def _is_discrete(step: LayerCall) -> bool:
