@@ -26,6 +26,7 @@ from skewlight.models.untouched.base import FittedColumn, UntouchedModel
 from skewlight.schema.column_types import ColumnType
 from skewlight.schema.errors import quoted
 from skewlight.schema.features import Feature, Storage, category_key, class_name
+from skewlight.schema.kinds import kind_of
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 from skewlight.tables.csv_tables import NA_WORDS
@@ -46,7 +47,8 @@ def find_problem(
 
     features = manifest.schema.features
     values_by_name = {
-        feature.name: _distinct_values(examples, column) for column, feature in enumerate(features)
+        feature.name: kind_of(feature).distinct_values(examples.values[:, column])
+        for column, feature in enumerate(features)
     }
     fitted_by_name = untouched.fitted_columns(manifest.schema.names, values_by_name.__getitem__)
     for feature in features:
@@ -130,13 +132,6 @@ def _decision_problem(
     if decisions is not None and count_disagreements(output, predictions, decisions):
         return "it decides at 0.5, but the model has a threshold of its own"
     return None
-
-
-def _distinct_values(examples: Rows, column: int) -> list[object]:
-    feature = examples.features[column]
-    if feature.categorical:
-        return list(feature.categories)
-    return [] if feature.is_media else np.unique(examples.values[:, column]).tolist()
 
 
 def _categories_differ(feature: Feature, values: list[object], fitted: FittedColumn) -> bool:

@@ -96,7 +96,7 @@ def lay_out(
             height, width, channels = feature.image.shape
             for start, _ in placed_tensors:
                 blocks.append(ColumnBlock(position, (height, width), ((start, channels),)))
-        elif feature.text and position in readers:
+        elif position in readers:
             units, read = readers[position]
             runs = tuple(
                 (start, tensor.width // units)

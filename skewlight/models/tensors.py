@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from skewlight.schema.arrays import Array
-from skewlight.schema.aspects import pixels_of
 from skewlight.schema.features import Feature
+from skewlight.schema.kinds import media_kind
+from skewlight.schema.kinds.image import ImageKind
 from skewlight.schema.rows import Rows
 
 
@@ -48,19 +49,7 @@ class TensorInput:
 
     def filled(self, rows: Rows, columns: Sequence[int]) -> Array:
         """This input's tensor, made from the features at the positions `columns`."""
-        feature = rows.features[columns[0]]
-        if feature.image:
-            pixels = self.laid_out(np, stacked_pixels(rows, columns[0]), feature)
-            takes_integers = "float" not in self.dtype
-            return np.asarray(np.rint(pixels) if takes_integers else pixels, self.dtype)
-        if feature.text and feature.text.form != "string":
-            padded = [feature.text.padded(document) for document in rows.items(columns[0])]
-            return np.array(padded, object if self.dtype == "string" else self.dtype)
-        if len(columns) == 1:
-            return self.shaped(rows.column(columns[0]))
-        if len(columns) == len(rows.features) and self.dtype != "string":
-            return self.shaped(rows.numbers())
-        return self.shaped(np.column_stack([rows.column(column) for column in columns]))
+        return _TENSOR_MAKERS[rows.features[columns[0]].kind](self, rows, columns)
 
     def laid_out(self, ops: Any, pixels: Any, feature: Feature) -> Any:
         """Rearrange pixels from the order (height, width, channel) into this input's shape.
@@ -75,13 +64,40 @@ class TensorInput:
         return ops.reshape(pixels, (-1, *shape))
 
 
+def _table_tensor(spec: TensorInput, rows: Rows, columns: Sequence[int]) -> Array:
+    if len(columns) == 1:
+        return spec.shaped(rows.column(columns[0]))
+    if len(columns) == len(rows.features) and spec.dtype != "string":
+        return spec.shaped(rows.numbers())
+    return spec.shaped(np.column_stack([rows.column(column) for column in columns]))
+
+
+def _image_tensor(spec: TensorInput, rows: Rows, columns: Sequence[int]) -> Array:
+    pixels = spec.laid_out(np, stacked_pixels(rows, columns[0]), rows.features[columns[0]])
+    takes_integers = "float" not in spec.dtype
+    return np.asarray(np.rint(pixels) if takes_integers else pixels, spec.dtype)
+
+
+def _text_tensor(spec: TensorInput, rows: Rows, columns: Sequence[int]) -> Array:
+    kind = media_kind(rows.features[columns[0]])
+    if not kind.takes_lists:
+        return _table_tensor(spec, rows, columns)
+    padded = kind.plain_batch(rows.items(columns[0]))
+    return np.array(padded, object if spec.dtype == "string" else spec.dtype)
+
+
+#: By the kind of an input's features, the function that makes the input's tensor.
+_TENSOR_MAKERS = {
+    "numeric": _table_tensor,
+    "categorical": _table_tensor,
+    "image": _image_tensor,
+    "text": _text_tensor,
+}
+
+
 def stacked_pixels(rows: Rows, column: int) -> Array:
     """The images of one feature, with the shape (rows, height, width, channels)."""
-    feature = rows.features[column]
-    pictures = rows.items(column)
-    # Mixed rows repeat the same few pictures, so each is decoded only once.
-    decoded = {picture: pixels_of(feature, picture) for picture in dict.fromkeys(pictures)}
-    return np.stack([decoded[picture] for picture in pictures])
+    return ImageKind(rows.features[column]).stacked(rows.items(column))
 
 
 def columns_of(inputs: Sequence[TensorInput], features: Sequence[Feature]) -> list[list[int]]:
@@ -109,15 +125,8 @@ def plain_batch(rows: Rows) -> Any:
     If the only feature is an image, the result is an array. If it is a text, the result is a list.
     In all other cases the result is a data frame.
     """
-    feature = rows.features[0]
     if len(rows.features) == 1:
-        if feature.text:
-            return [
-                document if isinstance(document, str) else feature.text.padded(document)
-                for document in rows.items(0)
-            ]
-        pixels = stacked_pixels(rows, 0)
-        return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
+        return media_kind(rows.features[0]).plain_batch(rows.items(0))
     frame = rows.to_pandas()
     for column, feature in enumerate(rows.features):
         if feature.image:

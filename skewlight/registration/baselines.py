@@ -14,7 +14,7 @@ from skewlight.registration.vertex_metadata import FeatureEntries, InputMetadata
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature
-from skewlight.schema.kinds import kind_of, media_kind, media_kinds, placeholder_media
+from skewlight.schema.kinds import kind_of, media_kinds, placeholder_media
 from skewlight.schema.rows import Rows
 from skewlight.tables.columns import to_rows
 
@@ -86,9 +86,7 @@ def _cells_from_metadata(
 
 def _cell(feature: Feature, entry: InputMetadata, baseline: Any, position: int, width: int) -> Any:
     """A feature's value in the baseline of its whole input. A scalar holds for all positions."""
-    if feature.is_media:
-        return media_kind(feature).baseline_cell(baseline)
-    values = np.array(baseline, object).ravel()
+    values = kind_of(feature).baseline_cells(baseline)
     if len(values) not in (1, width):
         raise entry.refusal("input_baselines", f"has {len(values)} values for a tensor of {width}")
     return values[position % len(values)]

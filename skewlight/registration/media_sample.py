@@ -59,17 +59,15 @@ def plan(explainer: Explainer, rows: Rows, config: ExplainConfig) -> tuple[int, 
 
 def with_key_tokens(explainer: Explainer, rows: Rows, config: ExplainConfig) -> tuple[Feature, ...]:
     """The features, each text with its most influential tokens, which the monitor follows."""
-    if not any(feature.text for feature in rows.features):
+    texts = {column: feature.text for column, feature in enumerate(rows.features) if feature.text}
+    if not texts:
         return rows.features
     count, config = plan(explainer, rows, config)
     details = explainer.explain(rows[evenly_spaced(len(rows), count // 3)], config).details
-    features = []
-    for feature in rows.features:
-        if feature.text:
-            keys = _key_tokens(feature.text, details[feature.name])
-            features.append(replace(feature, text=replace(feature.text, keys=keys)))
-        else:
-            features.append(feature)
+    features = list(rows.features)
+    for column, text in texts.items():
+        keys = _key_tokens(text, details[features[column].name])
+        features[column] = replace(features[column], text=replace(text, keys=keys))
     return tuple(features)
 
 

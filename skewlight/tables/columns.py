@@ -25,7 +25,7 @@ from skewlight.schema.features import (
     category_key,
     encode_categories,
 )
-from skewlight.schema.kinds import media_kinds
+from skewlight.schema.kinds import media_kind, media_kinds
 from skewlight.schema.rows import Rows
 from skewlight.schema.times import parse_time
 from skewlight.tables.csv_tables import SEPARATOR
@@ -112,10 +112,8 @@ def _find_media_column(sheet: Sheet, feature: Feature, is_only_feature: bool) ->
             return sheet, IMAGE
         if is_only_feature and len(names) == 1:
             return sheet, names[0]
-        if feature.image and feature.image.columns and set(feature.image.columns) <= set(names):
-            return join_pixel_columns(sheet, feature.name, feature.image.columns), feature.name
-        if is_only_feature and feature.image and len(names) == feature.image.size:
-            return join_pixel_columns(sheet, feature.name, names), feature.name
+        if pixel_columns := media_kind(feature).spread_columns(names, is_only_feature):
+            return join_pixel_columns(sheet, feature.name, pixel_columns), feature.name
         raise
 
 

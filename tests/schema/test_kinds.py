@@ -52,3 +52,23 @@ def test_the_typical_value_is_the_weighted_median_or_mode(feature, expected):
     values = np.array([0, 1, 2, np.nan])
     weights = np.array([3, 2, 4, 50])
     assert kind_of(feature).typical_value(values, weights) == expected
+
+
+def test_a_sequence_is_padded_for_a_model_that_declares_no_inputs():
+    assert media_kind(MEDIA_FEATURES["ids"]).plain_batch([(2, 3)]) == [(2, 3, 0, 0)]
+    assert media_kind(MEDIA_FEATURES["string"]).plain_batch(["good"]) == ["good"]
+
+
+@pytest.mark.parametrize(
+    ("feature", "baseline", "expected"),
+    [
+        (Feature("x"), [[1, 2], [3, 4]], [1, 2, 3, 4]),
+        (MEDIA_FEATURES["image"], [[1, 2], [3, 4]], [[[1, 2], [3, 4]]]),
+        (MEDIA_FEATURES["ids"], 2, [[2, 2, 2, 2]]),
+        (MEDIA_FEATURES["string"], "good", ["good"]),
+    ],
+)
+def test_a_baseline_has_a_cell_for_each_number_but_only_one_for_an_item(
+    feature, baseline, expected
+):
+    assert kind_of(feature).baseline_cells(baseline) == expected

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from skewlight.schema.arrays import Array
 from skewlight.schema.aspects import Aspect
 from skewlight.schema.features import Feature
@@ -22,6 +24,14 @@ class FeatureKind(ABC):
     @abstractmethod
     def typical_value(self, values: Array, weights: Array) -> float:
         """The default baseline's entry in `Rows.values`, from the training rows' entries."""
+
+    @abstractmethod
+    def distinct_values(self, values: Array) -> list[Any]:
+        """The numbers or categories that the feature takes, given its entries in `Rows.values`."""
+
+    def baseline_cells(self, baseline: Any) -> list[Any]:
+        """A baseline from the model's metadata as cells: one for each position, or one for all."""
+        return list(np.array(baseline, object).ravel())
 
     def shown(self, values: Array) -> list[Any]:
         """The values of `Rows.column` as JSON shows them. NaN becomes None."""
@@ -58,6 +68,10 @@ class MediaKind(FeatureKind):
     ) -> Any:
         """A cell as an item. `stored` holds the files that cells name by their digest."""
 
+    def spread_columns(self, names: Sequence[str], is_only_feature: bool) -> Sequence[str]:
+        """Which of a table's columns hold one number each of an item. Usually none do."""
+        return ()
+
     def check(self, item: Any) -> None:
         """Raise SkewlightError if an item that was read cannot be decoded for the model."""
 
@@ -66,12 +80,20 @@ class MediaKind(FeatureKind):
         return {}
 
     @abstractmethod
+    def plain_batch(self, items: Sequence[Any]) -> Any:
+        """The items for a model that declares no inputs, and has only this feature."""
+
+    @abstractmethod
     def fingerprint(self, item: Any) -> str:
         """Text that is the same for equal items, to seed their explanations."""
 
     def typical_value(self, values: Array, weights: Array) -> float:
         """The index of the default baseline's only item, which is `blank_item()`."""
         return 0
+
+    def distinct_values(self, values: Array) -> list[Any]:
+        """An item is neither a number nor a category."""
+        return []
 
     @abstractmethod
     def blank_item(self) -> Any:
@@ -85,9 +107,9 @@ class MediaKind(FeatureKind):
         """The baselines with these names, or nothing if the kind does not know every name."""
         return ()
 
-    def baseline_cell(self, value: Any) -> Any:
-        """A baseline that the model's metadata gives, as a cell to read."""
-        return value
+    def baseline_cells(self, baseline: Any) -> list[Any]:
+        """The whole baseline is one item, even if it is written as a list."""
+        return [baseline]
 
     def depends_on_row(self, baseline: Any) -> bool:
         """Whether this baseline is made anew from each row that is explained."""

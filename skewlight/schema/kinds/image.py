@@ -62,6 +62,13 @@ class ImageKind(MediaKind):
         # A first axis of length 1 means a batch that holds one image.
         return math.prod(shape) == self.size and shape[0] != 1
 
+    def spread_columns(self, names: Sequence[str], is_only_feature: bool) -> Sequence[str]:
+        """The pixel columns from training, or all columns if there is one for each pixel."""
+        trained_columns = self._image.columns
+        if trained_columns and set(trained_columns) <= set(names):
+            return trained_columns
+        return names if is_only_feature and len(names) == self.size else ()
+
     def check(self, item: Picture) -> None:
         item.pixels(self._image)
 
@@ -70,6 +77,17 @@ class ImageKind(MediaKind):
 
     def files(self, items: Sequence[Picture]) -> dict[str, bytes]:
         return {picture.digest: picture.content for picture in items if not picture.is_plain}
+
+    def stacked(self, items: Sequence[Picture]) -> Array:
+        """The pixels of these pictures, with the shape (items, height, width, channels)."""
+        # Mixed rows repeat the same few pictures, so each is decoded only once.
+        decoded = {picture: pixels_of(self.feature, picture) for picture in dict.fromkeys(items)}
+        return np.stack([decoded[picture] for picture in items])
+
+    def plain_batch(self, items: Sequence[Picture]) -> Array:
+        """One array of pixels. Gray images have no axis for their one channel."""
+        pixels = self.stacked(items)
+        return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
 
     def fingerprint(self, item: Picture) -> str:
         return item.digest

@@ -1,5 +1,7 @@
 """Numbers and categories: the kinds whose value is one entry in a row."""
 
+from typing import Any
+
 import numpy as np
 
 from skewlight.schema.arrays import Array
@@ -22,6 +24,9 @@ class NumericKind(FeatureKind):
             return float(np.median(values))
         return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
 
+    def distinct_values(self, values: Array) -> list[Any]:
+        return list(np.unique(values).tolist())
+
 
 class CategoricalKind(FeatureKind):
     """A category, which a row holds as its code."""
@@ -32,3 +37,6 @@ class CategoricalKind(FeatureKind):
         if not is_present.any():
             return np.nan
         return float(np.bincount(values[is_present].astype(int), weights[is_present]).argmax())
+
+    def distinct_values(self, values: Array) -> list[Any]:
+        return list(self.feature.categories)

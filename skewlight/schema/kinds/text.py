@@ -1,7 +1,7 @@
 """Texts: an item is a `Document`, and its attributions go to its tokens."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,11 @@ class TextKind(MediaKind):
     def is_one_value(self, sequence: Any) -> bool:
         return self.takes_lists and all(np.isscalar(token) for token in sequence)
 
+    def plain_batch(self, items: Sequence[Document]) -> list[Any]:
+        """A list of strings, or of sequences that are padded to the model's length."""
+        text = self._text
+        return [item if isinstance(item, str) else text.padded(item) for item in items]
+
     def fingerprint(self, item: Document) -> str:
         return repr(item)
 
@@ -49,11 +54,11 @@ class TextKind(MediaKind):
         by_form = {"string": " ".join(words), "tokens": words[:1], "ids": [text.unknown]}
         return text.read(by_form[text.form])
 
-    def baseline_cell(self, value: Any) -> Any:
+    def baseline_cells(self, baseline: Any) -> list[Any]:
         """One token or id stands for a sequence that is full of it."""
-        if self.takes_lists and not isinstance(value, list):
-            return [value] * self._text.length
-        return value
+        if self.takes_lists and not isinstance(baseline, list):
+            return [[baseline] * self._text.length]
+        return [baseline]
 
     def aspects(self) -> list[Aspect]:
         return [
