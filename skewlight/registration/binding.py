@@ -37,9 +37,8 @@ def bind(
     the model's outputs and the labels. The explainer's output is a placeholder until
     `settle_output` has run.
     """
-    if training.schema.media:
-        training = _with_pixel_ranges(adapter, training)
     typical = baselines.default_baseline(training.rows, training.weights)
+    training = _with_pixel_ranges(adapter, training, typical)
     model, emits, examples = _bind_model(adapter, training, typical, options, emits)
     features = baselines.with_encoded_baselines(examples.features, model, training.entries)
     training = training.with_features(features)
@@ -57,16 +56,12 @@ def bind(
     return explainer, training, emits, examples
 
 
-def _with_pixel_ranges(adapter: Adapter, training: Training) -> Training:
+def _with_pixel_ranges(adapter: Adapter, training: Training, typical: Rows) -> Training:
     def bind_scorer(rows: Rows) -> Callable[[Rows], Array]:
         return adapter.bind(rows, adapter.signature.emits or "value").scores
 
-    rows = training.rows
-    typical = baselines.default_baseline(rows, training.weights)
-    with reporting_model_errors(rows):
-        # A missing value in another feature must not stop the model from scoring the images.
-        filled = rows.with_values(np.where(np.isnan(rows.values), typical.values, rows.values))
-        rows = pixel_ranges.find_ranges(filled, training.labels, bind_scorer)
+    with reporting_model_errors(training.rows):
+        rows = pixel_ranges.find_ranges(training.rows, typical, training.labels, bind_scorer)
     return training.with_features(rows.features)
 
 

@@ -103,11 +103,15 @@ def range_of_arrays(arrays: list[Array], tensor: TensorInput | None) -> PixelRan
 
 
 def find_ranges(
-    rows: Rows, labels: Rows | None, bind_scorer: Callable[[Rows], Callable[[Rows], Array]]
+    rows: Rows,
+    typical: Rows,
+    labels: Rows | None,
+    bind_scorer: Callable[[Rows], Callable[[Rows], Array]],
 ) -> Rows:
     """The rows, with a range for each image feature that had none, found by trying the model.
 
-    `bind_scorer` binds the model to example rows, and returns the function that scores rows.
+    `typical` is one row, whose values stand in for missing ones. `bind_scorer` binds the model to
+    example rows, and returns the function that scores rows.
     """
     unknown_images = {
         column: feature.image
@@ -116,6 +120,8 @@ def find_ranges(
     }
     if not unknown_images:
         return rows
+    # A missing value in another feature must not stop the model from scoring the images.
+    rows = rows.with_values(np.where(np.isnan(rows.values), typical.values, rows.values))
     for column in unknown_images:
         rows = _with_range(rows, column, _UNIT_RANGE)
     tried = evenly_spaced(len(rows), TRIED_IMAGES)
