@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from skewlight.consumer import sampler
+from skewlight.consumer.catch_up import CatchUpRouter
 from skewlight.consumer.envelopes import (
     MAX_MEDIA_EVENT_BYTES,
     Envelope,
@@ -25,7 +26,6 @@ from skewlight.consumer.envelopes import (
 )
 from skewlight.consumer.events import EventDecoder, Predictions
 from skewlight.consumer.refusals import Refused
-from skewlight.consumer.routing import Router
 from skewlight.consumer.sources.base import Batch
 from skewlight.schema.arrays import Array
 from skewlight.schema.seeds import identity_seeds
@@ -69,6 +69,8 @@ class PreparedBatch:
     refused: list[tuple[int, int | None, str]] = field(default_factory=list)
     #: Events that wait in the database until their model can take them.
     deferred: list[DeferredEvent] = field(default_factory=list)
+    #: The ids of rejects that runs of other models made of events that have now found their model.
+    withdrawn: list[int] = field(default_factory=list)
 
 
 #: Gives the sample rate of common predictions for a model's id.
@@ -96,14 +98,21 @@ class Intake:
 
     def __init__(self, catalog: Catalog, ignore_other_models: bool = False):
         self.catalog = catalog
-        self.router = Router(catalog, ignore_other_models)
+        self.router = CatchUpRouter(catalog, ignore_other_models)
         self._decoders: dict[int, EventDecoder] = {}
 
     def prepare(self, batch: Batch, rate: Rate, stalled: Collection[int] = ()) -> PreparedBatch:
         """The events of a `stalled` model, or of one whose bundle is missing, are deferred."""
         prepared = PreparedBatch(batch)
         envelopes, places_by_address = self._open_envelopes(prepared)
-        for model, places in self._group_by_model(prepared, places_by_address):
+        places_by_model = self._group_by_model(prepared, places_by_address)
+        # These refusals belong to no model, so one reject is enough for all that read the file.
+        prepared.refused = [
+            refusal
+            for refusal in prepared.refused
+            if not self.router.is_set_aside(batch.positions[refusal[0]])
+        ]
+        for model, places in places_by_model:
             if isinstance(model, MissingBundle) or model.id in stalled:
                 prepared.deferred += [
                     deferred_event(model.id, batch, place, envelopes[place].id) for place in places
@@ -131,7 +140,7 @@ class Intake:
             try:
                 envelope = open_envelope(message, limit)
                 envelopes[place] = envelope
-                if envelope.label is not None:
+                if envelope.label is not None and not self.router.has_read(envelope.model):
                     _add_label(prepared, envelope, batch.arrivals[place])
                 if is_prediction(envelope):
                     places_by_address[envelope.model, envelope.version].append(place)
@@ -146,11 +155,19 @@ class Intake:
         """Each model with its places, in order of id. Events for no known model are refused."""
         models: dict[int, ModelVersion] = {}
         places_by_id: dict[int, list[int]] = defaultdict(list)
+        batch = prepared.batch
+        fed_again = batch.readers.fed_again if batch.readers else None
         for (name, version), places in places_by_address.items():
+            if fed_again:
+                places = [place for place in places if batch.positions[place] not in fed_again]
+            if not places:
+                continue
             try:
                 model = self.router.find_version(name, version)
                 models[model.id] = model
                 places_by_id[model.id] += places
+                if name is not None:
+                    prepared.withdrawn += _earlier_rejects(batch, places)
             except Refused as refusal:
                 if not self.router.ignores(refusal):
                     blamed_id = self.router.blame(name, version)
@@ -260,6 +277,15 @@ class Intake:
             }
             if contents := counted.images.get(row):
                 counted.records[row]["images"] = b"".join(map(images.digest_of, contents))
+
+
+def _earlier_rejects(batch: Batch, places: list[int]) -> list[int]:
+    """The ids of the rejects that runs of other models have made of these messages."""
+    if not (batch.readers and batch.readers.earlier_rejects):
+        return []
+    ids_by_position = batch.readers.earlier_rejects
+    positions = {batch.positions[place] for place in places}
+    return [reject_id for position in positions for reject_id in ids_by_position.get(position, ())]
 
 
 def _add_label(prepared: PreparedBatch, envelope: Envelope, arrival: float) -> None:

@@ -14,6 +14,7 @@ from functools import partial
 from itertools import groupby
 from operator import attrgetter
 
+from skewlight.consumer.catch_up import OTHER_MODEL_REASON
 from skewlight.consumer.formats import pairing
 from skewlight.consumer.formats.translator import LogFormat, Translator
 from skewlight.consumer.intake import Intake
@@ -29,7 +30,7 @@ from skewlight.consumer.tally import (
     tally_withdrawn,
 )
 from skewlight.metrics import definitions as metrics
-from skewlight.store import deferred, queue, rejects, streams
+from skewlight.store import deferred, fed_lines, queue, rejects, streams
 from skewlight.store.catalog import Deployed, ModelVersion
 from skewlight.store.database import Database, Transaction, WriteConflict, clock_of, lock
 from skewlight.store.deferred import DeferredEvent
@@ -136,7 +137,9 @@ class Consumer:
         batches = sorted(self._source.poll(), key=lambda batch: batch.stream)
         self._last_poll_size = sum(len(batch.messages) for batch in batches)
         if batches:
-            self._store(batches)
+            # Only a file's batch has readers, and a file gives one batch at a time.
+            with self._intake.router.limited_to(batches[0].readers):
+                self._store(batches)
             self._source.stored(batches)
         undisturbed_seconds = self._clock.monotonic() - self._undisturbed_since
         if self._format.exchanges and undisturbed_seconds > min(
@@ -167,10 +170,17 @@ class Consumer:
                 _advance(connection, batch, tally)
             if translator:
                 translation = translator.translate(connection, batches, readings)
-                store_rejects(connection, translation.rejects, tally)
+                new_rejects = [
+                    reject
+                    for reject in translation.rejects
+                    if not intake.router.is_set_aside(reject.position)
+                ]
+                store_rejects(connection, new_rejects, tally)
                 store_deferred(connection, translation.deferred, tally)
                 prepared = list(map(prepare, translation.batches))
             for prepared_batch in prepared:
+                if prepared_batch.withdrawn:
+                    tally_withdrawn(rejects.withdraw(connection, prepared_batch.withdrawn), tally)
                 store_prepared(connection, prepared_batch, tally)
             store_tally(connection, tally)
         report_tally(tally, self._intake.catalog.deployed())
@@ -246,10 +256,22 @@ def _by_stream(rows: Iterable[DeferredEvent]) -> Iterator[tuple[Batch, list[bool
 def _advance(connection: Transaction, batch: Batch, tally: Tally) -> None:
     """Move the stream's position past the batch, and remove the rejects that it feeds again."""
     arrival = max(batch.arrivals, default=clock_of(connection).now())
-    streams.advance(connection, batch.stream, batch.start, batch.end, batch.fingerprint, arrival)
+    stream_ids = batch.readers.streams_by_name.values() if batch.readers else [batch.stream]
+    # In order of id, so that two consumers cannot deadlock.
+    for stream_id in sorted(stream_ids):
+        streams.advance(
+            connection,
+            stream_id,
+            batch.start,
+            batch.end,
+            batch.fingerprint,
+            arrival,
+            activate=stream_id == batch.stream,
+        )
     if batch.after_gap is not None:
         streams.record_gap(connection, batch.stream, batch.start, batch.after_gap)
     if batch.replaces:
+        fed_lines.remember(connection, batch.replaces, OTHER_MODEL_REASON)
         model_ids = rejects.withdraw(connection, batch.replaces)
         if len(model_ids) < len(batch.replaces):
             raise WriteConflict

@@ -17,6 +17,7 @@ from skewlight.consumer.sources.dead_letter_source import RejectSource
 from skewlight.consumer.sources.files import LineSource
 from skewlight.consumer.sources.http import PostSource
 from skewlight.metrics import definitions as metrics
+from skewlight.schema.errors import SkewlightError
 from skewlight.service.loops import Loop
 from skewlight.service.monitor import Monitor
 from skewlight.service.plan import Plan
@@ -114,15 +115,20 @@ class Roles:
         self._add_loop("consumer", consumer.step, pace=0, rest=0.1)
 
     def _open_source(self, address: str) -> Source:
-        model_ids = [model.id for model in self.catalog.deployed()]
         if address.startswith("kafka://"):
             from skewlight.consumer.sources.kafka import KafkaSource
 
             return KafkaSource(self.database, address, self.plan.kafka, self.plan.start)
         if address == "http" and self.posts:
             return self.posts
+        # A model whose bundle is missing reads a file too. Its events wait in the database.
+        model_ids = [model.id for model in self.catalog.versions()]
+        if not model_ids:
+            raise SkewlightError(
+                f"The database has no model that could read {address}. Name a BUNDLE."
+            )
         if address == "rejects":
-            return RejectSource(self.database, model_ids)
+            return RejectSource(self.database, [model.id for model in self.catalog.deployed()])
         return LineSource.open(self.database, address, model_ids)
 
     def _add_monitor(self) -> None:

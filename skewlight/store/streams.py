@@ -1,5 +1,6 @@
 """How far each file and partition has been read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import sqlalchemy as sa
 
 from skewlight.store.database import Database, Transaction, WriteConflict, clock_of
 from skewlight.store.sql import insert
-from skewlight.store.tables import gaps, streams
+from skewlight.store.tables import cells, gaps, rejects, streams
 
 #: The position of a stream from which nothing has been read.
 NOWHERE = -1
@@ -47,6 +48,13 @@ def open_stream(database: Database, source: str, part: int) -> Stream:
         )
 
 
+def activate_stream(database: Database, stream: int) -> None:
+    """Have windows wait for a stream from now on."""
+    with database.write() as connection:
+        change = streams.update().filter_by(id=stream)
+        connection.execute(change.values(active_until=_active_until(connection)))
+
+
 def close_stream(database: Database, stream: int) -> None:
     with database.write() as connection:
         connection.execute(streams.update().filter_by(id=stream).values(active_until=0))
@@ -59,14 +67,44 @@ def advance(
     end: int,
     fingerprint: str = "",
     arrival: float = 0,
+    *,
+    activate: bool = True,
 ) -> None:
     """Move from `start` to `end`, or raise WriteConflict."""
     change = streams.update().filter_by(id=stream, position=start)
-    values = {"position": end, "fingerprint": fingerprint, "arrival": arrival}
-    if not connection.execute(
-        change.values(**values, active_until=_active_until(connection))
-    ).rowcount:
+    change = change.values(position=end, fingerprint=fingerprint, arrival=arrival)
+    if activate:
+        change = change.values(active_until=_active_until(connection))
+    if not connection.execute(change).rowcount:
         raise WriteConflict
+
+
+def id_of(connection: Transaction, source: str, part: int) -> int:
+    query = sa.select(streams.c.id).filter_by(source=source, part=part)
+    stream_id: int = connection.execute(query).scalar_one()
+    return stream_id
+
+
+def rename(connection: Transaction, stream_id: int, source: str, part: int) -> None:
+    connection.execute(streams.update().filter_by(id=stream_id).values(source=source, part=part))
+
+
+def counted_model_ids(connection: Transaction, stream_id: int) -> set[int]:
+    """The model versions that have counted events of this stream."""
+    query = sa.select(cells.c.model_id).filter_by(stream_id=stream_id).distinct()
+    return set(connection.scalars(query))
+
+
+def rejects_in(
+    connection: Transaction, stream_ids: Sequence[int], start: int, end: int
+) -> list[tuple[int, int]]:
+    """The position and id of each reject of a single message, after `start` and up to `end`."""
+    query = sa.select(rejects.c.position, rejects.c.id).where(
+        rejects.c.stream_id.in_(stream_ids),
+        rejects.c.position.between(start + 1, end),
+        rejects.c.messages == 1,
+    )
+    return [(position, reject_id) for position, reject_id in connection.execute(query)]
 
 
 def position_of(connection: Transaction, stream_id: int) -> int | None:

@@ -4,7 +4,7 @@ A stream is one ordered sequence of messages, such as a file or a Kafka partitio
 holds each stream's position, and a source always goes on from there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -12,6 +12,20 @@ from skewlight.store.database import WriteConflict
 
 #: Larger than the limit for an event, because one message may hold many predictions.
 MAX_MESSAGE_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Readers:
+    """Which models a batch of a file is for. Each model has its own position in a file."""
+
+    #: The names of the models that read these lines now, and the id of each one's stream.
+    streams_by_name: Mapping[str, int]
+    #: The names of the models that have read these lines before.
+    finished_names: frozenset[str]
+    #: The ids of the rejects that those models left, by position.
+    earlier_rejects: Mapping[int, Sequence[int]]
+    #: The positions of the lines that those models set aside, and that have been fed again since.
+    fed_again: frozenset[int]
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,8 @@ class Batch:
     after_gap: int | None = None
     #: If the messages are rejects that are fed again, the ids of those rejects.
     replaces: Sequence[int] = ()
+    #: None if the stream has one position for all models.
+    readers: Readers | None = None
 
     def followed_by(self, later: "Batch") -> "Batch":
         """Join two batches. Raises WriteConflict if `later` does not directly follow this one."""

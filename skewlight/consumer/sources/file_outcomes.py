@@ -20,6 +20,9 @@ def _describe(connection: Transaction, file: LineSource) -> str | None:
     if intake_activity.counted_events_since(connection, file.stream_id, since):
         return None
     reasons = rejects.count_by_reason(connection, file.stream_id, since)
+    if not reasons and file.new_messages == file.catch_up_messages:
+        # A model was added to the run, and the file has nothing for it yet.
+        return None
     # A file may rightly hold only labels, or only requests whose responses are in another.
     all_set_aside = reasons.total() >= file.new_messages
     if not all_set_aside and intake_activity.took_anything_since(connection, since):

@@ -12,10 +12,18 @@ import xxhash
 
 from skewlight.consumer.sources import event_files, file_positions
 from skewlight.consumer.sources.base import MAX_MESSAGE_BYTES, Batch
-from skewlight.consumer.sources.file_positions import FileMatch
+from skewlight.consumer.sources.file_positions import FileMatch, FilePositions
 from skewlight.schema.errors import SkewlightError
+from skewlight.store import model_versions
 from skewlight.store.database import Database
-from skewlight.store.streams import NOWHERE, StoredStream, close_stream, open_stream, position_of
+from skewlight.store.streams import (
+    NOWHERE,
+    StoredStream,
+    activate_stream,
+    close_stream,
+    open_stream,
+    position_of,
+)
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +44,9 @@ class LineSource:
 
     A file is recognised by a digest of its first lines, so it may have grown or been renamed. A
     pipe cannot be read twice, so it is always a new stream.
+
+    Reading starts where the model that is furthest behind has stopped. Each other model joins in
+    at its own position.
     """
 
     def __init__(
@@ -50,9 +61,15 @@ class LineSource:
         #: How many messages this run has stored. If all that is new since an earlier run is a
         #: half-written line, that line does not count.
         self.new_messages = 0
+        #: How many of those were new to only some of the run's models.
+        self.catch_up_messages = 0
         self._database = database
         self._file = file
-        self._model_ids = {str(model_id) for model_id in model_ids}
+        with database.read() as connection:
+            names_by_id = model_versions.names_by_id(connection)
+        self._model_names = sorted({names_by_id[model_id] for model_id in model_ids})
+        #: A pipe has none.
+        self._positions: FilePositions | None = None
         self._seekable = file.seekable()
         #: The last poll, until it is stored. A pipe cannot give these lines again.
         self._unstored: list[Batch] = []
@@ -92,42 +109,25 @@ class LineSource:
     def _resume(self) -> None:
         """Skip the lines that have been counted, and open the stream that goes on from there."""
         self._fill_buffer()
-        # A stream's name is "file:", the digest of the first line, ":" and the models' ids.
-        first_line = self._buffered_lines[0] if self._buffered_lines else b""
-        prefix = f"file:{xxhash.xxh3_64_hexdigest(first_line)}:"
-        known_streams = file_positions.read_streams(self._database, prefix)
-        # If only other models have read the file, its events are still new to these models.
-        model_streams = [
-            stream
-            for stream in known_streams
-            if self._model_ids & set(stream.source.removeprefix(prefix).split(","))
-        ]
-        match = self._best_match(model_streams)
-        if match is None:
-            if model_streams:
-                log.warning(
-                    "%s begins like a file that was read before, but then differs or ends sooner. "
-                    "It is counted as a new file, from its first line.",
-                    self.name,
-                )
-            source = prefix + ",".join(sorted(self._model_ids))
-            part = len(known_streams)
-        else:
-            source = match.stream.source
-            part = match.stream.part
-            if match.last_line_grew:
-                file_positions.take_back_last_line(self._database, match)
-            elif match.position != match.stream.position:
-                part = len(known_streams)
-                file_positions.branch_stream(self._database, match, part)
-        position = match.position if match else NOWHERE
-        if self._position > position:
+        key = file_positions.file_key(self._buffered_lines[0] if self._buffered_lines else b"")
+        known_streams = file_positions.read_streams(self._database, key)
+        matches = self._match_streams(known_streams)
+        positions = FilePositions(self._database, key, self._model_names, known_streams, matches)
+        if positions.differs_from_known:
+            log.warning(
+                "%s begins like a file that was read before, but then differs or ends sooner. "
+                "It is counted as a new file, from its first line.",
+                self.name,
+            )
+        if self._position > positions.start:
             self._restart()
-        self._skip_to(position)
-        self.stream_id = open_stream(self._database, source, part).id
+        self._skip_to(positions.start)
+        self._positions = positions
+        self.stream_id = positions.stream_id
+        activate_stream(self._database, self.stream_id)
 
-    def _best_match(self, known_streams: list[StoredStream]) -> FileMatch | None:
-        """The stream that has read most of this file. The streams must be in order of position."""
+    def _match_streams(self, known_streams: list[StoredStream]) -> list[FileMatch]:
+        """The streams that have read this file. `known_streams` must be in order of position."""
         matches = []
         for stream in known_streams:
             if stream.position == NOWHERE:
@@ -141,15 +141,7 @@ class LineSource:
             last_line = self._buffered_lines[0] if self._buffered_lines else None
             if match := file_positions.match_stream(stream, self._digest, last_line):
                 matches.append(match)
-        return max(
-            matches,
-            key=lambda match: (
-                match.position,
-                match.last_line_grew,
-                match.position == match.stream.position,
-            ),
-            default=None,
-        )
+        return matches
 
     def _skip_to(self, position: int) -> None:
         """Take lines up to this position, or up to the end of the file if that comes first."""
@@ -226,7 +218,10 @@ class LineSource:
                 return self._unstored
             self._was_rewound = False
         start = self._position
-        lines = self._take_lines(_LINES_PER_BATCH)
+        max_lines = _LINES_PER_BATCH
+        if self._positions and (stop := self._positions.next_stop(start)):
+            max_lines = min(max_lines, stop - max(start, 0))
+        lines = self._take_lines(max_lines)
         if not lines:
             if self._is_at_end and not self.finished:
                 close_stream(self._database, self.stream_id)
@@ -251,6 +246,7 @@ class LineSource:
             positions=line_numbers,
             arrivals=[self._database.clock.now()] * len(messages),
             fingerprint=f"{self._digest.hexdigest()}:{self._digest_without_last}",
+            readers=self._positions.readers(start, self._position) if self._positions else None,
         )
 
     def _stored_position(self) -> int | None:
@@ -262,6 +258,8 @@ class LineSource:
         is_unfinished_line = self._is_at_end and not self._partial_line.endswith(b"\r")
         if self.new_messages or batch.start == NOWHERE or not is_unfinished_line:
             self.new_messages += len(batch.messages)
+            if batch.readers and len(batch.readers.streams_by_name) < len(self._model_names):
+                self.catch_up_messages += len(batch.messages)
         self._unstored = []
 
     def rewind(self) -> None:
