@@ -46,9 +46,9 @@ class Plan:
         endless = any(source == "http" or source.startswith("kafka://") for source in self.sources)
         return "consumer" in self.roles and not endless
 
-    def check_sources(self, bundles: Sequence[Bundle]) -> None:
-        """Refuse a consumer that has nothing to read, or that reads a file for no bundle."""
-        if "consumer" in self.roles and not (self.sources and (bundles or not self.finite)):
+    def check_sources(self) -> None:
+        """Refuse a consumer that has nothing to read."""
+        if "consumer" in self.roles and not self.sources:
             raise SkewlightError(
                 "A consumer needs a bundle and a --source: a file, -, kafka://HOST:PORT/TOPIC or "
                 "http."

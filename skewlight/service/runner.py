@@ -24,7 +24,7 @@ ShowProgress = Callable[[str, float | None], None]
 
 class Service:
     def __init__(self, database: Database, bundles: Sequence[Bundle], plan: Plan):
-        plan.check_sources(bundles)
+        plan.check_sources()
         catalog = Catalog(database, bundles, plan.shared_bundles)
         plan.check_policy(bundles)
         self._database = database

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 import skewlight
-from harness.running import FEATURES, event
+from harness.running import FEATURES, cli, cli_json, event
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.intake import Intake
 from skewlight.consumer.loop import Consumer
@@ -168,6 +168,16 @@ def test_a_position_that_models_shared_in_the_first_release(database, read, list
     for keys in "B", "ABC":
         read(content, keys)
     assert events_by_name(database) == {"A": 4, "B": 5, "C": 3}
+
+
+def test_a_run_without_a_bundle_serves_every_model_in_the_database(bundles, tmp_path):
+    arguments = ["--source", "events", "--role", "consumer"]
+    (tmp_path / "events").write_bytes(lines("A", 1))
+    assert "has no model" in cli("run", *arguments, cwd=tmp_path, fails=True)
+    cli("run", bundles["A"].folder, bundles["B"].folder, *arguments, cwd=tmp_path)
+    (tmp_path / "events").write_bytes(lines("A", 2) + lines("B", 3))
+    statuses = cli_json("run", *arguments, cwd=tmp_path)
+    assert {status["model"]: status["events"] for status in statuses} == {"A": 2, "B": 3}
 
 
 @pytest.mark.parametrize("seed", range(6))
