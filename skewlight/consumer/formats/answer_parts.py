@@ -2,13 +2,21 @@
 
 An answer is the part of a response that belongs to one instance. Every server has its own layout
 for it. This module only finds the parts; `served_answers.py` decides what they mean.
+A list of classes beside the scores is found by `class_order.py`.
 """
 
 import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from skewlight.consumer.class_labels import SUM_TOLERANCE, as_number, is_class
+from skewlight.consumer.class_labels import SUM_TOLERANCE, as_number
+from skewlight.consumer.formats.class_names import (
+    class_at,
+    class_of_output,
+    find_class,
+    lists_all_classes,
+    may_mean_another_class,
+)
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.errors import quoted
 from skewlight.schema.outputs import Output
@@ -47,8 +55,6 @@ GENERAL_NAMES = ("predictions", "prediction", "predict", "outputs", "output", "r
 
 _KNOWN_NAMES = frozenset((*SCORE_NAMES, *LABEL_NAMES, *CLASS_LIST_NAMES, *GENERAL_NAMES))
 _RAW_SCORE_NAME = re.compile(r"logit|raw_score|decision_function|margin|log_proba")
-_NUMBERED_LABEL = re.compile(r"LABEL_(\d+)")
-_PROBABILITY_OF_CLASS = re.compile(r"(?:probability|proba|prob|p|class)_?(.+)")
 #: A pair that holds an exact 0 or 1 may be a label and a score, so its sum must be closer to 1.
 _STRICT_SUM_TOLERANCE = 1e-4
 
@@ -75,6 +81,11 @@ def is_known_name(name: str) -> bool:
     return name.lower() in _KNOWN_NAMES
 
 
+def holds_scores(name: str) -> bool:
+    """Whether an output of this name holds probabilities or raw scores."""
+    return name.lower() in SCORE_NAMES or bool(_RAW_SCORE_NAME.search(name.lower()))
+
+
 def unwrapped(value: Any) -> Any:
     """Take a lone value out of its lists, and parse a CSV cell such as "[0.8, 0.2]" as a list."""
     if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
@@ -82,24 +93,6 @@ def unwrapped(value: Any) -> Any:
     while isinstance(value, list) and len(value) == 1:
         (value,) = value
     return value
-
-
-def find_class(label: Any, output: Output) -> int | None:
-    """The index of a class, or None. The label is its name, or a position such as "LABEL_1"."""
-    if not isinstance(label, str | int | float):
-        return None
-    numbered = _NUMBERED_LABEL.fullmatch(str(label))
-    for spelling in (label, as_number(numbered[1] if numbered else label)):
-        if is_class(output, spelling):
-            return output.class_index(spelling)
-    return None
-
-
-def lists_all_classes(values: Any, output: Output) -> bool:
-    """Whether `values` is a list that names each of the model's classes exactly once."""
-    if not isinstance(values, list) or not 0 < len(values) == len(output.classes):
-        return False
-    return len({find_class(value, output) for value in values} - {None}) == len(values)
 
 
 def find_parts(answer: Any, output: Output) -> AnswerParts:
@@ -135,13 +128,21 @@ def _named_parts(answer: dict[str, Any], output: Output) -> AnswerParts:
     score_name = next((name for name in SCORE_NAMES if name in outputs), None)
     if isinstance(general_value, dict) or (score_name is None and isinstance(general_value, list)):
         return find_parts(general_value, output)
-    if score_name is None:
-        by_class = _probabilities_named_by_class(answer, output)
-        if by_class:
-            return _scores_by_class(by_class)
-    labels = [outputs[name] for name in LABEL_NAMES if name in outputs]
-    label = next((value for value in labels if not isinstance(value, list | dict)), None)
+    label = _label(outputs, score_name is not None, output)
     parts = AnswerParts(label, is_decision="decision" in outputs)
+    by_class = probabilities_named_by_class(answer, output)
+    if score_name is None and by_class and len(by_class) in (len(answer), len(output.classes)):
+        return _scores_by_class(by_class)
+    if (
+        score_name is None
+        and by_class
+        and output.task == "binary"
+        and not is_fraction(general_value)
+    ):
+        named = _scores_by_class(by_class)
+        named.label = general_value if label is None else label
+        named.is_decision = parts.is_decision
+        return named
     if is_fraction(general_value) and score_name in (None, "confidence"):
         parts.scores = general_value
     elif score_name is not None:
@@ -151,6 +152,19 @@ def _named_parts(answer: dict[str, Any], output: Output) -> AnswerParts:
     elif label is None:
         return _only_output(answer, general_value, output)
     return parts
+
+
+def _label(outputs: dict[str, Any], has_scores: bool, output: Output) -> Any:
+    """The label among an answer's outputs, or None."""
+    for name in LABEL_NAMES:
+        label = outputs.get(name)
+        if label is None or isinstance(label, list | dict):
+            continue
+        # If the classes are 1 and 2, the id 1 could be either. The scores then decide.
+        is_unclear = class_at(label, output) not in (None, find_class(label, output))
+        if not (is_unclear and has_scores and name.startswith("class_id")):
+            return label
+    return None
 
 
 def _add_scores(
@@ -167,9 +181,8 @@ def _add_scores(
         return
     parts.scores = scores
     if isinstance(scores, list):
-        class_lists = [outputs.get(name.lower()) for name in CLASS_LIST_NAMES]
-        parts.classes = next((names for names in class_lists if isinstance(names, list)), None)
-    elif "displaynames" in outputs:
+        return
+    if "displaynames" in outputs:
         parts.label = outputs["displaynames"]
         parts.score_of = "label"
     elif score_name == "confidence":
@@ -182,20 +195,19 @@ def _add_scores(
         parts.score_of = "label" if float(scores) >= 0.5 else None
 
 
-def _probabilities_named_by_class(answer: dict[str, Any], output: Output) -> list[tuple[Any, Any]]:
+def probabilities_named_by_class(answer: dict[str, Any], output: Output) -> list[tuple[Any, Any]]:
     """The class and the probability of each output that is named after a class.
 
     Examples are {"no": 0.8, "yes": 0.2}, and names such as `probability_yes` and `p1`.
     """
     pairs = []
     for name, value in answer.items():
-        prefixed = _PROBABILITY_OF_CLASS.fullmatch(name)
-        spellings = [name, prefixed[1]] if prefixed else [name]
-        for spelling in spellings:
-            if find_class(spelling, output) is not None:
-                pairs.append((spelling, unwrapped(value)))
-                break
-    return pairs if len(pairs) in (len(answer), len(output.classes)) else []
+        number = as_number(unwrapped(value))
+        if type(number) in (int, float) and 0 <= number <= 1 and not is_known_name(name):
+            label = class_of_output(name, output)
+            if label is not None:
+                pairs.append((label, number))
+    return pairs
 
 
 def _only_output(answer: dict[str, Any], general_value: Any, output: Output) -> AnswerParts:
@@ -210,7 +222,14 @@ def _only_output(answer: dict[str, Any], general_value: Any, output: Output) -> 
     ((name, value),) = answer.items()
     if _RAW_SCORE_NAME.search(name.lower()):
         raise Refused(f"The output {name!r} holds raw scores. Serve probabilities or classes.")
-    return find_parts(value, output)
+    parts = find_parts(value, output)
+    if parts.classes is None and may_mean_another_class(name, output):
+        raise Refused(
+            f"Cannot tell which class the output {name!r} is about. Pass --response-fields "
+            f"complement={name} if it is the probability of {output.classes[0]!r}, or "
+            f"probability={name} if it is of {output.classes[1]!r}."
+        )
+    return parts
 
 
 def _unnamed_parts(cells: list[Any], output: Output) -> AnswerParts:

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from skewlight.consumer.formats.answer_parts import GENERAL_NAMES, AnswerParts, unwrapped
+from skewlight.consumer.formats.class_order import ClassLists
 from skewlight.consumer.refusals import Refused
 from skewlight.schema.errors import SkewlightError, quoted
 
@@ -42,9 +43,21 @@ class ResponseFields:
             return "give a label, a probability or a value"
         return None
 
-    def parts(self, answer: Any) -> AnswerParts:
-        """The parts of one answer. Raises Refused if the answer does not fit the option."""
-        values = self._by_name(answer) if self._names[0] else self._by_position(answer)
+    def unassigned(self, class_lists: ClassLists) -> ClassLists:
+        """The lists of classes to which the option gives no role."""
+        return {name: labels for name, labels in class_lists.items() if name not in self._names}
+
+    @property
+    def covers_whole_answer(self) -> bool:
+        """Whether the roles go by position, so that every part of an answer has one."""
+        return len(self._roles) > 1 and not self._names[0]
+
+    def parts(self, answer: Any, shared: ClassLists) -> AnswerParts:
+        """The parts of one answer. Raises Refused if the answer does not fit the option.
+
+        `shared` has the lists of classes that the response gives once for all its answers.
+        """
+        values = self._by_name(answer, shared) if self._names[0] else self._by_position(answer)
         # A label that the user has pointed out is taken as the decision that was acted on.
         parts = AnswerParts(is_decision=True)
         for role, value in zip(self._roles, map(unwrapped, values), strict=True):
@@ -60,11 +73,18 @@ class ResponseFields:
                 parts.score_of = _SCORE_OF[role]
         return parts
 
-    def _by_name(self, answer: Any) -> list[Any]:
+    def _by_name(self, answer: Any, shared: ClassLists) -> list[Any]:
+        # These parts may be elsewhere in the response than the scores are.
+        elsewhere = {
+            name: shared.get(name)
+            for role, name in zip(self._roles, self._names, strict=True)
+            if role == "skip" or (role == "classes" and name in shared)
+        }
         answer = unwrapped(answer)
         while isinstance(answer, dict):
-            if all(name in answer for name in self._names):
-                return [answer[name] for name in self._names]
+            outputs = answer | elsewhere
+            if all(name in outputs for name in self._names):
+                return [outputs[name] for name in self._names]
             answer = _inner_answer(answer)
         raise Refused(f"The response lacks {quoted(self._names)}, which --response-fields names.")
 

@@ -8,6 +8,12 @@ from typing import Any
 
 from skewlight.consumer.class_labels import as_number
 from skewlight.consumer.formats import answer_parts
+from skewlight.consumer.formats.class_names import (
+    class_of_output,
+    classes_mentioned,
+    find_class,
+    may_mean_another_class,
+)
 from skewlight.consumer.formats.payloads import EMPTY
 from skewlight.consumer.formats.tensors import (
     is_seldon_data,
@@ -21,6 +27,10 @@ from skewlight.schema.outputs import Output
 
 #: The default names of an output tensor, which say nothing about what it holds.
 _DEFAULT_OUTPUT_NAME = re.compile(r"output[-_]*\d*|predict(_proba)?")
+#: The usual keys and parameters of an Open Inference response. Any other could list the classes.
+_PLAIN_KEYS = frozenset(("id", "model_name", "model_version", "outputs", "parameters"))
+_PLAIN_PARAMETERS = frozenset(("content_type", "headers", "binary_data_size"))
+_FINAL_NUMBER = re.compile(r"\d{1,6}$")
 
 
 def split_response(body: Any, count: int, output: Output) -> list[Any]:
@@ -30,7 +40,7 @@ def split_response(body: Any, count: int, output: Output) -> list[Any]:
     if isinstance(body, dict):
         return _split_outputs(body, count, output)
     rows = body if isinstance(body, list) else [body]
-    if len(rows) == count + 1 and _is_header(rows[0]):
+    if len(rows) == count + 1 and _is_header(rows[0], output):
         return [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]
     if count == 1:
         return [rows]
@@ -40,7 +50,7 @@ def split_response(body: Any, count: int, output: Output) -> list[Any]:
 
 
 def only_output_rows(body: Any) -> Any:
-    """The rows of a response that has one output with a default name. Otherwise None."""
+    """The rows of a response that has only one output, with a default name. Otherwise None."""
     if not isinstance(body, dict):
         return None
     if len(body) == 1 and "predictions" in body:
@@ -50,6 +60,9 @@ def only_output_rows(body: Any) -> Any:
         is_tensor_list(tensors)
         and len(tensors) == 1
         and _DEFAULT_OUTPUT_NAME.fullmatch(tensors[0]["name"])
+        and _PLAIN_KEYS.issuperset(body)
+        and _PLAIN_PARAMETERS.issuperset(body.get("parameters") or ())
+        and _PLAIN_PARAMETERS.issuperset(tensors[0].get("parameters") or ())
     ):
         return tensor_rows(tensors[0]["data"], tensors[0]["shape"])
     return None
@@ -71,80 +84,73 @@ def _split_outputs(body: dict[str, Any], count: int, output: Output) -> list[Any
         raise Refused("The server answered with an error.")
     if is_seldon_data(body.get("data")):
         rows = split_response(seldon_rows(body["data"]), count, output)
-        return [_with_seldon_names(row, body["data"].get("names"), output) for row in rows]
+        return _name_seldon_values(rows, body["data"].get("names"), output)
     if is_tensor_list(body.get("outputs")):
-        return _split_columns(tensor_columns(body["outputs"]), count, {})
+        return _split_columns(tensor_columns(body["outputs"]), count)
     if "jsonData" in body:
         return split_response(body["jsonData"], count, output)
     if isinstance(body.get("outputs"), dict):
-        return _split_columns(body["outputs"], count, {})
+        return _split_columns(body["outputs"], count)
     if count > 1:
         for name in answer_parts.GENERAL_NAMES:
             if isinstance(body.get(name), dict):
                 return _split_outputs(body[name], count, output)
-    return _split_columns(body, count, _shared_classes(body, count, output))
+    return _split_columns(body, count)
 
 
-def _split_columns(columns: dict[str, Any], count: int, shared: dict[str, Any]) -> list[Any]:
-    """Split outputs that have an entry for each instance, and add `shared` to every answer.
+def _split_columns(columns: dict[str, Any], count: int) -> list[Any]:
+    """Split the outputs that have an entry for each instance.
 
     Any other output describes the response as a whole, and is left out.
     """
     if count == 1:
         return [columns]
     lists = {name: value for name, value in columns.items() if isinstance(value, list)}
+    score_counts = [len(lists[name]) for name in answer_parts.SCORE_NAMES if lists.get(name)]
+    if score_counts and count not in score_counts:
+        raise _count_mismatch(count, score_counts[0])
     per_instance = {name: value for name, value in lists.items() if len(value) == count}
-    if not per_instance.keys() - shared.keys():
+    if not per_instance:
         raise _count_mismatch(count, max(map(len, lists.values()), default=1))
-    return [
-        {name: value[row] for name, value in per_instance.items()} | shared for row in range(count)
-    ]
+    return [{name: value[row] for name, value in per_instance.items()} for row in range(count)]
 
 
-def _shared_classes(body: dict[str, Any], count: int, output: Output) -> dict[str, Any]:
-    """The order of the classes, where the response gives it once for all its rows."""
-    for name in answer_parts.CLASS_LIST_NAMES:
-        classes = body.get(name)
-        if not answer_parts.lists_all_classes(classes, output):
-            continue
-        # With as many rows as classes, this could also be each row's own label.
-        if count != len(output.classes) or (name != "labels" and _has_score_vectors(body)):
-            return {name: classes}
-        if _has_score_vectors(body) and not _are_top_classes(classes, body, output):
-            return {name: classes}
-    return {}
+def _name_seldon_values(rows: list[Any], names: list[Any] | None, output: Output) -> list[Any]:
+    """Name each row's values if the names mean something."""
+    names = [str(name) for name in names or ()]
+    if not _are_meaningful(names, output):
+        return rows
+    named_rows = []
+    for row in map(answer_parts.unwrapped, rows):
+        values = row if isinstance(row, list) else [row]
+        named_rows.append(
+            dict(zip(names, values, strict=True)) if len(names) == len(values) else row
+        )
+    return named_rows
 
 
-def _score_rows(body: dict[str, Any]) -> Any:
-    return next((body[name] for name in answer_parts.SCORE_NAMES if name in body), None)
+def _are_meaningful(names: list[str], output: Output) -> bool:
+    """Whether the names of columns say what they hold. Seldon's default t:0 and t:1 do not."""
+    if names == [f"t:{position}" for position in range(len(names))]:
+        return False
+    numbers = [int(match[0]) for name in names if (match := _FINAL_NUMBER.search(name))]
+    return numbers != sorted(numbers) or any(
+        answer_parts.is_known_name(name)
+        or class_of_output(name, output) is not None
+        or classes_mentioned(name, output)
+        or may_mean_another_class(name, output)
+        for name in names
+    )
 
 
-def _has_score_vectors(body: dict[str, Any]) -> bool:
-    rows = _score_rows(body)
-    return isinstance(rows, list) and all(isinstance(row, list) and len(row) > 1 for row in rows)
-
-
-def _are_top_classes(labels: Any, body: dict[str, Any], output: Output) -> bool:
-    """Whether each label is the class with the highest score in its row."""
-    top_classes = [output.class_index(row.index(max(row))) for row in _score_rows(body)]
-    return top_classes == [answer_parts.find_class(label, output) for label in labels]
-
-
-def _with_seldon_names(row: Any, names: list[str] | None, output: Output) -> Any:
-    """Name a row's values if the names mean something. Seldon's default t:0 and t:1 do not."""
-    row = answer_parts.unwrapped(row)
-    values = row if isinstance(row, list) else [row]
-    if not names or len(names) != len(values):
-        return row
-    if answer_parts.lists_all_classes(names, output) or any(map(answer_parts.is_known_name, names)):
-        return dict(zip(names, values, strict=True))
-    return row
-
-
-def _is_header(row: Any) -> bool:
+def _is_header(row: Any, output: Output) -> bool:
     if not isinstance(row, list) or not all(isinstance(as_number(cell), str) for cell in row):
         return False
-    return any(map(answer_parts.is_known_name, row))
+    if any(map(answer_parts.is_known_name, row)):
+        return True
+    # A row with just a class's name is an answer, and not a header.
+    labels = [class_of_output(name, output) for name in row]
+    return None not in labels and (len(row) > 1 or find_class(row[0], output) is None)
 
 
 def _count_mismatch(instances: int, answers: int) -> Refused:

@@ -9,10 +9,17 @@ from skewlight.consumer.class_labels import ROUNDING, SUM_TOLERANCE, as_number, 
 from skewlight.consumer.formats.answer_parts import (
     GENERAL_NAMES,
     AnswerParts,
-    find_class,
     find_parts,
     is_fraction,
     unwrapped,
+)
+from skewlight.consumer.formats.class_names import find_class, find_classes
+from skewlight.consumer.formats.class_order import (
+    ClassLists,
+    apply_order,
+    check_single_score,
+    find_class_lists,
+    without_label_columns,
 )
 from skewlight.consumer.formats.response_fields import ResponseFields
 from skewlight.consumer.formats.responses import only_output_rows, split_response
@@ -41,11 +48,11 @@ class AnswerReader:
             return [{"prediction": prediction} for prediction in probabilities]
         rows = split_response(body, count, self._output)
         if self._output.task == "regression":
-            values = [self._fields.parts(row).scores if self._fields else row for row in rows]
+            values = [self._fields.parts(row, {}).scores if self._fields else row for row in rows]
             return [{"prediction": _regression_value(value)} for value in values]
+        parts_of_rows = self._ordered_parts(rows, find_class_lists(body, self._output))
         if self._fields:
-            return [self._answer(self._fields.parts(row)) for row in rows]
-        parts_of_rows = [find_parts(row, self._output) for row in rows]
+            return [self._answer(parts) for parts in parts_of_rows]
         # If any answer in the response is clearly a probability, its 0s and 1s are so too.
         has_fractions = any(
             is_fraction(parts.lone_value or parts.scores) for parts in parts_of_rows
@@ -56,6 +63,27 @@ class AnswerReader:
             else self._lone_answer(parts.lone_value, has_fractions)
             for parts in parts_of_rows
         ]
+
+    def _ordered_parts(self, rows: list[Any], shared: ClassLists) -> list[AnswerParts]:
+        """Each answer's parts, with the order of the classes if the response states one."""
+        output = self._output
+        fields = self._fields
+        answers = [fields.parts(row, shared) if fields else find_parts(row, output) for row in rows]
+        if fields and fields.covers_whole_answer:
+            return answers
+        shared = fields.unassigned(shared) if fields else shared
+        shared = without_label_columns(shared, answers, output)
+        for row, parts in zip(rows, answers, strict=True):
+            class_lists = shared
+            # A response with one answer has been searched as a whole already.
+            if len(rows) > 1 and isinstance(row, dict | list):
+                class_lists = shared | find_class_lists(row, output)
+            if fields is None:
+                apply_order(parts, class_lists, output)
+                check_single_score(parts, row, output)
+            elif isinstance(parts.scores, list):
+                apply_order(parts, fields.unassigned(class_lists), output)
+        return answers
 
     def _plain_probabilities(self, body: Any, count: int) -> list[Any] | None:
         """The fast path, for a binary model's plain probabilities. None for any other response."""
@@ -109,7 +137,8 @@ class AnswerReader:
         names = output.model_classes if parts.classes is None else parts.classes
         if len(names) != len(scores):
             raise Refused(f"The answer has {len(scores)} scores for {len(names)} classes.")
-        by_class = dict(zip(map(self._class_index, names), scores, strict=True))
+        indexes = parts.classes and find_classes(parts.classes, output)
+        by_class = dict(zip(indexes or map(self._class_index, names), scores, strict=True))
         if len(by_class) != len(scores):
             raise Refused("The answer lists a class twice.")
         if output.task == "binary" and len(by_class) == 1:
@@ -148,7 +177,8 @@ class AnswerReader:
         label = find_class(parts.label, output)
         # With a negative label, a high score is either the label's confidence or a probability
         # that the server judged by a higher threshold. Only the user can say which.
-        if label == 0 and score > max(output.threshold, 0.5) + ROUNDING and not parts.is_decision:
+        highest_negative = output.threshold + ROUNDING if output.threshold > 0.5 else 0.5
+        if label == 0 and score > highest_negative and not parts.is_decision:
             raise Refused(
                 f"The answer is class {negative!r} with the probability {score:.4g}. Pass "
                 "--response-fields label,confidence if that is the probability of the label, or "
