@@ -50,8 +50,8 @@ class Picture:
 
     def __init__(self, source: bytes | Array | str | float):
         self.source = source
-        #: The measurements that the monitor follows, such as brightness and sharpness. They are kept
-        #: here, so that the image is decoded only once to measure it.
+        #: The measurements that the monitor follows, such as brightness and sharpness. They are
+        #: kept here, so that the image is decoded only once to measure it.
         self.gauges: Array | None = None
 
     @property

@@ -150,8 +150,8 @@ def _replacement_effect(bundle: Bundle, variable: Variable, spread: Array) -> fl
     """The root mean square change of the output, in units of `spread`, under another row's value.
 
     The changed row, and the row that gives the value, each come from all rows or from the rare
-    rows. The largest of the four cases counts,
-    so that a feature that matters only in rare rows is kept.
+    rows. The largest of the four cases counts, so that a feature that matters only in rare rows is
+    kept.
     """
     backgrounds = bundle.reference.backgrounds
     row_weights = backgrounds.weights[[ALL, RARE]]
