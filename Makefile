@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 QUICK_TESTS := tests/test_*.py tests/schema tests/tables tests/stats tests/monitors tests/golden \
-	tests/audit/test_sealing.py tests/consumer/test_format_contract.py \
+	tests/audit/sealing tests/consumer/test_format_contract.py \
 	tests/explainers/test_shapley.py tests/registration/test_bundles.py
 
 .PHONY: demo stack quick test lint
