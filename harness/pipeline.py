@@ -55,9 +55,13 @@ class Pipeline:
         )
         while not consumer.finished:
             consumer.step()
-            while self.worker.step():
-                pass
+            self.explain_pending()
         return self.settle()
+
+    def explain_pending(self):
+        """Let the worker finish. One step is not enough, since a slow batch outlasts its step."""
+        while self.worker.step():
+            pass
 
     def settle(self):
         """Let the monitor judge all that has been fed."""

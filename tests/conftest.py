@@ -1,5 +1,6 @@
 """Fixtures that tests of many folders use."""
 
+import logging
 from contextlib import closing
 
 import pytest
@@ -12,6 +13,13 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 # Fixtures import what they need, so that the explainers' tests run on a machine with no servers.
+
+
+@pytest.fixture(autouse=True)
+def default_log_levels():
+    """Undo the log levels that a command set in an earlier test, which would hide warnings."""
+    logging.getLogger().setLevel(logging.WARNING)
+    logging.getLogger("skewlight").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

@@ -109,7 +109,7 @@ def post(run, format, *messages):
         source = PostSource(run.database)
         source.post([message], encoded_headers)
         Consumer(run.database, source, Intake(run.catalog), run.sampling, format).step()
-    run.worker.step()
+    run.explain_pending()
 
 
 def field(number, payload):

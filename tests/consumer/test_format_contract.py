@@ -204,7 +204,7 @@ def test_the_same_predictions_give_the_same_records(
     run, registry, explanations_of_plain_events, name
 ):
     consume(run, LOGS[name], registry)
-    run.worker.step()
+    run.explain_pending()
     assert_both_audited(run.database)
     assert explanations(run.database) == explanations_of_plain_events
 
@@ -217,7 +217,7 @@ def test_junk_is_set_aside_and_spares_its_neighbours(
     cut_off = log.messages[0][: len(log.messages[0]) // 2]
     junk = [*JUNK, cut_off]
     consume(run, log, registry, junk)
-    run.worker.step()
+    run.explain_pending()
     assert explanations(run.database) == explanations_of_plain_events
     rounds = len(log.messages) + 1
     [status] = read_status(run.database)

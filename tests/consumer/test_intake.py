@@ -214,7 +214,7 @@ def test_positions_that_start_again_queue_only_the_new_records(database, bundle)
         with database.write() as connection:
             store_prepared(connection, prepared, tally)
             store_tally(connection, tally)
-    run.worker.step()
+    run.explain_pending()
     assert set(audit_log(database)) == {("before", 0), ("after", 0)}
 
 
@@ -323,19 +323,19 @@ def test_a_retired_version_leaves_the_memory_and_wakes_for_an_event(database, cl
         set_stage(connection, "payments", "1", "retired")
     clock.advance(DORMANT_AFTER + 1)
     assert run.catalog.deployed(max_age=0)[0].dormant
-    run.worker.step()
-    run.monitor.step()
+    run.explain_pending()
+    run.settle()
     gc.collect()
     assert loaded() is None
     run.feed_bytes(event("late")).catalog.deployed(max_age=0)
-    run.worker.step()
+    run.explain_pending()
     assert ("late", 0) in audit_log(run.database)
 
 
 def test_records_are_not_blamed_for_a_database_that_cannot_store(run, tmp_path, monkeypatch):
     (tmp_path / "events").write_bytes(event())
     ingest(run.database, [run.bundle], tmp_path / "events")
-    worker = Worker(run.database, run.catalog, lease=0)
+    run.worker = Worker(run.database, run.catalog, lease=0)
 
     def refuse(*_):
         raise sa.exc.OperationalError(None, None, OSError("The disk is full."))
@@ -344,6 +344,6 @@ def test_records_are_not_blamed_for_a_database_that_cannot_store(run, tmp_path, 
         patch.setattr(queue, "complete", refuse)
         for _ in range(2 * MOST_ATTEMPTS):
             with pytest.raises(sa.exc.OperationalError):
-                worker.step()
-    worker.step()
+                run.explain_pending()
+    run.explain_pending()
     assert counts(run.database, "explained", "rejected") == [1, 0]

@@ -42,8 +42,7 @@ def consume(run, format, messages, headers=()):
     source = PostSource(run.database)
     source.post(messages, headers)
     Consumer(run.database, source, Intake(run.catalog), run.sampling, format).step()
-    while run.worker.step():
-        pass
+    run.explain_pending()
 
 
 def reasons_between_neighbours(run, format, *messages):

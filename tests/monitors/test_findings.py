@@ -277,8 +277,7 @@ def test_a_backlog_pauses_intake_and_pages(database, bundle):
         consumer.step()
     assert [post.done() for post in posts] == [True, False]
     assert brief(run.settle()) == [("backlog", None, "page", "open")]
-    while run.worker.step():
-        pass
+    run.explain_pending()
     assert brief(run.settle()) == [("backlog", None, "page", "resolved")]
     consumer.step()
     assert posts[1].done()

@@ -63,7 +63,7 @@ def test_seldon_core_2_protobuf_pairs_by_key(run, broker):
 
     wait_for(step_handles_a_message)
     consumer.close()
-    run.worker.step()
+    run.explain_pending()
     assert_both_audited(run.database)
 
 
