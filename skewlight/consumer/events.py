@@ -195,7 +195,7 @@ class EventDecoder:
             raise Refused(
                 f"The event has none of the model's features, such as {self._features[0].name!r}."
             )
-        return tuple(reader.value(by_name.get(reader.feature.name)) for reader in self._readers)
+        return tuple([reader.value(by_name.get(reader.feature.name)) for reader in self._readers])
 
     def _readable_rows(self, values: list[tuple[Any, ...]]) -> tuple[Rows, dict[int, str]]:
         """Encode the batch. If one row makes that fail, refuse only that row."""

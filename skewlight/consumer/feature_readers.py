@@ -3,6 +3,7 @@
 import base64
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
@@ -98,15 +99,20 @@ class CategoryReader(FeatureReader):
 class NumberReader(FeatureReader):
     """Reads numbers, and reads times as seconds since 1970. A missing value becomes NaN."""
 
+    @cached_property
+    def _is_time(self) -> bool:
+        return self.feature.is_time
+
     def value(self, raw_value: Any) -> Any:
         feature = self.feature
-        value = _only_value(feature, raw_value)
+        # A number in a CSV body comes as a string, and this runs for each of its cells.
+        value = raw_value if type(raw_value) is str else _only_value(feature, raw_value)
         if value is None or value == "":
             return None
         try:
-            return parse_time(value) if feature.is_time else float(value)
+            return parse_time(value) if self._is_time else float(value)
         except (ValueError, OverflowError) as error:
-            if feature.is_time:
+            if self._is_time:
                 raise Refused(f"Feature {feature.name!r} must be a time: {error}") from None
             raise Refused(not_a_number(feature, value)) from None
 
@@ -199,7 +205,7 @@ def not_a_number(feature: Feature, value: Any) -> str:
 def _only_value(feature: Feature, value: Any) -> Any:
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
-    if isinstance(value, list | dict):
+    if isinstance(value, (list, dict)):
         raise Refused(f"Feature {feature.name!r} must be one value, not a list or an object.")
     return value
 

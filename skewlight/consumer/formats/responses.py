@@ -50,7 +50,12 @@ def split_response(body: Any, count: int, output: Output) -> list[Any]:
 
 
 def only_output_rows(body: Any) -> Any:
-    """The rows of a response that has only one output, with a default name. Otherwise None."""
+    """The rows of a response with only one output, which is unnamed or has a default name.
+
+    It is None for any other response.
+    """
+    if isinstance(body, float):
+        return [body]
     if not isinstance(body, dict):
         return None
     if len(body) == 1 and "predictions" in body:
