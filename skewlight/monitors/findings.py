@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from skewlight.monitors.constants import DEFAULT_TOLERANCES, EXAMPLE_COUNT
 from skewlight.monitors.state import DetectorState
@@ -12,6 +12,10 @@ from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError, quoted
 
 Severity = Literal["notice", "page"]
+#: A break is broken data or serving. In a shift the population moved, and the data describe it
+#: truly. In a decay the model's answers got worse. An operation is Skewlight's own work.
+Cause = Literal["break", "shift", "decay", "operation"]
+_CAUSE_NOT_GIVEN = cast(Cause, None)
 #: The name of the scope that holds the rare predictions.
 RARE_SCOPE = "rare"
 
@@ -51,6 +55,19 @@ class Finding:
     patience: int = 0
     track: int | None = None
     details: dict[str, Any] = field(default_factory=dict)
+    #: If it is not given, as in an alert that an earlier version stored, it follows from the rest.
+    cause: Cause = _CAUSE_NOT_GIVEN
+
+    def __post_init__(self) -> None:
+        if self.cause is _CAUSE_NOT_GIVEN:
+            object.__setattr__(self, "cause", self._implied_cause())
+
+    def _implied_cause(self) -> Cause:
+        if self.rank == Rank.OPERATION:
+            return "operation"
+        if self.kind == "meaning":
+            return "decay"
+        return "break" if self.severity == "page" or self.kind == "mismatch" else "shift"
 
     @property
     def key(self) -> str:
