@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+import pyarrow as pa
+
 from skewlight.store.database import WriteConflict
 
 #: Larger than the limit for an event, because one message may hold many predictions.
@@ -55,6 +57,21 @@ class Batch:
     replaces: Sequence[int] = ()
     #: None if the stream has one position for all models.
     readers: Readers | None = None
+    #: Rows of a table, in place of `messages`. `positions` and `arrivals` then have an entry for
+    #: each row, and may be a range or an array. The columns have their names after `--map`: `id`,
+    #: and any of `index`, `time`, `prediction`, `decision`, `label`, `model` and `version`. Every
+    #: other column is a feature of the row's model, or else context. A column may have any type,
+    #: and text is parsed as in an event. A table with `label`, but without `prediction`,
+    #: `decision` or any feature, holds only labels.
+    table: pa.Table | None = None
+
+    def __len__(self) -> int:
+        """How many messages or rows the batch has."""
+        return len(self.messages) if self.table is None else int(self.table.num_rows)
+
+    def __bool__(self) -> bool:
+        """A batch without messages still moves its stream's position."""
+        return True
 
     def followed_by(self, later: "Batch") -> "Batch":
         """Join two batches. Raises WriteConflict if `later` does not directly follow this one."""
