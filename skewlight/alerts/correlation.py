@@ -62,6 +62,7 @@ class TrackedAlert:
             "model": model,
             "version": version,
             "kind": head.kind,
+            "cause": head.cause,
             "feature": head.feature,
             "scope": head.scope,
             "severity": self.severity,
@@ -78,6 +79,7 @@ class TrackedAlert:
             "related": [
                 {
                     "kind": finding.kind,
+                    "cause": finding.cause,
                     "feature": finding.feature,
                     "scope": finding.scope,
                     "effect": finding.effect,
