@@ -1,7 +1,7 @@
 """Random faults in a model's inputs, and the harm that each does to the model's answers."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,8 @@ import pandas as pd
 from skewlight.tables.columns import to_rows
 
 KINDS = ("unit", "offset", "default", "null", "stuck", "swapped categories", "swapped columns")
+#: A "whole offset" keeps whole numbers whole, so no single value gives it away.
+ALL_KINDS = (*KINDS, "whole offset", "renamed codes")
 #: The shares of the rows that a fault may affect.
 SHARES = (0.1, 0.3, 1.0)
 _UNIT_FACTORS = (0.001, 0.01, 0.1, 0.3048, 0.4536, 1.609, 2.54, 10, 100, 1000)
@@ -31,6 +33,10 @@ class Fault:
     features: tuple[str, ...]
     share: float
     faulty_rows: pd.DataFrame
+    #: A mask over the rows: those that went through the fault, even if they came out the same.
+    affected: np.ndarray
+    #: The factor, the offset, the value put in, or a dict from true categories to faulty ones.
+    parameter: Any = None
     #: Such a swap leaves the feature's distribution nearly as it was, so it is hard to detect.
     swaps_equally_common: bool = False
 
@@ -54,41 +60,67 @@ class Harm(NamedTuple):
 def _features_for(kind, training):
     if kind in ("default", "null", "stuck"):
         return list(training.features)
-    return training.categorical_names if kind == "swapped categories" else training.numeric_names
+    if kind in ("swapped categories", "renamed codes"):
+        return [
+            name for name in training.categorical_names if training.features[name].nunique() > 1
+        ]
+    if kind == "swapped columns" and len(training.numeric_names) < 2:
+        return []
+    return training.numeric_names
 
 
-def inject(training, clean_rows, random):
-    """Put a random fault into a copy of the rows. Its size comes from the training table."""
-    kind = str(random.choice([kind for kind in KINDS if _features_for(kind, training)]))
-    share = float(random.choice(SHARES))
+def _draw_parameter(kind, training_values, is_categorical, random):
+    if kind == "unit":
+        return float(random.choice(_UNIT_FACTORS))
+    if kind in ("offset", "whole offset"):
+        sign = random.choice((-1, 1))
+        size = random.choice(_OFFSETS) * training_values.std()
+        return float(sign * (size if kind == "offset" else np.ceil(size)))
+    if kind == "default":
+        return "unknown" if is_categorical else float(random.choice((0, -1)))
+    if kind == "stuck":
+        return training_values.iloc[random.integers(len(training_values))]
+    if kind in ("swapped categories", "renamed codes"):
+        counts = training_values.value_counts()
+        first, second = random.choice(counts.index, 2, replace=False, p=counts / counts.sum())
+        if kind == "swapped categories":
+            return {first: second, second: first}
+        renamed = counts.index if random.random() < 0.5 else [first]
+        return {code: f"v2_{code}" for code in renamed}
+    return None
+
+
+def inject(training, clean_rows, random, kinds=KINDS, shares=SHARES, ramp_rows=0):
+    """Put a random fault into a copy of the rows. Its size comes from the training table.
+
+    With `ramp_rows`, the fault is rolled out: it reaches its share only after so many rows.
+    """
+    kind = str(random.choice([kind for kind in kinds if _features_for(kind, training)]))
+    share = float(random.choice(shares))
     feature = str(random.choice(_features_for(kind, training)))
-    affected = random.random(len(clean_rows)) < share
+    progress = np.minimum((np.arange(len(clean_rows)) + 1) / max(ramp_rows, 1), 1)
+    affected = random.random(len(clean_rows)) < share * progress
     rows = clean_rows.copy()
     values = rows.loc[affected, feature]
     training_values = training.features[feature].dropna()
-    fault = Fault(kind, (feature,), share, rows)
+    is_categorical = feature in training.categorical_names
+    parameter = _draw_parameter(kind, training_values, is_categorical, random)
+    fault = Fault(kind, (feature,), share, rows, affected, parameter)
     if kind == "unit":
-        rows.loc[affected, feature] = values * random.choice(_UNIT_FACTORS)
-    elif kind == "offset":
-        offset = random.choice((-1, 1)) * random.choice(_OFFSETS) * training_values.std()
-        rows.loc[affected, feature] = values + offset
-    elif kind == "default":
-        is_categorical = feature in training.categorical_names
-        rows.loc[affected, feature] = "unknown" if is_categorical else float(random.choice((0, -1)))
-    elif kind == "null":
-        rows.loc[affected, feature] = None
-    elif kind == "stuck":
-        rows.loc[affected, feature] = training_values.iloc[random.integers(len(training_values))]
-    elif kind == "swapped categories":
-        counts = training_values.value_counts()
-        first, second = random.choice(counts.index, 2, replace=False, p=counts / counts.sum())
-        rows.loc[affected, feature] = values.replace({first: second, second: first})
-        smaller, larger = sorted([counts[first], counts[second]])
-        fault.swaps_equally_common = bool(smaller >= _EQUALLY_COMMON_RATIO * larger)
-    else:
+        rows.loc[affected, feature] = values * parameter
+    elif kind in ("offset", "whole offset"):
+        rows.loc[affected, feature] = values + parameter
+    elif kind in ("default", "null", "stuck"):
+        rows.loc[affected, feature] = parameter
+    elif kind == "swapped columns":
         other = str(random.choice([name for name in training.numeric_names if name != feature]))
         rows.loc[affected, [feature, other]] = rows.loc[affected, [other, feature]].to_numpy()
         fault.features = (feature, other)
+    else:
+        rows.loc[affected, feature] = values.replace(parameter)
+    if kind == "swapped categories":
+        smaller, larger = sorted(training_values.value_counts()[list(parameter)])
+        fault.swaps_equally_common = bool(smaller >= _EQUALLY_COMMON_RATIO * larger)
     return fault
 
 
