@@ -6,14 +6,18 @@ for verification offline.
 
 import csv
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from skewlight.audit.export import KnownModel
+
 Record = dict[str, Any]
+#: Returns what reading a file would yield for a record of a model.
+AsRead = Callable[[Record, KnownModel], Record]
 #: JSON Lines and CSV are written in small chunks, so that a download starts at once.
 _CHUNK_RECORDS = 250
 #: Parquet compresses well only in larger groups of rows.
@@ -21,6 +25,7 @@ _ROW_GROUP_RECORDS = 5_000
 #: This many pixels or tokens take about as much room in a chunk as one plain record.
 _PIXELS_OR_TOKENS_PER_RECORD = 500
 #: The columns of CSV and Parquet, in order, with their Arrow types. A "json" cell holds JSON text.
+#: Parquet gives some of them the richer types of `typed_records`.
 #: docs/explanations.md says what the columns of an explanation mean.
 _COLUMNS = {
     "model": "string",
@@ -63,11 +68,12 @@ class ExportFormat:
     """How to write and read one kind of export file."""
 
     media_type: str
-    write: Callable[[Iterator[Record]], Iterator[bytes]]
+    #: Takes the records, and the models that they may belong to.
+    write: Callable[[Iterator[Record], Sequence[KnownModel]], Iterator[bytes]]
     #: Yields a file's lines as they are stored. In CSV, for example, every cell is text.
     read: Callable[[Path], Iterable[Record]]
-    #: Returns what `read` would yield for a record, so that the two can be compared.
-    as_read: Callable[[Record], Record]
+    #: Says how a file stores a record, so that its lines can be compared with the sealed records.
+    as_read: Callable[[Path], AsRead]
 
 
 def _take(records: Iterator[Record], room: float) -> Iterator[Record]:
@@ -86,7 +92,7 @@ def _count_pixels_and_tokens(record: Record) -> int:
     return pixels + sum(len(tokens) for tokens in record["tokens"].values())
 
 
-def _write_jsonl(records: Iterator[Record]) -> Iterator[bytes]:
+def _write_jsonl(records: Iterator[Record], _: Sequence[KnownModel]) -> Iterator[bytes]:
     encoder = msgspec.json.Encoder()
     while page := list(_take(records, _CHUNK_RECORDS)):
         yield encoder.encode_lines(page)
@@ -97,9 +103,13 @@ def _read_jsonl(path: Path) -> Iterator[Record]:
         yield from (msgspec.json.decode(line, type=Record) for line in file if line.strip())
 
 
-def _flat_cells(record: Record) -> Record:
+def _flat_cells(record: Record, skipped: Container[str] = ()) -> Record:
     """Return the record with one value for each column, and nested values as JSON text."""
-    return {name: _flat_cell(record.get(name), kind) for name, kind in _COLUMNS.items()}
+    return {
+        name: _flat_cell(record.get(name), kind)
+        for name, kind in _COLUMNS.items()
+        if name not in skipped
+    }
 
 
 def _flat_cell(value: Any, kind: str) -> Any:
@@ -126,7 +136,7 @@ def _escape_formula(cell: str) -> str:
     return "'" + cell if risky else cell
 
 
-def _write_csv(records: Iterator[Record]) -> Iterator[bytes]:
+def _write_csv(records: Iterator[Record], _: Sequence[KnownModel]) -> Iterator[bytes]:
     rows: list[Any] = [list(_COLUMNS)]
     while rows:
         text = io.StringIO()
@@ -143,14 +153,25 @@ def _read_csv(path: Path) -> Iterator[Record]:
         yield from csv.DictReader(file)
 
 
-def _write_parquet(records: Iterator[Record]) -> Iterator[bytes]:
+def _write_parquet(records: Iterator[Record], models: Sequence[KnownModel]) -> Iterator[bytes]:
     import pyarrow as pa
     import pyarrow.parquet
 
-    schema = pa.schema({name: kind.replace("json", "string") for name, kind in _COLUMNS.items()})
+    from skewlight.audit.typed_records import TypedCells, column_types
+
+    typed_columns = column_types(models)
+    flat_columns = {name: kind.replace("json", "string") for name, kind in _COLUMNS.items()}
+    schema = pa.schema(flat_columns | typed_columns)
+    typed_cells = TypedCells(typed_columns)
+    descriptions = {model.digest: model.description for model in models}
+
+    def cells(record: Record) -> Record:
+        description = descriptions.get(record["bundle_digest"], {})
+        return _flat_cells(record, typed_columns) | typed_cells.of(record, description)
+
     sink = io.BytesIO()
     with pyarrow.parquet.ParquetWriter(sink, schema) as writer:
-        while page := [_flat_cells(record) for record in _take(records, _ROW_GROUP_RECORDS)]:
+        while page := list(map(cells, _take(records, _ROW_GROUP_RECORDS))):
             writer.write_table(pa.Table.from_pylist(page, schema))
             yield sink.getvalue()
             # The writer tracks its offset in the file itself, so the buffer can be emptied.
@@ -163,7 +184,33 @@ def _read_parquet(path: Path) -> Iterator[Record]:
     import pyarrow.parquet
 
     for batch in pyarrow.parquet.ParquetFile(path).iter_batches(_CHUNK_RECORDS):
-        yield from batch.to_pylist()
+        yield from map(_join_overflow, batch.to_pylist())
+
+
+def _join_overflow(row: Record) -> Record:
+    """Pair each struct with its overflow column, so that a row has the keys of a record."""
+    from skewlight.audit.typed_records import OVERFLOW_COLUMNS
+
+    for column, overflow in OVERFLOW_COLUMNS.items():
+        if overflow in row:
+            row[column] = (row[column], row.pop(overflow))
+    return row
+
+
+def _parquet_as_read(path: Path) -> AsRead:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    from skewlight.audit.typed_records import TypedCells
+
+    types = {field.name: field.type for field in pyarrow.parquet.read_schema(path)}
+    # Exports of the first release hold times and nested values as text.
+    if not pa.types.is_timestamp(types["time"]):
+        return lambda record, _: _flat_cells(record)
+    typed_cells = TypedCells(types)
+    return lambda record, model: _join_overflow(
+        _flat_cells(record) | typed_cells.of(record, model.description)
+    )
 
 
 FORMATS = {
@@ -171,11 +218,13 @@ FORMATS = {
         "application/jsonl",
         _write_jsonl,
         _read_jsonl,
-        lambda record: msgspec.json.decode(msgspec.json.encode(record)),
+        lambda _: lambda record, _: msgspec.json.decode(msgspec.json.encode(record)),
     ),
-    "csv": ExportFormat("text/csv", _write_csv, _read_csv, _csv_cells),
+    "csv": ExportFormat(
+        "text/csv", _write_csv, _read_csv, lambda _: lambda record, _: _csv_cells(record)
+    ),
     "parquet": ExportFormat(
-        "application/vnd.apache.parquet", _write_parquet, _read_parquet, _flat_cells
+        "application/vnd.apache.parquet", _write_parquet, _read_parquet, _parquet_as_read
     ),
 }
 

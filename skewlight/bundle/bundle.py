@@ -6,6 +6,7 @@ Its schema and reference need no machine learning framework. Its model is loaded
 import logging
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -164,7 +165,9 @@ class Bundle:
             classes=target_index,
             against=against_index,
         )
-        return self.explainer.explain(to_rows(rows, self.schema.features), config)
+        explanations = self.explainer.explain(to_rows(rows, self.schema.features), config)
+        has_index = hasattr(rows, "iloc") and len(rows) == len(explanations)
+        return replace(explanations, index=rows.index) if has_index else explanations
 
     def _class_indexes(self, target: Value, against: Value) -> tuple[int | None, int | None]:
         """The indexes of the class to explain, and of the class to contrast it with."""

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from skewlight.explainers import notebook_views
 from skewlight.explainers.details import Detail, described, pack, summarise
 from skewlight.schema.arrays import Array, Value
 from skewlight.schema.features import Feature, Schema
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Explanations:
     """Explanations of a batch of rows. Iterating gives one dict a row, as `explain --json` does.
 
@@ -55,6 +59,8 @@ class Explanations:
     encoded_baselines: bool = False
     #: By the name of an image or a text: each row's map of shape (height, width), or its tokens.
     details: dict[str, list[Detail]] = field(default_factory=dict)
+    #: The rows' labels: their data frame's index, or their numbers before they were selected.
+    index: Any = None
 
     def __len__(self) -> int:
         return len(self.output)
@@ -63,9 +69,43 @@ class Explanations:
         baselines = self._baseline_dicts()
         return (self._describe(row, baselines) for row in range(len(self)))
 
-    def __getitem__(self, row: int) -> dict[str, Any]:
-        # Indexing a range resolves a negative index, and raises IndexError as a list would.
-        return self._describe(range(len(self))[row], self._baseline_dicts())
+    @overload
+    def __getitem__(self, selection: int | np.integer[Any]) -> dict[str, Any]: ...
+
+    @overload
+    def __getitem__(self, selection: slice | Sequence[int] | Array) -> "Explanations": ...
+
+    def __getitem__(self, selection: Any) -> "dict[str, Any] | Explanations":
+        """A number gives one row's dict. A slice, a mask or a list of numbers gives those rows."""
+        if isinstance(selection, int | np.integer):
+            # Indexing a range resolves a negative index, and raises IndexError as a list would.
+            return self._describe(range(len(self))[selection], self._baseline_dicts())
+        if isinstance(selection, str | tuple):
+            raise TypeError("Explanations are indexed by row. For a feature, use to_frame()[NAME].")
+        chosen = np.arange(len(self))[selection]
+        details = {name: [by_row[row] for row in chosen] for name, by_row in self.details.items()}
+        return replace(
+            self,
+            **{name: array[chosen] for name, array in _arrays(self).items()},
+            rows=self.rows[chosen],
+            details=details,
+            index=chosen.tolist() if self.index is None else _take(self.index, chosen),
+        )
+
+    def __repr__(self) -> str:
+        shape = f"{len(self):,} rows by {len(self.names):,} features"
+        return f"<Explanations: {shape}, {self.method}, {self.model_output.scale}>"
+
+    def _repr_html_(self) -> str:
+        return notebook_views.to_html(self)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The attributions, with a column for each name and the index of the explained rows."""
+        return notebook_views.to_frame(self)
+
+    def to_shap(self) -> Any:
+        """A `shap.Explanation`, for shap's plots. The package shap must be installed."""
+        return notebook_views.to_shap(self)
 
     @property
     def converged(self) -> Array:
@@ -133,13 +173,21 @@ class Explanations:
         return None
 
 
+def _arrays(explanations: Explanations) -> dict[str, Any]:
+    """The fields that are arrays. Each has one entry for each row."""
+    fields = vars(explanations)
+    return {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+
+
+def _take(index: Any, chosen: Array) -> Any:
+    return [index[row] for row in chosen] if isinstance(index, list) else index[chosen]
+
+
 def concatenate_explanations(parts: Sequence[Explanations]) -> Explanations:
     """Join the arrays and details of several batches. All other fields are the first batch's."""
     first = parts[0]
     arrays: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts])
-        for name, value in vars(first).items()
-        if isinstance(value, np.ndarray)
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in _arrays(first)
     }
     details = {
         name: [detail for part in parts for detail in part.details[name]] for name in first.details

@@ -87,6 +87,7 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
         "features": {
             feature.name: {"kind": feature.kind, "choices": feature.categories[:_MOST_CHOICES]}
             | ({"image": asdict(replace(feature.image, columns=()))} if feature.image else {})
+            | ({"time": True} if feature.is_time else {})
             for feature in bundle.schema.features
         },
     }

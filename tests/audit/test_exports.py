@@ -127,8 +127,10 @@ def test_awkward_text_survives_every_format_and_is_no_formula(log, tmp_path):
     assert record["id"] == AWKWARD_TEXT
     assert row["id"] == "'" + AWKWARD_TEXT
     assert cells["id"] == AWKWARD_TEXT
-    assert set(record) == set(row) == set(cells)
-    for name in "features", "context", "verdicts":
+    assert set(record) == set(row) == set(cells) - {"other_features", "other_attributions"}
+    assert json.loads(row["features"]) == record["features"]
+    assert cells["features"]["shop"] == AWKWARD_TEXT
+    for name in "context", "verdicts":
         assert json.loads(row[name]) == json.loads(cells[name]) == record[name]
     for cell in row.values():
         assert cell[:1] not in tuple("=+-@") or float(cell) < 0

@@ -52,7 +52,7 @@ def test_a_note_cannot_be_passed_off_as_erased_in_an_export(sqlite_log, tmp_path
     log = sqlite_log.add("a")
     reviews.give_verdict(log.database, 1, "unsure", "ana", "Doubtful")
     lines = SealedExport(log.database, log.keys, Selection(), "auditor")
-    line = json.loads(b"".join(FORMATS["jsonl"].write(iter(lines))))
+    line = json.loads(b"".join(FORMATS["jsonl"].write(iter(lines), [])))
     del line["seal"]["entries"][0]["opening"]
     line["verdicts"][0]["note"] = None
     (tmp_path / "export.jsonl").write_text(json.dumps(line))

@@ -185,7 +185,7 @@ def test_a_decision_alone_is_sealed_exported_shown_and_judged(database, bundle, 
     assert log.seal().problems() == ""
     for name, format in FORMATS.items():
         exported = SealedExport(database, log.keys, Selection(), "test")
-        (tmp_path / name).write_bytes(b"".join(format.write(iter(exported))))
+        (tmp_path / name).write_bytes(b"".join(format.write(iter(exported), exported.models)))
         assert verify_file(tmp_path / name, log.trusted).problems == []
     assert [result["identical"] for result in replay(database, Selection(id="a"), None)] == [True]
     with serving(database, self_reliant=False) as web:

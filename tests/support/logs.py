@@ -33,7 +33,9 @@ def state_of(log, number):
 
 def write_export(path, lines):
     """Write the lines in the format that the file's suffix names, and return the path."""
-    path.write_bytes(b"".join(FORMATS[path.suffix[1:]].write(iter(lines))))
+    path.write_bytes(
+        b"".join(FORMATS[path.suffix[1:]].write(iter(lines), getattr(lines, "models", [])))
+    )
     return path
 
 

@@ -49,7 +49,9 @@ def handles(database, bundle, tmp_path):
     assert all(reject["reason"].strip(".") for reject in read_rejects(database))
     for name, format in FORMATS.items():
         sealed_export = SealedExport(database, log.keys, Selection(), "test")
-        (tmp_path / name).write_bytes(b"".join(format.write(iter(sealed_export))))
+        (tmp_path / name).write_bytes(
+            b"".join(format.write(iter(sealed_export), sealed_export.models))
+        )
         assert verify_file(tmp_path / name, log.trusted).problems in ([], ["The file is empty."])
     with serving(database, self_reliant=False) as web:
         for number in range(1, read_status(database)[0]["explained"] + 1):

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -210,12 +211,22 @@ def _read_event_file(data: Any) -> list[Any]:
 
 
 def _parse_exported_record(record: Json) -> Json:
-    """A row of `audit export` in CSV or Parquet, where nested objects are JSON text."""
-    nested = [key for key in ("features", "attributions", "context") if record.get(key)]
+    """A row of `audit export` in CSV or Parquet, where nested objects may be JSON text."""
+    keys = ("features", "other_features", "attributions", "context")
     try:
-        return record | {key: parse_json(record[key]) for key in nested}
+        parsed = {key: parse_json(record[key]) for key in keys if isinstance(record.get(key), str)}
+        record = record | parsed
+        features = (record["features"] or {}) | (record.get("other_features") or {})
+        return record | {
+            "time": _time_as_text(record.get("time")),
+            "features": {name: _time_as_text(value) for name, value in features.items()},
+        }
     except (msgspec.DecodeError, TypeError) as error:
         raise SkewlightError(f"An exported record is damaged: {error}") from error
+
+
+def _time_as_text(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, datetime) else value
 
 
 def _table_row(record: Json) -> Json:

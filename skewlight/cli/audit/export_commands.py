@@ -67,7 +67,7 @@ def export(
         return
     kind = "jsonl" if as_json else kind or format_of(out or Path())
     with _open_output(out) as file:
-        file.writelines(FORMATS[kind].write(iter(sealed_export)))
+        file.writelines(FORMATS[kind].write(iter(sealed_export), sealed_export.models))
         file.flush()
     if sealed_export.found_damage:
         raise click.ClickException(

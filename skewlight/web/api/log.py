@@ -55,7 +55,8 @@ def export(site: CurrentSite, user: Reviewer, query: Annotated[inputs.Export, Qu
     file_stem = "skewlight-audit" if records.has_proofs else "skewlight-audit-unproved"
     headers = _download_headers(f"{file_stem}.{query.format}")
     file_format = FORMATS[query.format]
-    return StreamingResponse(file_format.write(iter(records)), 200, headers, file_format.media_type)
+    chunks = file_format.write(iter(records), records.models)
+    return StreamingResponse(chunks, 200, headers, file_format.media_type)
 
 
 @router.post("/reconciliations")
