@@ -31,6 +31,7 @@ from skewlight.store import (
     quoted_ids,
     record_lookups,
     reject_lookup,
+    suppression,
     tombstones,
     write_ahead_log,
 )
@@ -84,10 +85,10 @@ def erase(
         remove_records(
             transaction,
             records,
-            {"cause": "request"} | counts,
+            {"cause": "request", suppression.HINTED: True} | counts,
             actor,
             redacted_note,
-            new_marks=[marks.id_mark(event_id)],
+            new_marks=[marks.id_mark(event_id), suppression.hint_of(marks, event_id)],
             noted_entries=[entry.id for entry in noted_entries],
         )
     flush(database)
@@ -106,7 +107,7 @@ def erase_note(
             remove_records(
                 transaction,
                 [],
-                {"cause": "request"},
+                {"cause": "request", suppression.HINTED: True},
                 actor,
                 note,
                 new_marks=[],
@@ -200,7 +201,7 @@ def remove_records(
     marks.bury(marks_to_add, erasure_id)
     entry_notes.erase(transaction, sorted(noted_entries), erasure_id)
     erasures.add_stubs(transaction, erasure_id, stubs)
-    quoted_ids.remove(transaction, records)
+    quoted_ids.remove_erased(transaction)
     # A record that was still pending must no longer count towards its model's backlog.
     unexplained_by_model = Counter(
         record.model_id for record in records if record.id in unexplained

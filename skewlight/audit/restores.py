@@ -9,13 +9,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from skewlight.audit import entries, erasure, notes
 from skewlight.audit.id_search import rejects_naming
 from skewlight.audit.sealing import erasure_journal
 from skewlight.audit.sealing.erasure_journal import JournalLine
 from skewlight.audit.sealing.keys import Keys
-from skewlight.store import erasures, event_ids, labels, record_lookups
+from skewlight.store import erasures, event_ids, labels, record_lookups, suppression
 from skewlight.store.database import Database, Transaction, lock
 from skewlight.store.entries import entries_by_id
 from skewlight.store.tombstones import Tombstones
@@ -34,6 +35,8 @@ class MissingErasures:
     marks_by_key: dict[str, set[bytes]] = field(default_factory=lambda: defaultdict(set))
     #: The numbers of the entries whose erased notes are back.
     noted_entries: set[int] = field(default_factory=set)
+    #: Whether every missing id has a hint among the marks.
+    hinted: bool = True
 
     def __len__(self) -> int:
         return sum(map(len, self.marks_by_key.values())) + len(self.noted_entries)
@@ -45,6 +48,7 @@ def _find_missing(transaction: Transaction, lines: Iterable[JournalLine]) -> Mis
     for line in lines:
         if unburied := marks.not_buried(line.marks):
             missing.marks_by_key[line.tombstone_key].update(unburied)
+            missing.hinted &= line.hinted
         if commitments := dict(line.notes):
             noted = notes.written(transaction, list(commitments))
             missing.noted_entries |= {
@@ -116,9 +120,11 @@ def _erase(transaction: Transaction, missing: MissingErasures, last_line: Journa
     erasures.delete_questions(transaction)
     current_hasher = Tombstones.for_marking(transaction)
     new_marks = {current_hasher.id_mark(event_id) for event_id in erased_ids}
+    new_marks |= {suppression.hint_of(current_hasher, event_id) for event_id in erased_ids}
     for marks in missing.marks_by_key.values():
         new_marks |= marks
-    facts = {"cause": "restore", "up_to": last_line.commitment.hex()} | dict(counts)
+    facts: dict[str, Any] = {"cause": "restore", "up_to": last_line.commitment.hex()} | dict(counts)
+    facts[suppression.HINTED] = missing.hinted
     erasure.remove_records(
         transaction, [], facts, entries.SYSTEM, "", new_marks, missing.noted_entries
     )
@@ -147,8 +153,9 @@ def _find_restored(transaction: Transaction, missing: MissingErasures) -> tuple[
 
 def _remove_page(transaction: Transaction, record_ids: list[int]) -> None:
     page = record_lookups.by_ids(transaction, record_ids)
+    facts = {"cause": "restore", suppression.HINTED: True}
     erasure.remove_records(
-        transaction, page, {"cause": "restore"}, entries.SYSTEM, "", new_marks=[], noted_entries=[]
+        transaction, page, facts, entries.SYSTEM, "", new_marks=[], noted_entries=[]
     )
     labels.delete_without_record(transaction, [record.event_id for record in page])
 

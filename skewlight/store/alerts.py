@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from skewlight.store.database import Transaction, clock_of
 from skewlight.store.entries import ENTRIES, EntryRow, fetch_entries
+from skewlight.store.quoted_ids import without_erased
 from skewlight.store.sql import upsert
 from skewlight.store.tables import alerts, entries, models, monitors, silences
 
@@ -67,6 +68,7 @@ def add(
     transaction: Transaction, model_id: int, severity: str, state: str, body: dict[str, Any]
 ) -> int:
     """Store a new alert and return its id."""
+    body = without_erased(transaction, body)
     statement = alerts.insert().values(model_id=model_id, severity=severity, state=state, body=body)
     return transaction.execute(statement.returning(alerts.c.id)).scalar_one()
 
@@ -74,6 +76,7 @@ def add(
 def update(
     transaction: Transaction, alert_id: int, severity: str, state: str, body: dict[str, Any]
 ) -> None:
+    body = without_erased(transaction, body)
     statement = alerts.update().filter_by(id=alert_id)
     transaction.execute(statement.values(severity=severity, state=state, body=body))
 

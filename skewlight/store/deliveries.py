@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from skewlight.store.database import Transaction, clock_of
+from skewlight.store.quoted_ids import without_erased
 from skewlight.store.sql import insert_all
 from skewlight.store.tables import deliveries
 
@@ -25,6 +26,7 @@ class Delivery(NamedTuple):
 def enqueue(transaction: Transaction, target_keys: Sequence[str], message: dict[str, Any]) -> None:
     """Queue a message for each target, and stop repeating the alert's earlier messages."""
     alert_id = message["id"]
+    message = without_erased(transaction, message)
     transaction.execute(deliveries.delete().filter_by(alert_id=alert_id, attempts=_DELIVERED))
     row = {"alert_id": alert_id, "message": message, "attempts": 0, "due_at": 0}
     insert_all(transaction, deliveries, [row | {"target": key} for key in target_keys])

@@ -216,6 +216,15 @@ tombstones = Table(
     sqlite_with_rowid=False,
 )
 
+#: The event times that retention has removed of each model version. Events of such a time are
+#: not taken in again.
+expired_periods = Table(
+    "expired_periods",
+    metadata,
+    *_key(model_id=BigInteger),
+    *_required(earliest=Double, latest=Double),
+)
+
 #: For an entry whose note was erased apart from its record, the erasure that accounts for it.
 erased_notes = Table(
     "erased_notes", metadata, *_key(entry_id=BigInteger), *_required(erasure_id=BigInteger)

@@ -13,11 +13,12 @@ from typing import BinaryIO
 
 import msgspec
 
-from skewlight.audit import notes
+from skewlight.audit import entries, notes
 from skewlight.schema.errors import SkewlightError
 from skewlight.store import tombstones
 from skewlight.store.database import Transaction
 from skewlight.store.entries import EntryRow, entries_by_id
+from skewlight.store.suppression import HINTED, ExpiredPeriod, expired_by
 from skewlight.store.tombstones import Tombstones
 from skewlight.tables.private_files import PRIVATE_FILE_MODE
 
@@ -41,6 +42,10 @@ class JournalLine(msgspec.Struct):
     marks: list[bytes]
     #: The number and the commitment of each entry whose note was erased.
     notes: list[tuple[int, bytes]]
+    #: Whether each erased id has a hint among the marks. Earlier releases made no hints.
+    hinted: bool = False
+    #: The periods of event time that retention removed.
+    expired: list[ExpiredPeriod] = []
 
 
 def append(path: Path, transaction: Transaction, erasures: Iterable[EntryRow]) -> None:
@@ -77,10 +82,14 @@ def _lines(transaction: Transaction, erasure: EntryRow) -> Iterator[JournalLine]
     remaining_marks = tombstones.made_by(
         transaction, None if erasure.kind == "upgrade" else erasure.id
     )
+    facts = entries.facts_of(erasure)
+    hinted = bool(facts.get(HINTED)) or facts.get("cause") == "retention"
     while True:
         marks = list(islice(remaining_marks, _ITEMS_PER_LINE))
         erased_notes = list(islice(remaining_notes, _ITEMS_PER_LINE))
-        yield JournalLine(erasure.id, erasure.commitment, secret, marks, erased_notes)
+        yield JournalLine(
+            erasure.id, erasure.commitment, secret, marks, erased_notes, hinted, expired_by(facts)
+        )
         if max(len(marks), len(erased_notes)) < _ITEMS_PER_LINE:
             return
 

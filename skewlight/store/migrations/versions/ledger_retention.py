@@ -1,8 +1,17 @@
-"""No change yet."""
+"""What erasure and retention must remember about the ledger."""
+
+import sqlalchemy as sa
+from alembic import op
 
 revision = "0007"
 down_revision = "0006"
 
 
 def upgrade() -> None:
-    pass
+    op.create_table(
+        "expired_periods",
+        sa.Column("model_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("earliest", sa.Double(), nullable=False),
+        sa.Column("latest", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("model_id"),
+    )
