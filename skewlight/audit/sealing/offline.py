@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from skewlight.audit import entries, export
-from skewlight.audit.export_files import FORMATS, ExportFormat
+from skewlight.audit.export_files import FORMATS, AsRead
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
 from skewlight.audit.sealing.prover import Proof
 from skewlight.audit.sealing.sealed_export import Seal
@@ -51,9 +51,10 @@ def verify_file(path: Path, trusted: PublicKeys) -> Verification:
         if b'"reconciliation"' in beginning:
             check.check_reconciliation(msgspec.json.decode(path.read_text("utf-8-sig")))
             return check.result
+        as_read = FORMATS[kind].as_read(path)
         for line in FORMATS[kind].read(path):
             line_count += 1
-            check.check_line(line_count, line, FORMATS[kind])
+            check.check_line(line_count, line, as_read)
         check.check_end(line_count)
     except _Unproved as fault:
         check.result.report(f"The file {fault}.")
@@ -84,7 +85,7 @@ class _FileCheck:
         self._closing: Proof | None = None
         self._column_sets: set[tuple[str, ...]] = set()
 
-    def check_line(self, number: int, line: dict[str, Any], file_format: ExportFormat) -> None:
+    def check_line(self, number: int, line: dict[str, Any], as_read: AsRead) -> None:
         self._closing = None
         seal_cell = line.get("seal")
         if not seal_cell and number == 1:
@@ -96,8 +97,8 @@ class _FileCheck:
             seal = msgspec.json.decode(text, type=Seal)
             seal.add_to(self._digest)
             self._closing = seal.closing
-            described = export.describe(self._proved_record(seal))
-            expected = file_format.as_read(described) | {"seal": seal_cell}
+            stored = self._proved_record(seal)
+            expected = as_read(export.describe(stored), stored.model) | {"seal": seal_cell}
             changed = [name for name, value in line.items() if expected.get(name) != value]
             if changed:
                 raise _Unproved(f"was changed in {', '.join(map(repr, changed))}")

@@ -25,7 +25,7 @@ from skewlight.audit.sealing.verification import MOST_PROBLEMS, count_problems
 from skewlight.schema.times import format_time
 from skewlight.store import unsealed
 from skewlight.store.database import Database, Transaction
-from skewlight.store.listings import Selection
+from skewlight.store.listings import Selection, codes
 from skewlight.store.model_facts import ModelFacts
 
 #: The wait for the closing entry's seal can be long: the opening seal showed that a sealer runs.
@@ -75,6 +75,10 @@ class SealedExport:
                 )
             # Sealing also repeats erasures that a restored backup undid, before they are exported.
             seal_if_able(database, keys)
+        with database.read() as transaction:
+            known_models = export.known_models(transaction).values()
+        #: The models whose records may be among the lines.
+        self.models = [model for model in known_models if codes(model, selection) is not None]
         #: Whether the log differs from its seals. This is known once all lines have been read.
         self.found_damage = False
         #: False if no proofs were asked for, or if nothing is sealing the log.
