@@ -1,6 +1,7 @@
 """Formats numbers, feature values and times for people to read."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from skewlight.schema.clock import SYSTEM_CLOCK, Clock
@@ -60,6 +61,15 @@ def shown(value: Any) -> str:
     if value.is_integer() and abs(value) < _EXACT_INTEGER_LIMIT:
         return str(int(value))
     return f"{value:.7g}"
+
+
+def listed(phrases: Sequence[str]) -> str:
+    """Join phrases as a sentence lists them.
+
+    >>> listed(["a", "b", "c"]), listed(["a"])
+    ('a, b and c', 'a')
+    """
+    return " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
 
 
 def moment(when: float | str) -> str:

@@ -10,10 +10,13 @@ import numpy as np
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.reference import ALL
+from skewlight.monitors import decision_changes
 from skewlight.monitors.constants import MIN_RARE_BACKGROUNDS
+from skewlight.monitors.decision_changes import DecisionChanges
 from skewlight.monitors.shift import Shift
 from skewlight.schema.arrays import Array
-from skewlight.stats.bins import shares
+from skewlight.stats.bins import BINS, FIRST_VALUE, shares
+from skewlight.stats.constants import DRAWS
 from skewlight.stats.transport import Movement, play_out
 
 
@@ -30,6 +33,8 @@ class Harm:
     rare_lost: float
     #: Both together, as a share of the rare decisions.
     flipped_share: float
+    #: What becomes of all decisions, as shares of the scope's events.
+    changes: DecisionChanges
 
 
 def play_out_shift(bundle: Bundle, shift: Shift, live: Array) -> Movement:
@@ -47,19 +52,51 @@ def play_out_shift(bundle: Bundle, shift: Shift, live: Array) -> Movement:
     )
 
 
-def harm_of_one(bundle: Bundle, scope: int, movement: Movement) -> Harm:
+def normal_scores(bundle: Bundle, normal_counts: Array) -> Array:
+    """The backgrounds' scores in normal traffic, shape (backgrounds, DRAWS, scores).
+
+    `normal_counts` has shape (scopes, tracks, BINS). It differs from the training counts once a
+    change has been accepted, and that change is then played out on the backgrounds first.
+    """
+    reference = bundle.reference
+    scores = np.repeat(reference.backgrounds.scores[:, None], DRAWS, axis=1)
+    training = reference.distributions.counts[ALL, : len(bundle.schema.features)]
+    normal = normal_counts[ALL, : len(training)]
+    for track in np.flatnonzero((normal != training).any(axis=1)).tolist():
+        accepted = Shift(
+            scope=ALL,
+            track=track,
+            changed_bins=np.ones(BINS, bool),
+            share_change=1.0,
+            families=np.ones(FIRST_VALUE + 1, bool),
+            onset=0,
+            window=0,
+            has_ended=False,
+            base=training[track],
+        )
+        movement = play_out_shift(bundle, accepted, normal[track])
+        scores[:, :, bundle.manifest.watched] += movement.outcomes
+    return scores
+
+
+def harm_of_one(
+    bundle: Bundle, scope: int, movement: Movement, scores: Array | None = None
+) -> Harm:
+    """`scores` are the `normal_scores`. Without them, normal traffic is as in training."""
     weights = _background_weights(bundle, scope)
     size = float(weights @ movement.mean_absolute_change)
-    return _harm(bundle, weights, movement.outcomes, movement.output_index, size)
+    return _harm(bundle, weights, scores, movement.outcomes, movement.output_index, size)
 
 
-def harm_of_several(bundle: Bundle, scope: int, movements: list[Movement]) -> Harm:
+def harm_of_several(
+    bundle: Bundle, scope: int, movements: list[Movement], scores: Array | None = None
+) -> Harm:
     """The harm of several features' shifts together, whose changes of the output add up."""
     weights = _background_weights(bundle, scope)
     outcomes = np.sum([movement.outcomes for movement in movements], axis=0)
     sizes = weights @ np.abs(outcomes).mean(axis=1)
     output_index = int((sizes / bundle.reference.distributions.output_spread).argmax())
-    return _harm(bundle, weights, outcomes, output_index, float(sizes[output_index]))
+    return _harm(bundle, weights, scores, outcomes, output_index, float(sizes[output_index]))
 
 
 def _most_moved_output(bundle: Bundle, shift: Shift, live: Array) -> int:
@@ -77,19 +114,31 @@ def _background_weights(bundle: Bundle, scope: int) -> Array:
     return weights[scope] if weights[scope].any() else weights[ALL]
 
 
-def _harm(bundle: Bundle, weights: Array, outcomes: Array, output_index: int, size: float) -> Harm:
-    scores = bundle.reference.backgrounds.scores
-    moved_scores = np.repeat(scores[:, None], outcomes.shape[1], axis=1)
+def _harm(
+    bundle: Bundle,
+    weights: Array,
+    scores: Array | None,
+    outcomes: Array,
+    output_index: int,
+    size: float,
+) -> Harm:
+    if scores is None:
+        scores = normal_scores(bundle, bundle.reference.distributions.counts)
+    moved_scores = scores.copy()
     moved_scores[:, :, bundle.manifest.watched] += outcomes
-    was_rare = _is_rare(bundle, scores)
-    rare_chance = _is_rare(bundle, moved_scores).mean(axis=1)
-    gained = weights @ (rare_chance * ~was_rare)
-    lost = weights @ ((1 - rare_chance) * was_rare)
+    predictions = bundle.output.predictions(scores)
+    moved_predictions = bundle.output.predictions(moved_scores)
+    was_rare = _is_rare(bundle, predictions)
+    is_rare = _is_rare(bundle, moved_predictions)
+    gains = weights * (is_rare & ~was_rare).mean(axis=1)
+    gained = gains.sum()
+    lost = weights @ (was_rare & ~is_rare).mean(axis=1)
+    rare_weights = weights * was_rare.mean(axis=1)
     flipped_share = 0.0
-    if np.count_nonzero(weights * was_rare) >= MIN_RARE_BACKGROUNDS:
+    if np.count_nonzero(rare_weights) >= MIN_RARE_BACKGROUNDS:
         # One common row stands for many, so the largest single gain is not taken on trust.
-        largest_gain = (weights * rare_chance * ~was_rare).max()
-        flipped_share = (gained - largest_gain + lost) / (weights @ was_rare)
+        flipped_share = (gained - gains.max() + lost) / rare_weights.sum()
+    before, after = decision_changes.outcomes(bundle, predictions, moved_predictions)
     return Harm(
         output_index=output_index,
         mean_change=float(weights @ outcomes[:, :, output_index].mean(axis=1)),
@@ -98,9 +147,9 @@ def _harm(bundle: Bundle, weights: Array, outcomes: Array, output_index: int, si
         rare_gained=float(gained),
         rare_lost=float(lost),
         flipped_share=float(flipped_share),
+        changes=decision_changes.tally(bundle.output, before, after, weights[:, None] / DRAWS),
     )
 
 
-def _is_rare(bundle: Bundle, scores: Array) -> Array:
-    predictions = bundle.output.predictions(scores)
+def _is_rare(bundle: Bundle, predictions: Array) -> Array:
     return bundle.manifest.rarity.flags(predictions, bundle.output.decisions(predictions))

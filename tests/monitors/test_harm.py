@@ -6,9 +6,10 @@ from scipy.stats import wasserstein_distance
 
 import skewlight
 from skewlight.bundle.reference import ALL
-from skewlight.monitors.harm import harm_of_one, harm_of_several, play_out_shift
+from skewlight.monitors.harm import harm_of_one, harm_of_several, normal_scores, play_out_shift
 from skewlight.monitors.shift import Shift
 from skewlight.stats.bins import BINS
+from tests.support.models import payments
 from tests.support.troubled_models import table
 
 #: Both features are standard normal.
@@ -86,3 +87,21 @@ def test_changed_rare_decisions_agree_with_running_the_model(sum_bundle):
     estimate = harm(sum_bundle, LIVE.a + 2)
     assert estimate.rare_gained == pytest.approx(np.mean(after & ~before), rel=0.3)
     assert estimate.rare_lost == pytest.approx(np.mean(before & ~after), rel=0.3)
+
+
+def test_all_changed_decisions_are_counted_from_the_accepted_normal(bundle):
+    def decisions(rows):
+        return bundle.predict(rows) >= bundle.output.threshold
+
+    live = payments(50_000, 1)
+    faster = movement(bundle, "speed", live.speed + 2)
+    flipped = decisions(live) != decisions(live.assign(speed=live.speed + 2))
+    assert harm_of_one(bundle, ALL, faster).changes.share == pytest.approx(flipped.mean(), rel=0.25)
+
+    # Once amounts in cents are accepted, every payment is flagged whatever its speed is.
+    in_cents = live.assign(amount=live.amount * 100)
+    normal = bundle.reference.distributions.counts.copy()
+    normal[ALL, 0] = np.bincount(bundle.binner.bin_column(0, in_cents.amount), minlength=BINS)
+    assert (decisions(in_cents) == decisions(in_cents.assign(speed=live.speed + 2))).all()
+    scores = normal_scores(bundle, normal)
+    assert harm_of_one(bundle, ALL, faster, scores).changes.share < 0.002
