@@ -7,9 +7,15 @@ from functools import cache
 import numpy as np
 
 from skewlight.bundle.reference import ALL, RARE
-from skewlight.monitors import constants, wording
+from skewlight.monitors import constants, decision_changes, wording
 from skewlight.monitors.findings import CheckResult, Finding, Rank, examples
-from skewlight.monitors.harm import Harm, harm_of_one, harm_of_several, play_out_shift
+from skewlight.monitors.harm import (
+    Harm,
+    harm_of_one,
+    harm_of_several,
+    normal_scores,
+    play_out_shift,
+)
 from skewlight.monitors.monitored_model import MonitoredModel
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift, differs_from_before
@@ -55,8 +61,9 @@ def _assess(observation: Observation, shifts: list[Shift]) -> list[_Assessment]:
     bundle = observation.model.bundle
     history = observation.history
     movements = [play_out_shift(bundle, shift, shift.live_counts(history)) for shift in shifts]
+    scores = normal_scores(bundle, observation.normal.counts) if shifts else None
     harms = [
-        harm_of_one(bundle, shift.scope, movement)
+        harm_of_one(bundle, shift.scope, movement, scores)
         for shift, movement in zip(shifts, movements, strict=True)
     ]
     assessments = []
@@ -65,7 +72,9 @@ def _assess(observation: Observation, shifts: list[Shift]) -> list[_Assessment]:
             peer for peer, other in enumerate(shifts) if _share_a_cause(shift, other, history.now)
         ]
         if len(peers) > 1 and index == max(peers, key=lambda peer: harms[peer].effect_size):
-            together = harm_of_several(bundle, shift.scope, [movements[peer] for peer in peers])
+            together = harm_of_several(
+                bundle, shift.scope, [movements[peer] for peer in peers], scores
+            )
             assessments.append(_Assessment(shift, alone, together, companions=len(peers) - 1))
         else:
             assessments.append(_Assessment(shift, alone, alone, companions=0))
@@ -118,10 +127,9 @@ def _finding(
     )
     if count := assessment.companions:
         summary += f"{count} other feature{'s' if count > 1 else ''} changed with it. "
-    output_name = wording.output_name(model.bundle, harm.output_index)
-    summary += wording.consequence(
-        output_name, harm.mean_change, harm.mean_absolute_change, gained, lost
-    )
+    # Which rows are rare is no part of the traffic that a person could name.
+    changes = harm.changes.within(scope_rate) if shift.scope == RARE else harm.changes
+    summary += decision_changes.rate_in_words(model.bundle, changes)
     pages = urgency >= 1 and _may_be_the_cause(observation, shift, change)
     return Finding(
         kind="drift" if shift.is_step else "skew",
@@ -141,6 +149,7 @@ def _finding(
         details={
             **change.details(),
             "output_shift": harm.mean_change,
+            "changed_decisions": changes.share,
             "rare_gained": gained,
             "rare_lost": lost,
             "examples": examples(change.event_ids),
