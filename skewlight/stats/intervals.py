@@ -21,14 +21,14 @@ class Interval:
     high: float
 
 
-def wilson(share: float, size: float) -> Interval:
+def wilson(share: float, size: float, z: float = Z) -> Interval:
     """The score interval for a share of `size` trials (Wilson, 1927).
 
     >>> interval = wilson(0.0, 10)
     >>> round(interval.low, 3), round(interval.high, 3)
     (0.0, 0.278)
     """
-    spread = Z**2 / size
+    spread = z**2 / size
     centre = share + spread / 2
     margin = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
     low = (centre - margin) / (1 + spread)
