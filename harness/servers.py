@@ -7,10 +7,11 @@ import subprocess
 import tempfile
 import threading
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import psycopg
 import pytest
@@ -101,6 +102,61 @@ server_round_robin = 1
                 yield f"postgresql://test@127.0.0.1:{port}{server.path}"
             finally:
                 process.kill()
+
+
+class Minio:
+    """An S3 server. While it is open, the environment points every S3 client at it."""
+
+    def __init__(self):
+        self._port = free_port()
+        self._command = [program("minio"), "server", "--quiet"]
+        self._folder = Path(tempfile.mkdtemp(prefix="skewlight-minio-"))
+        self._environment = pytest.MonkeyPatch()
+        settings = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self._port}",
+            "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": "test-user",
+            "AWS_SECRET_ACCESS_KEY": "test-secret",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "MINIO_ROOT_USER": "test-user",
+            "MINIO_ROOT_PASSWORD": "test-secret",
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+        }
+        for name, value in settings.items():
+            self._environment.setenv(name, value)
+        self.start()
+
+    def start(self):
+        command = [*self._command, "--address", f"127.0.0.1:{self._port}", self._folder]
+        self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+
+        def is_ready():
+            with suppress(OSError):
+                return urlopen(f"http://127.0.0.1:{self._port}/minio/health/cluster").status == 200
+
+        wait_for(is_ready)
+
+    def crash(self):
+        self._process.kill()
+        self._process.wait()
+
+    def new_bucket(self):
+        """The URL of an empty bucket."""
+        from pyarrow.fs import S3FileSystem
+
+        name = f"test-{uuid.uuid4().hex[:8]}"
+        endpoint = os.environ["AWS_ENDPOINT_URL"]
+        store = S3FileSystem(
+            endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True
+        )
+        store.create_dir(name)
+        return f"s3://{name}"
+
+    def close(self):
+        self.crash()
+        self._environment.undo()
+        shutil.rmtree(self._folder)
 
 
 @contextmanager

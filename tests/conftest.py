@@ -45,6 +45,14 @@ def postgres():
 
 
 @pytest.fixture(scope="session")
+def minio():
+    from harness.servers import Minio
+
+    with closing(Minio()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def broker():
     from harness.broker import Broker
 

@@ -32,9 +32,12 @@ Kind = Literal[
     "key",
     "recovery",
     "upgrade",
+    "ledger",
 ]
 #: The kinds that the log's own page lists. Verdicts and labels are shown with their records.
-ADMINISTRATIVE = tuple(kind for kind in get_args(Kind) if kind not in ("verdict", "label"))
+ADMINISTRATIVE = tuple(
+    kind for kind in get_args(Kind) if kind not in ("verdict", "label", "ledger")
+)
 #: The longest note that a person may write, in characters.
 MAX_NOTE_LENGTH = 10_000
 #: Pass this as the limit of `read` to get every entry.

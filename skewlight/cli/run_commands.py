@@ -75,6 +75,11 @@ _log_option = option(
 )
 @db_option
 @option(
+    "--ledger",
+    metavar="FOLDER|URL|off|on",
+    help="Where every prediction is kept, such as s3://bucket/prefix. The database remembers it.",
+)
+@option(
     "--sample-rate",
     default=defaults.SAMPLE_RATE,
     help="The share of common predictions that is explained.",

@@ -57,6 +57,7 @@ def finish(roles: Roles) -> None:
         steps: list[Callable[[], bool]] = [
             lambda: roles.monitor.step(final=True),
             roles.labels.step,
+            lambda: roles.folder.step(final=True),
             *([roles.retention.step] if roles.retention else []),
             roles.sealing.step,
             lambda: roles.health_alerts.step(final=True),

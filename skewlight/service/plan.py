@@ -29,6 +29,8 @@ class Plan:
     ingest_tokens: Sequence[str] = ()
     lease: float = defaults.LEASE_SECONDS
     model_timeout: float = defaults.MODEL_TIMEOUT_SECONDS
+    #: The value of `--ledger`. None leaves the choice that the database holds.
+    ledger: str | None = None
     retention: float | None = None
     keys: Path | None = None
     trusted_proxies: Sequence[str] = ()

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from skewlight.alerts.delivery import AlertDispatcher
 from skewlight.alerts.health_alerts import HealthAlerts
 from skewlight.audit.labels import LabelMatcher
+from skewlight.audit.ledger_folding import LedgerFolder
 from skewlight.audit.retention import Retention
 from skewlight.audit.sealing.keys import Keys
 from skewlight.consumer.intake import Intake
@@ -51,6 +52,7 @@ class Roles:
         self.dispatchers = [AlertDispatcher(database, target) for target in plan.targets]
         self.keys = Keys(database, plan.keys)
         self.sealing = SealingRole(database, self.keys)
+        self.folder = LedgerFolder(database)
         self.labels = LabelMatcher(database)
         self.retention = Retention(database, plan.retention, self.keys) if plan.retention else None
         self.loops: list[Loop] = []
@@ -136,6 +138,7 @@ class Roles:
         for kind, count in Counter(target.kind for target in self.plan.targets).items():
             metrics.TARGETS.labels(kind).set(count)
         self._add_loop("sealer", self.sealing.step, pace=0, rest=1)
+        self._add_loop("ledger", self.folder.step, pace=0, rest=1)
         self._add_loop("labels", self.labels.step, pace=0, rest=10)
         if self.retention:
             self._add_loop("retention", self.retention.step, pace=0.2, rest=60)

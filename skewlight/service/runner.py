@@ -14,6 +14,7 @@ from skewlight.service.roles import Roles
 from skewlight.store.catalog import Catalog
 from skewlight.store.database import Database, DatabaseError
 from skewlight.store.errors import safe_cause
+from skewlight.store.ledger import location
 
 _OBJECTS_PER_COLLECTION = 200_000
 _POLL_SECONDS = 0.05
@@ -25,6 +26,8 @@ ShowProgress = Callable[[str, float | None], None]
 class Service:
     def __init__(self, database: Database, bundles: Sequence[Bundle], plan: Plan):
         plan.check_sources()
+        if plan.ledger is not None:
+            location.choose(database, plan.ledger)
         catalog = Catalog(database, bundles, plan.shared_bundles)
         plan.check_policy(bundles)
         self._database = database

@@ -110,3 +110,9 @@ def announce_stage(connection: Transaction, name: str, version: str, stage: Stag
     change = models.update().filter_by(name=name, version=version)
     change = change.values(stage=stage, announced=True, heard_at=clock_of(connection).now())
     return bool(connection.execute(change).rowcount)
+
+
+def has_classes(connection: Transaction, model_id: int) -> bool:
+    """Whether the version is a classifier."""
+    query = sa.select(models.c.description).filter_by(id=model_id)
+    return bool(connection.execute(query).scalar_one()["classes"])

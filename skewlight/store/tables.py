@@ -356,3 +356,50 @@ deliveries = Table(
     *_required(target=Text, alert_id=BigInteger, message=JSON, attempts=Integer, due_at=Double),
     sqlite_autoincrement=True,
 )
+
+#: The last serial of each version's predictions, and of its labels. Writers take turns on this row.
+ledger_heads = Table(
+    "ledger_heads", metadata, *_key(model_id=BigInteger, kind=Text), *_required(serial=BigInteger)
+)
+
+#: The ledger's batches and files. `Part` in store/ledger/parts.py describes the columns.
+ledger_parts = Table(
+    "ledger_parts",
+    metadata,
+    _id(),
+    *_required(model_id=BigInteger, kind=Text, rows=BigInteger, memory=BigInteger),
+    *_required(earliest=Double, latest=Double, packed_days=LargeBinary),
+    *_required(first_serial=BigInteger, last_serial=BigInteger, stored_at=Double, is_small=Boolean),
+    *_optional(movable_until=Double, name=Text, digest=Text),
+    Index("ledger_parts_by_time", "kind", "model_id", "latest"),
+    Index("ledger_parts_by_serial", "kind", "model_id", "last_serial"),
+    sqlite_autoincrement=True,
+)
+
+#: A batch's rows, as a compressed Arrow file.
+ledger_batches = Table(
+    "ledger_batches", metadata, _record_key("part_id"), *_required(content=LargeBinary)
+)
+
+#: Every file that is in use, is being written, or has yet to be deleted.
+ledger_files = Table(
+    "ledger_files",
+    metadata,
+    *_key(name=Text),
+    *_required(location=Text, state=Text, registered_at=Double),
+    Index("ledger_files_by_state", "state"),
+)
+
+#: The Parquet files themselves, if the database is their location.
+ledger_contents = Table(
+    "ledger_contents", metadata, *_key(name=Text), *_required(content=LargeBinary)
+)
+
+#: The shards of each file's Bloom filter of ids.
+ledger_id_filters = Table(
+    "ledger_id_filters",
+    metadata,
+    *_key(shard=Integer, part_id=BigInteger),
+    *_required(bits=LargeBinary),
+    Index("ledger_id_filters_by_part", "part_id"),
+)
