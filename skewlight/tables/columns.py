@@ -37,7 +37,14 @@ from skewlight.tables.media_columns import (
     spread_vectors,
     to_items,
 )
-from skewlight.tables.number_text import NULL_WORDS, NotNumericError, all_match, as_number_text
+from skewlight.tables.number_text import (
+    NULL_WORDS,
+    NotNumericError,
+    all_match,
+    as_number_text,
+    looks_numeric,
+    without_null_words,
+)
 from skewlight.tables.reading import find_column, read_table, with_padding
 
 #: What a model takes in a column. A code is a category that it takes as a number.
@@ -249,17 +256,7 @@ def _to_seconds(table: pa.Table, name: str) -> Array:
 
 def to_numbers(table: pa.Table, name: str) -> Array:
     """A column as floats, with NaN for missing."""
-    cells = _plain_cells(table, name)
-    if _is_text(cells):
-        separator = (table.schema.metadata or {}).get(SEPARATOR)
-        # Spreadsheets separate cells by semicolons in the countries that write a decimal comma.
-        cells = as_number_text(cells, name, comma_is_decimal=separator == b";")
-    try:
-        numbers = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except pa.ArrowException as error:
-        raise NotNumericError(
-            f"Column {name!r} must hold numbers, but holds {cells.type}."
-        ) from error
+    numbers = _as_floats(table, name, _plain_cells(table, name))
     too_large = np.flatnonzero(np.abs(numbers) > MAX_MAGNITUDE)
     if len(too_large):
         raise SkewlightError(
@@ -267,6 +264,33 @@ def to_numbers(table: pa.Table, name: str) -> Array:
             "which is too large for a model."
         )
     return np.asarray(numbers)
+
+
+def readable_numbers(table: pa.Table, name: str) -> tuple[Array, Array]:
+    """A column of text as floats, and a mask of the cells that hold no number and so are NaN."""
+    cells = _plain_cells(table, name)
+    no_faults = np.zeros(len(cells), bool)
+    with suppress(pa.ArrowInvalid):
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False), no_faults
+    with suppress(NotNumericError):
+        return _as_floats(table, name, cells), no_faults
+    is_numeric = looks_numeric(cells)
+    is_faulty = pc.and_not(without_null_words(cells).is_valid(), is_numeric)
+    numbers = _as_floats(table, name, pc.if_else(is_numeric, cells, None))
+    return numbers, is_faulty.to_numpy(zero_copy_only=False)
+
+
+def _as_floats(table: pa.Table, name: str, cells: pa.Array) -> Array:
+    if _is_text(cells):
+        separator = (table.schema.metadata or {}).get(SEPARATOR)
+        # Spreadsheets separate cells by semicolons in the countries that write a decimal comma.
+        cells = as_number_text(cells, name, comma_is_decimal=separator == b";")
+    try:
+        return np.asarray(pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    except pa.ArrowException as error:
+        raise NotNumericError(
+            f"Column {name!r} must hold numbers, but holds {cells.type}."
+        ) from error
 
 
 def _plain_cells(table: pa.Table, name: str) -> pa.Array:
@@ -322,10 +346,18 @@ def _to_codes(table: pa.Table, name: str, feature: Feature) -> tuple[Array, tupl
     encoded = cells.dictionary_encode(null_encoding="encode")
     distinct = encoded.dictionary.to_pylist()
     if feature.storage == "text" and is_untyped(table, name):
-        by_normalized = {_normalized(category): category for category in feature.categories}
-        distinct = [_csv_category(feature, cell or "", by_normalized) for cell in distinct]
+        distinct = csv_categories(feature, distinct)
     codes, unseen = encode_categories(feature, distinct)
     return codes[encoded.indices.to_numpy()], unseen
+
+
+def csv_categories(feature: Feature, cells: Sequence[str | None]) -> list[str | None]:
+    """The category that each of a CSV's distinct cells stands for, or None for a missing value."""
+    texts = [cell or "" for cell in cells]
+    are_all_known = all(feature.code(text) is not None for text in texts)
+    categories = () if are_all_known else feature.categories
+    by_normalized = {_normalized(category): category for category in categories}
+    return [_csv_category(feature, text, by_normalized) for text in texts]
 
 
 def _csv_category(feature: Feature, cell: str, by_normalized: Mapping[str, str]) -> str | None:

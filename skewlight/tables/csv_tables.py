@@ -4,6 +4,7 @@ import csv
 import io
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, reduce
 from itertools import islice
@@ -14,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from skewlight.schema.arrays import Array
 from skewlight.schema.errors import quoted
 from skewlight.tables.cell_kinds import is_word
 from skewlight.tables.headers import find_units_row, is_header
@@ -35,6 +37,25 @@ NA_WORDS = frozenset(
 )
 
 
+class Layout(NamedTuple):
+    """How the first lines of a file read under one separator."""
+
+    separator: str
+    header: list[str]
+    #: How many lines the header and any title above it take.
+    header_lines: int
+    #: How many rows have as many cells as the header.
+    agreeing_rows: int
+
+    @property
+    def names(self) -> list[str]:
+        return [name.strip() for name in self.header]
+
+    def body_of(self, text: str) -> str:
+        """What follows the header in the file's text."""
+        return "".join(text.split("\n", self.header_lines)[self.header_lines :])
+
+
 def read_csv(text: str, trim: bool = True) -> pa.Table:
     """An empty cell is null. With `trim`, the spaces around each cell are removed first.
 
@@ -42,37 +63,51 @@ def read_csv(text: str, trim: bool = True) -> pa.Table:
     line where the header is missing, or where a row may or may not be data.
     """
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    separator, header, header_lines, _ = _find_layout(text)
-    names = [name.strip() for name in header]
-    body = "".join(text.split("\n", header_lines)[header_lines:])
-    body = _without_short_footer(body, separator, len(names), header_lines)
+    layout = find_layout(text)
+    separator = layout.separator
+    width = len(layout.header)
+    body = without_short_footer(layout.body_of(text), separator, width, layout.header_lines)
     # Counting lines is slow, so it is done only for a message that needs them.
-    line_numbers = cache(lambda: _line_numbers(body, separator, len(names), header_lines))
+    line_numbers = cache(lambda: _line_numbers(body, separator, width, layout.header_lines))
     try:
-        cells = _split_cells(body, separator, len(names))
+        cells = split_cells(body, separator, width)
     except pa.ArrowInvalid:
         line_numbers()  # This names the line that has too many or too few cells.
         raise
+    data, data_rows = find_data_rows(cells, layout)
+    require_header(layout, data)
+    table = data if trim else _empty_as_null(cells.columns).take(data_rows)
+    extra_rows = find_extra_rows(data)
+    table = leave_out(table, extra_rows, lambda row: f"line {line_numbers()[data_rows[row]]}")
+    return with_names(table, layout)
+
+
+def find_data_rows(cells: pa.Table, layout: Layout) -> tuple[pa.Table, Array]:
+    """The trimmed rows that are neither empty nor a repeat of the header, and their indexes."""
     trimmed = _empty_as_null([pc.utf8_trim_whitespace(column) for column in cells.columns])
     is_filled = reduce(pc.or_, [column.is_valid() for column in trimmed.columns])
-    is_data = pc.and_not(is_filled, _repeats_header(trimmed, names)).to_numpy()
-    data_rows = np.flatnonzero(is_data)
-    data = trimmed.filter(is_data)
-    if not is_header(names, data):
+    is_data = pc.and_not(is_filled, _repeats_header(trimmed, layout.names)).to_numpy()
+    return trimmed if is_data.all() else trimmed.filter(is_data), np.flatnonzero(is_data)
+
+
+def require_header(layout: Layout, data: pa.Table) -> None:
+    if not is_header(layout.names, data):
         raise ValueError(
-            f"it seems to have no header, since line {header_lines} ({quoted(names, 4)}) looks "
-            "like the rows under it. Start the file with a line that names each column in words."
+            f"it seems to have no header, since line {layout.header_lines} "
+            f"({quoted(layout.names, 4)}) looks like the rows under it. Start the file with a "
+            "line that names each column in words."
         )
-    table = data if trim else _empty_as_null(cells.columns).filter(is_data)
-    extra_rows = _find_extra_rows(data)
-    table = leave_out(table, extra_rows, lambda row: f"line {line_numbers()[data_rows[row]]}")
-    # A column without a name is a saved index or a trailing separator.
+
+
+def with_names(table: pa.Table, layout: Layout) -> pa.Table:
+    """Name the columns. One without a name is a saved index or a trailing separator."""
+    names = layout.names
     named = [column for column, name in enumerate(names) if name]
     table = table.select(named).rename_columns([names[column] for column in named])
-    return table.replace_schema_metadata({SEPARATOR: separator})
+    return table.replace_schema_metadata({SEPARATOR: layout.separator})
 
 
-def _find_extra_rows(data: pa.Table) -> list[ExtraRow]:
+def find_extra_rows(data: pa.Table) -> list[ExtraRow]:
     """The rows of units, totals and notes."""
     units = find_units_row(data)
     if units is None:
@@ -80,7 +115,7 @@ def _find_extra_rows(data: pa.Table) -> list[ExtraRow]:
     return [units, *(replace(row, index=row.index + 1) for row in find_summary_rows(data[1:]))]
 
 
-def _split_cells(body: str, separator: str, width: int) -> pa.Table:
+def split_cells(body: str, separator: str, width: int) -> pa.Table:
     """A table of text. A line with the wrong number of cells is an error, unless all are empty."""
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
@@ -98,7 +133,11 @@ def _split_cells(body: str, separator: str, width: int) -> pa.Table:
 
 
 def _empty_as_null(columns: list[pa.ChunkedArray]) -> pa.Table:
-    columns = [pc.if_else(pc.not_equal(column, ""), column, None) for column in columns]
+    def without_empty(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        is_filled = pc.not_equal(column, "")
+        return column if pc.all(is_filled).as_py() else pc.if_else(is_filled, column, None)
+
+    columns = list(map(without_empty, columns))
     return pa.table(columns, names=[str(column) for column in range(len(columns))])
 
 
@@ -115,7 +154,7 @@ def _repeats_header(table: pa.Table, names: list[str]) -> pa.ChunkedArray:
     return repeats
 
 
-def _without_short_footer(body: str, separator: str, width: int, header_lines: int) -> str:
+def without_short_footer(body: str, separator: str, width: int, header_lines: int) -> str:
     """Leave out last lines such as "(120 rows)", which have too few cells to be rows."""
     while True:
         above = body.rstrip("\n \t" + separator).rpartition("\n")[0]
@@ -137,13 +176,20 @@ def _without_short_footer(body: str, separator: str, width: int, header_lines: i
         body = above
 
 
-def _line_numbers(body: str, separator: str, width: int, header_lines: int) -> list[int]:
-    """The line on which each row of `_split_cells` starts. A ragged row is a `ValueError`."""
+def numbered_rows(body: str, separator: str, lines_above: int) -> Iterator[tuple[int, list[str]]]:
+    """Each row's cells, with the line on which the row starts. This is slow."""
     csv.field_size_limit(2**31 - 1)
     reader = csv.reader(io.StringIO(body), delimiter=separator)
-    numbers = []
-    number = header_lines + 1
+    number = lines_above + 1
     for cells in reader:
+        yield number, cells
+        number = lines_above + reader.line_num + 1
+
+
+def _line_numbers(body: str, separator: str, width: int, header_lines: int) -> list[int]:
+    """The line on which each row of `split_cells` starts. A ragged row is a `ValueError`."""
+    numbers = []
+    for number, cells in numbered_rows(body, separator, header_lines):
         if len(cells) == width:
             numbers.append(number)
         elif any(cell.strip() for cell in cells):
@@ -151,31 +197,19 @@ def _line_numbers(body: str, separator: str, width: int, header_lines: int) -> l
                 f"Expected {width} columns, but line {number} has {len(cells)}: "
                 f"{quoted([cell[:40] for cell in cells], 4)}."
             )
-        number = header_lines + reader.line_num + 1
     return numbers
 
 
-class _Layout(NamedTuple):
-    """How the first lines of a file read under one separator."""
-
-    separator: str
-    header: list[str]
-    #: How many lines the header and any title above it take.
-    header_lines: int
-    #: How many rows have as many cells as the header.
-    agreeing_rows: int
-
-
-def _find_layout(text: str) -> _Layout:
+def find_layout(text: str) -> Layout:
     """Choose the separator that splits the most rows into the same number of cells."""
 
-    def merit(layout: _Layout) -> tuple[bool, int, int]:
+    def merit(layout: Layout) -> tuple[bool, int, int]:
         return len(layout.header) > 1, layout.agreeing_rows, len(layout.header)
 
     return max((_try_separator(text, separator) for separator in _SEPARATORS), key=merit)
 
 
-def _try_separator(text: str, separator: str) -> _Layout:
+def _try_separator(text: str, separator: str) -> Layout:
     reader = csv.reader(io.StringIO(text[: 1 << 22]), delimiter=separator)
     rows = [(cells, reader.line_num) for cells in islice(reader, _LINES_TO_SNIFF)]
     rows = [(cells, line) for cells, line in rows if any(cell.strip() for cell in cells)]
@@ -189,4 +223,4 @@ def _try_separator(text: str, separator: str) -> _Layout:
     filled_counts = [sum(bool(cell.strip()) for cell in cells) for cells, _ in full_rows]
     first = next(row for row, count in enumerate(filled_counts) if count > max(filled_counts) / 2)
     header, header_lines = full_rows[first]
-    return _Layout(separator, header, header_lines, agreeing_rows)
+    return Layout(separator, header, header_lines, agreeing_rows)

@@ -29,6 +29,28 @@ def all_match(cells: pa.Array, pattern: str) -> bool:
     return bool(pc.all(pc.match_substring_regex(cells, pattern), min_count=0).as_py())
 
 
+def without_null_words(cells: pa.Array) -> pa.Array:
+    """The cells, with null in place of each word that stands for a missing value."""
+    is_missing = pc.is_in(pc.utf8_lower(cells), pa.array(NULL_WORDS, cells.type))
+    return pc.if_else(is_missing, None, cells)
+
+
+def looks_numeric(cells: pa.Array) -> pa.Array:
+    """A mask of the cells that are a number in some spelling, whatever their neighbours are."""
+    text = _normalized(pc.utf8_lower(pc.utf8_trim_whitespace(cells)))
+    pattern = f"{_PLAIN}|{_THOUSANDS_COMMAS}|{_DECIMAL_COMMA}"
+    has_digit = pc.match_substring_regex(text, r"^[^e]*\d")
+    return pc.and_(pc.match_substring_regex(text, pattern), has_digit).fill_null(False)
+
+
+def _normalized(text: pa.Array) -> pa.Array:
+    """Lower-case text in plain characters, without spaces between the thousands."""
+    text = pc.utf8_normalize(text, "NFKC")
+    for pattern, replacement in [("^true$", "1"), ("^false$", "0"), ("^\u2212", "-")]:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return pc.replace_substring_regex(text, _THOUSANDS_SPACE, r"\1\2")
+
+
 def as_number_text(cells: pa.Array, name: str, comma_is_decimal: bool) -> pa.Array:
     """Respell the text of column `name` so that it casts to floats.
 
@@ -37,14 +59,10 @@ def as_number_text(cells: pa.Array, name: str, comma_is_decimal: bool) -> pa.Arr
     >>> as_number_text(pa.array(["1.234,5", "N/A"]), "amount", False).to_pylist()
     ['1234.5', None]
     """
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
-    text = pc.if_else(pc.is_in(text, pa.array(NULL_WORDS, text.type)), None, text)
+    text = without_null_words(pc.utf8_lower(pc.utf8_trim_whitespace(cells)))
     if all_match(text, _PLAIN):
         return text
-    text = pc.utf8_normalize(text, "NFKC")
-    for pattern, replacement in [("^true$", "1"), ("^false$", "0"), ("^\u2212", "-")]:
-        text = pc.replace_substring_regex(text, pattern, replacement)
-    text = pc.replace_substring_regex(text, _THOUSANDS_SPACE, r"\1\2")
+    text = _normalized(text)
     fits_thousands = all_match(text, f"{_PLAIN}|{_THOUSANDS_COMMAS}")
     fits_decimal = all_match(text, _DECIMAL_COMMA)
     with_comma = text.filter(pc.match_substring(text, ","))

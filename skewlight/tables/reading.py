@@ -33,19 +33,24 @@ MIXED_TYPES = b"skewlight.mixed_types"
 #: Field metadata that marks a data frame's column whose missing values were None, not NaN.
 MISSING_IS_NONE = b"skewlight.missing_is_none"
 #: The first bytes of a Parquet file.
-_PARQUET_MAGIC = b"PAR1"
+PARQUET_MAGIC = b"PAR1"
 #: The first bytes of a zip archive, which an Excel workbook is too.
 _ZIP_MAGIC = b"PK\x03\x04"
 
 
 def read_text(path: Path) -> str:
     """A file's text, whether it is saved as UTF-8, UTF-16 or Windows-1252."""
-    matches = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"])
+    return str(detect_encoding(path.read_bytes(), str(path)))
+
+
+def detect_encoding(content: bytes, name: str) -> charset_normalizer.CharsetMatch:
+    """The match has the `encoding`, and `str` gives its text."""
+    matches = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"])
     # Windows-1252 is almost never valid UTF-8 by chance, however odd the symbols look.
     decoded = next((match for match in matches if match.encoding == "utf_8"), matches.best())
     if decoded is None:
-        raise SkewlightError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.")
-    return str(decoded)
+        raise SkewlightError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252.")
+    return decoded
 
 
 def read_table(source: Any) -> pa.Table:
@@ -63,14 +68,12 @@ def read_table(source: Any) -> pa.Table:
         table = _from_frame(source)
     else:
         table = pa.table(source)
-    _refuse_repeated_names(
-        [name for name, count in Counter(table.column_names).items() if count > 1]
-    )
+    refuse_repeated_names(table.column_names)
     return table
 
 
-def _refuse_repeated_names(repeated_names: list[str]) -> None:
-    if repeated_names:
+def refuse_repeated_names(names: Iterable[Any]) -> None:
+    if repeated_names := [name for name, count in Counter(names).items() if count > 1]:
         raise SkewlightError(f"The table has more than one column named {quoted(repeated_names)}.")
 
 
@@ -95,7 +98,7 @@ def find_column(table: pa.Table, name: str, role: str) -> str:
     """
     if table.schema.get_field_index(name) >= 0:
         return name
-    matches = [column for column in table.column_names if _loose_name(column) == _loose_name(name)]
+    matches = [column for column in table.column_names if loose_name(column) == loose_name(name)]
     if len(matches) != 1:
         raise SkewlightError(
             f"The table has no column {name!r} ({role}). "
@@ -104,7 +107,8 @@ def find_column(table: pa.Table, name: str, role: str) -> str:
     return str(matches[0])
 
 
-def _loose_name(name: str) -> str:
+def loose_name(name: str) -> str:
+    """One spelling for the names that differ only in letter case or spacing."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
@@ -112,7 +116,7 @@ def _read_file(path: Path) -> pa.Table:
     try:
         with path.open("rb") as file:
             magic = file.read(4)
-        if magic == _PARQUET_MAGIC:
+        if magic == PARQUET_MAGIC:
             return _read_parquet(path)
         if magic == _ZIP_MAGIC:
             raise SkewlightError(f"{path} is a workbook or archive. Save it as CSV or Parquet.")
@@ -136,7 +140,7 @@ def _from_frame(frame: Any) -> pa.Table:
     """A column that mixes text and numbers becomes text, and is marked as mixed."""
     from pandas.api.types import infer_dtype
 
-    _refuse_repeated_names(list(frame.columns[frame.columns.duplicated()]))
+    refuse_repeated_names(frame.columns)
     marks = {}
     for name in [name for name, dtype in frame.dtypes.items() if dtype == "O"]:
         cells = frame[name]
@@ -159,6 +163,10 @@ def _read_parquet(path: Path) -> pa.Table:
     import pyarrow.parquet
 
     table = without_summary_rows(pyarrow.parquet.read_table(path))
+    return without_pandas_index(table)
+
+
+def without_pandas_index(table: pa.Table) -> pa.Table:
     pandas_indexes = [name for name in table.column_names if name.startswith("__index_level_")]
     return table.drop_columns(pandas_indexes)
 
