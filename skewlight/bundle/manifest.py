@@ -64,6 +64,8 @@ class Manifest:
     early_stopping: EarlyStopping | None = None
     #: What registration found that the model's owner should know.
     notes: tuple[str, ...] = ()
+    #: The features and context fields whose values divide the traffic into segments.
+    segments: tuple[str, ...] = ()
     #: The SHA-256 of every other file. The manifest's digest therefore covers the whole bundle.
     files: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT_VERSION

@@ -54,6 +54,12 @@ _MEDIA_ROWS_PER_STEP = 64
 @option("--group", multiple=True, metavar="NAME=A,B*", help="Features that share one attribution.")
 @option("--slice", multiple=True, metavar="COL[=VALUE]", help="Traffic to watch by itself.")
 @option(
+    "--segment",
+    multiple=True,
+    metavar="COL",
+    help="A feature or context field; each of its values is watched by itself.",
+)
+@option(
     "--baseline",
     metavar="ROWS",
     help=f"Rows to use in place of the medians and modes; or {_SHADES}.",

@@ -7,6 +7,7 @@ batched. A replay therefore gives the same cells, and the same alerts.
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from skewlight.schema.arrays import Array
 from skewlight.stats.bins import BINS
 from skewlight.stats.constants import BLOCK_EVENTS
-from skewlight.store import stream_cells
+from skewlight.store import binned_events, stream_cells
 from skewlight.store.blobs import CELL_COUNTS, pack_counts, unpack_counts
 from skewlight.store.database import Transaction, clock_of
 
@@ -36,12 +37,15 @@ def add_to_cells(
     scopes: Array,
     times: Array,
     partitions: int,
+    segments: Sequence[Array] = (),
 ) -> Array:
     """Count events into a model's cells for one stream. Returns each event's cell number.
 
     `bins` has shape (events, tracks): each event's bin in each histogram. `scopes` has shape
     (scopes, events): which events belong to each subset that is counted. `times` is (events,).
+    `segments` is what `segments.segment_values` gives for these events.
     """
+    events = _as_records(bins, scopes, times, segments)
     newest = stream_cells.newest(connection, model_id, stream_id)
     first_sequence = 0
     stream_clock = 0.0
@@ -56,9 +60,13 @@ def add_to_cells(
     cell_of_event = np.repeat(np.arange(cell_count), np.diff(bounds))[: len(times)]
     times_sorted_in_cell = times[np.lexsort((times, cell_of_event))].tolist()
     cell_of_new_event = cell_of_event[len(open_times) :]
-    counts = _count_by_cell(bins, scopes, cell_of_new_event, cell_count)
+    counts = count_by_cell(bins, scopes, cell_of_new_event, cell_count)
     if newest and len(open_times):
         counts[0] += unpack_counts(newest.counts, CELL_COUNTS, counts.shape[1:]).astype(CELL_COUNTS)
+        open_events = binned_events.unpack(newest.binned, events.dtype, len(open_times))
+        events = binned_events.concatenate([open_events, events], events.dtype)
+    # An open cell of an earlier release has no binned events, so the first ones may be lacking.
+    lacking = len(times) - len(events)
 
     now = clock_of(connection).now()
     cells = []
@@ -81,10 +89,22 @@ def add_to_cells(
             latest=times_sorted_in_cell[start + size - 1 - trimmed],
             clock=stream_clock,
             stored_at=now,
+            binned=binned_events.pack(events[max(start - lacking, 0) : end - lacking]),
         )
         cells.append(cell)
     stream_cells.save(connection, cells)
     return first_sequence + cell_of_new_event
+
+
+def _as_records(bins: Array, scopes: Array, times: Array, segments: Sequence[Array]) -> Array:
+    dtype = binned_events.event_type(len(scopes), bins.shape[1], len(segments))
+    events = np.empty(len(times), dtype)
+    events["time"] = times
+    events["bins"] = bins
+    events["scopes"] = scopes.T
+    for field, values in enumerate(segments):
+        events["segments"][:, field] = values
+    return events
 
 
 def _cell_bounds(times: Array, partitions: int) -> list[int]:
@@ -106,10 +126,12 @@ def _cell_bounds(times: Array, partitions: int) -> list[int]:
     return bounds
 
 
-def _count_by_cell(bins: Array, scopes: Array, cell_of_event: Array, cell_count: int) -> Array:
+def count_by_cell(
+    bins: Array, scopes: Array, cell_of_event: Array, cell_count: int, dtype: str = CELL_COUNTS
+) -> Array:
     """The histograms of each cell, shape (cells, scopes, tracks, BINS)."""
     tracks = bins.shape[1]
-    counts = np.empty((cell_count, len(scopes), tracks, BINS), CELL_COUNTS)
+    counts = np.empty((cell_count, len(scopes), tracks, BINS), dtype)
     flat_indexes = (cell_of_event[:, None] * tracks + np.arange(tracks)) * BINS + bins
     for scope, is_in_scope in enumerate(scopes):
         flat_counts = np.bincount(

@@ -28,6 +28,8 @@ class Options:
     group: Sequence[str] = ()
     #: Parts of the traffic to monitor separately: FEATURE, FEATURE=VALUE or FEATURE=LOW..HIGH.
     slice: Sequence[str] = ()
+    #: Features or context fields. The traffic of each of their values is monitored separately.
+    segment: Sequence[str] = ()
     task: Task | None = None
     classes: Sequence[str] = ()
     #: Of two classes, the one that the threshold and the explanations are about.

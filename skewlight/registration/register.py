@@ -35,6 +35,7 @@ from skewlight.registration.faithful_reading import ModelReading, ReadingChooser
 from skewlight.registration.media_sample import with_key_tokens
 from skewlight.registration.options import Options
 from skewlight.registration.reference_builder import Progress, ReferenceBuilder
+from skewlight.registration.segments import read_segments
 from skewlight.registration.settled_output import settle_output
 from skewlight.registration.slices import read_slices
 from skewlight.registration.training import Training
@@ -108,6 +109,7 @@ def _build(
     config = _explain_config(explainer, training.rows, options)
     training = training.with_features(with_key_tokens(explainer, training.rows, config))
     slices = read_slices(training.rows, options.slice)
+    segments = read_segments(training.schema, options.segment)
     watched = _watched_outputs(output, rarity, predictions)
     builder = ReferenceBuilder(
         explainer, training, scores, rarity, slices, watched, config, progress
@@ -129,6 +131,7 @@ def _build(
         budget=config.budget,
         watched=watched,
         slices=slices,
+        segments=segments,
         training_rows=sheet.table.num_rows,
         influence=_influence(training.schema, reference.sample),
         label=options.label,

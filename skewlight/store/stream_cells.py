@@ -26,6 +26,8 @@ class StreamCell(NamedTuple):
     #: The median time of the events, except that it never runs backwards within a stream.
     clock: float
     stored_at: float
+    #: The events one by one, as `binned_events.py` packs them.
+    binned: bytes | None
 
 
 def newest(connection: Transaction, model_id: int, stream_id: int) -> StreamCell | None:

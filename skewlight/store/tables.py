@@ -107,13 +107,14 @@ gaps = Table(
 
 #: Value counts of a run of events from one stream. `times` are kept while the cell is open.
 #: `clock` is their median time, but never runs backwards. The monitor gives each cell its block.
+#: `binned` has the events one by one. Those from before `horizon` were old, and are not judged.
 cells = Table(
     "cells",
     metadata,
     *_key(model_id=BigInteger, stream_id=BigInteger, sequence=BigInteger),
     *_required(events=Integer, counts=LargeBinary, times=LargeBinary, closed=Boolean),
     *_required(earliest=Double, latest=Double, clock=Double, stored_at=Double),
-    *_optional(block=BigInteger),
+    *_optional(block=BigInteger, binned=LargeBinary, horizon=Double),
     Index("cells_in_order", "model_id", "block", "clock", "stream_id", "sequence"),
 )
 
@@ -317,7 +318,7 @@ monitors = Table(
     metadata,
     *_key(model_id=BigInteger),
     *_required(revision=BigInteger, state=JSON),
-    *_optional(normal=LargeBinary, performance=JSON),
+    *_optional(normal=LargeBinary, performance=JSON, traffic=JSON),
 )
 
 #: Running totals of all counts at the end of a block. Older ones are kept ever more sparsely.
