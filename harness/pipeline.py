@@ -9,6 +9,7 @@ import numpy as np
 
 from skewlight.alerts.health_alerts import HealthAlerts
 from skewlight.alerts.records import read_alerts
+from skewlight.audit.labels import LabelMatcher
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.intake import Intake
 from skewlight.consumer.loop import Consumer
@@ -33,6 +34,7 @@ class Pipeline:
         self.catalog = Catalog(database, [bundle])
         self.sampling = Sampling(rate)
         self.worker = Worker(database, self.catalog, lease=30)
+        self.labels = LabelMatcher(database)
         self.monitor = Monitor(database, self.catalog, policy or Policy(silent_after=0), targets)
         self.health_alerts = HealthAlerts(database, targets, is_monitor=True)
 
@@ -65,6 +67,8 @@ class Pipeline:
 
     def settle(self):
         """Let the monitor judge all that has been fed."""
+        while self.labels.step():
+            pass
         while self.monitor.step(final=True):
             pass
         assert not self.monitor.heartbeat.failures()

@@ -36,7 +36,6 @@ def read_labelled(
     records, texts = monitored_records.read_with_labels(
         transaction,
         model_id,
-        bundle.name,
         until=now - policy.maturity if policy.maturity else None,
         include_unlabelled=policy.default_label is not None,
         limit=MAX_LABELLED_RECORDS,

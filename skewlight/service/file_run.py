@@ -55,8 +55,8 @@ def finish(roles: Roles) -> None:
     roles.worker.heartbeat.beat("finished")
     if "monitor" in roles.plan.roles:
         steps: list[Callable[[], bool]] = [
-            lambda: roles.monitor.step(final=True),
             roles.labels.step,
+            lambda: roles.monitor.step(final=True),
             lambda: roles.folder.step(final=True),
             *([roles.retention.step] if roles.retention else []),
             roles.sealing.step,

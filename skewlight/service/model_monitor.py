@@ -71,8 +71,8 @@ class ModelMonitor:
             alert for alert in alerts if alert.head.kind not in health_alerts.KINDS
         )
         self._labels_due_at = 0.0
-        #: When labels were last judged: the latest label's arrival, and the explained records.
-        self._labels_judged = (0.0, 0)
+        #: When labels were last judged: the latest label's entry, and the explained records.
+        self._labels_judged = (0, 0)
 
     def run_round(self, stage: str, final: bool) -> bool:
         """Return whether there were new blocks. Raise WriteConflict if another process won."""
@@ -173,12 +173,12 @@ class ModelMonitor:
         started = self._database.clock.monotonic()
         self._labels_due_at = started + constants.LABEL_INTERVAL_SECONDS
         with self._database.read() as transaction:
-            last_arrival = monitored_records.last_label_arrival(transaction)
-            has_labels = last_arrival or policy.default_label is not None
-            if not has_labels or (last_arrival, explained) == self._labels_judged:
+            last_entry = monitored_records.last_label_entry(transaction)
+            has_labels = last_entry or policy.default_label is not None
+            if not has_labels or (last_entry, explained) == self._labels_judged:
                 return None
             labelled = read_labelled(transaction, self._id, bundle, policy, now.time)
-        self._labels_judged = last_arrival, explained
+        self._labels_judged = last_entry, explained
         findings = concept_drift.check(self._model, labelled, concept_drift.KIND in open_kinds)
         self._correlator.update(findings, now, [concept_drift.KIND])
         summary = performance.summarise(bundle, labelled)

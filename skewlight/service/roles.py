@@ -139,7 +139,7 @@ class Roles:
             metrics.TARGETS.labels(kind).set(count)
         self._add_loop("sealer", self.sealing.step, pace=0, rest=1)
         self._add_loop("ledger", self.folder.step, pace=0, rest=1)
-        self._add_loop("labels", self.labels.step, pace=0, rest=10)
+        self._add_loop("labels", self.labels.paced_step, pace=0, rest=2)
         if self.retention:
             self._add_loop("retention", self.retention.step, pace=0.2, rest=60)
 

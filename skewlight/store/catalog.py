@@ -82,6 +82,7 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
         "link": output.link,
         "threshold": output.threshold,
         "positive_first": output.positive_first,
+        "original_classes": output.original_classes,
         "rare": manifest.rarity.describe(output),
         "groups": dict(bundle.schema.groups),
         "features": {

@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
+from skewlight.schema.outputs import Output
 from skewlight.store.database import Transaction, clock_of
 from skewlight.store.sql import insert
 from skewlight.store.tables import models, monitors
@@ -112,7 +113,14 @@ def announce_stage(connection: Transaction, name: str, version: str, stage: Stag
     return bool(connection.execute(change).rowcount)
 
 
-def has_classes(connection: Transaction, model_id: int) -> bool:
-    """Whether the version is a classifier."""
+def output_of(connection: Transaction, model_id: int) -> Output:
+    """The version's task and classes. An old version's labels are read without its bundle."""
     query = sa.select(models.c.description).filter_by(id=model_id)
-    return bool(connection.execute(query).scalar_one()["classes"])
+    description = connection.execute(query).scalar_one()
+    return Output(
+        task=description["task"],
+        link=description["link"],
+        classes=tuple(map(str, description["classes"])),
+        positive_first=description.get("positive_first", False),
+        original_classes=tuple(description.get("original_classes", ())),
+    )

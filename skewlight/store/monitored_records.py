@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from skewlight.explainers.details import HEAD_BYTES
 from skewlight.store.block_cells import BlockOfCell
 from skewlight.store.database import Transaction
-from skewlight.store.tables import explanations, labels, records
+from skewlight.store.record_labels import NO_LABEL
+from skewlight.store.tables import entries, explanations, records
 
 
 class RecordColumns(NamedTuple):
@@ -64,34 +65,29 @@ def read_in_cells(
 def read_with_labels(
     transaction: Transaction,
     model_id: int,
-    model_name: str,
     until: float | None,
     include_unlabelled: bool,
     limit: int,
 ) -> tuple[RecordColumns, list[str | None]]:
     """The latest records up to an event time, the oldest first, and each one's label as JSON."""
-    is_its_label = sa.and_(
-        labels.c.event_id == records.c.event_id,
-        labels.c.item == records.c.item,
-        labels.c.model.in_(["", model_name]),
-    )
-    label = sa.select(labels.c.label).where(is_its_label).order_by(labels.c.time.desc()).limit(1)
-    query = EXPLAINED_RECORDS.add_columns(label.scalar_subquery())
+    # Adding an empty text to the kind makes the database search the entries by their record.
+    is_its_label = sa.and_(entries.c.record_id == records.c.id, entries.c.kind + "" == "label")
+    latest = sa.select(entries.c.note).where(is_its_label).order_by(entries.c.id.desc()).limit(1)
+    label = sa.func.nullif(latest.scalar_subquery(), NO_LABEL)
+    query = EXPLAINED_RECORDS.add_columns(label)
     query = query.where(records.c.model_id == model_id)
     if until is not None:
         query = query.where(records.c.time <= until)
     if not include_unlabelled:
-        query = query.where(sa.exists().where(is_its_label))
+        query = query.where(label.is_not(None))
     query = query.order_by(records.c.time.desc(), records.c.id.desc()).limit(limit)
     rows = transaction.execute(query).all()[::-1]
     return as_columns(rows), [row[-1] for row in rows]
 
 
-def last_label_arrival(transaction: Transaction) -> float:
-    """When a label last came, or 0 if none ever did."""
-    # The index starts with `matched`, so one query for each of its values avoids a scan.
-    newest = sa.select(sa.func.max(labels.c.received_at))
-    return max(transaction.scalar(newest.filter_by(matched=flag)) or 0.0 for flag in (False, True))
+def last_label_entry(transaction: Transaction) -> int:
+    """The number of the log's latest label, or 0 if it has none."""
+    return transaction.scalar(sa.select(sa.func.max(entries.c.id)).filter_by(kind="label")) or 0
 
 
 def read_events(transaction: Transaction, model_id: int, event_ids: Sequence[str]) -> list[bytes]:

@@ -39,13 +39,15 @@ _STORED_STREAMS = sa.select(*streams.c[StoredStream._fields])
 def open_stream(database: Database, source: str, part: int) -> Stream:
     """Find or make a stream, and have windows wait for it from now on."""
     with database.write() as connection:
-        active = {"active_until": _active_until(connection)}
-        row = {"source": source, "part": part, "position": NOWHERE, "fingerprint": "", "arrival": 0}
-        statement = insert(connection, streams).values(row | active)
-        statement = statement.on_conflict_do_update(index_elements=["source", "part"], set_=active)
-        return Stream(
-            *connection.execute(statement.returning(streams.c.id, streams.c.position)).one()
-        )
+        return find_or_make(connection, source, part, _active_until(connection))
+
+
+def find_or_make(connection: Transaction, source: str, part: int, active_until: float) -> Stream:
+    active = {"active_until": active_until}
+    row = {"source": source, "part": part, "position": NOWHERE, "fingerprint": "", "arrival": 0}
+    statement = insert(connection, streams).values(row | active)
+    statement = statement.on_conflict_do_update(index_elements=["source", "part"], set_=active)
+    return Stream(*connection.execute(statement.returning(streams.c.id, streams.c.position)).one())
 
 
 def activate_stream(database: Database, stream: int) -> None:

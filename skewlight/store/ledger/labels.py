@@ -88,7 +88,7 @@ def as_matched(
             "id": received["id"],
             "index": received["index"],
             "time": times,
-            "label": pa.array(values, label_type(bool(output.classes))).take(text_of_row),
+            "label": pa.array(values, label_type(output)).take(text_of_row),
             "label_time": received["time"],
             "timed": received["timed"],
             "label_json": received["label"],
@@ -104,8 +104,8 @@ def as_received(matched: pa.Table) -> pa.Table:
     return matched.select(names).rename_columns(RECEIVED.names)
 
 
-def label_type(has_classes: bool) -> pa.DataType:
-    return pa.string() if has_classes else pa.float64()
+def label_type(output: Output) -> pa.DataType:
+    return pa.string() if output.classes else pa.float64()
 
 
 def _label_value(text: str, output: Output) -> str | float | None:

@@ -1,6 +1,6 @@
 """The list of the ledger's parts, and the batches, whose rows lie in the database."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
@@ -213,3 +213,32 @@ def unsettled(transaction: Transaction) -> list[Part]:
         columns.name.is_(None) | columns.is_small | has_several_days,
     )
     return [Part(*row) for row in transaction.execute(query.order_by(columns.first_serial))]
+
+
+def movable(transaction: Transaction, since: float) -> list[Part]:
+    """The parts with labels that may yet move, and whose own time is `since` or later."""
+    query = _PARTS.where(ledger_parts.c.kind == "labels", ledger_parts.c.movable_until >= since)
+    return [Part(*row) for row in transaction.execute(query.order_by(ledger_parts.c.id))]
+
+
+def spans(transaction: Transaction) -> dict[int, tuple[float, float]]:
+    """The times of the first and the last prediction of each version that has any."""
+    columns = ledger_parts.c
+    query = sa.select(columns.model_id, sa.func.min(columns.earliest), sa.func.max(columns.latest))
+    rows = transaction.execute(query.where(columns.kind == "predictions").group_by("model_id"))
+    return {model_id: (earliest, latest) for model_id, earliest, latest in rows}
+
+
+def gathered(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """Stack tables with the same columns, until each stack has this many rows."""
+    stack: list[pa.Table] = []
+    stacked_rows = 0
+    for table in tables:
+        stack.append(table)
+        stacked_rows += len(table)
+        if stacked_rows >= rows:
+            yield pa.concat_tables(stack)
+            stack = []
+            stacked_rows = 0
+    if stack:
+        yield pa.concat_tables(stack)

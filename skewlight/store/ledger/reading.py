@@ -12,6 +12,7 @@ from cachetools import LRUCache
 
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError
+from skewlight.schema.outputs import Output
 from skewlight.store import model_versions
 from skewlight.store.database import Database, Transaction, WriteConflict
 from skewlight.store.ledger import context, current_labels, files, id_filters, parts
@@ -317,7 +318,7 @@ class _LabelReader:
                     transaction, [self._model_id], "labels", times.min(), times.max()
                 )
                 if not listed:
-                    return _no_labels(model_versions.has_classes(transaction, self._model_id))
+                    return _no_labels(model_versions.output_of(transaction, self._model_id))
             on_same_days = [part for part in listed if np.isin(part.days, days).any()] or listed[:1]
             try:
                 return pa.concat_tables(self._read(part, serials) for part in on_same_days)
@@ -332,6 +333,6 @@ class _LabelReader:
         return labels if is_wanted.all() else labels.filter(is_wanted)
 
 
-def _no_labels(has_classes: bool) -> pa.Table:
-    types = pa.int64(), pa.int64(), label_type(has_classes), TIME
+def _no_labels(output: Output) -> pa.Table:
+    types = pa.int64(), pa.int64(), label_type(output), TIME
     return pa.schema(zip(current_labels.COLUMNS, types, strict=True)).empty_table()
