@@ -1,104 +1,17 @@
-"""The correlation step: group findings into alerts, so that one cause gives one alert.
+"""The correlation step: keep each alert up to date with its findings, from raising to resolving.
 
-An alert's *members* are its findings. Its *head* is the member that is nearest to the cause, and
-gives the alert its words. An alert is resolved when the members that hold it open have expired.
+`grouping.py` says which alert a finding belongs to. An alert is resolved when the members that
+hold it open have expired. Side effects hold nothing open.
 """
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
-from typing import Any, Literal
 
+from skewlight.alerts import grouping
+from skewlight.alerts.tracked_alert import Member, Moment, TrackedAlert, priority
 from skewlight.monitors import constants
-from skewlight.monitors.findings import RARE_SCOPE, Finding, Rank, Severity
-from skewlight.schema.times import format_time
+from skewlight.monitors.findings import Finding, Rank
 
-State = Literal["open", "acknowledged", "silenced", "resolved"]
-
-
-@dataclass
-class Member:
-    finding: Finding
-    #: Whether this finding has ever been a page.
-    paged: bool
-    #: The block at which it counts as gone.
-    expires: int | None
-
-
-@dataclass
-class TrackedAlert:
-    head: Finding
-    severity: Severity
-    #: The block, event count and event time at which it reached its severity.
-    block: int
-    events_seen: int
-    time: float
-    onset: int | None
-    members: dict[str, Member] = field(default_factory=dict)
-    id: int | None = None
-    state: State = "open"
-    resolved_time: float | None = None
-    #: Asked for by a person, and carried out by the monitor.
-    accepted: bool = False
-    #: The severity that targets were last told of.
-    announced: Severity | None = None
-    #: The distributions behind `head`, kept because old counts are thinned away.
-    evidence: dict[str, Any] | None = None
-
-    def tracks(self) -> set[int]:
-        """The tracks that it is about, without those that changed only as a side effect."""
-        return {
-            member.finding.track
-            for key, member in self.members.items()
-            if member.finding.track is not None
-            and (member.finding.scope != RARE_SCOPE or member.paged or key == self.head.key)
-        }
-
-    def describe(self, model: str, version: str) -> dict[str, Any]:
-        head = self.head
-        others = [member.finding for key, member in self.members.items() if key != head.key]
-        others.sort(key=_priority, reverse=True)
-        return {
-            "id": self.id,
-            "model": model,
-            "version": version,
-            "kind": head.kind,
-            "cause": head.cause,
-            "feature": head.feature,
-            "scope": head.scope,
-            "severity": self.severity,
-            "state": self.state,
-            "skew": head.skew,
-            "effect": head.effect,
-            "events_seen": self.events_seen,
-            "since": head.since,
-            "raised": format_time(self.time),
-            "resolved": self.resolved_time and format_time(self.resolved_time),
-            "accepted": self.accepted,
-            "summary": head.summary,
-            "details": head.details,
-            "related": [
-                {
-                    "kind": finding.kind,
-                    "cause": finding.cause,
-                    "feature": finding.feature,
-                    "scope": finding.scope,
-                    "effect": finding.effect,
-                    "summary": finding.summary,
-                }
-                for finding in others
-            ],
-        }
-
-
-@dataclass(frozen=True)
-class Moment:
-    block: int
-    events: int
-    time: float
-
-
-def _priority(finding: Finding) -> tuple[int, bool, float]:
-    return finding.rank, finding.severity == "page", finding.effect
+__all__ = ["AlertCorrelator", "Moment", "TrackedAlert"]
 
 
 class AlertCorrelator:
@@ -124,6 +37,24 @@ class AlertCorrelator:
             if member.expires is not None and member.expires > block
         ]
 
+    def open_breaks(self) -> list[Finding]:
+        """The findings about a feature that hold a break open."""
+        return [
+            member.finding
+            for alert in self.active
+            if alert.cause == "break"
+            for member in alert.holders()
+            if member.finding.feature is not None
+        ]
+
+    def tracks_to_clear(self, resolved: Collection[TrackedAlert]) -> set[int]:
+        """The tracks of resolved alerts, side effects included, that no open alert still needs."""
+        causes = {member.finding.track for alert in resolved for member in alert.holders()}
+        tracks = {member.finding.track for alert in resolved for member in alert.members.values()}
+        held = {member.finding.track for alert in self.active for member in alert.holders()}
+        needed = (held - causes) | {finding.track for finding in self.open_breaks()}
+        return {track for track in tracks - needed if track is not None}
+
     def drop_resolved(self) -> None:
         """Call this once the resolved alerts are stored."""
         self.alerts = self.active
@@ -137,110 +68,124 @@ class AlertCorrelator:
         is over. All others are over when their patience has run out.
         """
         seen = set()
-        for finding in sorted(findings, key=_priority, reverse=True):
+        # Pages come first, so that a shift that began with one joins it.
+        for finding in sorted(findings, key=_order_of_entry, reverse=True):
             self._add(finding, now)
             seen.add(finding.key)
-        resolved = []
         for alert in self.active:
-            holders = [
-                member
-                for member in alert.members.values()
-                if member.paged or alert.severity == "notice"
-            ]
-            for member in holders:
-                if member.finding.kind in standing and member.finding.key not in seen:
+            for key, member in alert.members.items():
+                if member.finding.kind in standing and key not in seen:
                     member.expires = now.block
-            if all(
-                member.expires is not None and member.expires <= now.block for member in holders
-            ):
-                self.resolve(alert, now)
-                resolved.append(alert)
-        return resolved
+        return self._settle(now)
+
+    def end_findings(self, tracks: Collection[int], now: Moment) -> list[TrackedAlert]:
+        """End what is known of these tracks, and return the alerts that this resolves."""
+        for alert in self.active:
+            for member in alert.members.values():
+                if member.finding.track in tracks:
+                    member.expires = now.block
+        return self._settle(now)
 
     def resolve(self, alert: TrackedAlert, now: Moment) -> None:
-        alert.state = "resolved"
-        alert.resolved_time = now.time
+        alert.resolve(now.time)
 
     def _add(self, finding: Finding, now: Moment) -> None:
-        pages = finding.severity == "page" and self.may_page
-        alert = self._alert_for(finding, pages, now)
+        active = self.active
+        alert = grouping.alert_for(active, finding, now)
+        for other in active:
+            if other is not alert:
+                other.members.pop(finding.key, None)
+        is_grave = finding.severity == "page"
+        expires = None if finding.onset is None else now.block + finding.patience
         if alert is None:
             alert = TrackedAlert(finding, "notice", now.block, now.events, now.time, finding.onset)
             self.alerts.append(alert)
-        for other in self.active:
-            # A notice that turns out to be part of something else moves there.
-            if (
-                other is not alert
-                and finding.key in other.members
-                and other.head.key != finding.key
-            ):
-                del other.members[finding.key]
-        expires = None if finding.onset is None else now.block + finding.patience
-        member = alert.members.setdefault(finding.key, Member(finding, False, expires))
-        member.paged |= pages
-        if finding.holds or (alert.severity == "notice" and not pages):
-            member.finding = finding
-            member.expires = expires
-        if pages and alert.severity == "notice":
+        elif grouping.escalates(alert, finding):
+            _escalate(alert, Member(finding, is_grave, expires), now)
+
+        is_faded = finding.cause != alert.cause or (alert.is_grave and not finding.holds)
+        if not (is_faded and alert.is_held_by(finding.key)):
+            was_grave = finding.key in alert.members and alert.members[finding.key].paged
+            alert.members[finding.key] = Member(finding, is_grave or was_grave, expires)
+        if is_grave and self.may_page and alert.severity == "notice":
             alert.severity = "page"
-            alert.onset = finding.onset
-            alert.block = now.block
-            alert.events_seen = now.events
-            alert.time = now.time
-            # Whoever acknowledged a notice has not seen a page.
-            alert.state = "open" if alert.state == "acknowledged" else alert.state
-        if self._takes_over(alert, finding, now):
-            alert.head = finding
-            alert.evidence = None
+            _raise_anew(alert, finding, now)
+        if _takes_over(alert, finding, now):
+            _set_head(alert, finding)
 
-    def _alert_for(self, finding: Finding, pages: bool, now: Moment) -> TrackedAlert | None:
-        """The alert that a finding belongs to, if there is one."""
-        active = sorted(self.active, key=lambda alert: alert.severity != "page")
-        owner = next((alert for alert in active if finding.key in alert.members), None)
-        if finding.rank == Rank.OPERATION or (owner and owner.severity == "page"):
-            return owner
-        for alert in active:
-            if alert.head.rank == Rank.OPERATION or (owner and alert.severity != "page"):
+    def _settle(self, now: Moment) -> list[TrackedAlert]:
+        """Resolve the alerts that nothing holds, and take what is over out of the others."""
+        resolved = []
+        for alert in self.active:
+            if all(member.has_expired(now.block) for member in alert.holders()):
+                self.resolve(alert, now)
+                resolved.append(alert)
                 continue
-            # Any broken feature also shifts the output, and with it which rows are rare.
-            follows = finding.rank <= Rank.CLUE
-            explains = alert.severity == "page" and alert.head.rank > finding.rank
-            same_feature = finding.feature is not None and finding.feature == alert.head.feature
-            if (
-                (follows and explains)
-                or (same_feature and (explains or not pages))
-                or _began_together(alert, finding, now)
-            ):
-                return alert
-        # An old notice's side effect that becomes a page has a cause of its own.
-        if (
-            owner
-            and pages
-            and owner.head.key != finding.key
-            and not _began_together(owner, finding, now)
-        ):
-            return None
-        return owner
-
-    def _takes_over(self, alert: TrackedAlert, finding: Finding, now: Moment) -> bool:
-        """Whether this finding should become the head of its alert."""
-        head = alert.head
-        young = now.block - alert.block < constants.SETTLING_BLOCKS
-        if finding.key == head.key:
-            # Once an alert has settled, its words change only if the finding gets much worse.
-            graver = finding.severity == "page" and head.severity != "page"
-            worse = graver or finding.effect > constants.MUCH_WORSE_FACTOR * head.effect
-            return worse or (finding.holds and (young or finding.onset is None))
-        if finding.rank != head.rank:
-            return finding.rank > head.rank and (
-                finding.severity == "page" or _began_together(alert, finding, now)
-            )
-        return (young or head.severity != "page") and _priority(finding) > _priority(head)
+            # If one of these comes back, it is judged as a new finding.
+            alert.members = {
+                key: member
+                for key, member in alert.members.items()
+                if not member.has_expired(now.block)
+            }
+            if alert.head.key not in alert.members:
+                _set_head(alert, max((member.finding for member in alert.holders()), key=priority))
+        return resolved
 
 
-def _began_together(alert: TrackedAlert, finding: Finding, now: Moment) -> bool:
-    if alert.onset is None or finding.onset is None:
+def _order_of_entry(finding: Finding) -> tuple[bool, int, bool, float]:
+    return finding.cause != "shift", *priority(finding)
+
+
+def _escalate(alert: TrackedAlert, member: Member, now: Moment) -> None:
+    """Make a notice an alert about something graver, which then gives it its words."""
+    finding = member.finding
+    if not grouping.began_together(alert, finding, now):
+        alert.members = {}
+    alert.members[finding.key] = member
+    named_causes = [
+        other.finding
+        for other in alert.members.values()
+        if other.finding.cause == finding.cause and _may_head(alert, other)
+    ]
+    _set_head(alert, max(named_causes, key=priority))
+    _raise_anew(alert, finding, now)
+
+
+def _raise_anew(alert: TrackedAlert, finding: Finding, now: Moment) -> None:
+    alert.onset = finding.onset
+    alert.block = now.block
+    alert.events_seen = now.events
+    alert.time = now.time
+    # Whoever answered the notice has not seen this.
+    alert.acknowledged = False
+    alert.state = "open"
+
+
+def _set_head(alert: TrackedAlert, finding: Finding) -> None:
+    alert.head = finding
+    alert.evidence = None
+
+
+def _may_head(alert: TrackedAlert, member: Member) -> bool:
+    """A harmless finding may head a page only if it names a cause."""
+    return member.paged or member.finding.rank >= Rank.PARTIAL or not alert.is_grave
+
+
+def _takes_over(alert: TrackedAlert, finding: Finding, now: Moment) -> bool:
+    """Whether this finding should become the head of its alert."""
+    head = alert.head
+    if finding.cause != alert.cause or not _may_head(alert, alert.members[finding.key]):
         return False
-    age = now.block - min(alert.onset, finding.onset)
-    by_age = max(constants.SAME_ONSET_BLOCKS, age * constants.SAME_ALERT_AGE_SHARE)
-    return abs(alert.onset - finding.onset) <= max(by_age, finding.slack, alert.head.slack)
+    young = grouping.is_young(alert, now)
+    graver = finding.severity == "page" and head.severity != "page"
+    if finding.key == head.key:
+        # Once an alert has settled, its finding is replaced only if that gets much worse.
+        worse = graver or finding.effect > constants.MUCH_WORSE_FACTOR * head.effect
+        return worse or (finding.holds and (young or finding.onset is None))
+    if finding.rank != head.rank:
+        is_cause = finding.severity == "page" or grouping.began_together(alert, finding, now)
+        return finding.rank > head.rank and is_cause
+    if finding.severity != head.severity:
+        return graver
+    factor = constants.TAKEOVER_FACTOR if young else constants.MUCH_WORSE_FACTOR
+    return (young or head.severity != "page") and finding.effect > factor * head.effect

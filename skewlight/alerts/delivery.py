@@ -4,10 +4,11 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from skewlight.alerts import records
-from skewlight.alerts.correlation import TrackedAlert
+from skewlight.alerts import records, silences
 from skewlight.alerts.targets import Target, Undelivered
+from skewlight.alerts.tracked_alert import TrackedAlert
 from skewlight.metrics import definitions as metrics
+from skewlight.schema import defaults
 from skewlight.store import deliveries
 from skewlight.store.database import Database, Transaction
 from skewlight.store.deliveries import Delivery
@@ -20,9 +21,11 @@ _LONGEST_BACKOFF = 120
 
 def announcement(alert: TrackedAlert) -> str | None:
     """What targets have yet to hear of this alert."""
-    if alert.state in ("open", "acknowledged"):
-        return "firing" if alert.announced != alert.severity else None
-    return alert.state if alert.announced else None
+    if not alert.is_firing:
+        return alert.state if alert.announced else None
+    # The first release announced only a severity, and an upgrade is no reason to page again.
+    told = alert.announced_labels
+    return None if told and told.items() <= alert.labels().items() else "firing"
 
 
 def save_and_announce(
@@ -35,17 +38,28 @@ def save_and_announce(
 ) -> list[dict[str, Any]]:
     """Store an alert, and queue and return the messages that targets have yet to hear of it."""
     event = announcement(alert)
-    was_notice = alert.announced == "notice" and alert.severity != "notice"
     events = [event] if event else []
-    if alert.state == "resolved" and (alert.id is None or was_notice):
-        # It came and went within one round, as in a replay.
+    told = alert.announced_labels
+    was_notice = alert.announced == "notice" and alert.severity != "notice"
+    came_and_went = alert.state == "resolved" and (alert.id is None or was_notice)
+    if came_and_went and not silences.is_silenced(transaction, model_id, alert):
+        # It happened within one round, as in a replay.
         events = ["firing", "resolved"]
-    alert.announced = alert.severity if alert.state in ("open", "acknowledged") else None
+    labels = alert.labels() if "firing" in events else told
+    alert.announced = alert.severity if alert.is_firing else None
+    alert.announced_labels = labels if alert.is_firing else None
     records.save(transaction, model_id, alert)
-    described = alert.describe(name, version) | {"was_notice": was_notice}
+
+    described = alert.describe(name, version) | {
+        "was_notice": was_notice,
+        "labels": labels,
+        "earlier_labels": None if told == labels else told,
+    }
     messages = [described | {"event": event} for event in events]
     for message in messages:
         deliveries.enqueue(transaction, [target.key for target in targets], message)
+    if alert.is_firing and not messages:
+        deliveries.reword_repeated(transaction, described | {"event": "firing"})
     return messages
 
 
@@ -63,7 +77,13 @@ def log_messages(messages: Sequence[dict[str, Any]]) -> None:
 class AlertDispatcher:
     """Delivers each alert's messages to one target in order, at least once."""
 
-    def __init__(self, database: Database, target: Target):
+    def __init__(
+        self,
+        database: Database,
+        target: Target,
+        pages_url: str = f"http://{defaults.LISTEN_ADDRESS}",
+    ):
+        self._pages_url = pages_url
         self._database = database
         self._target = target
         # A rate shows nothing of a series' first value, so each starts at zero.
@@ -75,8 +95,12 @@ class AlertDispatcher:
         delivery = self._claim()
         if delivery is None:
             return False
+        message = delivery.message | {
+            "link": f"{self._pages_url}/alerts/{delivery.alert_id}",
+            "incident_key": f"skewlight-{self._database.identity()}-{delivery.alert_id}",
+        }
         try:
-            self._target.send(delivery.message, self._database.clock.now())
+            self._target.send(message, self._database.clock.now())
         except Undelivered as error:
             self._record_failure(delivery, error)
         else:

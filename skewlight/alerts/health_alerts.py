@@ -7,7 +7,7 @@ affects several models gives one alert, which belongs to no model.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from skewlight.alerts import delivery, records
+from skewlight.alerts import delivery, records, silences
 from skewlight.alerts.correlation import AlertCorrelator, Moment, TrackedAlert
 from skewlight.alerts.health_findings import read_findings
 from skewlight.alerts.targets import Target
@@ -106,8 +106,7 @@ class HealthAlerts:
         now = Moment(0, model.events if model else 0, self._database.clock.now())
         correlator = AlertCorrelator(active, may_page=model is None or model.stage == "live")
         correlator.update(due, now, kinds)
-        if correlator.alerts:
-            records.apply_silences(transaction, name, correlator.active)
+        silences.apply(transaction, model_id, correlator.alerts)
         return [
             _ChangedAlert(alert, model_id, name, version)
             for alert in correlator.alerts

@@ -2,20 +2,31 @@
 
 import hashlib
 import html
+import re
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import requests
 
 from skewlight.schema.errors import SkewlightError
-from skewlight.schema.times import format_time
+from skewlight.schema.times import format_time, parse_time
 from skewlight.schema.urls import checked_url
 
 _TIMEOUT = 10
+#: A message's `labels` are those of `TrackedAlert`. `earlier_labels` are those that they replace.
+_ROUTING_KEYS = ("labels", "earlier_labels")
 
 
 class Undelivered(Exception):
     """The message is safe to log."""
+
+
+def _title(message: dict[str, Any]) -> str:
+    """Such as "flights 1: break in humid". A message that the first release queued has no cause."""
+    owner = f"{message['model']} {message['version']}" if message["model"] else "Skewlight"
+    about = message["feature"] or message["kind"]
+    cause = message.get("cause", "operation")
+    return f"{owner}: {about}" if cause == "operation" else f"{owner}: {cause} in {about}"
 
 
 class Target(ABC):
@@ -31,7 +42,8 @@ class Target(ABC):
     def send(self, message: dict[str, Any], now: float) -> None:
         """Send a message or raise Undelivered. `now` is the time in seconds since 1970.
 
-        `message` is an alert, with the key `event`: firing, resolved or silenced.
+        `message` is an alert, with the key `event`: firing, resolved or silenced. It also has a
+        `link` to the alert's page, and an `incident_key` that no other database's alert has.
         """
 
 
@@ -43,7 +55,7 @@ class Webhook(Target):
         super().__init__(url)
 
     def send(self, message: dict[str, Any], now: float) -> None:
-        self._post(self._url, message)
+        self._post(self._url, {key: message[key] for key in message if key not in _ROUTING_KEYS})
 
     def _post(self, url: str, body: Any) -> None:
         try:
@@ -64,27 +76,38 @@ class Alertmanager(Webhook):
 
     def send(self, message: dict[str, Any], now: float) -> None:
         firing = message["event"] == "firing"
-        # Labels are an alert's identity there, so they hold nothing that can change later.
-        labels = {"alertname": "SkewlightAlert", "alert_id": str(message["id"])}
-        labels |= {name: message[name] for name in ("model", "version", "severity")}
         annotations = {
-            name: message[name] for name in ("summary", "kind", "feature", "since") if message[name]
+            name: message.get(name)
+            for name in ("summary", "kind", "cause", "feature", "since", "link")
         }
-        alert = {
-            "labels": labels,
-            "annotations": annotations,
-            "endsAt": format_time(now + firing * self._LIFETIME),
-        }
-        alerts = [alert]
-        if message.get("was_notice"):
-            alerts.append(
-                alert | {"labels": labels | {"severity": "notice"}, "endsAt": format_time(now)}
-            )
+        annotations["title"] = _title(message)
+        # An event's time may be ahead of the clock, and a start after the end would be refused.
+        start = min(parse_time(message["since"] or message["raised"]), now)
+
+        def alert_with(labels: dict[str, str], end: float) -> dict[str, Any]:
+            identity = {"alertname": "SkewlightAlert", "alert_id": str(message["id"])}
+            return {
+                "labels": identity
+                | {name: message[name] for name in ("model", "version")}
+                | labels,
+                "annotations": {name: text for name, text in annotations.items() if text},
+                "startsAt": format_time(start),
+                "endsAt": format_time(end),
+                "generatorURL": message["link"],
+            }
+
+        # A message that the first release queued has only the severity and `was_notice`.
+        labels = message.get("labels") or {"severity": message["severity"]}
+        was_notice = {"severity": "notice"} if message.get("was_notice") else None
+        alerts = [alert_with(labels, now + firing * self._LIFETIME)]
+        # Labels are an alert's identity there, so the alert under its earlier labels must be ended.
+        if earlier_labels := message.get("earlier_labels", was_notice):
+            alerts.append(alert_with(earlier_labels, now))
         self._post(self._url.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts", alerts)
 
 
 class Apprise(Target):
-    """Chat and mail, by any URL that Apprise knows."""
+    """Chat, mail and PagerDuty, by any URL that Apprise knows."""
 
     kind = "notify"
 
@@ -93,18 +116,30 @@ class Apprise(Target):
 
         super().__init__(url)
         self._apprise = apprise.Apprise()
+        # These services pass on the markup that they are given, unless the URL names a format.
+        if re.match(r"(json|xml|form)s?://", url, re.IGNORECASE) and not re.search(
+            "[?&]format=", url
+        ):
+            url += "&format=text" if "?" in url else "?format=text"
         if not self._apprise.add(url):
             raise SkewlightError("Apprise does not understand the URL given to --notify.")
 
     def send(self, message: dict[str, Any], now: float) -> None:
         firing = message["event"] == "firing"
         what = message["severity"] if firing else message["event"]
-        about = message["feature"] or message["kind"]
-        owner = f"{message['model']} {message['version']}" if message["model"] else "Skewlight"
-        title = f"[{what}] {owner}: {about}"
+        title = f"[{what}] {_title(message)}"
         kind = ("failure" if message["severity"] == "page" else "warning") if firing else "success"
         # Categories come from outside. As escaped HTML, Apprise keeps them text for every service.
-        body = html.escape(message["summary"])
+        body = f"{html.escape(message['summary'])}<br>{html.escape(message['link'])}"
+        for service in self._apprise:
+            if service.secure_protocol == "pagerduty":
+                # Every event there opens an incident and wakes someone, which a notice must not.
+                if message["severity"] != "page":
+                    return
+                # The key makes the message about an alert's end resolve the alert's own incident.
+                service.action = "map"
+                service.dedup = message["incident_key"]
+                service.click = message["link"]
         if not self._apprise.notify(body, title, notify_type=kind, body_format="html"):
             raise Undelivered("Apprise could not deliver it")
 

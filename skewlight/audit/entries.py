@@ -12,9 +12,10 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from skewlight.drawing.formats import moment
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.text import storable
-from skewlight.schema.times import format_time
+from skewlight.schema.times import format_time, parse_time
 from skewlight.store.database import Transaction, clock_of
 from skewlight.store.entries import EntryRow, NewEntry, insert_entries, newest_entries
 
@@ -141,8 +142,7 @@ def _in_words(entry: dict[str, Any]) -> str:
 
     match entry["kind"]:
         case "alert":
-            past_tense = entry["action"].capitalize().removesuffix("e") + "ed"
-            return f"{past_tense} alert {entry['alert']}"
+            return _answer_in_words(entry)
         case "export":
             return f"Began an export of {_filter_in_words(entry['selection'])}"
         case "exported":
@@ -163,6 +163,20 @@ def _in_words(entry: dict[str, Any]) -> str:
             return f"Restarted sealing with the key {entry['key']}"
         case _:
             return f"Made a {entry['kind']}"
+
+
+def _answer_in_words(entry: dict[str, Any]) -> str:
+    alert = f"alert {entry['alert']}"
+    action = entry["action"]
+    # The first release logged the end of a silence as a silence without a length.
+    if action == "unsilence" or (action == "silence" and "seconds" not in entry):
+        return f"Ended the silence of {alert}"
+    if action == "silence":
+        repeats = " and its repeats" if entry.get("repeats") else ""
+        until = moment(parse_time(entry["time"]) + entry["seconds"])
+        return f"Silenced {alert}{repeats} until {until} UTC"
+    verbs = {"acknowledge": "Acknowledged", "accept": "Accepted", "unaccept": "Undid the accept of"}
+    return f"{verbs[action]} {alert}"
 
 
 def _erasure_in_words(entry: dict[str, Any]) -> str:

@@ -179,6 +179,7 @@ _log_option = option(
 @option("--alertmanager", multiple=True, metavar="URL")
 @option("--webhook", multiple=True, metavar="URL")
 @option("--notify", multiple=True, metavar="URL", help="Chat or mail, as an Apprise URL.")
+@option("--public-url", metavar="URL", help="Where people reach the pages, for links in alerts.")
 @option(
     "--retention",
     type=Duration(1),

@@ -23,6 +23,7 @@ from skewlight.cli.options import (
 from skewlight.schema import defaults
 
 _SHOWN_REJECTS = 50
+_model_option = option("--model", help="Only this model's, of any version.")
 
 
 @click.command()
@@ -38,7 +39,7 @@ def status(db: str, as_json: bool) -> None:
 
 
 @click.group(invoke_without_command=True)
-@option("--model", help="Only this model's, of any version.")
+@_model_option
 @db_option
 @json_option
 @config_option
@@ -54,31 +55,40 @@ def alerts(context: click.Context, model: str | None, db: str, as_json: bool) ->
         )
 
 
-def _action(name: Any, text: str, outcome: str, *more: Callable[[Any], Any]) -> None:
+def _chosen_db(db: str) -> str:
+    """--db may also stand before the subcommand, as in `alerts --db URL silence 2`."""
+    context = click.get_current_context()
+    if context.parent and context.get_parameter_source("db") is click.core.ParameterSource.DEFAULT:
+        return context.parent.params["db"]
+    return db
+
+
+_OUTCOMES = {
+    "acknowledge": "is acknowledged",
+    "silence": "is silenced",
+    "unsilence": "is no longer silenced",
+    "accept": "is resolved, and its change is the new normal",
+    "unaccept": "is no longer accepted. If its change is still there, it alerts again",
+}
+
+
+def _action(name: Any, text: str, *more: Callable[[Any], Any]) -> None:
     """Add a subcommand of `alerts` that answers one alert. `more` are its further options."""
 
-    def answer(id: int, db: str, keys: Path | None, note: str, seconds: float = 0) -> None:
+    def answer(id: int, db: str, keys: Path | None, note: str, **silence: Any) -> None:
         from skewlight.alerts.records import act
 
-        context = click.get_current_context()
-        # --db may also stand before the subcommand, as in `alerts --db URL silence 2`.
-        if (
-            context.parent
-            and context.get_parameter_source("db") is click.core.ParameterSource.DEFAULT
-        ):
-            db = context.parent.params["db"]
-        act(open_log(db, keys)[0], id, name, actor(), note, seconds)
-        click.echo(f"Alert {id} {outcome}.")
+        done = act(open_log(_chosen_db(db), keys)[0], id, name, actor(), note, **silence)
+        click.echo(f"Alert {id} {_OUTCOMES[done]}.")
 
     decorate = options(click.argument("id", type=int), *more, note_option, log_options)
     alerts.command(name, help=text)(decorate(answer))
 
 
-_action("acknowledge", "Say that someone is on it.", "is acknowledged")
+_action("acknowledge", "Say that someone is on it.")
 _action(
     "silence",
-    "Send nothing about this alert's feature for a while, for any version of the model.",
-    "is silenced",
+    "Send nothing about this alert for a while.",
     option(
         "--for",
         "seconds",
@@ -86,8 +96,60 @@ _action(
         default=duration_text(defaults.SILENCE_SECONDS),
         help="0 ends a silence.",
     ),
+    option("--repeats", is_flag=True, help="Also mute this version's later alerts of its feature."),
 )
-_action("accept", "Take the change as the new normal.", "resolves at the monitor's next round")
+_action("unsilence", "End an alert's silence.")
+_action("accept", "Take the change as the new normal.")
+_action("unaccept", "Undo an accept.")
+
+
+def _listing(name: str, text: str, read: Callable[[Any, Any], Any], columns: list[str]) -> None:
+    """Add a subcommand of `alerts` that lists answers which are in force."""
+
+    def show(model: str | None, db: str, as_json: bool) -> None:
+        from skewlight.cli import console
+
+        parent = click.get_current_context().parent
+        outer = parent.params if parent else {}
+        with open_database(_chosen_db(db)).read() as transaction:
+            listed = read(transaction, model or outer.get("model"))
+        if as_json or outer.get("as_json"):
+            console.print_json(listed)
+        elif listed:
+            console.show_table(
+                columns, [[row[key] or "" for key in columns] for row in listed], [0]
+            )
+        else:
+            console.say(f"No {name}.")
+
+    decorate = options(_model_option, db_option, json_option, config_option)
+    alerts.command(name, help=text)(decorate(show))
+
+
+def _read_silences(transaction: Any, model: str | None) -> Any:
+    from skewlight.alerts.silences import read_silences
+
+    return read_silences(transaction, model)
+
+
+def _read_accepts(transaction: Any, model: str | None) -> Any:
+    from skewlight.alerts.acceptances import read_accepts
+
+    return read_accepts(transaction, model)
+
+
+_listing(
+    "silences",
+    "List the silences that are in force.",
+    _read_silences,
+    ["alert", "model", "version", "covers", "by", "until"],
+)
+_listing(
+    "accepts",
+    "List the changes that were accepted as normal.",
+    _read_accepts,
+    ["alert", "model", "version", "kind", "feature", "by", "accepted"],
+)
 
 
 @click.command()

@@ -229,10 +229,24 @@ MIN_LOSS_VARIANCE = 1e-2
 
 #: For this long a feature with a greater effect may still take over an alert's heading.
 SETTLING_BLOCKS = 8
+#: Its effect must be this many times as large, so that two equal features do not take turns.
+TAKEOVER_FACTOR = 1.2
 #: After that, an alert is told anew only if its effect grows this many times.
 MUCH_WORSE_FACTOR = 2
 #: Old checkpoints are sparse, so the allowed gap between two findings' onsets grows with their age.
 SAME_ALERT_AGE_SHARE = 1 / 8
+
+# A second fault of a broken feature
+
+#: New values must show in each of this many blocks, so that one odd batch does not page again.
+SECOND_FAULT_BLOCKS = 2
+#: The first fault must have lasted this long, or its own values may not all have been seen.
+FIRST_FAULT_BLOCKS = 2
+#: A value is new if it is this many times as common as expected, by this many standard errors.
+SECOND_FAULT_FACTOR = 1.5
+SECOND_FAULT_ERRORS = 3
+#: New values in a smaller share of the events leave the alert's story as it is.
+SECOND_FAULT_SHARE = 0.1
 
 # Words and charts of an alert
 

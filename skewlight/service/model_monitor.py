@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from skewlight.alerts import delivery, health_alerts, records
+from skewlight.alerts import acceptances, delivery, health_alerts, records, silences
 from skewlight.alerts.correlation import AlertCorrelator, Moment, TrackedAlert
 from skewlight.alerts.evidence import gather_evidence
 from skewlight.alerts.targets import Target
@@ -22,6 +22,7 @@ from skewlight.monitors.findings import Finding, Policy
 from skewlight.monitors.labelled import read_labelled
 from skewlight.monitors.monitored_model import MonitoredModel
 from skewlight.monitors.observation import Observation
+from skewlight.monitors.second_fault import tracks_with_second_fault
 from skewlight.monitors.snapshots import take_snapshot
 from skewlight.monitors.state import DetectorState
 from skewlight.monitors.window_store import WindowStore
@@ -37,7 +38,7 @@ class _Changes:
 
     block_of_cell: BlockOfCell = field(default_factory=dict)
     snapshots: list[monitor_state.Snapshot] = field(default_factory=list)
-    normal: bytes | None = None
+    new_normal: acceptances.NewNormal | None = None
     performance: dict[str, Any] | None = None
 
 
@@ -70,6 +71,8 @@ class ModelMonitor:
         self._correlator = AlertCorrelator(
             alert for alert in alerts if alert.head.kind not in health_alerts.KINDS
         )
+        #: An answer raises the revision, after which a monitor is made anew. So one look is enough.
+        self._has_read_answers = False
         self._labels_due_at = 0.0
         #: When labels were last judged: the latest label's entry, and the explained records.
         self._labels_judged = (0, 0)
@@ -79,7 +82,7 @@ class ModelMonitor:
         is_retired = stage == "retired"
         self._correlator.may_page = stage == "live"
         fingerprint = self._fingerprint()
-        changes = _Changes(normal=self._accept_as_asked())
+        changes = _Changes(new_normal=self._accept_as_asked())
         with self._database.read() as transaction:
             monitor_state.require_revision(transaction, self._id, self._revision)
             progress = monitor_state.read_progress(transaction, self._id)
@@ -98,6 +101,7 @@ class ModelMonitor:
 
         for block in blocks:
             self._history = self._history.merged_with(block)
+            self._end_replaced_faults()
             findings = self._detect()
             self._correlate([] if is_retired else findings)
             if snapshot := take_snapshot(self._observation()):
@@ -148,22 +152,34 @@ class ModelMonitor:
     def _forget(self, resolved: list[TrackedAlert]) -> None:
         """Tell the detectors which tracks start afresh, and which findings are still known."""
         now = self._history.now
-        tracks = [track for alert in resolved for track in alert.tracks()]
+        tracks = self._correlator.tracks_to_clear(resolved)
         if any(alert.severity == "page" for alert in resolved):
-            tracks.append(self._model.prediction_track)
+            tracks.add(self._model.prediction_track)
         state = self._state.with_cleared(tracks, now)
         self._state = state.with_known(self._correlator.unexpired_keys(now), now)
 
-    def _accept_as_asked(self) -> bytes | None:
-        """Make the changes that people accepted the new normal, and return that packed."""
-        accepted = [alert for alert in self._correlator.active if alert.accepted]
-        for alert in accepted:
-            tracks = [track for track in alert.tracks() if track >= 0]
-            start = (alert.onset or 0) + 1
-            self._normal = self._normal.accepting(self._model, self._history, tracks, start)
-            self._correlator.resolve(alert, self._event_time())
-        self._forget(accepted)
-        return self._normal.pack() if accepted else None
+    def _end_replaced_faults(self) -> None:
+        """Where a broken feature now breaks in another way, let the checks find that as new."""
+        tracks = tracks_with_second_fault(self._observation(), self._correlator.open_breaks())
+        if tracks:
+            self._forget(self._correlator.end_findings(tracks, self._event_time()))
+            change = self._history.now - constants.SECOND_FAULT_BLOCKS
+            self._state = self._state.with_cleared(tracks, change)
+
+    def _accept_as_asked(self) -> acceptances.NewNormal | None:
+        """Make the changes that people accepted the new normal, and undo those they took back."""
+        if self._has_read_answers:
+            return None
+        self._has_read_answers = True
+        with self._database.read() as transaction:
+            monitor_state.require_revision(transaction, self._id, self._revision)
+            new_normal = acceptances.carry_out(transaction, self._id, self._observation())
+        if new_normal:
+            self._normal = new_normal.normal
+            self._state = new_normal.state
+            self._correlator.alerts += new_normal.accepted
+            self._forget(new_normal.accepted)
+        return new_normal
 
     def _judge_labels(self, explained: int, open_kinds: set[str]) -> dict[str, Any] | None:
         """Check for concept drift, and return the performance. None if nothing is new."""
@@ -189,16 +205,19 @@ class ModelMonitor:
     def _apply_silences(self) -> None:
         if active := self._correlator.active:
             with self._database.read() as transaction:
-                records.apply_silences(transaction, self._model.bundle.name, active)
+                silences.apply(transaction, self._id, active)
 
     def _save(self, changes: _Changes) -> None:
         bundle = self._model.bundle
         state = msgspec.to_builtins(self._state, str_keys=True)
+        normal = self._normal.pack() if changes.new_normal else None
         messages = []
         with self._database.write() as transaction:
             monitor_state.replace_state(
-                transaction, self._id, self._revision, state, changes.normal, changes.performance
+                transaction, self._id, self._revision, state, normal, changes.performance
             )
+            if changes.new_normal:
+                changes.new_normal.save(transaction)
             self._windows.save(transaction, self._history, changes.block_of_cell)
             monitor_state.save_snapshots(
                 transaction, self._id, changes.snapshots, self._history.now

@@ -1,5 +1,6 @@
 """What one process is asked to do: its roles, its sources and their settings."""
 
+import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from skewlight.consumer.sampler import Sampling
 from skewlight.monitors.findings import Policy
 from skewlight.schema import defaults
 from skewlight.schema.errors import SkewlightError, quoted
+from skewlight.schema.urls import checked_url
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Plan:
     policy: Policy = field(default_factory=Policy)
     format: LogFormat = field(default_factory=LogFormat)
     targets: Sequence[Target] = ()
+    #: Where people reach the pages, for the links in messages to the targets.
+    public_url: str | None = None
     kafka: Sequence[str] = ()
     start: str = defaults.KAFKA_START
     ignore_other_models: bool = False
@@ -47,6 +51,16 @@ class Plan:
         """Whether the run ends by itself, as it does on files."""
         endless = any(source == "http" or source.startswith("kafka://") for source in self.sources)
         return "consumer" in self.roles and not endless
+
+    @property
+    def pages_url(self) -> str:
+        """The public URL, or else where this process or `skewlight serve` would show the pages."""
+        if self.public_url:
+            return checked_url(self.public_url, "--public-url")
+        address = self.listen if self.listen and "web" in self.roles else defaults.LISTEN_ADDRESS
+        host, _, port = address.rpartition(":")
+        listens_everywhere = host in ("", "0.0.0.0", "[::]")
+        return f"http://{socket.gethostname() if listens_everywhere else host}:{port}"
 
     def check_sources(self) -> None:
         """Refuse a consumer that has nothing to read."""

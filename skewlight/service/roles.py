@@ -49,7 +49,8 @@ class Roles:
         self.monitor = Monitor(database, catalog, plan.policy, plan.targets)
         self.worker = Worker(database, catalog, plan.lease, plan.model_timeout)
         self.health_alerts = HealthAlerts(database, plan.targets, "monitor" in plan.roles)
-        self.dispatchers = [AlertDispatcher(database, target) for target in plan.targets]
+        pages_url = plan.pages_url
+        self.dispatchers = [AlertDispatcher(database, target, pages_url) for target in plan.targets]
         self.keys = Keys(database, plan.keys)
         self.sealing = SealingRole(database, self.keys)
         self.folder = LedgerFolder(database)

@@ -1,14 +1,13 @@
-"""The tables of alerts and of silences."""
+"""The table of alerts."""
 
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction, clock_of
+from skewlight.store.database import Transaction
 from skewlight.store.entries import ENTRIES, EntryRow, fetch_entries
 from skewlight.store.quoted_ids import without_erased
-from skewlight.store.sql import upsert
-from skewlight.store.tables import alerts, entries, models, monitors, silences
+from skewlight.store.tables import alerts, entries, models, monitors
 
 
 class AlertRow(NamedTuple):
@@ -98,14 +97,3 @@ def read_for_change(transaction: Transaction, alert_id: int) -> AlertRow | None:
 def lock_all(transaction: Transaction) -> None:
     """Keep people and other processes from changing any alert until the transaction ends."""
     transaction.execute(sa.select(monitors.c.model_id).order_by("model_id").with_for_update())
-
-
-def silence(transaction: Transaction, model_name: str, subject: str, seconds: float) -> None:
-    """Silence a subject from now on. This replaces any earlier silence of the same subject."""
-    until = clock_of(transaction).now() + seconds
-    upsert(transaction, silences, [{"model": model_name, "subject": subject, "until": until}])
-
-
-def silenced_subjects(transaction: Transaction, model_name: str) -> set[str]:
-    query = sa.select(silences.c.subject).filter_by(model=model_name)
-    return set(transaction.scalars(query.where(silences.c.until > clock_of(transaction).now())))

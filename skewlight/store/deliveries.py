@@ -32,6 +32,12 @@ def enqueue(transaction: Transaction, target_keys: Sequence[str], message: dict[
     insert_all(transaction, deliveries, [row | {"target": key} for key in target_keys])
 
 
+def reword_repeated(transaction: Transaction, message: dict[str, Any]) -> None:
+    """Replace the message that is being repeated about an alert, and keep its schedule."""
+    statement = deliveries.update().filter_by(alert_id=message["id"], attempts=_DELIVERED)
+    transaction.execute(statement.values(message=message))
+
+
 def next_due(transaction: Transaction, target_key: str) -> Delivery | None:
     """Return the oldest message that is due. A message waits for its alert's earlier messages."""
     earlier = deliveries.alias()

@@ -78,6 +78,12 @@ def read_checkpoints(transaction: Transaction, model_id: int) -> list[RunningTot
     return [RunningTotal(*row) for row in transaction.execute(query.order_by(totals.c.block))]
 
 
+def latest_time(transaction: Transaction, model_id: int) -> float | None:
+    """Return the event time up to which a model is judged, or None if it never was."""
+    query = sa.select(totals.c.time).filter_by(model_id=model_id)
+    return transaction.scalar(query.order_by(totals.c.block.desc()).limit(1))
+
+
 def save_checkpoints(
     transaction: Transaction, model_id: int, new: Sequence[RunningTotal], kept_blocks: Sequence[int]
 ) -> None:

@@ -346,8 +346,24 @@ alerts = Table(
     sqlite_autoincrement=True,
 )
 
-#: A silence is for a model's name, so it covers every version.
-silences = Table("silences", metadata, *_key(model=Text, subject=Text), *_required(until=Double))
+#: A silence belongs to the alert on which it was placed, and so to one version of a model.
+silences = Table(
+    "silences",
+    metadata,
+    *_key(alert_id=BigInteger),
+    *_required(model_id=BigInteger, subject=Text, severity=Text, repeats=Boolean),
+    *_required(actor=Text, placed_at=Double, until=Double),
+    *_optional(cause=Text),
+)
+
+#: Changes that people made the new normal, with what the monitor needs to undo each.
+acceptances = Table(
+    "acceptances",
+    metadata,
+    *_key(alert_id=BigInteger),
+    *_required(model_id=BigInteger, stage=Text, actor=Text, accepted_at=Double),
+    *_optional(normal=LargeBinary, state_before=JSON),
+)
 
 #: Messages that a target has yet to take. `target` is a digest, since a URL may hold a secret.
 deliveries = Table(

@@ -62,10 +62,10 @@ def test_an_outage_loses_nothing_and_keeps_the_order(database, bundle, inbox):
     ]
 
 
-def test_a_silence_outlasts_its_alert_and_then_ends(database, bundle, inbox):
+def test_a_silence_of_repeats_outlasts_its_alert_and_then_ends(database, bundle, inbox):
     target = Webhook(inbox.url)
     run = fault(Pipeline(database, bundle, targets=[target]))
-    act(database, 1, "silence", "on-call", seconds=3_600)
+    act(database, 1, "silence", "on-call", seconds=3_600, repeats=True)
     fault(run.settle().feed(payments(5_000, 2)))
     assert [alert["state"] for alert in run.alerts()] == ["resolved", "silenced"]
     act(database, 2, "silence", "on-call", seconds=0)
@@ -81,7 +81,7 @@ def test_chat_through_apprise(run, inbox):
     target = Apprise(inbox.url.replace("http", "json"))
     deliver(fault(Pipeline(run.database, run.bundle, targets=[target])).database, target)
     (message,) = inbox
-    assert (message["title"], message["type"]) == ("[page] payments 1: speed", "failure")
+    assert (message["title"], message["type"]) == ("[page] payments 1: break in speed", "failure")
     assert "speed is missing in 100%" in message["message"]
 
 

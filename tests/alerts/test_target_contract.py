@@ -30,6 +30,7 @@ from skewlight.store.database import Database
 from tests.support.clock import ShiftedClock
 
 SECRET = "s3cr3t-t0ken"
+LINK = "https://skewlight.example.org/alerts/1"
 NOW = 1_800_000_000.0
 
 
@@ -43,8 +44,7 @@ class Contract(NamedTuple):
 CONTRACTS = {
     Webhook: Contract("http://{}", lambda body: body["summary"]),
     Alertmanager: Contract("http://{}", lambda body: body[0]["annotations"]["summary"]),
-    # Without the format, this Apprise service passes on the HTML that it is given.
-    Apprise: Contract("json://{}?format=text", lambda body: body["message"]),
+    Apprise: Contract("json://{}", lambda body: body["message"].removesuffix(LINK).rstrip()),
 }
 
 
@@ -96,7 +96,12 @@ def page(summary="speed is missing."):
 
 
 def message(summary="speed is missing.", event="firing"):
-    return page(summary).describe("payments", "1") | {"id": 1, "event": event, "was_notice": False}
+    return page(summary).describe("payments", "1") | {
+        "id": 1,
+        "event": event,
+        "link": LINK,
+        "incident_key": "skewlight-1",
+    }
 
 
 def queue_page(database, target):

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from skewlight.alerts.records import Action
 from skewlight.audit.entries import MAX_NOTE_LENGTH
 from skewlight.schema import defaults
 from skewlight.schema.text import storable
@@ -118,9 +119,13 @@ class NewVerdict(Noted):
 
 
 class AlertAction(Noted):
-    action: Literal["acknowledge", "silence", "accept"]
+    action: Action
     seconds: float = Field(
         defaults.SILENCE_SECONDS, ge=0, le=1e9, description="How long to silence. 0 ends a silence."
+    )
+    repeats: bool = Field(
+        False,
+        description="Whether a silence also covers the version's later alerts of the feature.",
     )
 
 

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query
 
 from skewlight.alerts import records
+from skewlight.alerts.acceptances import read_accepts
+from skewlight.alerts.silences import read_silences
 from skewlight.store.status import read_history, read_status
 from skewlight.web.access import Reviewer
 from skewlight.web.api import inputs, outputs
@@ -60,8 +62,21 @@ def alert(site: CurrentSite, id: inputs.PathNumber) -> dict[str, Any]:
 def act(
     site: CurrentSite, user: Reviewer, id: inputs.PathNumber, body: inputs.AlertAction
 ) -> dict[str, Any]:
-    """Acknowledge an alert, silence its feature, or accept the change as the new normal."""
+    """Acknowledge an alert, silence it, accept its change as normal, or undo either of those."""
     alert(site, id)  # This raises if the alert does not exist.
-    seconds = body.seconds if body.action == "silence" else 0
-    records.act(site.database, id, body.action, user.name, body.note, seconds)
+    records.act(site.database, id, body.action, user.name, body.note, body.seconds, body.repeats)
     return alert(site, id)
+
+
+@router.get("/silences", response_model=list[outputs.Silence])
+def silences(site: CurrentSite, model: inputs.Text | None = None) -> list[dict[str, Any]]:
+    """List the silences that are in force: who placed each, until when, and what it covers."""
+    with site.database.read() as transaction:
+        return read_silences(transaction, model)
+
+
+@router.get("/accepts", response_model=list[outputs.Accept])
+def accepts(site: CurrentSite, model: inputs.Text | None = None) -> list[dict[str, Any]]:
+    """List the changes that were accepted as normal."""
+    with site.database.read() as transaction:
+        return read_accepts(transaction, model)

@@ -79,11 +79,37 @@ class Alert(Answer):
     model: str
     version: str
     kind: str
+    cause: Literal["break", "shift", "decay", "operation"]
     feature: str | None
     severity: Literal["page", "notice"]
     state: Literal["open", "acknowledged", "silenced", "resolved"]
     skew: float | None
     summary: str
+
+
+class Silence(Answer):
+    """A silence that is in force. The action `unsilence` on its alert ends it."""
+
+    alert: int
+    model: str
+    version: str
+    covers: str
+    repeats: bool
+    muted_alerts: list[int]
+    by: str
+    until: str
+
+
+class Accept(Answer):
+    """A change that is taken as normal. The action `unaccept` on its alert undoes that."""
+
+    alert: int
+    model: str
+    version: str
+    feature: str | None
+    summary: str
+    by: str
+    accepted: str
 
 
 class Status(Answer):
