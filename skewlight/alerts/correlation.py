@@ -29,12 +29,17 @@ class AlertCorrelator:
         return {member.finding.kind for alert in self.active for member in alert.members.values()}
 
     def unexpired_keys(self, block: int) -> list[str]:
-        """The keys of the findings about windows that still count at this block."""
+        """The keys of the findings about windows that need to be measured only now and then.
+
+        A page whose last measurement did not hold is left out. Otherwise a fault that comes and
+        goes could be missed by every measurement, and its alert would flap.
+        """
         return [
             key
             for alert in self.active
             for key, member in alert.members.items()
             if member.expires is not None and member.expires > block
+            if not (member.paged and _has_missed_a_measurement(member, member.expires - block))
         ]
 
     def open_breaks(self) -> list[Finding]:
@@ -130,6 +135,10 @@ class AlertCorrelator:
             if alert.head.key not in alert.members:
                 _set_head(alert, max((member.finding for member in alert.holders()), key=priority))
         return resolved
+
+
+def _has_missed_a_measurement(member: Member, blocks_left: int) -> bool:
+    return member.finding.patience - blocks_left >= constants.REMEASURE_BLOCKS
 
 
 def _order_of_entry(finding: Finding) -> tuple[bool, int, bool, float]:

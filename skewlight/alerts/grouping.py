@@ -72,7 +72,8 @@ def _explains(alert: TrackedAlert, finding: Finding, now: Moment) -> bool:
     features = {member.finding.feature for member in alert.holders()} | {alert.head.feature}
     if finding.feature is not None and finding.feature in features:
         return together or is_further or finding.severity == "notice"
-    if finding.rank <= Rank.CLUE and is_further and alert.is_grave:
+    may_follow = finding.rank <= Rank.CLUE and (is_further or finding.severity == "notice")
+    if may_follow and alert.is_grave:
         # Any broken feature also moves the output, and with it which rows are rare. But a glaring
         # change of another feature that begins later has a cause of its own.
         began_later = not together and (finding.onset or 0) > (alert.onset or 0)
