@@ -114,6 +114,17 @@ class Outcomes:
 
 
 @dataclass(frozen=True)
+class Movements:
+    """How the training rows changed over time. Both arrays are empty in an older bundle."""
+
+    #: The largest changes beyond chance, shape (scopes, tracks, SWING_ROWS, SIGNS). See
+    #: `stats/swings.py`.
+    swings: Array = field(default_factory=lambda: np.empty(0))
+    #: The histograms of the first rows and of the last, shape (2, tracks, BINS). They give a trend.
+    ends: Array = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True)
 class Reference:
     """All of a bundle's arrays about its training data."""
 
@@ -122,6 +133,7 @@ class Reference:
     backgrounds: Backgrounds
     sample: Sample
     outcomes: Outcomes
+    movements: Movements
 
 
 @dataclass(frozen=True)

@@ -298,3 +298,33 @@ NAMELESS_FOR_PAGE = 1_000
 
 #: At shutdown, rounds that are under way get this long to be stored.
 CLOSING_SECONDS = 10
+
+# Breaks
+
+#: A change is a break if it passes chance by this many times the feature's own largest swing. By
+#: sign: missing, novel, far, peak, shape, distance.
+STEP_SWINGS = (2.0, 2.0, 2.0, 2.0, 2.0, 2.0)
+SLOW_SWINGS = (2.0, 2.0, 2.0, 2.5, 2.5, 2.5)
+#: Populations make small steps too. A break of the values must pass these sizes.
+SMALLEST_STEP = (0.0, 0.0, 0.0, 0.2, 0.2, 0.1)
+SMALLEST_SLOW_CHANGE = (0.2, 0.2, 0.0, 0.5, 0.5, 0.2)
+#: A window is compared this many times within its own length.
+BREAK_LOOKS_PER_WINDOW = 4
+#: A break of values that swing by themselves must look mended for this long.
+SEASONAL_QUIET_BLOCKS = 8
+#: The allowances of an older bundle are about this many times the swings that they came from.
+OLD_BUNDLE_MARGIN = 1.5
+#: Standard errors that are taken off the reference's trend.
+TREND_CAUTION = 3
+#: The reference's trend may go on this many times as far again.
+TREND_REACH = 4
+#: Values are far if an empty stretch of this many training ranges lies between them and all others,
+#: or of this many times the feature's swing in distance.
+FAR_RANGES = 1 / 4
+FAR_SWINGS = 4
+#: A bin with a smaller share of the events holds only stray values.
+STRAY_SHARE = 0.005
+#: Traffic that comes faster than the training rows did gets at most this many times their swings.
+MAX_HASTE_FACTOR = 8
+#: The first traffic is compared with the reference for this long. By then it has a past of its own.
+START_BLOCKS = 48

@@ -10,6 +10,7 @@ from skewlight.bundle.reference import Distributions
 from skewlight.monitors import constants
 from skewlight.monitors.aspect_curves import AspectCurves
 from skewlight.monitors.attribution_curves import AttributionCurves
+from skewlight.monitors.breaks.habits import Habits
 from skewlight.monitors.findings import RARE_SCOPE, Policy
 from skewlight.schema.arrays import Array
 from skewlight.stats import g_test
@@ -35,6 +36,11 @@ class MonitoredModel:
     def prediction_track(self) -> int:
         """The prediction has the last track."""
         return len(self.bundle.reference.tracks.edges) - 1
+
+    @property
+    def group_tracks(self) -> slice:
+        """A group's track only serves to measure its skew. Its members are what is tested."""
+        return slice(self.feature_count, self.feature_count + len(self.bundle.schema.groups))
 
     @cached_property
     def scope_names(self) -> list[str | None]:
@@ -74,6 +80,10 @@ class MonitoredModel:
     def range_relief(self) -> Array:
         """The share of the seasonal allowance that each set of bins gets, shape (tracks, SETS)."""
         return np.where(self.bundle.binner.categorical[:, None], 1, g_test.range_relief())
+
+    @cached_property
+    def habits(self) -> Habits:
+        return Habits.of(self.bundle)
 
     @cached_property
     def curves(self) -> AttributionCurves:

@@ -47,7 +47,7 @@ class Observation:
         Traffic that comes faster than the training rows did sees less of a season in the same
         number of events. It gets the allowance of a reference window that is as long in time.
         """
-        blocks = min(self.history.now - start, self._reference_blocks(start))
+        blocks = min(self.history.now - start, self.reference_blocks(start))
         indexes = np.arange(len(WINDOWS))
         position = float(np.interp(np.log(max(blocks, 1e-9)), np.log(WINDOWS), indexes))
         lower = min(int(position), len(WINDOWS) - 2)
@@ -56,7 +56,7 @@ class Observation:
 
     def is_too_brief(self, start: int, reference_blocks: int = WINDOWS[0]) -> bool:
         """Whether this window lasts far less time than so many blocks of the reference did."""
-        return self._reference_blocks(start) < reference_blocks * constants.MIN_TIME_SHARE
+        return self.reference_blocks(start) < reference_blocks * constants.MIN_TIME_SHARE
 
     def patience(self, scope: int, window: int) -> int:
         """After how many blocks a finding that has not come again is over."""
@@ -72,7 +72,7 @@ class Observation:
             self.history.sample(start) if scope == ALL else None,
         )
 
-    def _reference_blocks(self, start: int) -> float:
+    def reference_blocks(self, start: int) -> float:
         """How many of the reference's blocks would pass in the time of this window."""
         rate = float(self.model.training.rows_per_second)
         return np.inf if np.isnan(rate) else self.history.seconds_since(start) * rate / BLOCK_EVENTS

@@ -32,6 +32,8 @@ class Shift:
     #: The counts that it differs from: the normal ones, or for a step those from before the step.
     base: Array
     is_step: bool = False
+    #: Whether the data look broken. If not, the population has moved.
+    is_break: bool = True
 
     def live_counts(self, history: CountHistory) -> Array:
         """The track's counts since the onset, shape (BINS,)."""

@@ -10,6 +10,26 @@ CLASSES_ONLY_TRACK = -2
 
 
 @dataclass(frozen=True)
+class Break:
+    """A track that has broken in one scope. It is kept after its end, as the last sound traffic."""
+
+    scope: int
+    track: int
+    #: The index in `stats.changes.SIGNS` of what gave it away, and the length of that window.
+    sign: int
+    window: int
+    onset: int
+    #: The counts of the sound traffic that it was compared with.
+    base: list[float]
+    #: The bins that gained, and their share of the events when the break was found.
+    bins: list[int]
+    share: float
+    #: The number of events in the track's normal counts then. Accepting a change alters it.
+    normal_events: float
+    ended: int | None = None
+
+
+@dataclass(frozen=True)
 class DetectorState:
     """It is stored after each round, so a restart changes nothing. Its field names are a format."""
 
@@ -23,6 +43,10 @@ class DetectorState:
     rejected_share: float = 0.0
     #: By the key of each current finding: the block at which it was first seen.
     known: Mapping[str, int] = field(default_factory=dict)
+    #: The latest break of each scope and track that has had one.
+    breaks: tuple[Break, ...] = ()
+    #: The block from which breaks have been looked for. It is not 0 after an upgrade.
+    watched_from: int | None = None
 
     def cleared_at(self, track: int) -> int:
         """The earliest block at which a window of this track may start."""

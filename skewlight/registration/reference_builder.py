@@ -24,6 +24,7 @@ from skewlight.bundle.reference import (
 from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.registration import category_reference, media_sample, probing
 from skewlight.registration.feature_responses import choose_backgrounds, measure_responses
+from skewlight.registration.reference_movements import count_by_block, measure_movements
 from skewlight.registration.reference_outcomes import bin_means, measure_outcomes
 from skewlight.registration.sample_sizes import sample_sizes
 from skewlight.registration.training import Training
@@ -99,6 +100,7 @@ class ReferenceBuilder:
             backgrounds,
             self._explain_sample(bins, is_rare, random),
             self._outcomes(feature_bins, predictions, labels),
+            measure_movements(binner, rows.values, bins, scopes * self.training.weights),
         )
 
     @property
@@ -192,7 +194,7 @@ class ReferenceBuilder:
         track_step_limits = np.empty((track_count, len(WINDOWS)))
         for track in range(track_count):
             for scope, mass in enumerate(masses):
-                block_counts = _count_by_block(blocks, bins[:, track], mass)
+                block_counts = count_by_block(bins[:, track], mass)
                 track_allowances[scope, track] = allowances(block_counts, squared_masses[scope])
                 bin_shares = binning.shares(block_counts.sum(axis=0))
                 counts[scope, track] = bin_shares * binning.effective_size(mass)
@@ -205,7 +207,7 @@ class ReferenceBuilder:
         rate_allowances = []
         for in_scope in scopes:
             # Whether a row is in the scope is counted like a track with two bins.
-            block_counts = _count_by_block(blocks, np.where(in_scope, 0, FIRST_VALUE), weights)
+            block_counts = count_by_block(np.where(in_scope, 0, FIRST_VALUE), weights)
             rate_allowances.append(allowances(block_counts, squared_masses[ALL])[:, 0])
         return Distributions(
             counts=counts,
@@ -284,13 +286,6 @@ class ReferenceBuilder:
         residuals = self.explainer.output.residuals(labels[is_labelled], predictions[is_labelled])
         weights = self.training.weights[is_labelled]
         return measure_outcomes(feature_bins[is_labelled], residuals[:, self.watched], weights)
-
-
-def _count_by_block(blocks: Array, bins: Array, weights: Array) -> Array:
-    """A weighted histogram for each block of consecutive rows, of shape (blocks, BINS)."""
-    block_count = int(blocks[-1]) + 1
-    counts = np.bincount(blocks * BINS + bins, weights, block_count * BINS)
-    return counts.reshape(block_count, BINS)
 
 
 def _standard_deviations(values: Array, weights: Array) -> Array:

@@ -26,10 +26,17 @@ def onset(inside: Array, among: Array, base_inside: float, base_among: float) ->
     return int(deviances.argmax())
 
 
-def has_ended(inside: Array, among: Array, base_share: float, min_blocks: int = 1) -> bool:
+def has_ended(
+    inside: Array,
+    among: Array,
+    base_share: float,
+    min_blocks: int = 1,
+    changed_share: float | None = None,
+) -> bool:
     """Whether the last `min_blocks` or more blocks are clearly more like the base than the whole.
 
-    The series starts at the onset. This is Page's CUSUM test (1954) for a return to the base.
+    The series starts at the onset, unless the `changed_share` is given. This is
+    Page's CUSUM test (1954) for a return to the base.
 
     >>> has_ended(np.array([50, 50, 50, 10]), np.full(4, 100), base_share=0.1)
     True
@@ -37,7 +44,8 @@ def has_ended(inside: Array, among: Array, base_share: float, min_blocks: int = 
     False
     """
     # Both shares are kept away from 0 and 1, where their logarithms are infinite.
-    changed_share = (inside.sum() + 0.5) / (among.sum() + 1)
+    changed_events = inside.sum() if changed_share is None else changed_share * among.sum()
+    changed_share = (changed_events + 0.5) / (among.sum() + 1)
     base_share = min(max(base_share, 1e-6), 1 - 1e-6)
     log_ratios = inside * np.log(base_share / changed_share)
     log_ratios += (among - inside) * np.log((1 - base_share) / (1 - changed_share))

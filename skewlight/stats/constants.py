@@ -72,3 +72,24 @@ MIN_POOL_ROWS = 8
 MIN_POOL_SHARE = 0.02
 #: A correction of the curves is trusted as far as it exceeds this many times its noise.
 CORRECTION_CAUTION = 2
+
+# Swings
+
+#: Each comparison is a window, a gap before it, and the traffic before the gap that the window is
+#: compared with, all in blocks. The gap holds the block in which a fault began.
+STEP_COMPARISONS = ((2, 1, 8), (6, 1, 16), (24, 4, 64))
+#: A roll-out takes its time, so its window is compared with traffic from about 10,000 events ago.
+RAMP_COMPARISON = (8, 24, 32)
+#: The first traffic is compared with the whole reference, in windows of these lengths.
+START_WINDOWS = (2, 6, 24)
+#: Standard errors that are taken off a change in the reference. Chance alone seldom reaches them.
+SWING_CAUTION = 3.5
+#: The reference's trend is the change from its first to its last part of this share.
+TREND_PART = 1 / 3
+#: A number is a counter if the reference's first and last parts of this share have no values in
+#: common, apart from this same share of stray values.
+COUNTER_PART = 0.05
+#: A number that found new values in this share of the reference's rows will go on doing so.
+OPEN_RANGE_SHARE = 0.05
+#: Fewer rows than this may have no values in common by chance.
+MIN_COUNTER_ROWS = 20

@@ -1,0 +1,64 @@
+"""What each track did by itself in the reference: its swings and its trend."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skewlight.bundle.bundle import Bundle
+from skewlight.bundle.reference import Distributions
+from skewlight.monitors import constants
+from skewlight.schema.arrays import Array
+from skewlight.stats.bins import BINS
+from skewlight.stats.changes import DISTANCE, NOVEL, NULLS, PEAK, SIGNS, angles
+from skewlight.stats.constants import RAMP_COMPARISON, START_WINDOWS, STEP_COMPARISONS, WINDOWS
+from skewlight.stats.swings import RAMP_ROW
+
+
+@dataclass(frozen=True)
+class Habits:
+    #: Shape (scopes, tracks, SWING_ROWS, SIGNS).
+    swings: Array
+    #: How far the trend may carry the angle of each bin and of each edge, shape (tracks, ...).
+    trend: tuple[Array, Array]
+
+    @staticmethod
+    def of(bundle: Bundle) -> "Habits":
+        movements = bundle.reference.movements
+        if not movements.swings.size:
+            swings = _swings_from_allowances(bundle.reference.distributions)
+            return Habits(swings, _trend(np.zeros((2, swings.shape[1], BINS))))
+        return Habits(movements.swings, _trend(movements.ends))
+
+
+def _trend(ends: Array) -> tuple[Array, Array]:
+    """The change from the first rows to the last, less what chance could give, carried on."""
+    error = np.sqrt((1 / np.maximum(ends.sum(axis=-1, keepdims=True), 1)).sum(axis=0))
+
+    def carried_on(first_and_last: Array) -> Array:
+        change = first_and_last[1] - first_and_last[0]
+        sure = np.maximum(np.abs(change) - constants.TREND_CAUTION * error, 0)
+        return np.asarray(np.sign(change) * sure * constants.TREND_REACH, np.float32)
+
+    by_bin, by_edge = angles(ends)
+    return carried_on(by_bin), carried_on(by_edge)
+
+
+def _swings_from_allowances(training: Distributions) -> Array:
+    """Swings for a bundle that was registered before they were measured.
+
+    A seasonal allowance is a deviance per event, which is about the square of a change of angle.
+    The allowances and the step limits already include a margin, which is taken out again.
+    """
+    windows = [*(lengths[0] for lengths in (*STEP_COMPARISONS, RAMP_COMPARISON)), *START_WINDOWS]
+    nearest = np.abs(np.log(np.divide.outer(windows, WINDOWS))).argmin(axis=1)
+    by_family = np.sqrt(training.allowances[:, :, nearest]) / constants.OLD_BUNDLE_MARGIN
+    missing, unseen, values = np.moveaxis(by_family, -1, 0)
+    swings = np.zeros((*values.shape, len(SIGNS)))
+    swings[..., NULLS] = missing
+    swings[..., NOVEL] = np.maximum(unseen, values)
+    swings[..., PEAK:DISTANCE] = values[..., None]
+    # No distance was measured between far times, so there it is taken as the angle allows.
+    swings[..., DISTANCE] = np.minimum(values, 1)
+    step_limits = training.step_limits[:, nearest[:RAMP_ROW]] / constants.STEP_SWINGS[DISTANCE]
+    swings[:, :, :RAMP_ROW, DISTANCE] = np.minimum(swings[:, :, :RAMP_ROW, DISTANCE], step_limits)
+    return swings

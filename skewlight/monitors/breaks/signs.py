@@ -1,0 +1,171 @@
+"""Whether the change between two histograms is a break.
+
+A change is a break if one of its signs (`stats/changes.py`) passes a limit. The limit is what
+chance can give, plus a multiple of the largest such change that the feature has made by itself.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skewlight.bundle.reference import ALL
+from skewlight.monitors import constants
+from skewlight.monitors.breaks.comparisons import STEPS, Comparison
+from skewlight.monitors.observation import Observation
+from skewlight.schema.arrays import Array
+from skewlight.stats.bins import (
+    BINS,
+    FIRST_ABOVE,
+    FIRST_INSIDE,
+    FIRST_VALUE,
+    LADDER,
+    MISSING,
+    UNSEEN,
+    shares,
+)
+from skewlight.stats.changes import (
+    DISTANCE,
+    FAR,
+    NOVEL,
+    NULLS,
+    PEAK,
+    SHAPE,
+    angles,
+    measure_changes,
+)
+
+#: For each sign, the tolerance that multiplies its limit: missing, unseen or values.
+_FAMILY_OF_SIGN = np.array([MISSING, UNSEEN, *[FIRST_VALUE] * 4])
+#: The bins that may be novel. Values just past the training range are not: ranges grow.
+_MAY_BE_NOVEL = ~np.isin(np.arange(BINS), [MISSING, FIRST_INSIDE - 1, FIRST_ABOVE])
+#: Where each rung of a ladder ends, after an entry for the training range itself.
+_RUNG_ENDS = np.r_[LADDER, np.inf]
+
+
+@dataclass(frozen=True)
+class Sign:
+    #: The index in `stats.changes.SIGNS`.
+    index: int
+    #: The size of the change over its limit. It is above 1.
+    ratio: float
+    #: A mask over the bins: those that gained.
+    bins: Array
+
+
+def find_sign(
+    observation: Observation,
+    scope: int,
+    track: int,
+    live: Array,
+    base: Array,
+    comparison: Comparison = STEPS[0],
+    swings: Array | None = None,
+) -> Sign | None:
+    """The plainest sign that `live` is broken, if it has one. Both counts have shape (BINS,).
+
+    `swings`, of shape (SIGNS,), replaces those of the reference.
+    """
+    if swings is None:
+        swings = reference_swings(observation, comparison)[scope, track]
+    ratios = limit_ratios(observation, comparison, track, live, base, swings)
+    normal = observation.normal.counts[scope, track]
+    # A step back to normal is a mend. So the values must differ from the normal ones too.
+    from_normal = limit_ratios(observation, comparison, track, live, normal, swings)
+    from_normal[PEAK:] = from_normal[PEAK:].max()
+    is_new = from_normal > constants.CONFIRMATION_SHARE
+    is_new[DISTANCE] |= swings[DISTANCE] > 0
+    ratios = ratios * is_new
+    if ratios.max() <= 1:
+        return None
+    # Values that no population has are the plainer signs, and they come first.
+    index = int((ratios > 1).argmax() if ratios[:PEAK].max() > 1 else ratios.argmax())
+    if index == NULLS:
+        bins = np.arange(BINS) == MISSING
+    elif index == NOVEL:
+        bins = _novel_bins(observation.normal.counts[ALL, track], base)
+    elif index == FAR:
+        bins = _far_bins(base, swings)
+    else:
+        bins = _gaining_bins(live, base, index)
+    return Sign(index, float(ratios[index]), bins)
+
+
+def reference_swings(observation: Observation, comparison: Comparison) -> Array:
+    """The swings that apply to the latest window, shape (scopes, tracks, SIGNS).
+
+    Traffic that comes faster than the training rows did sees less of the day or the season in a
+    window, so it swings more.
+    """
+    swings = observation.model.habits.swings[:, :, comparison.row]
+    start = observation.history.window_start(comparison.window)
+    time_share = observation.reference_blocks(start) / comparison.window
+    haste = np.sqrt(constants.MIN_TIME_SHARE / max(time_share, 1e-9))
+    factors = np.ones(swings.shape[-1])
+    factors[PEAK:] = np.clip(haste, 1, constants.MAX_HASTE_FACTOR)
+    return np.asarray(swings * factors)
+
+
+def limit_ratios(
+    observation: Observation,
+    comparison: Comparison,
+    tracks: int | slice,
+    live: Array,
+    base: Array,
+    swings: Array,
+) -> Array:
+    """Each sign's size over its limit, shape (..., SIGNS), from counts of shape (..., BINS).
+
+    If `tracks` is a slice, the counts' last axis but one runs over those tracks.
+    """
+    model = observation.model
+    is_step = comparison.kind == "step"
+    by_bin, by_edge = model.habits.trend
+    sizes, errors = measure_changes(
+        live,
+        base,
+        model.bundle.binner.gaps[tracks],
+        _novel_bins(observation.normal.counts[ALL, tracks], base),
+        _far_bins(base, swings) & ~model.bundle.binner.categorical[tracks, None],
+        None if is_step else (by_bin[tracks], by_edge[tracks]),
+    )
+    margins = swings * (constants.STEP_SWINGS if is_step else constants.SLOW_SWINGS)
+    # However freely a value goes missing, it is broken once it gets halfway to the greatest change.
+    margins[..., NULLS] = np.minimum(margins[..., NULLS], (swings[..., NULLS] + np.pi) / 2)
+    smallest = constants.SMALLEST_STEP if is_step else constants.SMALLEST_SLOW_CHANGE
+    limits = np.maximum(np.sqrt(model.chance_limit) * errors + margins, smallest)
+    factors = model.tolerance_factors[tracks][..., _FAMILY_OF_SIGN]
+    if is_step:
+        factors[..., PEAK:] *= model.tolerance_factors[tracks][..., -1:]
+    # A tolerance multiplies a deviance, which is the square of a change of angle.
+    ratios = sizes / (limits * np.sqrt(factors))
+    if comparison.kind == "creep":
+        ratios[..., PEAK:] = 0
+    return np.asarray(ratios)
+
+
+def _novel_bins(normal: Array, base: Array) -> Array:
+    """Unseen categories, and bins that neither the normal traffic nor the base has."""
+    bins = (normal == 0) & (shares(base) < constants.STRAY_SHARE) & _MAY_BE_NOVEL
+    bins[..., UNSEEN] = True
+    return np.asarray(bins)
+
+
+def _far_bins(base: Array, swings: Array) -> Array:
+    """The bins beyond the training range that a wide empty stretch parts from the base's values."""
+    is_occupied = shares(base) >= constants.STRAY_SHARE
+    width = np.maximum(constants.FAR_RANGES, constants.FAR_SWINGS * swings[..., DISTANCE, None])
+    bins = np.zeros(base.shape, bool)
+    for rungs in slice(FIRST_INSIDE - 1, FIRST_VALUE - 1, -1), slice(FIRST_ABOVE, None):
+        reach = (is_occupied[..., rungs] * np.arange(1, len(_RUNG_ENDS))).max(axis=-1)
+        bins[..., rungs] = _RUNG_ENDS[reach][..., None] + width <= LADDER
+    return bins
+
+
+def _gaining_bins(live: Array, base: Array, sign: int) -> Array:
+    """The bin that gained most for a peak, and else the side of the edge that gained most."""
+    by_bin, by_edge = (now - before for now, before in zip(angles(live), angles(base), strict=True))
+    positions = np.arange(BINS) - FIRST_VALUE
+    if sign not in (SHAPE, DISTANCE):
+        return np.asarray(positions == by_bin[FIRST_VALUE:].argmax())
+    edge = int(np.abs(by_edge).argmax())
+    return np.asarray((positions >= 0) & ((positions <= edge) == (by_edge[edge] > 0)))

@@ -1,0 +1,113 @@
+"""The largest changes that a feature makes by itself, when nothing is broken.
+
+A feature's *swing* is the largest change beyond chance that its own past shows, for one way of
+comparing two stretches of traffic and for each of the signs in `changes.py`. Independent rows have
+no swings. The hour of the day has the largest possible ones, unless the windows span whole days.
+"""
+
+import numpy as np
+
+from skewlight.schema.arrays import Array
+from skewlight.stats import constants
+from skewlight.stats.changes import FAR, NOVEL, PEAK, SIGNS, Changes, angle, measure_changes
+from skewlight.stats.constants import RAMP_COMPARISON, START_WINDOWS, STEP_COMPARISONS
+
+#: The rows of a feature's swings: the steps, then the ramp, then the starts.
+RAMP_ROW = len(STEP_COMPARISONS)
+FIRST_START_ROW = RAMP_ROW + 1
+SWING_ROWS = FIRST_START_ROW + len(START_WINDOWS)
+
+
+def largest_changes(
+    blocks: Array, totals: Array, gaps: Array, comparison: tuple[int, int, int]
+) -> Array | None:
+    """The swings of one comparison, shape (SIGNS,). None if the series is too short for it.
+
+    `totals`, of shape (checkpoints, BINS), holds the counts up to each of the ascending `blocks`.
+    Where checkpoints are sparse, the windows grow to reach them.
+    """
+    window, gap, before = comparison
+
+    def checkpoint(block_numbers: Array) -> Array:
+        return np.maximum(np.searchsorted(blocks, block_numbers, side="right") - 1, 0)
+
+    ends = np.flatnonzero(blocks >= blocks[0] + 2 * window + gap)
+    if not len(ends):
+        return None
+    ends = ends[:: 1 + len(ends) // constants.MAX_REFERENCE_WINDOWS]
+    starts = checkpoint(blocks[ends] - window)
+    base_ends = checkpoint(blocks[starts] - gap)
+    base_starts = checkpoint(blocks[base_ends] - before)
+    live = totals[ends] - totals[starts]
+    return _largest(measure_changes(live, totals[base_ends] - totals[base_starts], gaps))
+
+
+def reference_swings(block_counts: Array, gaps: Array, novelty: float) -> Array:
+    """A feature's swings in the reference, shape (SWING_ROWS, SIGNS).
+
+    `block_counts` has shape (blocks, BINS). `novelty` is the result of the function of that name.
+    """
+    totals = np.cumsum(np.pad(block_counts, ((1, 0), (0, 0))), axis=0)
+    blocks = np.arange(len(totals))
+    swings = np.zeros((SWING_ROWS, len(SIGNS)))
+    for row, window in enumerate(START_WINDOWS, FIRST_START_ROW):
+        # A reference that is too short for a window lends its longest one, which swings more.
+        length = max(1, min(window, len(block_counts) // 4))
+        starts = blocks[: -length : 1 + len(blocks) // constants.MAX_REFERENCE_WINDOWS]
+        live = totals[starts + length] - totals[starts]
+        swings[row] = _largest(measure_changes(live, totals[-1] - live, gaps))
+    for row, comparison in enumerate([*STEP_COMPARISONS, RAMP_COMPARISON]):
+        largest = largest_changes(blocks, totals, gaps, comparison)
+        if largest is not None:
+            swings[row] = largest
+        if len(block_counts) < 2 * sum(comparison):
+            like = int(np.abs(np.array(START_WINDOWS) - comparison[0]).argmin())
+            swings[row] = np.maximum(swings[row], swings[FIRST_START_ROW + like])
+    swings[:, FAR] = 0
+    swings[:, NOVEL] = novelty
+    # New values that creep in make no larger steps than the known values do.
+    swings[:RAMP_ROW, NOVEL] = np.minimum(novelty, swings[:RAMP_ROW, PEAK])
+    return swings
+
+
+def novelty(codes: Array) -> float:
+    """How freely a feature takes on new values over time, as a change of angle.
+
+    `codes` has each row's category or bin, in time order. Values are new in one part of the rows if
+    the other part lacks them. Rare values are new in any order, so that much is taken off.
+
+    >>> novelty(np.arange(1000) % 7), round(novelty(np.arange(1000) // 125))
+    (0.0, 3)
+    """
+    positions = np.arange(len(codes)) / max(len(codes), 1)
+    shuffled = np.random.default_rng(0).permutation(codes)
+
+    def new_angle(values: Array, part: Array) -> float:
+        return float(angle(np.isin(values[part], values[~part], invert=True).sum(), part.sum()))
+
+    changes = [
+        new_angle(codes, part) - new_angle(shuffled, part) - 2 / np.sqrt(max(part.sum(), 1))
+        for part in (positions < 1 / 4, positions >= 1 / 2, positions >= 3 / 4)
+    ]
+    return float(max(0, *changes))
+
+
+def is_counter(values: Array) -> bool:
+    """Whether a number, in time order, leaves its early values behind, as a year or an id does.
+
+    >>> is_counter(np.repeat([2023, 2024], [900, 100])), is_counter(np.arange(1000) % 24)
+    (True, False)
+    """
+    present = values[~np.isnan(values)]
+    part = int(len(present) * constants.COUNTER_PART)
+    if part < constants.MIN_COUNTER_ROWS:
+        return False
+    levels = [constants.COUNTER_PART, 1 - constants.COUNTER_PART]
+    early_low, early_high = np.quantile(present[:part], levels)
+    late_low, late_high = np.quantile(present[-part:], levels)
+    return bool(early_high < late_low or late_high < early_low)
+
+
+def _largest(changes: Changes) -> Array:
+    beyond_chance = changes.sizes - constants.SWING_CAUTION * changes.errors
+    return np.asarray(beyond_chance.max(axis=0, initial=0))
