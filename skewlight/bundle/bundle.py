@@ -16,7 +16,7 @@ from skewlight.bundle import storage
 from skewlight.bundle.baselines import named_baselines
 from skewlight.bundle.manifest import Manifest
 from skewlight.bundle.old_bundles import find_problem
-from skewlight.bundle.reference import Binner, Reference
+from skewlight.bundle.reference import Binner, Reference, Validation
 from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.explanations import Explanations
 from skewlight.models.imports import import_modules
@@ -70,6 +70,11 @@ class Bundle:
         """
         kept = storage.read_kept(self.folder, self.manifest)
         return (Rows(self.schema.features, kept["values"]), kept.get("labels")) if kept else None
+
+    @property
+    def validation(self) -> Validation | None:
+        """The rows of `--validation`, if the bundle was registered with any."""
+        return storage.read_validation(self.folder, self.manifest)
 
     @property
     def explainer(self) -> Explainer:

@@ -137,6 +137,19 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class Validation:
+    """Labelled rows that the model was not fitted on, in time order. `validation.npz` has them."""
+
+    #: Shape (rows, features).
+    bins: Array
+    #: What the server would answer, shape (rows, output.width).
+    predictions: Array
+    #: Class indexes, or the values of a regression.
+    labels: Array
+    weights: Array
+
+
+@dataclass(frozen=True)
 class Binner:
     """Puts rows and their predictions into the bins of every track, and into scopes."""
 

@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 
 from skewlight.bundle.manifest import FORMAT_VERSION, Manifest
-from skewlight.bundle.reference import Reference
+from skewlight.bundle.reference import Reference, Validation
 from skewlight.models.loading import copy_model
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError
@@ -30,6 +30,8 @@ _DIGEST_FILE = "digest"
 _REFERENCE_FILE = "reference.npz"
 #: Training rows, which only a bundle that was registered with `keep_rows` has.
 _KEPT_ROWS_FILE = "rows.npz"
+#: Only a bundle that was registered with `validation` has this file.
+_VALIDATION_FILE = "validation.npz"
 #: The baselines' images, each in a file that is named by its digest.
 _IMAGES_FOLDER = "baselines"
 
@@ -50,6 +52,7 @@ def write(
     examples: Array,
     kept: dict[str, Any],
     images: dict[str, bytes],
+    validation: Validation | None = None,
 ) -> None:
     """Write a bundle into a draft folder, and then rename the draft to `folder`.
 
@@ -67,6 +70,8 @@ def write(
         np.savez_compressed(draft / _REFERENCE_FILE, examples=examples, **arrays)
         if kept:
             np.savez_compressed(draft / _KEPT_ROWS_FILE, **kept)
+        if validation:
+            np.savez_compressed(draft / _VALIDATION_FILE, **vars(validation))
         for digest, content in images.items():
             (draft / _IMAGES_FOLDER).mkdir(exist_ok=True)
             (draft / _IMAGES_FOLDER / digest).write_bytes(content)
@@ -143,6 +148,13 @@ def read_kept(folder: Path, manifest: Manifest) -> dict[str, Array]:
         return {}
     with np.load(folder / _KEPT_ROWS_FILE) as stored:
         return dict(stored)
+
+
+def read_validation(folder: Path, manifest: Manifest) -> Validation | None:
+    if _VALIDATION_FILE not in manifest.files:
+        return None
+    with np.load(folder / _VALIDATION_FILE) as stored:
+        return Validation(**stored)
 
 
 def read_images(folder: Path, manifest: Manifest) -> dict[str, bytes]:

@@ -24,6 +24,11 @@ _MEDIA_ROWS_PER_STEP = 64
 @option("--name", help="The model's name; by default its file's.")
 @option("--version", default=defaults.MODEL_VERSION)
 @option("--label", metavar="COL", help="The column that the model predicts.")
+@option(
+    "--validation",
+    metavar="TABLE",
+    help="Labelled rows that the model was not fitted on, for estimates of its quality.",
+)
 @option("--time", metavar="COL", help="Each row's time, from which seasons are learnt.")
 @option("--ignore", multiple=True, metavar="COL", help="A column that the model does not take.")
 @option("--categorical", multiple=True, metavar="COL", help="Numbers that are categories.")

@@ -22,6 +22,8 @@ class Options:
     time: str | None = None
     weight: str | None = None
     ignore: Sequence[str] = ()
+    #: Labelled rows that the model was not fitted on, in any form that the training data can take.
+    validation: Any = None
     #: Columns whose values are categories, even if they look like numbers.
     categorical: Sequence[str] = ()
     #: Features that share one attribution, each group as NAME=A,B or NAME=A*.

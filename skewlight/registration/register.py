@@ -16,7 +16,7 @@ import numpy as np
 from skewlight.bundle import storage
 from skewlight.bundle.bundle import Bundle, load
 from skewlight.bundle.manifest import Manifest
-from skewlight.bundle.reference import Sample
+from skewlight.bundle.reference import Binner, Sample
 from skewlight.explainers.explainer import ExplainConfig, Explainer
 from skewlight.explainers.method_choice import choose_method
 from skewlight.explainers.methods import METHODS
@@ -40,6 +40,7 @@ from skewlight.registration.settled_output import settle_output
 from skewlight.registration.slices import read_slices
 from skewlight.registration.training import Training
 from skewlight.registration.typed_training import TypedTraining, read_typed_training
+from skewlight.registration.validation import read_validation
 from skewlight.registration.vertex_metadata import read_metadata
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError, quoted
@@ -106,6 +107,9 @@ def _build(
     if untouched and untouched.detects_outliers:
         rarity = Rarity(low=0, high=MAX_MAGNITUDE, anomalies=True)
     labels = _label_values(training, output)
+    validation = None
+    if options.validation is not None:
+        validation = read_validation(explainer, training.rows, options)
     config = _explain_config(explainer, training.rows, options)
     training = training.with_features(with_key_tokens(explainer, training.rows, config))
     slices = read_slices(training.rows, options.slice)
@@ -141,7 +145,8 @@ def _build(
     )
     kept_rows = _rows_to_keep(training.rows, labels) if options.keep_rows else {}
     images = _baseline_images(explainer.baselines)
-    storage.write(folder, manifest, reference, reading.examples.values, kept_rows, images)
+    binned = validation.binned(Binner(training.schema, reference.tracks)) if validation else None
+    storage.write(folder, manifest, reference, reading.examples.values, kept_rows, images, binned)
     return explainer
 
 

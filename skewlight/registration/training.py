@@ -89,9 +89,9 @@ def read_training(
         options = replace(options, label=FOLDER)
     mapper = InputMapper(sheet, signature, options, columns_set_aside(table, options))
     features = mapper.connect(metadata)
-    labels = _read_labels(table, options.label) if options.label else None
+    labels = read_labels(table, options.label) if options.label else None
     if options.time:
-        order, rows_per_second = _time_order(table, options.time)
+        order, rows_per_second = time_order(table, options.time)
     else:
         order = np.arange(table.num_rows)
         rows_per_second = np.nan
@@ -99,7 +99,7 @@ def read_training(
             # Such an order would look like strong changes over time.
             order = np.random.default_rng(0).permutation(table.num_rows)
     order = _thin_in_runs(order, max(_MOST_CELLS // len(features), _FEWEST_KEPT_ROWS))
-    weights = _read_weights(table, options.weight) if options.weight else np.ones(table.num_rows)
+    weights = read_weights(table, options.weight) if options.weight else np.ones(table.num_rows)
     order = order[weights[order] > 0]
     rows = to_rows(mapper.sheet, features)[order]
     return Training(
@@ -122,12 +122,12 @@ def columns_set_aside(table: pa.Table, options: Options) -> set[str]:
     return {find_column(table, name, role) for role, name in roles if name}
 
 
-def _read_labels(table: pa.Table, name: str) -> Rows:
+def read_labels(table: pa.Table, name: str) -> Rows:
     column = find_column(table, name, "--label")
     return to_rows(table, (infer_feature(table, column, column, "any"),))
 
 
-def _read_weights(table: pa.Table, name: str) -> Array:
+def read_weights(table: pa.Table, name: str) -> Array:
     column = find_column(table, name, "--weight")
     weights = to_numbers(table, column)
     if not (weights >= 0).all() or not weights.any():
@@ -139,7 +139,7 @@ def _read_weights(table: pa.Table, name: str) -> Array:
     return np.asarray(weights / weights[weights > 0].mean())
 
 
-def _time_order(table: pa.Table, name: str) -> tuple[Array, float]:
+def time_order(table: pa.Table, name: str) -> tuple[Array, float]:
     """The row indexes in time order, and the rate of traffic in rows per second."""
     times = to_times(table, find_column(table, name, "--time"))
     order = np.argsort(times, kind="stable")

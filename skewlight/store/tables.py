@@ -374,6 +374,34 @@ deliveries = Table(
     sqlite_autoincrement=True,
 )
 
+#: What quality is judged against, how labels are treated, and the latest figures. The monitor's role
+#: writes it. store/quality.py describes the columns.
+quality_versions = Table(
+    "quality_versions",
+    metadata,
+    *_key(model_id=BigInteger),
+    *_required(yardstick=LargeBinary, maturity=Double),
+    *_optional(default_label=Text, delays=LargeBinary, latest=JSON),
+)
+
+#: A summary of each day's predictions and labels. It can always be made again from the ledger.
+quality_days = Table(
+    "quality_days",
+    metadata,
+    *_key(model_id=BigInteger, day=Integer),
+    *_required(settings=Text, revision=Text, tally=LargeBinary),
+)
+
+#: Predictions that were drawn to be labelled. They are named only by their serials in the ledger.
+label_requests = Table(
+    "label_requests",
+    metadata,
+    _id(),
+    *_required(model_id=BigInteger, since=Double, until=Double, requested_at=Double),
+    *_required(serials=LargeBinary, probabilities=LargeBinary, were_labelled=LargeBinary),
+    sqlite_autoincrement=True,
+)
+
 #: The last serial of each version's predictions, and of its labels. Writers take turns on this row.
 ledger_heads = Table(
     "ledger_heads", metadata, *_key(model_id=BigInteger, kind=Text), *_required(serial=BigInteger)
