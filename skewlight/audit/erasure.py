@@ -6,18 +6,22 @@ Three things stay behind:
 - an `erasure` entry, which is sealed and explains why the record is missing;
 - a stub, which keeps the record's number, model, reason and time for reconciliation;
 - a tombstone, which is a keyed hash (a "mark") that keeps a replay from storing the data again.
+
+`ledger_erasure` does the part that concerns the ledger.
 """
 
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from skewlight.audit import entries, notes
+from skewlight.audit import entries, ledger_erasure, notes
 from skewlight.audit.holds import Holds, holds_on_id
 from skewlight.audit.id_search import rejects_naming
+from skewlight.audit.ledger_erasure import IdRemoval
 from skewlight.audit.sealing.keys import Keys
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.text import storable
@@ -35,9 +39,10 @@ from skewlight.store import (
     tombstones,
     write_ahead_log,
 )
-from skewlight.store.database import Database, Transaction
+from skewlight.store.database import Database, Transaction, WriteConflict
 from skewlight.store.entries import EntryRow
 from skewlight.store.erasures import Stub
+from skewlight.store.ledger.rewriting import Rewrite
 from skewlight.store.record_lookups import SampledRecord
 from skewlight.store.reject_lookup import RejectedMessage
 from skewlight.store.tombstones import Tombstones
@@ -46,6 +51,8 @@ from skewlight.store.tombstones import Tombstones
 FLUSH_SECONDS = 20.0
 #: An attempt to empty SQLite's write-ahead log blocks all writers, so each attempt is short.
 _ATTEMPT_MILLISECONDS = 200
+#: An erasure starts again if another process has rewritten one of its files first.
+_ATTEMPTS = 20
 
 
 class BlockedByHold(SkewlightError):
@@ -61,37 +68,67 @@ def erase(
 ) -> dict[str, int]:
     """Erase everything that has this id, for every model, and return a count for each kind.
 
-    Raises Held, and erases nothing, if a legal hold covers any part of it.
+    Raises BlockedByHold, and erases nothing, if a legal hold covers any part of it. Raises
+    ErasureUnfinished if all is done except in some of the ledger's files.
     """
     event_id = storable(event_id)
-    with database.write() as transaction:
-        holds = Holds.locked(transaction, keys)
-        marks = holds.marks
-        records = record_lookups.by_event_id(transaction, event_id)
-        rejects = rejects_naming(transaction, event_id)
-        blocking = [holds.on_record(record) for record in records]
-        blocking += [holds.on_reject(reject) for reject in rejects]
-        _refuse_if_held(holds, blocking or [holds.on_id(event_id)])
-        noted_entries = _notes_about(transaction, event_id, records, marks)
-        _refuse_if_held(holds, [holds.on_note(entry) for entry in noted_entries])
-        counts = remove_unsealed_copies(transaction, event_id, rejects)
-        if noted_entries:
-            counts["notes"] = len(noted_entries)
-        if not (records or any(counts.values()) or marks.buried_ids([event_id])):
-            raise SkewlightError(f"Nothing stored has the id {event_id!r}.")
-        erasures.delete_questions(transaction)
+    for _ in range(_ATTEMPTS):
+        with suppress(WriteConflict), Rewrite(database) as rewrite:
+            removal = IdRemoval(database, event_id, rewrite)
+            removal.prepare()
+            with database.write() as transaction:
+                counts = _erase_id(transaction, event_id, removal, actor, note, keys)
+            break
+    else:
+        raise SkewlightError("Other processes kept rewriting the ledger. Nothing was erased.")
+    try:
+        if removal.failure:
+            raise ledger_erasure.unfinished_because(removal.failure)
+        ledger_erasure.finish_erasures(database)
+        ledger_erasure.delete_old_files(database)
+    finally:
+        flush(database)
+    return counts
+
+
+def _erase_id(
+    transaction: Transaction,
+    event_id: str,
+    removal: IdRemoval,
+    actor: str,
+    note: str,
+    keys: Keys | None,
+) -> dict[str, int]:
+    holds = Holds.locked(transaction, keys)
+    marks = holds.marks
+    removal.catch_up(transaction)
+    records = record_lookups.by_event_id(transaction, event_id)
+    rejects = rejects_naming(transaction, event_id)
+    blocking = [holds.on_record(record) for record in records]
+    blocking += [holds.on_reject(reject) for reject in rejects]
+    blocking += [holds.on_prediction(event_id, *place) for place in removal.places()]
+    _refuse_if_held(holds, blocking or [holds.on_id(event_id)])
+    noted_entries = _notes_about(transaction, event_id, records, marks)
+    _refuse_if_held(holds, [holds.on_note(entry) for entry in noted_entries])
+    counts = remove_unsealed_copies(transaction, event_id, rejects)
+    for name, count in removal.counts().items():
+        counts[name] = counts.get(name, 0) + count
+    if noted_entries:
+        counts["notes"] = len(noted_entries)
+    if not (records or any(counts.values()) or removal.failure or marks.buried_ids([event_id])):
+        raise SkewlightError(f"Nothing stored has the id {event_id!r}.")
+    erasures.delete_questions(transaction)
+    erasure_id = remove_records(
+        transaction,
+        records,
+        {"cause": "request", suppression.HINTED: True} | counts | removal.swap(transaction),
+        actor,
         # The reason for the erasure stays in the log, so it must not contain the id.
-        redacted_note = notes.as_word(event_id).sub("[erased]", note)
-        remove_records(
-            transaction,
-            records,
-            {"cause": "request", suppression.HINTED: True} | counts,
-            actor,
-            redacted_note,
-            new_marks=[marks.id_mark(event_id), suppression.hint_of(marks, event_id)],
-            noted_entries=[entry.id for entry in noted_entries],
-        )
-    flush(database)
+        notes.as_word(event_id).sub("[erased]", note),
+        new_marks=[marks.id_mark(event_id), suppression.hint_of(marks, event_id)],
+        noted_entries=[entry.id for entry in noted_entries],
+    )
+    removal.leave_rest(transaction, erasure_id)
     return {"records": len(records)} | counts
 
 
@@ -177,8 +214,8 @@ def remove_records(
     note: str,
     new_marks: Collection[bytes],
     noted_entries: Collection[int],
-) -> None:
-    """Remove records and notes, add tombstones, and append the entry that accounts for it all.
+) -> int:
+    """Remove records and notes, add tombstones, and return the entry that accounts for it all.
 
     `new_marks` are the keyed hashes that get a tombstone. `noted_entries` are the numbers of the
     entries that lose their notes. The caller must hold the erasure lock.
@@ -201,6 +238,7 @@ def remove_records(
     marks.bury(marks_to_add, erasure_id)
     entry_notes.erase(transaction, sorted(noted_entries), erasure_id)
     erasures.add_stubs(transaction, erasure_id, stubs)
+    suppression.add_expired(transaction, suppression.expired_by(facts))
     quoted_ids.remove_erased(transaction)
     # A record that was still pending must no longer count towards its model's backlog.
     unexplained_by_model = Counter(
@@ -208,6 +246,7 @@ def remove_records(
     )
     for model_id, count in sorted(unexplained_by_model.items()):
         queue.count(transaction, model_id, sampled=-count)
+    return erasure_id
 
 
 def stub_digest(stubs: Sequence[tuple[Any, ...]]) -> str:

@@ -5,20 +5,28 @@ of a hold is the number of its entry. Because entries are sealed, nobody can rem
 unnoticed.
 """
 
+import math
 import re
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
-from skewlight.audit import entries
+import numpy as np
+import pyarrow as pa
+
+from skewlight.audit import entries, ledger_erasure
 from skewlight.audit.id_search import rejects_naming
+from skewlight.audit.ledger_erasure import IdSearch
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.seal_check import SealCheck
+from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.text import storable
 from skewlight.schema.times import format_time, parse_time
 from skewlight.store import event_ids, model_versions, record_lookups
 from skewlight.store.database import Database, Transaction, lock
 from skewlight.store.entries import EntryRow
+from skewlight.store.ledger.columns import distinct_values
 from skewlight.store.record_lookups import SampledRecord
 from skewlight.store.reject_lookup import RejectedMessage
 from skewlight.store.tombstones import Tombstones, ids_in
@@ -47,6 +55,10 @@ def place(
     A hold on an id must cover something that is stored, which catches a mistyped id. Pass
     `in_advance` to hold an id whose events have not arrived yet.
     """
+    # The ledger is searched before the lock is taken, since intake waits for that lock.
+    searches = {
+        spelling: ledger_erasure.search(database, spelling) for spelling in _spellings(scope.id)
+    }
     with database.write() as transaction:
         lock(transaction, "erasure")
         if scope.model and scope.model not in model_versions.names_by_id(transaction).values():
@@ -60,18 +72,29 @@ def place(
             "until": None if scope.until is None else format_time(scope.until),
         }
         if scope.id is not None:
-            event_id = _resolve_id(transaction, scope.id, in_advance)
-            facts |= _facts_about_id(transaction, event_id, scope, in_advance)
+            event_id = _resolve_id(transaction, searches, in_advance)
+            facts |= _facts_about_id(transaction, event_id, searches[event_id], scope, in_advance)
         return entries.append(transaction, "hold", actor, facts, note)
 
 
 def _facts_about_id(
-    transaction: Transaction, event_id: str, scope: HoldScope, in_advance: bool
+    transaction: Transaction, event_id: str, search: IdSearch, scope: HoldScope, in_advance: bool
 ) -> dict[str, Any]:
-    covered = _records_within(transaction, event_id, scope)
-    if not (covered or in_advance) and _records_within(transaction, event_id, HoldScope()):
+    model_names = model_versions.names_by_id(transaction)
+    limits = _HoldLimits.of(0, scope.model, scope.since, scope.until)
+    records = record_lookups.by_event_id(transaction, event_id)
+    covered = sorted(
+        record.id
+        for record in records
+        if limits.cover(model_names.get(record.model_id), record.time, record.time)
+    )
+    predictions = [
+        limits.cover(model_names.get(model_id), earliest, latest)
+        for model_id, earliest, latest in search.places()
+    ]
+    if (records or predictions) and not (covered or any(predictions) or in_advance):
         raise SkewlightError(
-            f"No record with the id {event_id!r} is of that model and period, so the hold "
+            f"No prediction with the id {event_id!r} is of that model and period, so the hold "
             "would protect nothing. Leave the model and the period out."
         )
     marks = Tombstones.for_marking(transaction)
@@ -83,13 +106,20 @@ def _facts_about_id(
     }
 
 
-def _resolve_id(transaction: Transaction, typed_id: str, in_advance: bool) -> str:
+def _spellings(typed_id: str | None) -> list[str]:
+    """Return the id as it was typed, and then without padding."""
+    if typed_id is None:
+        return []
+    return list(dict.fromkeys([storable(typed_id), _PADDED_ENDS.sub("", storable(typed_id))]))
+
+
+def _resolve_id(transaction: Transaction, searches: dict[str, IdSearch], in_advance: bool) -> str:
     """Return the id to hold: exactly as typed if that is stored, and otherwise without padding."""
-    typed_id = storable(typed_id)
-    trimmed_id = _PADDED_ENDS.sub("", typed_id)
-    for event_id in dict.fromkeys([typed_id, trimmed_id]):
-        if event_id and _is_stored(transaction, event_id):
+    for event_id, search in searches.items():
+        is_in_ledger = search.times_by_part or search.unreachable
+        if event_id and (is_in_ledger or _is_stored(transaction, event_id)):
             return event_id
+    trimmed_id = list(searches)[-1]
     if trimmed_id and in_advance:
         return trimmed_id
     raise SkewlightError(
@@ -102,17 +132,6 @@ def _is_stored(transaction: Transaction, event_id: str) -> bool:
     if event_ids.has_record_label_or_half(transaction, event_id):
         return True
     return any(event_id in ids_in(row.payload) for row in rejects_naming(transaction, event_id))
-
-
-def _records_within(transaction: Transaction, event_id: str, scope: HoldScope) -> list[int]:
-    model_names = model_versions.names_by_id(transaction)
-    return sorted(
-        record.id
-        for record in record_lookups.by_event_id(transaction, event_id)
-        if (not scope.model or model_names.get(record.model_id) == scope.model)
-        and (scope.since is None or record.time >= scope.since)
-        and (scope.until is None or record.time < scope.until)
-    )
 
 
 def release(database: Database, hold: int, actor: str, note: str, keys: Keys | None = None) -> None:
@@ -199,6 +218,18 @@ class _HoldLimits(NamedTuple):
     since: float
     until: float
 
+    @classmethod
+    def of(
+        cls, number: int, model: str | None, since: float | None, until: float | None
+    ) -> "_HoldLimits":
+        since = -math.inf if since is None else since
+        return cls(number, model, since, math.inf if until is None else until)
+
+    def cover(self, model: str | None, earliest: Any, latest: Any) -> Any:
+        """Whether they include some time from `earliest` to `latest`, which may be arrays."""
+        model_matches = not model or not self.model or model == self.model
+        return model_matches & (self.since <= latest) & (earliest < self.until)
+
 
 class Holds:
     """The holds in force. Each `on_` method returns the number of a hold that applies, or None."""
@@ -211,9 +242,9 @@ class Holds:
         #: Holds that name no id are under the key None.
         self._limits_by_id_mark: dict[str | None, list[_HoldLimits]] = {}
         for number, hold in self._holds_by_number.items():
-            since = parse_time(hold["since"]) if hold["since"] else float("-inf")
-            until = parse_time(hold["until"]) if hold["until"] else float("inf")
-            limits = _HoldLimits(number, hold["model"], since, until)
+            since = parse_time(hold["since"]) if hold["since"] else None
+            until = parse_time(hold["until"]) if hold["until"] else None
+            limits = _HoldLimits.of(number, hold["model"], since, until)
             self._limits_by_id_mark.setdefault(hold["id_mark"], []).append(limits)
 
     @classmethod
@@ -237,6 +268,11 @@ class Holds:
         """Whether any hold is on a whole model, on a period, or on everything."""
         return None in self._limits_by_id_mark
 
+    @property
+    def version(self) -> object:
+        """A value that is equal for two readings only if the same data is held."""
+        return self._limits_by_id_mark
+
     def explain(self, number: int) -> str:
         """Tell the user why this hold blocks an erasure."""
         if fault := self._holds_by_number[number].get("fault"):
@@ -247,7 +283,34 @@ class Holds:
         return f"Legal hold {number} covers what was to be erased."
 
     def on_record(self, record: SampledRecord) -> int | None:
-        return self._find({record.event_id}, self._model_names.get(record.model_id), record.time)
+        return self.on_prediction(record.event_id, record.model_id, record.time, record.time)
+
+    def on_prediction(
+        self, event_id: str, model_id: int, earliest: float, latest: float
+    ) -> int | None:
+        """The prediction's time is known to lie from `earliest` to `latest`."""
+        return self._find({event_id}, self._model_names.get(model_id), earliest, latest)
+
+    def may_cover(self, model_id: int, earliest: float, latest: float) -> bool:
+        """Whether any of a version's predictions of this period could be held."""
+        model = self._model_names.get(model_id)
+        all_limits = chain.from_iterable(self._limits_by_id_mark.values())
+        return any(limits.cover(model, earliest, latest) for limits in all_limits)
+
+    def rows_held(self, ids: pa.ChunkedArray, model: str | None, times: Array | None) -> Array:
+        """Return for each of a model's rows whether it is held. None stands for unknown times."""
+        earliest = np.full(len(ids), -math.inf) if times is None else times
+        latest = np.full(len(ids), math.inf) if times is None else times
+        is_held = np.zeros(len(ids), bool)
+        for limits in self._limits_by_id_mark.get(None, ()):
+            is_held |= limits.cover(model, earliest, latest)
+        if self._limits_by_id_mark.keys() - {None}:
+            # A hold names its id only by a keyed hash, so each id must be hashed.
+            distinct_ids, id_of_row = distinct_values(ids)
+            for index, event_id in enumerate(distinct_ids):
+                for limits in self._limits_by_id_mark.get(self.marks.id_mark(event_id).hex(), ()):
+                    is_held |= (id_of_row == index) & limits.cover(model, earliest, latest)
+        return is_held
 
     def on_reject(self, reject: RejectedMessage) -> int | None:
         model = None if reject.model_id is None else self._model_names.get(reject.model_id)
@@ -265,15 +328,19 @@ class Holds:
                 return int(number)
         return None
 
-    def _find(self, ids: set[str], model: str | None, time: float | None = None) -> int | None:
+    def _find(
+        self,
+        ids: set[str],
+        model: str | None,
+        earliest: float = -math.inf,
+        latest: float = math.inf,
+    ) -> int | None:
         """Find a hold that applies. An unknown model or time matches every hold, to be safe."""
         if not self._limits_by_id_mark:
             return None
         id_marks = [self.marks.id_mark(event_id).hex() for event_id in ids]
         for id_mark in [None, *id_marks]:
             for limits in self._limits_by_id_mark.get(id_mark, ()):
-                model_matches = not model or not limits.model or model == limits.model
-                time_matches = time is None or limits.since <= time < limits.until
-                if model_matches and time_matches:
+                if limits.cover(model, earliest, latest):
                     return limits.number
         return None

@@ -17,6 +17,7 @@ class LedgerFolder:
     def __init__(self, database: Database):
         self._database = database
         self._ledger = Ledger(database)
+        self._is_store_away = False
 
     def step(self, final: bool = False) -> bool:
         """Rewrite one group of each version's parts, and return whether there was any.
@@ -28,6 +29,10 @@ class LedgerFolder:
         groups = folding.due(unsettled, self._database.clock.now(), final)
         unreadable = None
         try:
+            if self._is_store_away:
+                # Deleting the last attempt's files is a cheap way to see whether it is back.
+                files.purge(self._database)
+                self._is_store_away = False
             for group in groups:
                 try:
                     with suppress(WriteConflict):
@@ -36,6 +41,7 @@ class LedgerFolder:
                     unreadable = error
             files.purge(self._database)
         except OSError as error:
+            self._is_store_away = True
             raise SkewlightError(
                 f"The ledger's files cannot be written, so its rows wait in the database. {error}"
             ) from error

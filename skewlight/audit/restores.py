@@ -11,14 +11,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from skewlight.audit import entries, erasure, notes
+from skewlight.audit import entries, erasure, ledger_erasure, notes
 from skewlight.audit.id_search import rejects_naming
 from skewlight.audit.sealing import erasure_journal
 from skewlight.audit.sealing.erasure_journal import JournalLine
 from skewlight.audit.sealing.keys import Keys
-from skewlight.store import erasures, event_ids, labels, record_lookups, suppression
+from skewlight.store import (
+    erasures,
+    event_ids,
+    labels,
+    ledger_upkeep,
+    model_versions,
+    record_lookups,
+    suppression,
+)
 from skewlight.store.database import Database, Transaction, lock
 from skewlight.store.entries import entries_by_id
+from skewlight.store.ledger import parts
+from skewlight.store.ledger_upkeep import UnfinishedErasure
+from skewlight.store.suppression import ExpiredPeriod
 from skewlight.store.tombstones import Tombstones
 
 log = logging.getLogger(__name__)
@@ -37,6 +48,8 @@ class MissingErasures:
     noted_entries: set[int] = field(default_factory=set)
     #: Whether every missing id has a hint among the marks.
     hinted: bool = True
+    #: What retention had removed, by the id of the model version.
+    expired: dict[int, ExpiredPeriod] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return sum(map(len, self.marks_by_key.values())) + len(self.noted_entries)
@@ -46,6 +59,7 @@ def _find_missing(transaction: Transaction, lines: Iterable[JournalLine]) -> Mis
     missing = MissingErasures()
     marks = Tombstones.for_reading(transaction)
     for line in lines:
+        missing.expired = suppression.widened(missing.expired, line.expired)
         if unburied := marks.not_buried(line.marks):
             missing.marks_by_key[line.tombstone_key].update(unburied)
             missing.hinted &= line.hinted
@@ -91,6 +105,10 @@ def erase_again(database: Database, keys: Keys) -> int | None:
         keys.erasures_file,
         count,
     )
+    try:
+        ledger_erasure.finish_erasures(database)
+    except ledger_erasure.ErasureUnfinished as error:
+        log.warning("%s", error)
     erasure.flush(database)
     return count
 
@@ -125,9 +143,20 @@ def _erase(transaction: Transaction, missing: MissingErasures, last_line: Journa
         new_marks |= marks
     facts: dict[str, Any] = {"cause": "restore", "up_to": last_line.commitment.hex()} | dict(counts)
     facts[suppression.HINTED] = missing.hinted
-    erasure.remove_records(
+    known_models = model_versions.names_by_id(transaction)
+    if periods := [
+        period for period in missing.expired.values() if period.model_id in known_models
+    ]:
+        facts["expired"] = periods
+    # The ledger is too large to be searched in this transaction.
+    has_rows = parts.heads(transaction, "predictions") or parts.heads(transaction, "received")
+    if has_rows and new_marks:
+        facts[ledger_erasure.UNFINISHED] = True
+    erasure_id = erasure.remove_records(
         transaction, [], facts, entries.SYSTEM, "", new_marks, missing.noted_entries
     )
+    if ledger_erasure.UNFINISHED in facts:
+        ledger_upkeep.add_unfinished(transaction, UnfinishedErasure(erasure_id, None))
     return len(record_ids)
 
 

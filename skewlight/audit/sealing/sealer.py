@@ -93,13 +93,9 @@ class Sealer:
         """
         restores.erase_again(self._database, self._keys)
         with self._database.write() as transaction:
-            try:
-                self._lock_and_check_end(transaction)
-                self._keys.private()
-            except SkewlightError:
-                latest = checkpoints.stored(transaction)
-            else:
+            if self._fits_key_and_checkpoint(transaction):
                 raise SkewlightError("The key and the checkpoint fit. There is nothing to recover.")
+            latest = checkpoints.stored(transaction)
             try:
                 abandoned = self._keys.checkpoint()
             except SkewlightError:
@@ -112,6 +108,19 @@ class Sealer:
             )
         assert latest
         self._keys.keep(latest)
+
+    def can_go_on(self) -> bool:
+        """Return whether sealing can go on without `recover`."""
+        with self._database.write() as transaction:
+            return self._fits_key_and_checkpoint(transaction)
+
+    def _fits_key_and_checkpoint(self, transaction: Transaction) -> bool:
+        try:
+            self._lock_and_check_end(transaction)
+            self._keys.private()
+        except SkewlightError:
+            return False
+        return True
 
     def _log_first_key(self, transaction: Transaction) -> None:
         """Begin a new log with an entry that names its key. Make a key if there is none."""

@@ -2,7 +2,8 @@
 
 The batches must form a signed chain that includes the outside checkpoint (`chain`). Each member
 must match its leaf (`members`). No row may have been added (`orphan_rows`), and tombstones and
-accounts must match the log (`guards`). The log is read a page at a time, while it is in use.
+accounts must match the log (`guards`). So must the ledger (`ledger_check`). The log is read
+a page at a time, while it is in use.
 """
 
 from collections import deque
@@ -12,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from skewlight.audit import entries, restores
-from skewlight.audit.sealing import checkpoints, guards, leaves, orphan_rows
+from skewlight.audit.sealing import checkpoints, guards, leaves, ledger_check, orphan_rows
 from skewlight.audit.sealing.chain import PAGE_MEMBERS, Chain, next_rows
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
 from skewlight.audit.sealing.log_index import IndexDamaged, LogIndex
@@ -35,6 +36,10 @@ class Verification:
     erased: int = 0
     #: Records and entries that are not yet sealed, and so not vouched for.
     unsealed: int = 0
+    #: The ledger's files that are as they were sealed.
+    files: int = 0
+    #: The ledger's rows that are not yet in a file, and so not sealed.
+    unfolded: int = 0
     checkpoint: Checkpoint | None = None
     #: The first MOST_PROBLEMS problems. `problem_count` counts them all.
     problems: list[str] = field(default_factory=list)
@@ -63,10 +68,10 @@ def verify(
     database: Database,
     trusted: PublicKeys,
     outside: Checkpoint,
-    progress: Callable[[int], None] = lambda _: None,
+    progress: Callable[[str], None] = lambda _: None,
     erasures_file: Path | None = None,
 ) -> Verification:
-    """Verify the log. `progress` is called with the number of records checked so far.
+    """Verify the log. `progress` is called with a few words on how far it has come.
 
     Read `outside` before the call. Sealing may go on meanwhile, and a checkpoint that was read
     later could be ahead of the batches that were checked. With `erasures_file`, the check also
@@ -74,7 +79,9 @@ def verify(
     """
     result = Verification()
     chain = Chain(outside, result.report)
-    counts = _check_members(database, chain, result, progress)
+    counts = _check_members(
+        database, chain, result, lambda done: progress(f"{done:,} records checked")
+    )
     chain.finish(database, trusted)
     orphan_rows.check_erasures(database, result.report)
     _check_for_orphans(database, counts, result)
@@ -83,6 +90,12 @@ def verify(
     result.checkpoint = chain.latest
     if erasures_file:
         _check_journal(database, erasures_file, result)
+    ledger = ledger_check.check(
+        database, result.report, lambda done: progress(f"{done:,} of the ledger's files checked")
+    )
+    result.files = ledger.files
+    result.unfolded = ledger.unfolded
+    result.remarks += ledger.remarks
     with database.read() as transaction:
         guards.check(transaction, result.report)
         _check_index(transaction, trusted, result)
@@ -90,6 +103,10 @@ def verify(
             f"{recovery['actor']} restarted sealing at {recovery['time']} ({recovery['note']}). "
             "All before that is proved unchanged only since then."
             for recovery in entries.read(transaction, ["recovery"], MOST_PROBLEMS)
+        ]
+        result.remarks += [
+            f"{repair['actor']} repaired the ledger at {repair['time']} ({repair['note']})."
+            for repair in entries.read(transaction, ["repair"], MOST_PROBLEMS)
         ]
     return result
 

@@ -15,3 +15,14 @@ def upgrade() -> None:
         sa.Column("latest", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("model_id"),
     )
+    op.create_table(
+        "unfinished_erasures",
+        sa.Column("entry_id", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("id_hash", sa.LargeBinary()),
+    )
+    op.create_table(
+        "ledger_arrivals",
+        sa.Column("model_id", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("serial", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("stored_at", sa.Double(), nullable=False),
+    )
