@@ -34,8 +34,11 @@ Kind = Literal[
     "recovery",
     "upgrade",
     "ledger",
+    "finish",
+    "repair",
 ]
 #: The kinds that the log's own page lists. Verdicts and labels are shown with their records.
+#: Folding makes a `ledger` entry every few minutes, which would bury all the others.
 ADMINISTRATIVE = tuple(
     kind for kind in get_args(Kind) if kind not in ("verdict", "label", "ledger")
 )
@@ -161,6 +164,12 @@ def _in_words(entry: dict[str, Any]) -> str:
             return f"Began to sign with the key {entry['key']}"
         case "recovery":
             return f"Restarted sealing with the key {entry['key']}"
+        case "ledger" | "repair":
+            verb = "Repaired" if entry["kind"] == "repair" else "Rewrote"
+            added, removed = (len(entry.get(key, ())) for key in ("files_added", "files_removed"))
+            return f"{verb} the ledger; files added: {added:,}, removed: {removed:,}"
+        case "finish":
+            return f"Finished erasure {', '.join(map(str, entry['erasures']))} in the ledger"
         case _:
             return f"Made a {entry['kind']}"
 
@@ -182,7 +191,9 @@ def _answer_in_words(entry: dict[str, Any]) -> str:
 def _erasure_in_words(entry: dict[str, Any]) -> str:
     cause = "again after a restore" if entry["cause"] == "restore" else f"by {entry['cause']}"
     notes = f", notes: {len(entry['notes_of']):,}" if entry.get("notes_of") else ""
-    return f"Erased {cause}; records: {entry['records']:,}{notes}"
+    predictions = f", predictions: {entry['predictions']:,}" if entry.get("predictions") else ""
+    rest = "; the ledger's files follow later" if entry.get("unfinished") else ""
+    return f"Erased {cause}; records: {entry['records']:,}{predictions}{notes}{rest}"
 
 
 def _hold_in_words(entry: dict[str, Any]) -> str:

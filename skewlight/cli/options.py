@@ -65,6 +65,18 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
         return seconds
 
 
+class RetentionPeriod(click.ParamType):  # type: ignore[type-arg]
+    """A model's name, which is empty for all models, and a period in seconds."""
+
+    name = "retention"
+    # A duration may have a space in it.
+    envvar_list_splitter = ","
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str, float]:
+        model, _, period = (part.strip() for part in str(value).rpartition("="))
+        return model, float("inf") if period == "never" else Duration(1).convert(period, param, ctx)
+
+
 def duration_text(seconds: float) -> str:
     """Write whole seconds as a user would type them, such as 15m for 900."""
     if not seconds:

@@ -11,6 +11,7 @@ import click
 
 from skewlight.cli.options import (
     Duration,
+    RetentionPeriod,
     bundles_option,
     config_option,
     db_option,
@@ -182,8 +183,10 @@ _log_option = option(
 @option("--public-url", metavar="URL", help="Where people reach the pages, for links in alerts.")
 @option(
     "--retention",
-    type=Duration(1),
-    help="Erase records this long after storing them; by default never.",
+    type=RetentionPeriod(),
+    multiple=True,
+    metavar="[MODEL=]DURATION",
+    help="Erase predictions this long after their events' time; by default never.",
 )
 @_web_options
 @_log_option
@@ -215,6 +218,7 @@ def _plan(settings: dict[str, Any]) -> "Plan":
     from dataclasses import replace
 
     from skewlight.alerts.targets import TARGET_CLASSES
+    from skewlight.audit.retention_periods import RetentionPeriods
     from skewlight.consumer.formats.translator import LogFormat
     from skewlight.consumer.sampler import Sampling
     from skewlight.monitors.findings import Policy, parse_overrides
@@ -242,6 +246,7 @@ def _plan(settings: dict[str, Any]) -> "Plan":
             take("nodes"),
             take("first_index"),
         ),
+        retention=RetentionPeriods.from_pairs(take("retention")),
         targets=[target(url) for target in TARGET_CLASSES for url in take(target.kind)],
         **settings,
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 #: The kinds of failure that a role reports about a model. Each is also a kind of alert.
 BUNDLE_MISSING = "bundle-missing"
 BUNDLE_OUTDATED = "bundle-outdated"
+LEDGER_STUCK = "ledger-stuck"
 MODEL_FAILING = "model-failing"
 STALE = "stale"
 UNSEALED = "unsealed"

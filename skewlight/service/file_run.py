@@ -57,8 +57,7 @@ def finish(roles: Roles) -> None:
         steps: list[Callable[[], bool]] = [
             roles.labels.step,
             lambda: roles.monitor.step(final=True),
-            lambda: roles.folder.step(final=True),
-            *([roles.retention.step] if roles.retention else []),
+            roles.ledger.finish,
             roles.sealing.step,
             lambda: roles.health_alerts.step(final=True),
             *(dispatcher.step for dispatcher in roles.dispatchers),
@@ -67,7 +66,9 @@ def finish(roles: Roles) -> None:
             while step():
                 pass
         roles.sealing.heartbeat.beat("finished")
-    if causes := _model_failures(roles):
+    causes = _model_failures(roles)
+    causes += [failure.cause for failure in roles.ledger.heartbeat.failures().values()]
+    if causes:
         raise SkewlightError("\n".join([*causes, "Nothing is lost: run again to go on."]))
 
 

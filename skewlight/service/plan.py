@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from skewlight.alerts.targets import Target
+from skewlight.audit.retention_periods import RetentionPeriods
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.sampler import Sampling
@@ -35,7 +36,7 @@ class Plan:
     model_timeout: float = defaults.MODEL_TIMEOUT_SECONDS
     #: The value of `--ledger`. None leaves the choice that the database holds.
     ledger: str | None = None
-    retention: float | None = None
+    retention: RetentionPeriods = field(default_factory=RetentionPeriods)
     keys: Path | None = None
     trusted_proxies: Sequence[str] = ()
     user_header: str = defaults.USER_HEADER

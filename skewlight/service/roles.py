@@ -8,7 +8,6 @@ from contextlib import ExitStack, suppress
 from skewlight.alerts.delivery import AlertDispatcher
 from skewlight.alerts.health_alerts import HealthAlerts
 from skewlight.audit.labels import LabelMatcher
-from skewlight.audit.ledger_folding import LedgerFolder
 from skewlight.audit.retention import Retention
 from skewlight.audit.sealing.keys import Keys
 from skewlight.consumer.intake import Intake
@@ -19,6 +18,7 @@ from skewlight.consumer.sources.files import LineSource
 from skewlight.consumer.sources.http import PostSource
 from skewlight.metrics import definitions as metrics
 from skewlight.schema.errors import SkewlightError
+from skewlight.service.ledger_role import LedgerRole
 from skewlight.service.loops import Loop
 from skewlight.service.monitor import Monitor
 from skewlight.service.plan import Plan
@@ -53,9 +53,9 @@ class Roles:
         self.dispatchers = [AlertDispatcher(database, target, pages_url) for target in plan.targets]
         self.keys = Keys(database, plan.keys)
         self.sealing = SealingRole(database, self.keys)
-        self.folder = LedgerFolder(database)
         self.labels = LabelMatcher(database)
         self.retention = Retention(database, plan.retention, self.keys) if plan.retention else None
+        self.ledger = LedgerRole(database, self.retention)
         self.loops: list[Loop] = []
         self.started = False
 
@@ -139,9 +139,10 @@ class Roles:
         for kind, count in Counter(target.kind for target in self.plan.targets).items():
             metrics.TARGETS.labels(kind).set(count)
         self._add_loop("sealer", self.sealing.step, pace=0, rest=1)
-        self._add_loop("ledger", self.folder.step, pace=0, rest=1)
+        self._add_loop("ledger", self.ledger.step, pace=0, rest=1)
         self._add_loop("labels", self.labels.paced_step, pace=0, rest=2)
-        if self.retention:
+        # A run on files may replay old events. They are all judged before retention begins.
+        if self.retention and not self.plan.finite:
             self._add_loop("retention", self.retention.step, pace=0.2, rest=60)
 
     def _load_models(self) -> None:
@@ -165,6 +166,7 @@ class Roles:
             self.worker.heartbeat,
             self.monitor.heartbeat,
             self.sealing.heartbeat,
+            self.ledger.heartbeat,
         ]
         with suppress(DatabaseError):
             for heartbeat in heartbeats:

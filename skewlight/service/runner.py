@@ -30,6 +30,7 @@ class Service:
             location.choose(database, plan.ledger)
         catalog = Catalog(database, bundles, plan.shared_bundles)
         plan.check_policy(bundles)
+        plan.retention.check_names({model.name for model in catalog.versions()})
         self._database = database
         self._plan = plan
         #: Set this to make `run` return.

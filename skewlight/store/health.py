@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from skewlight.schema.failures import (
     BUNDLE_MISSING,
     BUNDLE_OUTDATED,
+    LEDGER_STUCK,
     MODEL_FAILING,
     STALE,
     UNSEALED,
@@ -31,6 +32,7 @@ ALERT_DELAYS = {
     MODEL_FAILING: 10.0,
     UNSEALED: 10.0,
     STALE: 50.0,
+    LEDGER_STUCK: 60.0,
     NO_WORKER: 50.0,
     NO_CONSUMER: 300.0,
 }
@@ -79,6 +81,7 @@ def read_health(
             worker or _lateness_problem(overdue.get(model.id)),
             _consumer_problem(beats[model.id, "consumer"], now),
             sealing,
+            _reported_problem(beats[heartbeats.NO_MODEL, "ledger"], now),
         ]
         if model.stage == "retired":
             # Nothing is judged any more, but its last records are still owed an explanation.

@@ -65,6 +65,24 @@ def explanation_times(connection: Transaction, after: int, limit: int) -> dict[i
     return dict(connection.execute(query).all())
 
 
+def explained_before(
+    connection: Transaction,
+    model_id: int,
+    time: float,
+    after: tuple[float, int] | None,
+    limit: int,
+) -> list[SampledRecord]:
+    """Return a version's next explained records from before a time, by time and then by number."""
+    is_explained = sa.exists().where(explanations.c.record_id == records.c.id)
+    query = sa.select(*RECORD_COLUMNS).filter_by(model_id=model_id)
+    query = query.where(records.c.time < time, is_explained)
+    if after:
+        is_later = sa.tuple_(records.c.time, records.c.id) > after
+        query = query.where(records.c.time >= after[0], is_later)
+    rows = connection.execute(query.order_by(records.c.time, records.c.id).limit(limit))
+    return [SampledRecord(*row) for row in rows]
+
+
 def newest_of_stream(connection: Transaction, stream_id: int) -> SampledRecord | None:
     # The condition on the model is always true. It lets the database use an index.
     query = sa.select(*RECORD_COLUMNS).where(

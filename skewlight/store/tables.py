@@ -226,6 +226,20 @@ expired_periods = Table(
     *_required(earliest=Double, latest=Double),
 )
 
+#: Erasures that have yet to reach the ledger's files. With no `id_hash`, all are searched.
+unfinished_erasures = Table(
+    "unfinished_erasures", metadata, *_key(entry_id=BigInteger), *_optional(id_hash=LargeBinary)
+)
+
+#: When a version's predictions up to a serial had been stored. Retention keeps these notes, so
+#: that a prediction whose time lies in the future expires too.
+ledger_arrivals = Table(
+    "ledger_arrivals",
+    metadata,
+    *_key(model_id=BigInteger, serial=BigInteger),
+    *_required(stored_at=Double),
+)
+
 #: For an entry whose note was erased apart from its record, the erasure that accounts for it.
 erased_notes = Table(
     "erased_notes", metadata, *_key(entry_id=BigInteger), *_required(erasure_id=BigInteger)

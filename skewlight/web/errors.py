@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from skewlight.audit.erasure import BlockedByHold
+from skewlight.audit.ledger_erasure import ErasureUnfinished
 from skewlight.audit.reviews import NoSuchRecord
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import Unavailable
@@ -19,7 +20,13 @@ from skewlight.web.site import Site
 log = logging.getLogger(__name__)
 
 #: The first match counts, so the base class comes last.
-_STATUS_BY_ERROR = {NoSuchRecord: 404, BlockedByHold: 409, Unavailable: 503, SkewlightError: 422}
+_STATUS_BY_ERROR = {
+    NoSuchRecord: 404,
+    BlockedByHold: 409,
+    ErasureUnfinished: 503,
+    Unavailable: 503,
+    SkewlightError: 422,
+}
 #: One request can have thousands of invalid values, and the message must stay readable.
 _MAX_VALIDATION_ERRORS = 5
 

@@ -8,6 +8,7 @@ from skewlight import SkewlightError
 from skewlight.audit import holds
 from skewlight.audit.erasure import BlockedByHold, erase
 from skewlight.audit.retention import Retention
+from skewlight.audit.retention_periods import RetentionPeriods
 from skewlight.schema.times import parse_time
 from skewlight.store import tables
 from skewlight.store.status import read_rejects
@@ -91,7 +92,7 @@ def test_editing_the_tables_cannot_lift_a_hold(reviewed_log):
             assert not reviewed_log.verify().intact
             with pytest.raises(BlockedByHold):
                 erase(database, "b", "admin", keys=reviewed_log.keys)
-            Retention(database, 1e-3, reviewed_log.keys).step()
+            Retention(database, RetentionPeriods(1e-3), reviewed_log.keys).step()
             assert ("b", 0) in audit_log(database), statements
     reviewed_log.execute(sa.text(deletion))
     holds.release(database, hold, "counsel", "Settled", reviewed_log.keys)

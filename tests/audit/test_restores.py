@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from harness.running import cli
+from harness.running import cli, event
 from skewlight import SkewlightError
 from skewlight.audit import entries, reviews
 from skewlight.audit.erasure import erase, erase_note
@@ -66,7 +66,7 @@ def test_retention_is_repeated_even_if_the_checkpoint_was_restored_too(log):
         journal.write(b'{"entry": 9, "comm')
     restore(log, backup)
     log.keys.keep(checkpoint)
-    assert log.add("new").event_ids() == ["new"]
+    assert log.add(event("new", time="2026-01-02")).event_ids() == ["new"]
     assert problems_with_journal(log) == ""
 
 

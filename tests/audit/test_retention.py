@@ -16,10 +16,10 @@ def test_retention_erases_what_is_old_and_leaves_its_id_usable(url, bundle, tmp_
     reviews.give_verdict(log.database, log.number(PERSONS_ID), "unsure", "reviewer", "Secret note")
     # After a day, the unmatched label would expire without any help from retention.
     clock.advance(3_600)
-    log.add("new").sweep(3_600)
+    log.add(event("new", time=clock.now())).sweep(3_600)
     assert log.event_ids() == ["new"]
     assert secrets_left(log) == []
     assert log.problems() == ""
-    log.add(personal_messages()[0], "later")
+    log.add(personal_messages()[0], event("later", time=clock.now()))
     assert log.event_ids() == ["later", "new"]
     assert PERSONS_ID in log.add(event(PERSONS_ID, time="2030-01-01")).event_ids()

@@ -10,6 +10,7 @@ from skewlight.audit import export
 from skewlight.audit.export_files import FORMATS
 from skewlight.audit.labels import LabelMatcher
 from skewlight.audit.retention import Retention
+from skewlight.audit.retention_periods import RetentionPeriods
 from skewlight.audit.sealing.keys import Keys, read_public_keys
 from skewlight.audit.sealing.proofs import seal_state
 from skewlight.audit.sealing.sealer import Sealer
@@ -58,10 +59,10 @@ class Log(Pipeline):
         self.sealer.catch_up()
         return self
 
-    def sweep(self, retention_seconds, keys=None):
+    def sweep(self, retention_seconds, keys=None, **by_model):
         """Run one whole sweep of retention, and seal what it logged."""
-        retention = Retention(self.database, retention_seconds, keys)
-        while retention.step():
+        retention = Retention(self.database, RetentionPeriods(retention_seconds, by_model), keys)
+        while retention.step(final=True):
             pass
         return self.seal()
 

@@ -25,11 +25,16 @@ if TYPE_CHECKING:
 @log_options
 def erase(id: str, note: str, as_json: bool, db: str, keys: Path | None) -> None:
     """Erase all that is stored under an id, for good. The log shows that an erasure happened."""
-    from skewlight.audit.erasure import erase
+    from skewlight.audit.erasure import NotFlushed, erase
+    from skewlight.audit.ledger_erasure import ErasureUnfinished
     from skewlight.cli import console
 
     database, log_keys = open_log(db, keys)
-    counts = erase(database, id, actor(), note, log_keys)
+    try:
+        counts = erase(database, id, actor(), note, log_keys)
+    except (ErasureUnfinished, NotFlushed):
+        _copy_erasure_outside(database, log_keys)
+        raise
     _copy_erasure_outside(database, log_keys)
     if as_json:
         console.print_json([counts])

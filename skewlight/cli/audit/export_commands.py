@@ -106,10 +106,13 @@ def _open_output(out: Path | None) -> AbstractContextManager[BinaryIO]:
 
 @click.command("log")
 @option("--holds", "only_holds", is_flag=True, help="Only the legal holds in force.")
+@option("--folding", is_flag=True, help="Only the entries that seal the ledger's new files.")
 @option("--last", type=click.IntRange(1, 10**9), default=50, help="How many entries.")
 @json_option
 @log_options
-def show_log(only_holds: bool, last: int, as_json: bool, db: str, keys: Path | None) -> None:
+def show_log(
+    only_holds: bool, folding: bool, last: int, as_json: bool, db: str, keys: Path | None
+) -> None:
     """List who exported, erased, held or changed what, the newest first."""
     from skewlight.audit import entries, holds
     from skewlight.audit.sealing.keys import Keys
@@ -124,7 +127,8 @@ def show_log(only_holds: bool, last: int, as_json: bool, db: str, keys: Path | N
         if only_holds:
             listed = holds.in_force(connection, check)
         else:
-            listed = check.with_seals(entries.read(connection, entries.ADMINISTRATIVE, last))
+            kinds = ["ledger"] if folding else entries.ADMINISTRATIVE
+            listed = check.with_seals(entries.read(connection, kinds, last))
     if as_json:
         console.print_json(listed)
         return

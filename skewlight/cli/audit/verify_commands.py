@@ -57,7 +57,7 @@ def verify(
             database,
             trusted,
             outside,
-            lambda done: progress(f"{done:,} records checked", None),
+            lambda text: progress(text, None),
             log_keys.erasures_file,
         )
     _show(result, as_json)
@@ -77,7 +77,12 @@ def _show(result: "Verification", as_json: bool) -> None:
                 f"log {last.log}, signed at {last.time} by the key {last.key}.",
                 "bold",
             )
-            counts = {"Erased records": result.erased, "Not yet sealed": result.unsealed}
+            counts = {
+                "Intact files of the ledger": result.files,
+                "Erased records": result.erased,
+                "Not yet sealed": result.unsealed,
+                "Rows of the ledger that are not yet in a sealed file": result.unfolded,
+            }
             for line in [f"{name}: {n:,}." for name, n in counts.items() if n] + result.remarks:
                 console.say(line)
     if not result.intact:

@@ -21,6 +21,10 @@ State = Literal["writing", "live", "obsolete", "abandoned"]
 _LONGEST_WRITE_SECONDS = 3_600
 
 
+class FileChanged(OSError):
+    """A file's content does not have the digest that was sealed for it."""
+
+
 class RegisteredFile(NamedTuple):
     name: str
     location: str
@@ -42,6 +46,10 @@ def location_of(transaction: Transaction, name: str) -> str | None:
     return transaction.scalar(sa.select(ledger_files.c.location).filter_by(name=name))
 
 
+def state_of(transaction: Transaction, name: str) -> str | None:
+    return transaction.scalar(sa.select(ledger_files.c.state).filter_by(name=name))
+
+
 def take_into_use(transaction: Transaction, names: Sequence[str]) -> None:
     """Raises WriteConflict if any of the files has been abandoned."""
     change = ledger_files.update().where(among(transaction, ledger_files.c.name, names))
@@ -61,9 +69,15 @@ def discard_unused(transaction: Transaction, names: Sequence[str]) -> None:
     transaction.execute(change.where(ledger_files.c.state != "live").values(state="obsolete"))
 
 
-def abandon_unfinished(transaction: Transaction) -> None:
-    """Cancel every file that is being written, since it may hold what is now erased."""
-    transaction.execute(ledger_files.update().filter_by(state="writing").values(state="abandoned"))
+def being_written(transaction: Transaction) -> set[RegisteredFile]:
+    query = sa.select(ledger_files).filter_by(state="writing")
+    return {RegisteredFile(*row) for row in transaction.execute(query)}
+
+
+def abandon(transaction: Transaction, names: Sequence[str]) -> None:
+    """Cancel those of the files that are still being written."""
+    change = ledger_files.update().where(among(transaction, ledger_files.c.name, names))
+    transaction.execute(change.filter_by(state="writing").values(state="abandoned"))
 
 
 def purge(database: Database) -> None:

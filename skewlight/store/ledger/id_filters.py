@@ -60,7 +60,11 @@ def read(transaction: Transaction, part_id: int) -> list[bytes]:
 
 def parts_without(transaction: Transaction, ids: pa.Array | pa.ChunkedArray) -> set[int]:
     """The ids of the parts that surely have none of these ids. A batch is never among them."""
-    hashes = hash_ids(ids)
+    return parts_without_hashes(transaction, hash_ids(ids))
+
+
+def parts_without_hashes(transaction: Transaction, hashes: Array) -> set[int]:
+    """The same, for ids of which only the results of `hash_ids` are known."""
     shard_of_hash = hashes % _SHARDS
     shards = np.unique(shard_of_hash).tolist()
     misses: list[set[int]] = []

@@ -153,6 +153,13 @@ def exists(transaction: Transaction, part_id: int) -> bool:
     return transaction.scalar(sa.select(ledger_parts.c.id).filter_by(id=part_id)) is not None
 
 
+def require(transaction: Transaction, part_ids: Sequence[int]) -> None:
+    """Raises WriteConflict if any of these parts has been removed."""
+    query = sa.select(sa.func.count()).where(among(transaction, ledger_parts.c.id, part_ids))
+    if transaction.execute(query).scalar_one() < len(part_ids):
+        raise WriteConflict
+
+
 def head(transaction: Transaction, model_id: int, kind: Kind) -> int:
     """The last serial that has been given out, or 0."""
     query = sa.select(ledger_heads.c.serial).filter_by(model_id=model_id, kind=kind)

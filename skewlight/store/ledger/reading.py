@@ -174,7 +174,7 @@ class Ledger:
         def read(file: pa.NativeFile) -> pa.Table:
             content = file.read_buffer()
             if hashlib.sha256(content).hexdigest() != part.digest:
-                raise OSError("It has been changed since it was sealed.")
+                raise files.FileChanged("It has been changed since it was sealed.")
             return _read(pa.BufferReader(content), None)
 
         return self._read_file(part, read)

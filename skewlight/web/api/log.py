@@ -73,7 +73,11 @@ def reconcile(
 
 @router.post("/erasures")
 def erase(site: CurrentSite, user: Admin, body: inputs.Erasure) -> dict[str, int]:
-    """Permanently erase all that is stored under an id. Under a legal hold, the status is 409."""
+    """Permanently erase all that is stored under an id.
+
+    Under a legal hold, the status is 409. It is 503 if the ledger's files could not be reached.
+    A monitor then finishes the erasure later.
+    """
     counts = erasure.erase(site.database, body.id, user.name, body.note, site.keys)
     # The erasure is sealed at once, because only a sealed erasure survives restoring a backup.
     seal_if_able(site.database, site.keys)
