@@ -3,8 +3,8 @@
 The loop in `EventDecoder._read_events` runs once for every event, so it is written for speed.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -22,6 +22,7 @@ from skewlight.schema.features import Feature
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 
+NOT_STATED = -1
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -38,6 +39,19 @@ class Predictions:
     #: The index of the class that was acted on: the event's own, or else by the threshold.
     decisions: Array
 
+    def without(self, rows: Collection[int]) -> "Predictions":
+        if not rows:
+            return self
+        is_kept = np.ones(len(self.places), bool)
+        is_kept[list(rows)] = False
+        return Predictions(
+            self.places[is_kept],
+            self.rows[is_kept],
+            self.times[is_kept],
+            self.served[is_kept],
+            self.decisions[is_kept],
+        )
+
     def counted_decisions(self, output: Output) -> Array:
         """The decisions to compare with the reference, shape (events,).
 
@@ -53,6 +67,25 @@ class Predictions:
         if output.task != "multiclass":
             return self.served
         return np.asarray(self.counted_decisions(output)[:, None] == np.arange(output.width))
+
+
+@dataclass
+class Answers:
+    """What some rows give as `prediction` and `decision`, before it is checked."""
+
+    #: Shape (rows, outputs).
+    values: Array
+    #: The index of the class that each row states, or NOT_STATED.
+    stated_classes: Array
+    #: Whether a row gives a class and no probability.
+    is_class_only: Array
+    #: By row, an answer of exactly 0 or 1, which may be a class or a probability.
+    zeros_and_ones: dict[int, int | float] = field(default_factory=dict)
+
+    @classmethod
+    def absent(cls, rows: int, output: Output) -> "Answers":
+        values = np.full((rows, output.width), np.nan)
+        return cls(values, np.full(rows, NOT_STATED), np.zeros(rows, bool))
 
 
 @dataclass
@@ -82,12 +115,12 @@ class EventDecoder:
         output: Output,
         training_predictions: Array | None = None,
     ):
-        self._predictions = PredictionReader(output)
-        self._readers = [reader_for(feature) for feature in features]
+        self.prediction_reader = PredictionReader(output)
+        self.readers = [reader_for(feature) for feature in features]
         self._zeros_and_ones = ZeroOneReader(training_predictions)
         self._no_probability = np.nan if output.width == 1 else [np.nan] * output.width
-        self._features = features
-        self._output = output
+        self.features = features
+        self.output = output
         self._all_missing = (None,) * len(features)
         self.unpacker = FeatureUnpacker(features) if needs_unpacking(features) else None
         needs_conversion = self.unpacker or any(feature.is_time for feature in features)
@@ -104,34 +137,55 @@ class EventDecoder:
         `stored` is None for new events. For the events of stored records it holds their images,
         by digest.
         """
-        output = self._output
         events = self._read_events(envelopes, arrivals, stored)
         rows, problems = self._readable_rows(events.feature_values)
-        answers = np.array(events.answers, float).reshape(len(events.places), output.width)
-        impossible = self._predictions.impossible(answers)
-        for row in events.label_rows:
-            del impossible[row]
-        problems |= impossible
-
-        stated_classes = events.stated_classes
-        if output.task == "binary":
-            for row in self._zeros_and_ones.labels(answers[:, 0], events.zeros_and_ones):
-                stated_classes.setdefault(row, output.class_index(events.zeros_and_ones[row]))
-                answers[row] = np.nan
-        decisions = output.decisions(answers)
-        decisions[list(stated_classes)] = list(stated_classes.values())
-
-        is_valid = np.ones(len(events.places), bool)
-        is_valid[list(problems)] = False
-        predictions = Predictions(
-            places=np.array(events.places, int)[is_valid],
-            rows=rows[is_valid],
-            times=np.array(events.times)[is_valid],
-            served=answers[is_valid],
-            decisions=decisions[is_valid],
-        )
+        answers = Answers.absent(len(rows), self.output)
+        answers.values = np.array(events.answers, float).reshape(answers.values.shape)
+        answers.stated_classes[list(events.stated_classes)] = list(events.stated_classes.values())
+        answers.is_class_only[events.label_rows] = True
+        answers.zeros_and_ones = events.zeros_and_ones
+        predictions, problems = self.combine(rows, np.array(events.times), answers, problems)
+        places = np.array(events.places, int)
         refused = events.refused | {events.places[row]: reason for row, reason in problems.items()}
-        return predictions, refused
+        return replace(predictions, places=places[predictions.places]), refused
+
+    def combine(
+        self, rows: Rows, times: Array, answers: Answers, problems: dict[int, str]
+    ) -> tuple[Predictions, dict[int, str]]:
+        """Check the answers and decide. Returns the valid rows, and the problems of all others.
+
+        Events and tables share this last step. It changes `answers`.
+        """
+        output = self.output
+        served = answers.values
+        stated_classes = answers.stated_classes
+        checked = np.where(answers.is_class_only[:, None], 0, served)
+        problems = self.prediction_reader.impossible(checked) | problems
+        if output.task == "binary":
+            class_rows = np.array(
+                self._zeros_and_ones.labels(served[:, 0], answers.zeros_and_ones), int
+            )
+            unstated_rows = class_rows[stated_classes[class_rows] == NOT_STATED]
+            for answer in np.unique(served[unstated_rows, 0]).tolist():
+                rows_with_answer = unstated_rows[served[unstated_rows, 0] == answer]
+                stated_classes[rows_with_answer] = output.class_index(int(answer))
+            served[class_rows] = np.nan
+        decisions = np.where(stated_classes == NOT_STATED, output.decisions(served), stated_classes)
+        predictions = Predictions(np.arange(len(rows)), rows, times, served, decisions)
+        return predictions.without(problems), problems
+
+    def rows_from_json(self, texts: Sequence[bytes]) -> tuple[Rows, dict[int, str]]:
+        """A row for each JSON object of features, and by row why one cannot be used."""
+        values = []
+        unreadable = {}
+        for row, text in enumerate(texts):
+            try:
+                values.append(self._decode_leniently(msgspec.Raw(text), None))
+            except Exception as error:
+                values.append(self._all_missing)
+                unreadable[row] = event_problem(error)
+        rows, problems = self._readable_rows(values)
+        return rows, problems | unreadable
 
     def _read_events(
         self, envelopes: Sequence[Envelope], arrivals: Array, stored: Mapping[str, bytes] | None
@@ -142,8 +196,8 @@ class EventDecoder:
         astuple = msgspec.structs.astuple
         all_missing = self._all_missing
         places = events.places
-        is_regression = self._output.task == "regression"
-        is_binary = self._output.task == "binary"
+        is_regression = self.output.task == "regression"
+        is_binary = self.output.task == "binary"
         # Consecutive events often have the same time, which is then parsed only once.
         last_time = None
         seconds = 0.0
@@ -164,13 +218,13 @@ class EventDecoder:
                 zero_or_one = None
                 # The usual answer is one float that needs no interpretation.
                 if not (type(answer) is float and (0 < answer < 1 if is_binary else is_regression)):
-                    answer, label, zero_or_one = self._predictions.read(
+                    answer, label, zero_or_one = self.prediction_reader.read(
                         answer, label, is_new=stored is None
                     )
                 if label is not None and not is_regression:
-                    events.stated_classes[len(places)] = class_index(self._output, label)
+                    events.stated_classes[len(places)] = class_index(self.output, label)
             except Exception as error:
-                events.refused[place] = _event_problem(error)
+                events.refused[place] = event_problem(error)
                 continue
             if answer is None:
                 events.label_rows.append(len(places))
@@ -191,11 +245,9 @@ class EventDecoder:
             by_name = self.unpacker.values(text, stored) if self.unpacker else _decode_object(text)
         except NOT_JSON_ERRORS as error:
             raise Refused(f"In the features: {json_problem(error)}") from None
-        if not any(feature.name in by_name for feature in self._features):
-            raise Refused(
-                f"The event has none of the model's features, such as {self._features[0].name!r}."
-            )
-        return tuple([reader.value(by_name.get(reader.feature.name)) for reader in self._readers])
+        if not any(feature.name in by_name for feature in self.features):
+            raise Refused(lacks_features(self.features))
+        return tuple([reader.value(by_name.get(reader.feature.name)) for reader in self.readers])
 
     def _readable_rows(self, values: list[tuple[Any, ...]]) -> tuple[Rows, dict[int, str]]:
         """Encode the batch. If one row makes that fail, refuse only that row."""
@@ -207,27 +259,27 @@ class EventDecoder:
             try:
                 self._to_rows([row_values])
             except Exception as error:
-                unreadable[row] = _event_problem(error)
+                unreadable[row] = event_problem(error)
                 values[row] = self._all_missing
         rows, problems = self._to_rows(values)
         return rows, problems | unreadable
 
     def _to_rows(self, values: list[tuple[Any, ...]]) -> tuple[Rows, dict[int, str]]:
         """Encode the values column by column. Also returns the reason for each unfit row."""
-        matrix = np.empty((len(values), len(self._features)), order="F")
+        matrix = np.empty((len(values), len(self.features)), order="F")
         unseen = {}
         media = {}
         problems: dict[int, str] = {}
         for index, column_values in enumerate(zip(*values, strict=True)):
-            column = self._readers[index].column(column_values)
+            column = self.readers[index].column(column_values)
             matrix[:, index] = column.numbers
             if column.unseen:
                 unseen[index] = column.unseen
             if column.items:
                 media[index] = column.items
             for row in column.unfit_rows:
-                problems[row] = not_a_number(self._features[index], column_values[row])
-        return Rows(self._features, matrix, unseen, media), problems
+                problems[row] = not_a_number(self.features[index], column_values[row])
+        return Rows(self.features, matrix, unseen, media), problems
 
 
 def _typed_decoder(features: tuple[Feature, ...]) -> Callable[[msgspec.Raw], Any] | None:
@@ -246,5 +298,11 @@ def _typed_decoder(features: tuple[Feature, ...]) -> Callable[[msgspec.Raw], Any
         return None
 
 
-def _event_problem(error: Exception) -> str:
+def lacks_features(features: Sequence[Feature]) -> str:
+    """The reason for refusing an event that seems to be for another model."""
+    return f"The event has none of the model's features, such as {features[0].name!r}."
+
+
+def event_problem(error: Exception) -> str:
+    """The reason for refusing an event, from any error that reading it has raised."""
     return str(error if isinstance(error, SkewlightError) else as_refusal(error))

@@ -1,60 +1,29 @@
-"""Turns a batch of messages into counts, sampled records, labels and rejects.
+"""Turns a batch of messages or table rows into counts, ledger rows, records, labels and rejects.
 
 This step does most of the consumer's work, and needs no transaction. `storing.py` then stores the
-result. A "place" is the index of a message in its batch. A "row" is the index of an event among
-the valid events of one model.
+result. `batch_reading.py` explains the words "place" and "row".
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-import msgspec
 import numpy as np
 
-from skewlight.consumer import sampler
+from skewlight.consumer.batch_reading import BatchReader, Labels
 from skewlight.consumer.catch_up import CatchUpRouter
-from skewlight.consumer.envelopes import (
-    MAX_MEDIA_EVENT_BYTES,
-    Envelope,
-    event_limit,
-    event_time,
-    is_prediction,
-    open_envelope,
-    record_bytes,
-)
-from skewlight.consumer.events import EventDecoder, Predictions
+from skewlight.consumer.counting import CountedEvents, count_events
+from skewlight.consumer.envelopes import MAX_MEDIA_EVENT_BYTES, event_limit
+from skewlight.consumer.events import EventDecoder
+from skewlight.consumer.message_reading import MessageReader
 from skewlight.consumer.refusals import Refused
 from skewlight.consumer.sources.base import Batch
+from skewlight.consumer.table_reading import TableReader, as_table_batches
 from skewlight.schema.arrays import Array
-from skewlight.schema.seeds import identity_seeds
-from skewlight.store import images
-from skewlight.store.blobs import pack_rows
 from skewlight.store.catalog import Catalog, Deployed, MissingBundle, ModelVersion
 from skewlight.store.deferred import DeferredEvent
-
-
-@dataclass
-class CountedEvents:
-    """One model's valid events in a batch, ready to be stored."""
-
-    model: Deployed
-    #: Each event's place in the batch, shape (events,).
-    places: Array
-    #: Each event's bin in each histogram, shape (events, tracks).
-    bins: Array
-    #: Which events belong to each subset that is counted, shape (scopes, events).
-    scopes: Array
-    times: Array
-    #: Whether each prediction is rare, and so is always sampled.
-    rare: Array
-    #: False for a sampled event that was refused when its record was made.
-    accepted: Array
-    #: The records of the sampled events, by their row.
-    records: dict[int, dict[str, Any]] = field(default_factory=dict)
-    #: The contents of those records' images, by row.
-    images: dict[int, list[bytes]] = field(default_factory=dict)
+from skewlight.store.ledger.columns import distinct_values
+from skewlight.store.rejects import Reject
 
 
 @dataclass
@@ -63,163 +32,146 @@ class PreparedBatch:
 
     batch: Batch
     counted: list[CountedEvents] = field(default_factory=list)
-    #: The latest label for each event id, index and model name.
-    labels: dict[tuple[str, int, str], dict[str, Any]] = field(default_factory=dict)
-    #: The message's place in the batch, its model if that is known, and the reason.
-    refused: list[tuple[int, int | None, str]] = field(default_factory=list)
+    labels: dict[BatchReader, Labels] = field(default_factory=dict)
+    rejects: list[Reject] = field(default_factory=list)
     #: Events that wait in the database until their model can take them.
     deferred: list[DeferredEvent] = field(default_factory=list)
     #: The ids of rejects that runs of other models made of events that have now found their model.
     withdrawn: list[int] = field(default_factory=list)
 
 
-#: Gives the sample rate of common predictions for a model's id.
-Rate = Callable[[int], float]
-#: The places of the events that name each model and version.
-_PlacesByAddress = dict[tuple[str | None, str | float | None], list[int]]
+@dataclass(frozen=True)
+class IntakeSettings:
+    """What may change from one batch to the next."""
 
-
-def deferred_event(model_id: int, batch: Batch, place: int, event_id: str) -> DeferredEvent:
-    """The message at `place`, in the form in which it waits for its model."""
-    return DeferredEvent(
-        model_id=model_id,
-        event_id=event_id,
-        payload=batch.messages[place],
-        is_exchange=False,
-        stream_id=batch.stream,
-        position=batch.positions[place],
-        partitions=batch.partitions,
-        arrival=batch.arrivals[place],
-    )
+    #: Gives the sample rate of common predictions for a model's id.
+    rate: Callable[[int], float]
+    with_ledger: bool = True
+    #: The models whose new events must wait behind older ones.
+    deferring_ids: Collection[int] = ()
 
 
 class Intake:
-    """Routes each message to its model, decodes it, and decides whether it is sampled."""
+    """Routes each event to its model, decodes it, and decides whether it is sampled."""
 
     def __init__(self, catalog: Catalog, ignore_other_models: bool = False):
         self.catalog = catalog
         self.router = CatchUpRouter(catalog, ignore_other_models)
         self._decoders: dict[int, EventDecoder] = {}
 
-    def prepare(self, batch: Batch, rate: Rate, stalled: Collection[int] = ()) -> PreparedBatch:
-        """The events of a `stalled` model, or of one whose bundle is missing, are deferred."""
+    def prepare(self, batch: Batch, settings: IntakeSettings) -> PreparedBatch:
+        """The events of a model whose bundle is missing are deferred."""
         prepared = PreparedBatch(batch)
-        envelopes, places_by_address = self._open_envelopes(prepared)
-        places_by_model = self._group_by_model(prepared, places_by_address)
-        # These refusals belong to no model, so one reject is enough for all that read the file.
-        prepared.refused = [
-            refusal
-            for refusal in prepared.refused
-            if not self.router.is_set_aside(batch.positions[refusal[0]])
+        only_model_id = self.router.only_model()
+        unrouted = [
+            Reject(only_model_id, batch.stream, position, payload, reason)
+            for position, payload, reason in batch.unreadable
         ]
-        for model, places in places_by_model:
-            if isinstance(model, MissingBundle) or model.id in stalled:
-                prepared.deferred += [
-                    deferred_event(model.id, batch, place, envelopes[place].id) for place in places
-                ]
-            else:
-                model_envelopes = [envelopes[place] for place in places]
-                self._count(prepared, model, np.array(places), model_envelopes, rate(model.id))
+        for reader in self._readers(batch, self._event_limit()):
+            unrouted += [
+                reject._replace(
+                    model_id=only_model_id or self.router.blame_unreadable(reject.payload)
+                )
+                for reject in reader.rejects(reader.unreadable, None)
+            ]
+            if len(reader.labels.places):
+                prepared.labels[reader] = self._unread_labels(reader.labels)
+            for model, places in self._group_by_model(prepared, reader, unrouted):
+                if isinstance(model, MissingBundle) or model.id in settings.deferring_ids:
+                    prepared.deferred += reader.deferred(places.tolist(), model.id)
+                else:
+                    self._count(prepared, reader, model, places, settings)
+        # These rejects belong to no model, so one is enough for all that read the file.
+        prepared.rejects += [
+            reject for reject in unrouted if not self.router.is_set_aside(reject.position)
+        ]
         return prepared
 
-    def _open_envelopes(self, prepared: PreparedBatch) -> tuple[list[Any], _PlacesByAddress]:
-        """Parse every message, and add the labels and the refusals to `prepared`.
+    def prepare_deferred(
+        self, model: Deployed, batch: Batch, settings: IntakeSettings
+    ) -> PreparedBatch:
+        """Prepare deferred events. They go to the version that was chosen when they arrived.
 
-        Returns the envelope at each place (None if unreadable), and the predictions' places.
+        Their labels were stored then.
         """
-        batch = prepared.batch
-        only_model_id = self.router.only_model()
-        places_by_address: _PlacesByAddress = defaultdict(list)
-        envelopes: list[Envelope | None] = [None] * len(batch.messages)
+        prepared = PreparedBatch(batch)
+        for reader in self._readers(batch, MAX_MEDIA_EVENT_BYTES):
+            prepared.rejects += reader.rejects(reader.unreadable, model.id)
+            if reader.places_by_address:
+                places = np.sort(np.concatenate(list(reader.places_by_address.values())))
+                self._count(prepared, reader, model, places, settings)
+        return prepared
+
+    def _event_limit(self) -> int:
         if self.catalog.missing():
             # The missing bundle may be for a model that takes images.
-            limit = MAX_MEDIA_EVENT_BYTES
-        else:
-            limit = event_limit(model.bundle.schema for model in self.catalog.deployed())
-        for place, message in enumerate(batch.messages):
-            try:
-                envelope = open_envelope(message, limit)
-                envelopes[place] = envelope
-                if envelope.label is not None and not self.router.has_read(envelope.model):
-                    _add_label(prepared, envelope, batch.arrivals[place])
-                if is_prediction(envelope):
-                    places_by_address[envelope.model, envelope.version].append(place)
-            except Refused as refusal:
-                model_id = only_model_id or self.router.blame_unreadable(message)
-                prepared.refused.append((place, model_id, str(refusal)))
-        return envelopes, places_by_address
+            return MAX_MEDIA_EVENT_BYTES
+        return event_limit(model.bundle.schema for model in self.catalog.deployed())
+
+    def _readers(self, batch: Batch, limit: int) -> Iterator[BatchReader]:
+        table_batches = [batch]
+        if batch.table is None:
+            reader = MessageReader(batch, limit)
+            table_batches, problems = as_table_batches(batch, reader.table_row_places)
+            reader.unreadable |= problems
+            yield reader
+        for table_batch in filter(len, table_batches):
+            served_features = [
+                model.bundle.schema.features if isinstance(model, Deployed) else None
+                for model in self.catalog.versions()
+            ]
+            yield TableReader(table_batch, served_features)
+
+    def _unread_labels(self, labels: Labels) -> Labels:
+        """Leave out the labels of the models that have read these lines before."""
+        names, name_of_label = distinct_values(labels.table["model"])
+        return labels[~np.array([self.router.has_read(name) for name in names])[name_of_label]]
 
     def _group_by_model(
-        self, prepared: PreparedBatch, places_by_address: _PlacesByAddress
-    ) -> list[tuple[ModelVersion, list[int]]]:
-        """Each model with its places, in order of id. Events for no known model are refused."""
+        self, prepared: PreparedBatch, reader: BatchReader, unrouted: list[Reject]
+    ) -> list[tuple[ModelVersion, Array]]:
+        """Each model with its places, in order of id. Events for no model go to `unrouted`."""
         models: dict[int, ModelVersion] = {}
-        places_by_id: dict[int, list[int]] = defaultdict(list)
-        batch = prepared.batch
+        places_by_id: dict[int, list[Array]] = defaultdict(list)
+        batch = reader.batch
         fed_again = batch.readers.fed_again if batch.readers else None
-        for (name, version), places in places_by_address.items():
+        for (name, version), places in reader.places_by_address.items():
             if fed_again:
-                places = [place for place in places if batch.positions[place] not in fed_again]
-            if not places:
+                places = places[~np.isin(np.asarray(batch.positions)[places], list(fed_again))]
+            if not len(places):
                 continue
             try:
                 model = self.router.find_version(name, version)
                 models[model.id] = model
-                places_by_id[model.id] += places
+                places_by_id[model.id].append(places)
                 if name is not None:
                     prepared.withdrawn += _earlier_rejects(batch, places)
             except Refused as refusal:
                 if not self.router.ignores(refusal):
-                    blamed_id = self.router.blame(name, version)
-                    prepared.refused += [(place, blamed_id, str(refusal)) for place in places]
-        return [(models[model_id], sorted(places_by_id[model_id])) for model_id in sorted(models)]
-
-    def prepare_deferred(self, model: Deployed, batch: Batch, rate: Rate) -> PreparedBatch:
-        """Prepare deferred events. They go to the version that was chosen when they arrived."""
-        prepared = PreparedBatch(batch)
-        envelopes = {}
-        for place, message in enumerate(batch.messages):
-            try:
-                envelopes[place] = open_envelope(message, MAX_MEDIA_EVENT_BYTES)
-            except Refused as refusal:
-                prepared.refused.append((place, model.id, str(refusal)))
-        if envelopes:
-            places = np.array(list(envelopes))
-            self._count(prepared, model, places, list(envelopes.values()), rate(model.id))
-        return prepared
+                    reasons = dict.fromkeys(places.tolist(), str(refusal))
+                    unrouted += reader.rejects(reasons, self.router.blame(name, version))
+        return [
+            (models[model_id], np.sort(np.concatenate(places_by_id[model_id])))
+            for model_id in sorted(models)
+        ]
 
     def _count(
         self,
         prepared: PreparedBatch,
+        reader: BatchReader,
         model: Deployed,
         places: Array,
-        envelopes: list[Envelope],
-        rate: float,
+        settings: IntakeSettings,
     ) -> None:
-        """Decode one model's events, put them in bins, and make records of a sample."""
-        bundle = model.bundle
-        arrivals = np.asarray(prepared.batch.arrivals)[places]
-        predictions, refused = self._decoder_for(model).decode(envelopes, arrivals)
-        for index, reason in refused.items():
-            prepared.refused.append((int(places[index]), model.id, reason))
-        if refused:
-            envelopes = [envelopes[index] for index in predictions.places.tolist()]
-        # Histograms use the decision by the threshold, as the reference does. Sampling uses the
-        # decision that was acted on, because the audit log is about what was done.
-        rarity = bundle.manifest.rarity
-        threshold_decisions = predictions.counted_decisions(bundle.output)
-        rare_by_threshold = rarity.flags(predictions.served, threshold_decisions)
-        counted = CountedEvents(
-            model=model,
-            places=places[predictions.places],
-            bins=bundle.binner.bins(predictions.rows, predictions.counted_answers(bundle.output)),
-            scopes=bundle.binner.scopes(predictions.rows, rare_by_threshold),
-            times=predictions.times,
-            rare=rarity.flags(predictions.served, predictions.decisions),
-            accepted=np.ones(len(envelopes), bool),
-        )
-        self._add_sampled_records(prepared, counted, predictions, envelopes, rate)
-        prepared.counted.append(counted)
+        decoder = self._decoder_for(model)
+        with_context = settings.with_ledger or bool(model.bundle.manifest.segments)
+        events, reasons = reader.decode(model, decoder, places, with_context)
+        prepared.rejects += reader.rejects(reasons, model.id, decoder)
+        if len(events.ids):
+            rate = settings.rate(model.id)
+            counted = count_events(model, reader, decoder, events, rate, settings.with_ledger)
+            prepared.rejects += counted.rejects(counted.refused)
+            prepared.counted.append(counted)
 
     def _decoder_for(self, model: Deployed) -> EventDecoder:
         if model.id not in self._decoders:
@@ -230,77 +182,11 @@ class Intake:
             )
         return self._decoders[model.id]
 
-    def _add_sampled_records(
-        self,
-        prepared: PreparedBatch,
-        counted: CountedEvents,
-        predictions: Predictions,
-        envelopes: list[Envelope],
-        rate: float,
-    ) -> None:
-        """Draw the sample, and add its records to `counted`. `envelopes` has one for each row."""
-        batch = prepared.batch
-        model = counted.model
-        unpacker = self._decoder_for(model).unpacker
-        event_ids = [str(envelope.id) for envelope in envelopes]
-        indexes = [envelope.index for envelope in envelopes]
-        seeds = identity_seeds(event_ids, indexes, model.bundle.digest)
-        is_sampled, probabilities = sampler.draw(seeds, counted.rare, rate)
-        rows = np.flatnonzero(is_sampled)
-        packed_bins = pack_rows(counted.bins[rows], "u1")
-        packed_answers = pack_rows(predictions.served[rows])
-        for row, bins, answer in zip(rows.tolist(), packed_bins, packed_answers, strict=True):
-            place = int(counted.places[row])
-            try:
-                event = batch.messages[place]
-                if unpacker:
-                    one_row = predictions.rows[row : row + 1]
-                    event, counted.images[row] = unpacker.to_record(event, one_row)
-                event = record_bytes(event)
-            except Refused as refusal:
-                prepared.refused.append((place, model.id, str(refusal)))
-                counted.accepted[row] = False
-                continue
-            counted.records[row] = {
-                "model_id": model.id,
-                "event_id": envelopes[row].id,
-                "item": envelopes[row].index,
-                "time": float(predictions.times[row]),
-                "event": event,
-                "decision": int(predictions.decisions[row]),
-                "reason": "rare" if counted.rare[row] else "sampled",
-                "inclusion_probability": float(probabilities[row]),
-                "stream_id": batch.stream,
-                "position": batch.positions[place],
-                "bins": bins,
-                "prediction": answer,
-            }
-            if contents := counted.images.get(row):
-                counted.records[row]["images"] = b"".join(map(images.digest_of, contents))
 
-
-def _earlier_rejects(batch: Batch, places: list[int]) -> list[int]:
+def _earlier_rejects(batch: Batch, places: Array) -> list[int]:
     """The ids of the rejects that runs of other models have made of these messages."""
     if not (batch.readers and batch.readers.earlier_rejects):
         return []
     ids_by_position = batch.readers.earlier_rejects
-    positions = {batch.positions[place] for place in places}
-    return [reject_id for position in positions for reject_id in ids_by_position.get(position, ())]
-
-
-def _add_label(prepared: PreparedBatch, envelope: Envelope, arrival: float) -> None:
-    """Add the event's label, unless the batch has a later label for the same prediction."""
-    event_id = str(envelope.id)
-    # PostgreSQL cannot store a NUL character in a text.
-    model_name = (envelope.model or "").replace("\0", "")
-    label_time = event_time(envelope, arrival)
-    key = (event_id, envelope.index, model_name)
-    if key not in prepared.labels or prepared.labels[key]["time"] <= label_time:
-        prepared.labels[key] = {
-            "event_id": event_id,
-            "item": envelope.index,
-            "model": model_name,
-            "label": msgspec.json.encode(envelope.label).decode(),
-            "time": label_time,
-            "matched": False,
-        }
+    positions = np.intersect1d(np.asarray(batch.positions)[places], list(ids_by_position))
+    return [reject_id for position in positions.tolist() for reject_id in ids_by_position[position]]

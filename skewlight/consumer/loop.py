@@ -1,26 +1,28 @@
 """The consumer's main loop: poll a source, prepare the messages, and store the result.
 
-One transaction stores a poll's counts, its records and the source's new positions. After a crash,
-each event is therefore counted exactly once.
+One transaction stores a poll's counts, its records, its rows of the ledger and the source's new
+positions. After a crash, each event is therefore counted exactly once.
 
-A model is "stalled" while too many of its records wait for the workers. Its events are then
-deferred: they wait in the database, so that the other models' events can go on.
+Events are deferred if their model's bundle is missing, or if only a file of the ledger that cannot
+be read could tell whether they are repeats. They wait in the database, and all others go on.
 """
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import groupby
 from operator import attrgetter
+
+import numpy as np
 
 from skewlight.consumer.catch_up import OTHER_MODEL_REASON
 from skewlight.consumer.formats import pairing
 from skewlight.consumer.formats.translator import LogFormat, Translator
-from skewlight.consumer.intake import Intake
+from skewlight.consumer.intake import Intake, IntakeSettings
 from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.sources.base import Batch, Source
-from skewlight.consumer.storing import store_prepared
+from skewlight.consumer.storing import PendingWrite
 from skewlight.consumer.tally import (
     Tally,
     report_tally,
@@ -30,11 +32,15 @@ from skewlight.consumer.tally import (
     tally_withdrawn,
 )
 from skewlight.metrics import definitions as metrics
+from skewlight.schema.errors import SkewlightError
 from skewlight.store import deferred, fed_lines, queue, rejects, streams
 from skewlight.store.catalog import Deployed, ModelVersion
 from skewlight.store.database import Database, Transaction, WriteConflict, clock_of, lock
 from skewlight.store.deferred import DeferredEvent
 from skewlight.store.heartbeats import Heartbeat
+from skewlight.store.ledger import location
+from skewlight.store.ledger.repeats import RepeatFinder
+from skewlight.store.ledger.row_search import RETRY_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -66,9 +72,12 @@ class Consumer:
         self._undisturbed_since = self._clock.monotonic()
         #: By model id, how many records and deferred events waited at the start of this step.
         self._backlogs: dict[int, queue.Backlog] = {}
-        self._stalled: set[int] = set()
+        self._with_ledger = True
+        self._repeats = RepeatFinder(database)
+        #: By model id, when to try again with the events that wait for a file of the ledger.
+        self._retry_at: dict[int, float] = {}
         self._last_poll_size = 0
-        #: Whether the source is left unread, because every model is stalled.
+        #: Whether the source is left unread, because no model's bundle can be opened.
         self.is_paused = False
         self.heartbeat = Heartbeat(database, "consumer")
 
@@ -102,17 +111,16 @@ class Consumer:
         missing = self._intake.catalog.missing()
         with self._database.read() as connection:
             self._backlogs = queue.backlogs(connection)
-        self._note_stalled(deployed)
+            self._with_ledger = location.is_on(connection)
         for model in deployed:
             self.heartbeat.report(model.id)
         for missing_model in missing:
             self.heartbeat.report(missing_model.id, missing_model.failure)
-        ready = [model for model in deployed if model.id not in self._stalled]
-        resumed = sum(self._resume(model) for model in ready if self._backlogs[model.id].deferred)
+        resumed = sum(map(self._resume, deployed))
         # While no model can take an event, leave the events in the source rather than defer them.
         versions: list[ModelVersion] = [*deployed, *missing]
         in_use = [model for model in versions if model.stage != "retired"] or versions
-        self.is_paused = {model.id for model in ready}.isdisjoint(model.id for model in in_use)
+        self.is_paused = {model.id for model in deployed}.isdisjoint(model.id for model in in_use)
         metrics.PAUSED.set(self.is_paused and bool(in_use))
         if self.is_paused:
             self._undisturbed_since = self._clock.monotonic()
@@ -121,21 +129,13 @@ class Consumer:
         self.heartbeat.beat("finished" if self.finished else "running")
         return resumed > 0 or not (self.is_paused or self.finished)
 
-    def _note_stalled(self, deployed: list[Deployed]) -> None:
-        limit = self._sampling.max_backlog
-        stalled = {model.id for model in deployed if self._backlogs[model.id].pending >= limit}
-        for model in deployed:
-            if model.id in stalled - self._stalled:
-                log.warning("The events of %s wait until its workers catch up.", model.title)
-        self._stalled = stalled
-
     def _common_rate(self, model_id: int) -> float:
         backlog = self._backlogs.get(model_id)
         return self._sampling.common_rate(backlog.pending if backlog else 0)
 
     def _poll(self) -> None:
         batches = sorted(self._source.poll(), key=lambda batch: batch.stream)
-        self._last_poll_size = sum(len(batch.messages) for batch in batches)
+        self._last_poll_size = sum(map(len, batches))
         if batches:
             # Only a file's batch has readers, and a file gives one batch at a time.
             with self._intake.router.limited_to(batches[0].readers):
@@ -153,16 +153,26 @@ class Consumer:
         Raises WriteConflict, and stores nothing, if another consumer has moved one of the streams.
         """
         intake = self._intake
-        translator = self._translator
+        # A table's source has renamed its columns already.
+        is_translated = all(batch.table is None and not batch.unreadable for batch in batches)
+        translator = self._translator if is_translated else None
         tally = Tally(Counter)
         # To keep the order, a model's new events are deferred while it has older deferred ones.
-        deferring_ids = self._stalled | {
-            model_id for model_id, backlog in self._backlogs.items() if backlog.deferred
+        # Those that wait for the ledger hold up nothing, since its store may be away for long.
+        deferring_ids = {
+            model_id
+            for model_id, backlog in self._backlogs.items()
+            if backlog.deferred and model_id not in self._retry_at
         }
-        prepare = partial(intake.prepare, rate=self._common_rate, stalled=deferring_ids)
+        settings = IntakeSettings(self._common_rate, self._with_ledger, deferring_ids)
+
+        def prepare(batches: list[Batch]) -> PendingWrite:
+            prepared = [intake.prepare(batch, settings) for batch in batches]
+            return PendingWrite(prepared, self._repeats, self._with_ledger)
+
         # Decoding stays outside the transaction where it can: SQLite has only one writer.
         readings = [translator.read(batch) for batch in batches] if translator else []
-        prepared = [] if translator else list(map(prepare, batches))
+        write = prepare([] if translator else batches)
         with self._database.write() as connection:
             # Take this lock before any row lock, or an erasure could deadlock with this step.
             lock(connection, "erasure", shared=True)
@@ -177,16 +187,24 @@ class Consumer:
                 ]
                 store_rejects(connection, new_rejects, tally)
                 store_deferred(connection, translation.deferred, tally)
-                prepared = list(map(prepare, translation.batches))
-            for prepared_batch in prepared:
-                if prepared_batch.withdrawn:
-                    tally_withdrawn(rejects.withdraw(connection, prepared_batch.withdrawn), tally)
-                store_prepared(connection, prepared_batch, tally)
+                write = prepare(translation.batches)
+            write.store(connection, tally)
             store_tally(connection, tally)
+        self._after_commit(write, tally)
+
+    def _after_commit(self, write: PendingWrite, tally: Tally) -> None:
+        write.committed()
+        for model_id in write.undecided_ids:
+            self._retry_at.setdefault(model_id, self._clock.monotonic() + RETRY_SECONDS)
         report_tally(tally, self._intake.catalog.deployed())
 
     def _resume(self, model: Deployed) -> int:
         """Count a model's oldest deferred events, and return how many those were."""
+        if not self._backlogs[model.id].deferred:
+            self._retry_at.pop(model.id, None)
+            return 0
+        if self._clock.monotonic() < self._retry_at.get(model.id, -math.inf):
+            return 0
         with self._database.read() as connection:
             # Take more than a poll can add, or a busy model would never catch up.
             rows = deferred.oldest(
@@ -197,10 +215,12 @@ class Consumer:
             translator.translate_deferred(batch, are_exchanges)
             for batch, are_exchanges in _by_stream(rows.values())
         ]
+        settings = IntakeSettings(self._common_rate, self._with_ledger)
         prepared = [
-            self._intake.prepare_deferred(model, translation.batches[0], self._common_rate)
+            self._intake.prepare_deferred(model, translation.batches[0], settings)
             for translation in translations
         ]
+        write = PendingWrite(prepared, self._repeats, self._with_ledger)
         tally = Tally(Counter)
         tally[model.id]["deferred"] -= len(rows)
         try:
@@ -210,13 +230,19 @@ class Consumer:
                 for translation in translations:
                     store_rejects(connection, translation.rejects, tally)
                     store_deferred(connection, translation.deferred, tally)
-                for prepared_batch in prepared:
-                    store_prepared(connection, prepared_batch, tally)
+                write.store(connection, tally)
                 store_tally(connection, tally)
         except WriteConflict:
             # These events were taken by another transaction meanwhile.
             return 0
-        report_tally(tally, self._intake.catalog.deployed())
+        if write.undecided_ids:
+            self._retry_at.pop(model.id, None)
+        self._after_commit(write, tally)
+        if write.undecided_ids and self.finished:
+            raise SkewlightError(
+                f"Some events of {model.title} may be repeats, and the ledger's files cannot be "
+                "read to tell. Nothing is lost: run again when the files are back."
+            )
         return len(rows)
 
     def _expire_halves(self) -> None:
@@ -233,6 +259,7 @@ class Consumer:
             self._undisturbed_since = self._clock.monotonic()
 
     def close(self) -> None:
+        self._repeats.close()
         self._source.close()
 
 
@@ -255,7 +282,7 @@ def _by_stream(rows: Iterable[DeferredEvent]) -> Iterator[tuple[Batch, list[bool
 
 def _advance(connection: Transaction, batch: Batch, tally: Tally) -> None:
     """Move the stream's position past the batch, and remove the rejects that it feeds again."""
-    arrival = max(batch.arrivals, default=clock_of(connection).now())
+    arrival = float(np.max(batch.arrivals)) if len(batch) else clock_of(connection).now()
     stream_ids = batch.readers.streams_by_name.values() if batch.readers else [batch.stream]
     # In order of id, so that two consumers cannot deadlock.
     for stream_id in sorted(stream_ids):

@@ -10,6 +10,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from skewlight.schema.arrays import Array
 from skewlight.store.database import WriteConflict
 
 #: Larger than the limit for an event, because one message may hold many predictions.
@@ -40,9 +41,9 @@ class Batch:
     end: int
     messages: Sequence[bytes]
     #: Where each message is in the stream, such as its line number or its Kafka offset.
-    positions: Sequence[int]
+    positions: Sequence[int] | Array
     #: When each message reached the source. An event without a time gets this one.
-    arrivals: Sequence[float]
+    arrivals: Sequence[float] | Array
     #: Each message's key and headers, where the source has them.
     keys: Sequence[bytes | None] = ()
     headers: Sequence[Sequence[tuple[str, bytes]]] = ()
@@ -63,7 +64,10 @@ class Batch:
     #: other column is a feature of the row's model, or else context. A column may have any type,
     #: and text is parsed as in an event. A table with `label`, but without `prediction`,
     #: `decision` or any feature, holds only labels.
+    #: A column `features.NAME` or `context.NAME` is the feature or the context field NAME.
     table: pa.Table | None = None
+    #: What the source itself could not read, to be set aside: its position, bytes and reason.
+    unreadable: Sequence[tuple[int, bytes, str]] = ()
 
     def __len__(self) -> int:
         """How many messages or rows the batch has."""

@@ -10,10 +10,12 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
 
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Feature, encode_categories
+from skewlight.schema.kinds import media_kinds
 from skewlight.schema.outputs import Output
 from skewlight.schema.rows import Rows
 from skewlight.schema.times import format_time
@@ -26,6 +28,8 @@ TIME = pa.timestamp("us", "UTC")
 TIMED = "timed"
 #: False where the event named no version, and so went to the version that was live.
 VERSIONED = "versioned"
+#: Only for a model that takes images: a hash that tells whether two rows had the same ones.
+IMAGES_HASH = "images_hash"
 
 
 def feature_column(name: str) -> str:
@@ -76,6 +80,8 @@ def prediction_table(
     for column, feature in enumerate(rows.features):
         if feature.kind != "image":
             columns[feature_column(feature.name)] = _feature_values(by_column, column)
+    if any(feature.kind == "image" for feature in rows.features):
+        columns[IMAGES_HASH] = _images_hashes(rows)
     columns |= context or {}
     columns[TIMED] = pa.array(np.full(count, timed, bool))
     columns[VERSIONED] = pa.array(np.full(count, versioned, bool))
@@ -207,6 +213,16 @@ def _feature_values(rows: Rows, column: int) -> Column:
         names = [None if code is None else rows.category(column, int(code)) for code in codes]
         return pa.array(names, pa.string()).take(code_of_row)
     return from_seconds(values) if feature.is_time else _floats(values)
+
+
+def _images_hashes(rows: Rows) -> Column:
+    fingerprints = [
+        map(kind.fingerprint, rows.items(column))
+        for column, kind in media_kinds(rows.features).items()
+        if kind.feature.kind == "image"
+    ]
+    joined = ("".join(of_row).encode() for of_row in zip(*fingerprints, strict=True))
+    return pa.array(np.fromiter(map(xxh3_64_intdigest, joined), np.uint64).view(np.int64))
 
 
 def _documents(feature: Feature, column: Column) -> list[Any]:

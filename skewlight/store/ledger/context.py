@@ -63,7 +63,7 @@ def from_contexts(contexts: Sequence[Any]) -> dict[str, Column]:
 
 def from_arrow(fields: Mapping[str, Column]) -> dict[str, Column]:
     """The columns, by name, for context fields that are Arrow columns of any types."""
-    columns = {context_column(name): _from_any_type(column) for name, column in fields.items()}
+    columns = {context_column(name): from_any_type(column) for name, column in fields.items()}
     columns = _with_values(columns)
     if len(columns) > MAX_CONTEXT_FIELDS:
         return from_contexts(to_contexts(pa.table(columns)))
@@ -122,7 +122,7 @@ def as_text(column: Column) -> Column:
     if column.type == JSON:
         column = column.cast(pa.string())
         distinct = pc.unique(column).drop_null()
-        texts = [_text_of(msgspec.json.decode(text)) for text in distinct.to_pylist()]
+        texts = [text_of(msgspec.json.decode(text)) for text in distinct.to_pylist()]
         return pa.array(texts, pa.string()).take(pc.index_in(column, distinct))
     # Arrow writes a large whole float with an exponent, which a search for its digits would miss.
     is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
@@ -130,7 +130,8 @@ def as_text(column: Column) -> Column:
     return pc.if_else(is_whole, digits, column.cast(pa.string()))
 
 
-def _text_of(value: Any) -> str:
+def text_of(value: Any) -> str:
+    """What `as_text` gives for one decoded value."""
     if type(value) is float:
         return str(as_text(pa.array([value]))[0].as_py())
     return value if type(value) is str else msgspec.json.encode(value, order="sorted").decode()
@@ -176,7 +177,7 @@ def _to_values(column: Column) -> list[Any]:
     return [None if text is None else msgspec.json.decode(text) for text in values]
 
 
-def _from_any_type(column: Column) -> Column:
+def from_any_type(column: Column) -> Column:
     """Give a column the type that its values would get if they came in JSON events."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
