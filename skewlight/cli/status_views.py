@@ -55,6 +55,10 @@ def _show_freshness(status: dict[str, Any]) -> None:
         say(f"{title}: {last_event or 'no event yet'}, {last_judged or 'never judged'}.")
     for problem in status["problems"]:
         say(f"{title}: {problem['cause']}", "bold red")
+    if status["repeated"]:
+        say(f"{title}: {status['repeated']:,} events were repeats, and changed nothing.")
+    if status["suppressed"]:
+        say(f"{title}: {status['suppressed']:,} events were left out as erased or expired.")
     if status["deferred"]:
         say(f"{title}: {status['deferred']:,} events wait in the database to be counted.")
 

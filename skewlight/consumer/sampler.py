@@ -8,6 +8,7 @@ from skewlight.schema import defaults
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.seeds import scramble
+from skewlight.store.ledger.row_hashes import answer_hashes, identity_hashes
 
 #: With shedding, the rate halves at each tenth of the backlog's limit.
 _SHEDDING_STEPS = 10
@@ -21,7 +22,7 @@ class Sampling:
 
     #: The share of the common predictions, those that are not rare, that is sampled.
     rate: float = defaults.SAMPLE_RATE
-    #: Intake pauses at this many pending records; the source holds the rest.
+    #: With this many pending records, the workers count as too slow.
     max_backlog: int = defaults.MAX_BACKLOG
     #: Let the common rate fall as the backlog grows. Rare predictions are never shed.
     shed: bool = False
@@ -36,6 +37,20 @@ class Sampling:
             return self.rate
         halvings = min(_SHEDDING_STEPS * backlog // self.max_backlog, _MOST_HALVINGS)
         return self.rate * 0.5**halvings
+
+
+def seeds_of(
+    names: Array, microseconds: Array, timed: Array, served: Array, bundle_digest: str
+) -> Array:
+    """A seed for each prediction. `names` has a hash of each id and index.
+
+    The seed depends on the time too, or ids that restart each day would always be in the sample or
+    never. Where an event has no time, its answer takes that place, since a retry arrives later.
+    """
+    hashes = identity_hashes(names, microseconds)
+    if not timed.all():
+        hashes = np.where(timed, hashes, answer_hashes(names, served))
+    return hashes + np.uint64(int(bundle_digest[:12], 16))
 
 
 def draw(seeds: Array, rare: Array, rate: float) -> tuple[Array, Array]:

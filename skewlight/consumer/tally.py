@@ -26,6 +26,8 @@ Tally = defaultdict[int | None, Counter[Any]]
 def tally_hours(changes: Counter[Any], **times_by_counter: Array) -> None:
     """Add events to the hourly counters. Each keyword names a counter and gives event times."""
     for name, times in times_by_counter.items():
+        if not len(times):
+            continue
         hours, counts = np.unique(times // queue.HOUR, return_counts=True)
         for hour, count in zip(hours, counts, strict=True):
             changes[int(hour), name] += int(count)
@@ -59,7 +61,7 @@ def tally_withdrawn(model_ids: Iterable[int | None], tally: Tally) -> None:
 def store_tally(connection: Transaction, tally: Tally) -> None:
     """Update the counters. Models go in order of id, so that two consumers cannot deadlock."""
     for model_id in sorted(key for key in tally if key is not None):
-        names = "events", "sampled", "rejected", "deferred"
+        names = "events", "sampled", "rejected", "deferred", "repeated", "suppressed"
         changes = {name: tally[model_id][name] for name in names}
         changes["rejected"] -= tally[model_id]["withdrawn"]
         queue.count(connection, model_id, **changes)
@@ -81,5 +83,6 @@ def report_tally(tally: Tally, deployed: Iterable[Deployed]) -> None:
         metrics.REJECTED.labels(*labels).inc(changes["rejected"])
         if model_id is not None:
             metrics.EVENTS.labels(*labels).inc(changes["events"])
+            metrics.REPEATED.labels(*labels).inc(changes["repeated"])
             for reason in ("rare", "sampled"):
                 metrics.SAMPLED.labels(*labels, reason).inc(changes[f"reason:{reason}"])

@@ -83,6 +83,9 @@ FAILURES = _process_metric(
 EVENTS = _process_metric(
     Counter, "consumer", "events_total", "Predictions accepted.", _MODEL_LABELS
 )
+REPEATED = _process_metric(
+    Counter, "consumer", "repeated_total", "Predictions that had come before.", _MODEL_LABELS
+)
 REJECTED = _process_metric(
     Counter,
     "consumer, worker",

@@ -2,13 +2,21 @@
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction
-from skewlight.store.tables import cells, halves, labels, ledger_parts, models
+from skewlight.store.database import Transaction, clock_of
+from skewlight.store.tables import cells, halves, labels, ledger_parts, models, streams
 
 
 def counted_events_since(connection: Transaction, stream_id: int, since: float) -> bool:
+    """Whether the stream gave valid events. Those that were passed over count too."""
     counted = sa.exists().where(cells.c.stream_id == stream_id, cells.c.stored_at >= since)
-    return bool(connection.scalar(sa.select(counted)))
+    passed_over = sa.exists().where(streams.c.id == stream_id, streams.c.passed_over_at >= since)
+    return bool(connection.scalar(sa.select(counted | passed_over)))
+
+
+def note_passed_over(connection: Transaction, stream_id: int) -> None:
+    """Note that the stream gave valid events that were not counted, such as repeats."""
+    change = streams.update().filter_by(id=stream_id)
+    connection.execute(change.values(passed_over_at=clock_of(connection).now()))
 
 
 def took_anything_since(connection: Transaction, since: float) -> bool:

@@ -30,13 +30,22 @@ class Match(NamedTuple):
 _KEY = labels.c[LabelKey._fields]
 _IS_UNMATCHED = labels.c.matched == sa.false()
 _HAS_NO_RECORD = ~sa.exists().where(records.c.event_id == labels.c.event_id)
+_NAMESAKES = records.alias("namesakes")
+_IS_NAMESAKE = (_NAMESAKES.c.event_id == labels.c.event_id) & (_NAMESAKES.c.item == labels.c.item)
+#: Of a version's records with one id, a label is for the latest that is not after the label.
+_HAS_BETTER_RECORD = sa.exists().where(
+    _IS_NAMESAKE,
+    _NAMESAKES.c.model_id == records.c.model_id,
+    _NAMESAKES.c.id != records.c.id,
+    (records.c.time > labels.c.time) | _NAMESAKES.c.time.between(records.c.time, labels.c.time),
+)
 _IS_FOR_RECORD = (records.c.event_id == labels.c.event_id) & (records.c.item == labels.c.item)
 _IS_FOR_MODEL = (labels.c.model == "") | (labels.c.model == models.c.name)
 _MATCHABLE = (
     sa.select(*_KEY, labels.c.label, records.c.id)
     .join_from(labels, records, _IS_FOR_RECORD)
     .join(models, models.c.id == records.c.model_id)
-    .where(_IS_FOR_MODEL, _IS_UNMATCHED)
+    .where(_IS_FOR_MODEL, _IS_UNMATCHED, ~_HAS_BETTER_RECORD)
 )
 
 
@@ -45,10 +54,17 @@ def store(transaction: Transaction, rows: list[dict[str, Any]]) -> None:
     if rows:
         statement = insert(transaction, labels)
         new = statement.excluded
+        # The same label is news if the id has been used again since the old label.
+        has_no_later_record = sa.text(
+            "NOT EXISTS (SELECT 1 FROM records WHERE records.event_id = labels.event_id "
+            "AND records.item = labels.item AND records.time > labels.time "
+            "AND records.time <= excluded.time)"
+        )
+        is_unchanged = sa.and_(labels.c.matched, labels.c.label == new.label, has_no_later_record)
         correction = statement.on_conflict_do_update(
             index_elements=labels.primary_key.columns.keys(),
             set_={name: new[name] for name in ("label", "time", "received_at")}
-            | {"matched": labels.c.matched & (labels.c.label == new.label)},
+            | {"matched": is_unchanged},
             where=labels.c.time <= new.time,
         )
         transaction.execute(correction, rows)

@@ -19,6 +19,8 @@ class ModelProgress(NamedTuple):
     sampled: int
     explained: int
     deferred: int
+    repeated: int
+    suppressed: int
     heard_at: float
     last_event_at: float | None
 

@@ -47,8 +47,9 @@ def by_ids(connection: Transaction, record_ids: Sequence[int]) -> list[SampledRe
 
 
 def by_event_id(connection: Transaction, event_id: str) -> list[SampledRecord]:
-    """Return every model's records with this id, in the order of the event's items."""
-    query = sa.select(*RECORD_COLUMNS).filter_by(event_id=event_id).order_by("item", "model_id")
+    """Return every model's records with this id: the latest first, and then by item."""
+    query = sa.select(*RECORD_COLUMNS).filter_by(event_id=event_id)
+    query = query.order_by(records.c.time.desc(), "item", "model_id")
     return [SampledRecord(*row) for row in connection.execute(query)]
 
 
@@ -93,9 +94,16 @@ def newest_of_stream(connection: Transaction, stream_id: int) -> SampledRecord |
 
 
 def stored_events(
-    connection: Transaction, model_id: int, event_ids: Sequence[str]
-) -> dict[tuple[str, int], bytes]:
-    """The events that a model's records with these ids hold, by event id and item."""
-    query = sa.select(*records.c["model_id", "event_id", "item", "event"])
-    rows = connection.execute(query.where(among(connection, records.c.event_id, event_ids)))
-    return {(event_id, item): event for model, event_id, item, event in rows if model == model_id}
+    connection: Transaction,
+    model_id: int,
+    event_ids: Sequence[str],
+    period: tuple[float, float] | None,
+) -> list[tuple[str, int, float, bytes]]:
+    """The id, item, time and event of a model's records with these ids, within any period."""
+    query = sa.select(*records.c["event_id", "item", "time", "event"])
+    # Adding zero keeps the database from choosing the index on the model and the time.
+    query = query.where(among(connection, records.c.event_id, event_ids))
+    query = query.where(records.c.model_id + 0 == model_id)
+    if period:
+        query = query.where(records.c.time.between(*period))
+    return [tuple(row) for row in connection.execute(query)]

@@ -73,6 +73,8 @@ def _status(connection: sa.Connection, model: ModelProgress, health: ModelHealth
         "explained": model.explained,
         "pending": model.sampled - model.explained,
         "deferred": model.deferred,
+        "repeated": model.repeated,
+        "suppressed": model.suppressed,
         "pages": severities.count("page"),
         "notices": severities.count("notice"),
         "window": figures,

@@ -62,6 +62,9 @@ models = Table(
     *_required(heard_at=Double),
     *_optional(last_event_at=Double),
     Column("deferred", BigInteger, nullable=False, server_default="0"),
+    # Events that were passed over: repeats, and those that had been erased or had expired.
+    Column("repeated", BigInteger, nullable=False, server_default="0"),
+    Column("suppressed", BigInteger, nullable=False, server_default="0"),
     UniqueConstraint("name", "version", name="models_identity"),
 )
 
@@ -94,6 +97,7 @@ streams = Table(
     _id(),
     *_required(source=Text, part=Integer, position=BigInteger, fingerprint=Text),
     *_required(active_until=Double, arrival=Double),
+    *_optional(passed_over_at=Double),
     UniqueConstraint("source", "part", name="streams_identity"),
 )
 
@@ -137,7 +141,7 @@ records = Table(
     *_required(stream_id=BigInteger, position=BigInteger, cell=BigInteger),
     *_required(bins=LargeBinary, prediction=LargeBinary),
     *_optional(images=LargeBinary),
-    UniqueConstraint("event_id", "item", "model_id", name="records_identity"),
+    UniqueConstraint("event_id", "item", "model_id", "time", name="records_identity"),
     Index("records_by_cell", "model_id", "stream_id", "cell"),
     Index("records_by_time", "model_id", "time"),
     sqlite_autoincrement=True,

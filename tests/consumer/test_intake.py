@@ -14,17 +14,18 @@ from hypothesis import strategies as st
 import skewlight
 from harness.pipeline import Pipeline, pipeline
 from harness.running import FEATURES, audit_log, event, event_lines
-from skewlight.consumer.intake import Intake
+from skewlight.consumer.intake import Intake, IntakeSettings
 from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.sources import files
 from skewlight.consumer.sources.base import Batch
-from skewlight.consumer.storing import store_prepared
+from skewlight.consumer.storing import PendingWrite
 from skewlight.consumer.tally import Tally, store_tally
 from skewlight.service.plan import Plan
 from skewlight.service.runner import Service
 from skewlight.store import queue
 from skewlight.store.catalog import DORMANT_AFTER, enrol, set_stage
 from skewlight.store.database import Database, WriteConflict
+from skewlight.store.ledger.repeats import RepeatFinder
 from skewlight.store.status import read_rejects, read_status
 from skewlight.store.streams import NOWHERE, advance, open_stream
 from skewlight.workers.worker import MOST_ATTEMPTS, Worker
@@ -78,7 +79,7 @@ def test_a_file_resumes_by_its_content(database, bundle):
         (b"\n".join(lines[:500]), 500),
         (b"\n".join(lines[:500]), 500),
         (b"\xef\xbb\xbf" + b"\r\n".join(lines[:700]) + b"\r\n\r\n", 700),
-        (b"\n".join(lines[:1] + lines[700:]), 901),
+        (b"\n".join(lines[:1] + lines[700:]), 900),
     ]:
         run.feed_bytes(text)
         assert counts(database, "events", "rejected") == [total, 0]
@@ -178,7 +179,7 @@ def test_every_generated_event_is_accepted_or_set_aside(run, changes):
 
 def test_a_retry_gives_one_record_and_another_content_is_set_aside(database, bundle):
     run = Pipeline(database, bundle).feed_bytes(
-        b"\n".join([event(), event(time=5), event(prediction=0.8)])
+        b"\n".join([event(), event(), event(prediction=0.8)])
     )
     run.feed_bytes(b"\n".join([event("b"), event(), event(features={"age": 1}), event(index=1)]))
     assert set(audit_log(database)) == {("a", 0), ("a", 1), ("b", 0)}
@@ -207,12 +208,12 @@ def test_positions_that_start_again_queue_only_the_new_records(database, bundle)
     stream = open_stream(database, "topic", 0)
     intake = Intake(run.catalog)
     for event_id, position in ("before", 50), ("after", 0):
-        prepared = intake.prepare(
-            Batch(stream.id, 0, 0, [event(event_id)], [position], [0.0]), lambda _: 1
-        )
+        batch = Batch(stream.id, 0, 0, [event(event_id)], [position], [0.0])
+        prepared = intake.prepare(batch, IntakeSettings(rate=lambda _: 1))
+        write = PendingWrite([prepared], RepeatFinder(database), with_ledger=True)
         tally = Tally(Counter)
         with database.write() as connection:
-            store_prepared(connection, prepared, tally)
+            write.store(connection, tally)
             store_tally(connection, tally)
     run.explain_pending()
     assert set(audit_log(database)) == {("before", 0), ("after", 0)}
@@ -262,7 +263,7 @@ def test_a_full_disk_loses_nothing(bundle, tmp_path):
     sa.event.listen(
         full_database.engine,
         "checkout",
-        lambda connection, *_: connection.execute("PRAGMA max_page_count=240"),
+        lambda connection, *_: connection.execute("PRAGMA max_page_count=800"),
     )
     with pytest.raises(skewlight.SkewlightError, match="disk is full"):
         ingest(

@@ -178,21 +178,19 @@ def test_a_file_is_finished_for_the_others_before_the_run_fails(
     assert open_alerts(database) == set()
 
 
-def test_a_stalled_models_events_wait_in_the_store(database, bundles, trouble, tmp_path):
+def test_a_model_is_counted_whatever_its_backlog(database, bundles, trouble, tmp_path):
     trouble.write_text("raises")
     posts = [interleaved(events("troubled", 300, n), events("steady", 300, n)) for n in range(4)]
     settings = {"sampling": Sampling(0.5, max_backlog=100), "policy": Policy(max_backlog=100)}
     with service(database, bundles, **settings) as post:
         for lines in posts:
             post(lines)
-        wait_for(lambda: status(database, "steady")["events"] == 1_200)
-        stalled = status(database, "troubled")
-        assert (stalled["events"], stalled["deferred"]) == (300, 900)
-        assert erase(database, "troubled-3-7", "tester")["deferred"] == 1
+        troubled = status(database, "troubled")
+        assert (troubled["events"], troubled["deferred"]) == (1_200, 0)
+        assert troubled["pending"] > 100
+        erase(database, "troubled-3-7", "tester")
         trouble.unlink()
-        wait_for(lambda: status(database, "troubled")["events"] == 1_199)
         wait_for(lambda: not any(model["pending"] for model in read_status(database)))
-    assert status(database, "troubled")["deferred"] == 0
 
     undisturbed = Database(f"sqlite:///{tmp_path}/undisturbed")
     lines = [line for lines in posts for line in lines if b'"troubled-3-7"' not in line]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from skewlight.bundle.bundle import Bundle
+from skewlight.consumer.batch_reading import deferred_event
 from skewlight.consumer.formats import exchanges, pairing
 from skewlight.consumer.formats.bodies import RequestReader
 from skewlight.consumer.formats.exchanges import Exchange
@@ -25,7 +26,6 @@ from skewlight.consumer.formats.payloads import EMPTY
 from skewlight.consumer.formats.response_fields import ResponseFields
 from skewlight.consumer.formats.responses import holds_answers
 from skewlight.consumer.formats.served_answers import AnswerReader
-from skewlight.consumer.intake import deferred_event
 from skewlight.consumer.refusals import Refused, as_refusal
 from skewlight.consumer.routing import BundleUnavailable, Router
 from skewlight.consumer.sources.base import MAX_MESSAGE_BYTES, Batch
@@ -240,8 +240,8 @@ class Translator:
         exchange.version = model.version
         message = batch.messages[place]
         payload = self._payload_to_keep(exchange, message)
-        event = deferred_event(model.id, batch, place, storable(str(exchange.id)))
-        return event._replace(payload=payload, is_exchange=payload is not message)
+        event = deferred_event(model.id, batch, place, storable(str(exchange.id)), payload)
+        return event._replace(is_exchange=payload is not message)
 
     def _reject(self, reading: Reading, refusal: Refused, batch: Batch, place: int) -> Reject:
         if isinstance(reading, Exchange):

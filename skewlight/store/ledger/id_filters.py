@@ -58,6 +58,14 @@ def read(transaction: Transaction, part_id: int) -> list[bytes]:
     return list(transaction.scalars(query.order_by(ledger_id_filters.c.shard)))
 
 
+def may_contain(shards: Sequence[bytes], hashes: Array) -> Array:
+    """For each hash from `hash_ids`, whether this one filter may have its id."""
+    bits = np.frombuffer(b"".join(shards), np.uint8).reshape(_SHARDS, -1)
+    positions = _positions(hashes[:, None], np.arange(_PROBES), 8 * bits.shape[1])
+    tested_bytes = bits[(hashes % _SHARDS)[:, None], positions >> 3]
+    return np.asarray(((tested_bytes >> (positions & 7)) & 1).all(axis=1))
+
+
 def parts_without(transaction: Transaction, ids: pa.Array | pa.ChunkedArray) -> set[int]:
     """The ids of the parts that surely have none of these ids. A batch is never among them."""
     return parts_without_hashes(transaction, hash_ids(ids))
