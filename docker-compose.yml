@@ -157,6 +157,7 @@ services:
       - --cluster.listen-address=
     volumes:
       - ./deploy/alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
+      - ./skewlight/dashboards/static/skewlight.tmpl:/etc/alertmanager/skewlight.tmpl:ro
       - alertmanager:/alertmanager
     ports: ["127.0.0.1:9093:9093"]
     healthcheck:

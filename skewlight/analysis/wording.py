@@ -80,6 +80,12 @@ def scope(report: Json) -> str:
         text += f", weighted to stand for {covered['stand_for']:,.0f}"
     if covered["explained"] < covered["rows"]:
         text += f". The figures rest on a sample of {covered['explained']:,}"
+    if covered["decisions"] == "served":
+        text += ". Decisions are those that were served; all else is computed by the bundle"
+        if share := covered["served_differently"]:
+            text += f", which decides {percent(share)} of them differently"
+    elif covered["source"] != "table":
+        text += ". Predictions are computed by the bundle, and may differ from those served"
     return text + "."
 
 

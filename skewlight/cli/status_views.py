@@ -129,10 +129,13 @@ def show_alerts(alerts: Sequence[dict[str, Any]]) -> None:
         say(alert["summary"])
         if examples := alert["details"].get("examples"):
             say(f"Example records: {', '.join(examples)}")
-        if alert["related"]:
-            related = [_in_brief(finding) for finding in alert["related"]]
-            say(
-                f"With it: {', '.join(related[:8])}"
-                + (f" and {len(related) - 8} more" if related[8:] else "")
-            )
+        for label, is_side_effect in ("With it", False), ("Side effects", True):
+            related = [
+                _in_brief(finding)
+                for finding in alert["related"]
+                if finding["side_effect"] == is_side_effect
+            ]
+            if related:
+                more = f" and {len(related) - 8} more" if related[8:] else ""
+                say(f"{label}: {', '.join(related[:8])}{more}")
         say()

@@ -9,6 +9,7 @@ import yaml
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
 from skewlight.dashboards import feature, models, pipeline
+from skewlight.schema.defaults import LISTEN_ADDRESS
 from skewlight.schema.urls import checked_url
 
 #: The Grafana folder that holds the dashboards.
@@ -33,7 +34,7 @@ def build_dashboards(review_url: str) -> dict[str, dict[str, Any]]:
 
 
 def export(folder: Path, review_url: str, prometheus_url: str, mount: str | None) -> list[Path]:
-    """Write the dashboards, Grafana's provisioning files and the rules. Return the files' paths.
+    """Write the files for Grafana, Prometheus and Alertmanager, and return their paths.
 
     `mount` is the path at which Grafana sees `folder`, if Grafana runs in a container.
     """
@@ -43,10 +44,14 @@ def export(folder: Path, review_url: str, prometheus_url: str, mount: str | None
         for uid, dashboard in build_dashboards(review_url).items()
     }
     provider = _dashboard_provider_yaml(mount or str(folder.resolve()))
-    rules = resources.files(__package__) / "static/rules.yml"
+    static = resources.files(__package__) / "static"
+    rules = (static / "rules.yml").read_text("utf-8")
+    rules = rules.replace(f"http://{LISTEN_ADDRESS}", checked_url(review_url, "--review-url"))
+    templates = (static / "skewlight.tmpl").read_text("utf-8")
     text_by_path[folder / "provisioning/dashboards/skewlight.yml"] = provider
     text_by_path[folder / "provisioning/datasources/skewlight.yml"] = data_source
-    text_by_path[folder / "prometheus/rules.yml"] = rules.read_text("utf-8")
+    text_by_path[folder / "prometheus/rules.yml"] = rules
+    text_by_path[folder / "alertmanager/skewlight.tmpl"] = templates
     for path, text in text_by_path.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")

@@ -33,6 +33,8 @@ def build(review_url: str) -> Dashboard:
     )
     for status_panel in _status_panels(review_url):
         dashboard.with_panel(status_panel)
+    for alert_panel in _alert_panels(review_url):
+        dashboard.with_panel(alert_panel)
     for feature_panel in _feature_panels():
         feature_panel.data_links([link("Open this feature", _FEATURE_DASHBOARD_URL)])
         dashboard.with_panel(feature_panel)
@@ -56,14 +58,14 @@ def _status_panels(review_url: str) -> list[stat.Panel]:
         health.mappings([ValueMap(options=health_texts)]),
         stat_panel(
             "Pages",
-            "Unresolved alerts about changes that move the model's answers.",
+            "Unresolved alerts about breaks that move the model's answers, and about decay.",
             "none",
             (stored_gauge(StoredGauge.PAGES), _VERSION_LEGEND),
             warn_from=1,
         ).data_links([link("Open the alerts", f"{review_url}/alerts")]),
         stat_panel(
             "Notices",
-            "Unresolved alerts about changes that are unusual but harmless.",
+            "Unresolved alerts about shifts of the population, and about harmless breaks.",
             "none",
             (stored_gauge(StoredGauge.NOTICES), _VERSION_LEGEND),
         ),
@@ -88,6 +90,28 @@ def _status_panels(review_url: str) -> list[stat.Panel]:
     ]
 
 
+def _alert_panels(review_url: str) -> list[timeseries.Panel]:
+    alert_url = review_url + "/alerts/${__field.labels.alert_id}"
+    return [
+        time_series_panel(
+            "Alerts by cause",
+            "In a break the data are broken. In a shift the population moved. In a decay the "
+            "answers got worse. An operation is about the pipeline.",
+            "none",
+            (f"count by (cause) ({stored_gauge(StoredGauge.ALERTS)})", "{{cause}}"),
+        ),
+        time_series_panel(
+            "Changed decisions",
+            "For each unresolved alert, the share of its traffic's decisions that it changed.",
+            "percentunit",
+            (
+                stored_gauge(StoredGauge.CHANGED_DECISIONS),
+                "alert {{alert_id}}: {{cause}} in {{feature}} ({{version}})",
+            ),
+        ).data_links([link("Open this alert", alert_url)]),
+    ]
+
+
 def _feature_panels() -> list[timeseries.Panel | bargauge.Panel]:
     most_influential = f"topk(10, {stored_gauge(StoredGauge.INFLUENCE)})"
     training_influence = stored_gauge(StoredGauge.TRAINING_INFLUENCE)
@@ -95,7 +119,7 @@ def _feature_panels() -> list[timeseries.Panel | bargauge.Panel]:
         time_series_panel(
             "Skew",
             "How far a feature's attributions are from training, in standard deviations of the "
-            "output. Above the floor it matters, but it pages only if it is also unusual.",
+            "output. Above the floor it matters, but it pages only if it is also a break.",
             "none",
             (top_features(StoredGauge.SKEW), _FEATURE_LEGEND),
             (f"min({stored_gauge(StoredGauge.FLOOR)})", "floor"),

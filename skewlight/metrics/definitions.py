@@ -184,7 +184,13 @@ class StoredGauge(Enum):
         "alerts",
         "alerts",
         "Unresolved alerts. The model is empty for one that belongs to no single model.",
-        (*_MODEL_LABELS, "kind", "feature", "severity", "state"),
+        (*_MODEL_LABELS, "alert_id", "kind", "cause", "feature", "severity", "state"),
+    )
+    CHANGED_DECISIONS = _stored_gauge(
+        "changed_decisions",
+        "changed_decisions_ratio",
+        "For each unresolved alert, the share of its traffic's decisions that it changed.",
+        (*_MODEL_LABELS, "alert_id", "cause", "feature"),
     )
     PAGES = _stored_gauge("pages", "open_pages", "Unresolved alerts that page.")
     NOTICES = _stored_gauge("notices", "open_notices", "Unresolved notices.")

@@ -1,5 +1,6 @@
 """Each model's counters and health, read without its bundle."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -57,8 +58,7 @@ def _status(connection: sa.Connection, model: ModelProgress, health: ModelHealth
     unresolved = connection.execute(query.where(alerts.c.state != "resolved")).all()
     severities = [alert.severity for alert in unresolved]
     performance = sa.select(monitors.c.performance).filter_by(model_id=model.id)
-    latest = sa.select(snapshots.c.figures).filter_by(model_id=model.id)
-    figures = connection.scalar(latest.order_by(snapshots.c.block.desc()).limit(1))
+    figures = read_window(connection, model.id)
     return {
         "model": model.name,
         "version": model.version,
@@ -83,7 +83,18 @@ def _status(connection: sa.Connection, model: ModelProgress, health: ModelHealth
     }
 
 
+def read_window(
+    connection: sa.Connection, model_id: int, until: float | None = None
+) -> dict[str, Any] | None:
+    """The figures of a model's latest snapshot, or of the last one up to a time."""
+    query = sa.select(snapshots.c.figures).filter_by(model_id=model_id)
+    if until is not None:
+        query = query.where(snapshots.c.time <= until)
+    return connection.scalar(query.order_by(snapshots.c.block.desc()).limit(1))
+
+
 class _Figures(msgspec.Struct):
+    events_seen: int
     skew: dict[str, float]
     influence: dict[str, float]
     rare_rate: float
@@ -106,11 +117,12 @@ def read_history(
     most = min(_MOST_POINTS, max(_FEWEST_POINTS, _MOST_FIGURES // len(players)))
     blocks = _evenly_spread(sorted(tuples(connection, in_period)), most)
     query = sa.select(snapshots.c.time, sa.cast(snapshots.c.figures, sa.Text))
-    query = query.filter_by(model_id=model_id).order_by("time")
+    query = query.filter_by(model_id=model_id).order_by("time", "block")
     rows = tuples(connection, query.where(among(connection, snapshots.c.block, blocks)))
     points = [msgspec.json.decode(text, type=_Figures) for _, text in rows]
     return {
         "times": [time for time, _ in rows],
+        "events": [point.events_seen for point in points],
         "skew": {name: [point.skew[name] for point in points] for name in players},
         "influence": {name: [point.influence[name] for point in points] for name in players},
         "rare_rate": [point.rare_rate for point in points],
@@ -123,7 +135,9 @@ def _evenly_spread(timed_blocks: list[tuple[Any, ...]], most: int) -> list[int]:
     if len(timed_blocks) <= most:
         return [block for _, block in timed_blocks]
     first_time = timed_blocks[0][0]
-    span = (timed_blocks[-1][0] - first_time) / (most - 1) or 1
+    span = (timed_blocks[-1][0] - first_time) / (most - 1)
+    if not span:
+        return [block for _, block in timed_blocks[:: -math.ceil(len(timed_blocks) / most)]]
     return list({round((time - first_time) / span): block for time, block in timed_blocks}.values())
 
 

@@ -1,6 +1,6 @@
 """A Prometheus collector that reads the values of every `StoredGauge` from the database."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -48,33 +48,36 @@ class StoredMetrics(Collector):
             database_values = read_sealing(transaction)
             database_values["undelivered"] = backlog_gauges.count_failed_deliveries(transaction)
             unmonitored_by_digest = backlog_gauges.count_unmonitored_events(transaction)
-        alert_counts = self._count_alerts()
+        alert_values = self._read_alerts()
         # An alert that belongs to no single model has an empty model and version.
         no_model = ("", "")
         values_by_labels: dict[LabelValues, GaugeValues] = {
             (): database_values,
-            no_model: {"alerts": alert_counts[no_model]},
+            no_model: alert_values[no_model],
         }
         for status in read_status(self._database):
             labels = (status["model"], status["version"])
             if status["stage"] == "retired":
-                values_by_labels[labels] = _retired_values(status, alert_counts[labels])
+                values_by_labels[labels] = _retired_values(status, alert_values[labels])
             else:
                 unmonitored = unmonitored_by_digest.get(status["bundle_digest"], 0)
-                values_by_labels[labels] = _active_values(status, alert_counts[labels], unmonitored)
+                values_by_labels[labels] = _active_values(status, alert_values[labels], unmonitored)
         return values_by_labels
 
-    def _count_alerts(self) -> defaultdict[LabelValues, Counter[LabelValues]]:
-        """Count the unresolved alerts by model and version, and then by their other labels."""
-        counts: defaultdict[LabelValues, Counter[LabelValues]] = defaultdict(Counter)
+    def _read_alerts(self) -> defaultdict[LabelValues, GaugeValues]:
+        """Return the gauges of the unresolved alerts, by model and version."""
+        gauges: defaultdict[LabelValues, GaugeValues] = defaultdict(lambda: defaultdict(dict))
         for alert in read_alerts(self._database, resolved=False):
-            labels = (alert["kind"], alert["feature"] or "", alert["severity"], alert["state"])
-            counts[alert["model"], alert["version"]][labels] += 1
-        return counts
+            values = gauges[alert["model"], alert["version"]]
+            alert_id = str(alert["id"])
+            about = alert["cause"], alert["feature"] or ""
+            values["alerts"][alert_id, alert["kind"], *about, alert["severity"], alert["state"]] = 1
+            values["changed_decisions"][alert_id, *about] = alert["changed_decisions"]
+        return gauges
 
 
 def _active_values(
-    status: dict[str, Any], alert_counts: Counter[LabelValues], unmonitored_events: int
+    status: dict[str, Any], alert_values: GaugeValues, unmonitored_events: int
 ) -> GaugeValues:
     last_event = status["last_event"]
     last_judged = status["last_judged"]
@@ -86,15 +89,15 @@ def _active_values(
         "last_event_seconds": parse_time(last_event) if last_event else None,
         "last_judged_seconds": parse_time(last_judged) if last_judged else None,
         "unmonitored": unmonitored_events,
-        "alerts": alert_counts,
+        **alert_values,
     }
 
 
-def _retired_values(status: dict[str, Any], alert_counts: Counter[LabelValues]) -> GaugeValues:
+def _retired_values(status: dict[str, Any], alert_values: GaugeValues) -> GaugeValues:
     """A retired version reports only its pending records, and its alerts while it has problems."""
     return {
         "pending": status["pending"] or None,
-        "alerts": alert_counts if status["problems"] else None,
+        **(alert_values if status["problems"] else {}),
     }
 
 

@@ -58,7 +58,8 @@ def test_export_writes_dashboards_that_grafana_can_provision(tmp_path):
         # The panels fill the grid without gaps and without overlaps.
         used_rows = panels_per_cell.any(axis=1).sum()
         assert (panels_per_cell[:used_rows] == 1).all()
-    assert (tmp_path / "out/prometheus/rules.yml").read_text() == RULES_FILE.read_text()
+    linked_rules = RULES_FILE.read_text().replace("http://127.0.0.1:8642", REVIEW_URL)
+    assert (tmp_path / "out/prometheus/rules.yml").read_text() == linked_rules
 
 
 def test_the_dashboards_pass_grafanas_schema(tmp_path):

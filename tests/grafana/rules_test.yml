@@ -49,30 +49,32 @@ tests:
   - name: two replicas make one alert, which outlasts an acknowledgement and ends with a silence
     interval: 1m
     input_series:
-      - series: 'skewlight_alerts{instance="a", model="m", version="1", kind="skew", feature="f", severity="page", state="open"}'
+      - series: 'skewlight_alerts{instance="a", model="m", version="1", alert_id="7", kind="skew", cause="break", feature="f", severity="page", state="open"}'
         values: 1x5 stale
-      - series: 'skewlight_alerts{instance="b", model="m", version="1", kind="skew", feature="f", severity="page", state="open"}'
+      - series: 'skewlight_alerts{instance="b", model="m", version="1", alert_id="7", kind="skew", cause="break", feature="f", severity="page", state="open"}'
         values: 1x5 stale
-      - series: 'skewlight_alerts{instance="a", model="m", version="1", kind="skew", feature="f", severity="page", state="acknowledged"}'
+      - series: 'skewlight_alerts{instance="a", model="m", version="1", alert_id="7", kind="skew", cause="break", feature="f", severity="page", state="acknowledged"}'
         values: _x6 1x5 stale
-      - series: 'skewlight_alerts{instance="a", model="m", version="1", kind="skew", feature="f", severity="page", state="silenced"}'
+      - series: 'skewlight_alerts{instance="a", model="m", version="1", alert_id="7", kind="skew", cause="break", feature="f", severity="page", state="silenced"}'
         values: _x12 1x5
+      - {series: 'skewlight_changed_decisions_ratio{instance="a", alert_id="7"}', values: 0.25x15}
     alert_rule_test:
       - &fires
         alertname: SkewlightModelAlert
         eval_time: 3m
         exp_alerts:
-          - exp_labels: {model: m, version: "1", kind: skew, feature: f, severity: page}
+          - exp_labels: {model: m, version: "1", alert_id: "7", kind: skew, cause: break, feature: f, severity: page}
             exp_annotations:
-              summary: "m 1: skew f"
-              description: The review pages and `skewlight alerts` say what changed and since when.
+              summary: "m 1: break in f"
+              description: 25% of decisions have changed. The alert's page says what changed and since when.
+              link: http://127.0.0.1:8642/alerts/7
       - {<<: *fires, eval_time: 9m}
       - {alertname: SkewlightModelAlert, eval_time: 15m}
 
   - name: an alert that the monitor sends itself is not sent again, even while it restarts
     interval: 1m
     input_series:
-      - series: 'skewlight_alerts{model="m", version="1", kind="skew", feature="f", severity="page", state="open"}'
+      - series: 'skewlight_alerts{model="m", version="1", alert_id="7", kind="skew", cause="break", feature="f", severity="page", state="open"}'
         values: 1x30
       - {series: 'skewlight_delivery_targets{kind="alertmanager"}', values: 1x5 stale}
     alert_rule_test:

@@ -92,7 +92,11 @@ def compare_versions(first: ExplainedCases, second: ExplainedCases, class_index:
     weights = first.cases.weights
     differences, reversals = _test_differences(
         first,
-        (_row_measures(first, players, class_index), _row_measures(second, players, class_index)),
+        # Only one version served these rows, so the decisions of both are computed.
+        (
+            _row_measures(first, players, class_index, as_served=False),
+            _row_measures(second, players, class_index, as_served=False),
+        ),
         (weights, weights),
         first.blocks,
         paired=True,
@@ -174,11 +178,11 @@ def _most_influential_players(*versions: ExplainedCases) -> list[str]:
 
 
 def _row_measures(
-    explained: ExplainedCases, players: list[str], class_index: int
+    explained: ExplainedCases, players: list[str], class_index: int, as_served: bool = True
 ) -> dict[Measure, Array]:
     """For each measure to compare, its value in each row."""
     measures: dict[Measure, Array] = {
-        (name, None): values for name, values in explained.outcomes(class_index).items()
+        (name, None): values for name, values in explained.outcomes(class_index, as_served).items()
     }
     by_player = dict(zip(explained.bundle.schema.players, explained.attributions.T, strict=True))
     # A version that lacks a feature attributes nothing to it.

@@ -132,7 +132,7 @@ def _measure(
         baseline=shown_baseline(list(bundle.manifest.baselines)),
         followed_class=output.class_value(followed_class),
         explained_class=None if explains_predicted_class else output.class_value(followed_class),
-        scope=_describe_scope(in_scope, explained.cases, conditions),
+        scope=_describe_scope(in_scope, explained, conditions),
         influence={summary.feature: summary.influence.value for summary in features},
         warnings=find_warnings(bundle, in_scope.table[:_IDENTIFIER_ROWS]),
         outcomes=_mean_outcomes(explained, followed_class),
@@ -224,7 +224,16 @@ def _default_sample_size(
     return len(cases)
 
 
-def _describe_scope(in_scope: Cases, sample: Cases, conditions: list[str]) -> ReportScope:
+def _describe_scope(
+    in_scope: Cases, explained: ExplainedCases, conditions: list[str]
+) -> ReportScope:
+    sample = explained.cases
+    decisions = "recomputed" if explained.bundle.output.classes else None
+    served_differently = None
+    if sample.served_decisions is not None:
+        decisions = "served"
+        differs = sample.served_decisions != explained.decisions
+        served_differently = float(np.average(differs, weights=sample.weights))
     times = in_scope.times
     return ReportScope(
         source=in_scope.source,
@@ -235,6 +244,8 @@ def _describe_scope(in_scope: Cases, sample: Cases, conditions: list[str]) -> Re
         labelled=0 if sample.labels is None else int(np.isfinite(sample.labels).sum()),
         since=None if times is None else format_time(times.min()),
         until=None if times is None else format_time(times.max()),
+        decisions=decisions,
+        served_differently=served_differently,
     )
 
 

@@ -51,6 +51,8 @@ class Cases:
     #: The attributions that the audit log has stored, shape (rows, players).
     attributions: Array | None = None
     source: str = "table"
+    #: The indexes of the classes that were served, if every case has one.
+    served_decisions: Array | None = None
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -64,6 +66,9 @@ class Cases:
             labels=None if self.labels is None else self.labels[indexes],
             times=None if self.times is None else self.times[indexes],
             attributions=None if self.attributions is None else self.attributions[indexes],
+            served_decisions=None
+            if self.served_decisions is None
+            else self.served_decisions[indexes],
         )
 
 
@@ -119,6 +124,7 @@ def cases_from_records(bundle: Bundle, records: Iterable[Json]) -> Cases:
         time_column="time",
         attributions=_stored_attributions(bundle, matching),
         source="events",
+        served_decisions=_served_decisions(bundle, matching),
     )
 
 
@@ -256,6 +262,14 @@ def _stored_attributions(bundle: Bundle, records: list[Json]) -> Array | None:
         )
     except (KeyError, TypeError, ValueError):
         return None
+
+
+def _served_decisions(bundle: Bundle, records: list[Json]) -> Array | None:
+    """None for a regression, or if any record lacks a decision that is one of the classes."""
+    if not bundle.output.classes:
+        return None
+    decisions = np.array([_numeric_label(bundle, record.get("decision")) for record in records])
+    return None if np.isnan(decisions).any() else decisions.astype(int)
 
 
 def _record_weight(record: Json) -> float:

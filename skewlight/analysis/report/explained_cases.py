@@ -60,12 +60,14 @@ class ExplainedCases:
         """Each row's block of time, by which intervals allow for correlation between rows."""
         return stretches(self.cases.times, self.cases.weights)
 
-    def outcomes(self, class_index: int) -> dict[str, Array]:
+    def outcomes(self, class_index: int, as_served: bool = True) -> dict[str, Array]:
         """Each row's prediction, decision, loss and error, as far as the task and labels allow.
 
         The prediction and the decision are about one class. The loss and the error are NaN in a
-        row without a label.
+        row without a label. With `as_served`, the decisions are the served ones if they are known.
         """
+        served = self.cases.served_decisions
+        decisions = served if as_served and served is not None else self.decisions
         output = self.bundle.output
         labels = self.cases.labels
         prediction = self.predictions[:, class_index if output.width > 1 else 0]
@@ -73,11 +75,11 @@ class ExplainedCases:
             prediction = 1 - prediction
         outcomes = {"prediction": prediction}
         if output.classes:
-            outcomes["decision"] = (self.decisions == class_index).astype(float)
+            outcomes["decision"] = (decisions == class_index).astype(float)
         if labels is not None:
             outcomes["loss"] = output.losses(labels, self.predictions)
             if output.classes:
-                outcomes["error"] = np.where(np.isnan(labels), np.nan, self.decisions != labels)
+                outcomes["error"] = np.where(np.isnan(labels), np.nan, decisions != labels)
         return outcomes
 
 

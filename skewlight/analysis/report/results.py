@@ -37,6 +37,10 @@ class ReportScope:
     labelled: int
     since: str | None
     until: str | None
+    #: Whether decisions are those that were "served", or were "recomputed". None for a regression.
+    decisions: str | None = None
+    #: The share of served decisions that differ from the bundle's for the same features.
+    served_differently: float | None = None
 
 
 @dataclass(frozen=True)

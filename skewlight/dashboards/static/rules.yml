@@ -7,13 +7,17 @@ groups:
       # stops, because the alerts that the monitor sent last that long.
       - alert: SkewlightModelAlert
         expr: |
-          max by (model, version, kind, feature, severity) (
+          max by (model, version, alert_id, kind, cause, feature, severity) (
             max_over_time(skewlight_alerts{state=~"open|acknowledged"}[1m])
           )
           unless on () max_over_time(skewlight_delivery_targets{kind="alertmanager"}[1h]) > 0
         annotations:
-          summary: "{{ $labels.model }} {{ $labels.version }}: {{ $labels.kind }} {{ $labels.feature }}"
-          description: The review pages and `skewlight alerts` say what changed and since when.
+          summary: "{{ $labels.model }} {{ $labels.version }}: {{ $labels.cause }} in {{ or $labels.feature $labels.kind }}"
+          description: >-
+            {{ with printf "max(skewlight_changed_decisions_ratio{alert_id='%s'})" $labels.alert_id | query -}}
+            {{ . | first | value | humanizePercentage }} of decisions have changed. {{ end -}}
+            The alert's page says what changed and since when.
+          link: "http://127.0.0.1:8642/alerts/{{ $labels.alert_id }}"
 
   - name: skewlight-itself
     rules:
@@ -69,7 +73,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: Alerts about {{ $labels.model }} {{ $labels.version }} are late.
-          description: The monitor is too slow, or it waits for records that no worker explains.
+          description: The monitor is too slow for the traffic.
 
       - alert: SkewlightSealingStopped
         expr: max(skewlight_unsealed_age_seconds) > 300

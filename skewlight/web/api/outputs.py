@@ -132,6 +132,7 @@ class History(Answer):
     """A model's measurements over time. Every list has one value for each of `times`."""
 
     times: list[float] = Field(description="Seconds since 1970.")
+    events: list[int] = Field(description="The number of predictions up to each time.")
     skew: dict[str, list[float]]
     influence: dict[str, list[float]]
     rare_rate: list[float]

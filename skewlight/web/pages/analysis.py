@@ -137,6 +137,8 @@ def _with_display_names(part: Any, site: Site, key: str = "") -> Any:
 def report_fragment(
     site: CurrentSite, request: Request, user: Reviewer, options: _ReportForm
 ) -> Response:
+    # A comparison is its second part minus its first, and the form asks for "Compare" minus "With".
+    options.compare.reverse()
     report = _with_display_names(analysis.report(site, user, options), site)
     body = page.report_body(report)
     download_query = urlencode(options.model_dump(exclude_defaults=True), doseq=True)

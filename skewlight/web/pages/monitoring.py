@@ -1,15 +1,18 @@
 """The pages about monitoring: the overview of models, the list of alerts, and one alert."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from skewlight.alerts import health_alerts
+from skewlight.alerts.records import read_alerts
 from skewlight.audit.export import KnownModel
 from skewlight.audit.sealing.seal_check import SealCheck
+from skewlight.schema.errors import SkewlightError
 from skewlight.schema.times import format_time, parse_time
 from skewlight.store import listings
+from skewlight.store.status import read_window
 from skewlight.web.api import inputs, monitoring, records
 from skewlight.web.pages.review import table_rows
 from skewlight.web.site import CurrentSite, Site
@@ -23,58 +26,84 @@ _MOST_URGENT_FIRST = ["page", "stale", "degraded", "notice", "healthy", "too-lit
 _MAX_EXAMPLE_RECORDS = 8
 
 
+class _OverviewQuery(monitoring.Window):
+    span: Literal["day", "week", "month", "all"] = "all"
+
+
 @router.get("/")
 def overview(
-    site: CurrentSite,
-    request: Request,
-    model: inputs.Text | None = None,
-    version: inputs.Text | None = None,
-    span: Literal["day", "week", "month", "all"] = "all",
+    site: CurrentSite, request: Request, query: Annotated[_OverviewQuery, Query()]
 ) -> Response:
     statuses = sorted(monitoring.models(site), key=_urgency)
     if not statuses:
         return site.render(request, "overview.html", model_status=None)
-    if model or version:
-        chosen_model = site.find_model(model, version)
+    if query.model or query.version:
+        model = site.find_model(query.model, query.version)
     else:
-        chosen_model = site.find_model(statuses[0]["model"], statuses[0]["version"])
-    model_status = _status_of(chosen_model, statuses)
-    # A span ends at the model's latest window, not now, so that it also suits a replay of old data.
-    span_seconds = _SECONDS_BY_SPAN[span]
-    window = model_status["window"]
-    since = parse_time(window["time"]) - span_seconds if window and span_seconds else None
+        model = site.find_model(statuses[0]["model"], statuses[0]["version"])
+    model_status = _status_of(model, statuses)
+    has_dates = query.since is not None or query.until is not None
+    since, until = (query.since, query.until) if has_dates else (_start(query, model_status), None)
+    if since is not None and until is not None and since > until:
+        raise SkewlightError("The period ends before it begins.")
     with site.database.read() as transaction:
-        awaiting_verdict = listings.awaiting(transaction, chosen_model.id)
-    listed_statuses = [
-        status for status in statuses if status["stage"] != "retired" or status is model_status
-    ]
+        awaiting_verdict = listings.awaiting(transaction, model.id)
+        window = read_window(transaction, model.id, until)
+    unresolved = list(read_alerts(site.database, resolved=False))[::-1]
+    shows_past = has_dates or model_status["stage"] == "retired"
+    hidden = [row for row in statuses if row["stage"] == "retired" and row is not model_status]
     return site.render(
         request,
         "overview.html",
-        statuses=listed_statuses,
+        statuses=[status for status in statuses if status not in hidden],
+        retired=hidden,
         model_status=model_status,
-        description=chosen_model.description,
-        history=_history(site, chosen_model, since, None),
-        alerts=monitoring.alerts(site, resolved=False),
+        description=model.description,
+        window=window,
+        history=_history(site, model, since, until),
+        alerts=_of_version(model, unresolved),
+        shared_alerts=[alert for alert in unresolved if not alert["model"]],
+        past_alerts=_resolved_alerts(site, model, since, until) if shows_past else [],
+        silences=_of_version(model, monitoring.silences(site)),
+        accepts=_of_version(model, monitoring.accepts(site)),
         awaiting_verdict=awaiting_verdict,
         count_limit=listings.MOST_COUNTED,
-        span=span,
+        query=query,
+        has_dates=has_dates,
     )
 
 
 @router.get("/alerts")
 def alert_list(site: CurrentSite, request: Request) -> Response:
-    unresolved = monitoring.alerts(site, resolved=False)
-    resolved = monitoring.alerts(site, resolved=True)
-    return site.render(request, "alerts.html", unresolved=unresolved, resolved=resolved)
+    return site.render(
+        request,
+        "alerts.html",
+        unresolved=list(read_alerts(site.database, resolved=False))[::-1],
+        resolved=monitoring.alerts(site, resolved=True),
+        silences=monitoring.silences(site),
+        accepts=monitoring.accepts(site),
+    )
 
 
 @router.get("/alerts/{id}")
 def alert_page(site: CurrentSite, request: Request, id: inputs.PathNumber) -> Response:
     alert = monitoring.alert(site, id)
+    answers: dict[str, Any] = {
+        "silences": [
+            silence
+            for silence in monitoring.silences(site)
+            if id == silence["alert"] or id in silence["muted_alerts"]
+        ],
+        "accepts": [accept for accept in monitoring.accepts(site) if accept["alert"] == id],
+    }
+    action_entries = [action["entry"] for action in alert["actions"]]
+    with site.database.read() as transaction:
+        answers["seals"] = SealCheck(transaction, site.keys).of_entries(action_entries)
     # An alert that is not about one model's data has no chart and no example records.
     if not alert["model"] or alert["kind"] in health_alerts.KINDS:
-        return site.render(request, "alert.html", alert=alert, history=None)
+        return site.render(
+            request, "alert.html", alert=alert, history=None, is_tabular=False, **answers
+        )
     model = site.find_model(alert["model"], alert["version"])
     raised_at = parse_time(alert["raised"])
     changed_at = parse_time(alert["since"]) if alert["since"] else None
@@ -89,14 +118,11 @@ def alert_page(site: CurrentSite, request: Request, id: inputs.PathNumber) -> Re
         "leading": alert["feature"] or "",
     }
     examples = _example_records(site, alert, filters)
-    action_entries = [action["entry"] for action in alert["actions"]]
-    with site.database.read() as transaction:
-        seals = SealCheck(transaction, site.keys).of_entries(action_entries)
     return site.render(
         request,
         "alert.html",
         alert=alert,
-        seals=seals,
+        **answers,
         changed_at=changed_at,
         resolved_at=resolved_at,
         is_tabular=model.is_tabular,
@@ -104,6 +130,30 @@ def alert_page(site: CurrentSite, request: Request, id: inputs.PathNumber) -> Re
         rows=table_rows(site, examples),
         filter_query=urlencode({name: value for name, value in filters.items() if value}),
     )
+
+
+def _start(query: _OverviewQuery, model_status: dict[str, Any]) -> float | None:
+    """A span ends at the model's latest window, not now, so that it also suits old data."""
+    span_seconds = _SECONDS_BY_SPAN[query.span]
+    window = model_status["window"]
+    return parse_time(window["time"]) - span_seconds if window and span_seconds else None
+
+
+def _of_version(model: KnownModel, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [row for row in rows if (row["model"], row["version"]) == (model.name, model.version)]
+
+
+def _resolved_alerts(
+    site: Site, model: KnownModel, since: float | None, until: float | None
+) -> list[dict[str, Any]]:
+    """Return a version's resolved alerts that overlap the period, the newest first."""
+    resolved = list(read_alerts(site.database, model.name, resolved=True))[::-1]
+    return [
+        alert
+        for alert in _of_version(model, resolved)
+        if since is None or parse_time(alert["resolved"]) >= since
+        if until is None or parse_time(alert["since"] or alert["raised"]) <= until
+    ]
 
 
 def _urgency(status: dict[str, Any]) -> tuple[bool, int]:

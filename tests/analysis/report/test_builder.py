@@ -56,3 +56,23 @@ def test_a_few_rows_make_a_report(bundle, count):
     report = skewlight.report(bundle, table, label="y")
     assert (report.to_dict()["features"][0]["influence"]["low"] is None) == (count == 1)
     assert "&lt;i&gt;new" in report.to_html()
+
+
+def test_decisions_are_those_that_were_served(bundle):
+    rows = models.payments(400, 1)
+    computed = bundle.predict(rows) >= 0.55
+    served = np.arange(len(rows)) % 2
+    events = [
+        {"features": features, "decision": int(decision), "label": 1}
+        for features, decision in zip(rows.to_dict("records"), served, strict=True)
+    ]
+    report = skewlight.report(bundle, events, feature=["age"])
+    assert report.outcomes["decision"].value == pytest.approx(0.5)
+    assert report.outcomes["error"].value == pytest.approx(0.5)
+    assert report.scope.served_differently == pytest.approx(np.mean(computed != served))
+    assert "Decisions are those that were served" in report.to_html()
+
+    without_decisions = [{"features": event["features"]} for event in events]
+    report = skewlight.report(bundle, without_decisions, feature=["age"])
+    assert report.outcomes["decision"].value == pytest.approx(computed.mean())
+    assert "may differ from those served" in report.to_html()

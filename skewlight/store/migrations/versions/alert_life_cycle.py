@@ -43,9 +43,10 @@ def upgrade() -> None:
     alerts = {row.id: row for row in connection.execute(query.columns(body=sa.JSON()))}
     op.bulk_insert(silences, _silences(connection, old_silences, alerts))
     op.bulk_insert(acceptances, _acceptances(connection, alerts))
+    acknowledged_ids = _latest_answers(connection, "acknowledge")
     for alert in alerts.values():
-        if alert.body.get("accepted") and alert.state != "resolved":
-            _resolve(connection, alert)
+        if alert.state == "silenced" or (alert.body.get("accepted") and alert.state != "resolved"):
+            _update_answered(connection, alert, alert.id in acknowledged_ids)
 
 
 def _latest_answers(connection: sa.Connection, action: str) -> dict[int, tuple[str, float]]:
@@ -119,10 +120,12 @@ def _acceptances(connection: sa.Connection, alerts: dict[int, Any]) -> list[dict
     return rows
 
 
-def _resolve(connection: sa.Connection, alert: Any) -> None:
-    """An accepted alert no longer waits for a monitor to resolve it."""
-    query = sa.text("SELECT max(time) FROM totals WHERE model_id = :model_id")
-    time = connection.scalar(query, {"model_id": alert.model_id}) or alert.body["time"]
-    body = alert.body | {"state": "resolved", "resolved_time": time}
+def _update_answered(connection: sa.Connection, alert: Any, was_acknowledged: bool) -> None:
+    """An acknowledgement now outlasts other answers, and an accept resolves its alert at once."""
+    body = alert.body | {"acknowledged": was_acknowledged}
+    if body.get("accepted"):
+        query = sa.text("SELECT max(time) FROM totals WHERE model_id = :model_id")
+        time = connection.scalar(query, {"model_id": alert.model_id}) or body["time"]
+        body |= {"state": "resolved", "resolved_time": time}
     table = sa.table("alerts", sa.column("id"), sa.column("state"), sa.column("body", sa.JSON()))
-    connection.execute(table.update().filter_by(id=alert.id).values(state="resolved", body=body))
+    connection.execute(table.update().filter_by(id=alert.id).values(state=body["state"], body=body))
