@@ -26,7 +26,7 @@ def two_models(bundle, tmp_path_factory):
         return skewlight.register(models.PAYMENTS, table, folder / name, name=name, version=version)
 
     with closing(Database(f"sqlite:///{folder}/db")) as database:
-        Pipeline(database, bundle).feed(payments(1_000, 1).assign(amount=np.nan))
+        Pipeline(database, bundle).feed(payments(1_000, 1).assign(amount=np.nan), prefix="old")
         run = Pipeline(database, register("payments", "2"))
         run.feed(payments(6_000, 2)).feed(payments(2_000, 3).assign(age=np.nan))
         batch = payments(6_000, 4).assign(speed=np.nan)
