@@ -1,0 +1,54 @@
+"""The first and the last row that a fault affected.
+
+Both functions take each row's likelihood ratio, in time order. They give the maximum-likelihood
+change points (Hinkley, 1970): the turning points of the running sum of the log-likelihoods.
+"""
+
+import numpy as np
+
+from skewlight.analysis.impact.faults.base import log_likelihoods
+from skewlight.schema.arrays import Array
+
+#: A row is almost surely affected if the fault makes it this much likelier.
+_SURE_RATIO = 1_000
+#: A roll-out begins with few rows, and a fault may come and go. So the period also takes in sure
+#: rows that are this much thinner, if they raise the log-likelihood by so much.
+_THINNER_SHARES = (1 / 8, 1 / 64)
+_LEAST_GAIN = 12.0
+#: A fault has ended once the rows after its last one are this much likelier without it.
+_ENDED_LOG_LIKELIHOOD = 25.0
+
+
+def first_affected(ratios: Array, share: float) -> int:
+    """The index of the first affected row. The fault may have ended before the last of the rows.
+
+    >>> first_affected(np.array([0, 0, 0, 1e6, 0, 1e6, 0, 0]), share=0.5)
+    3
+    """
+    sums = np.r_[0, np.cumsum(log_likelihoods(ratios, share))]
+    end = max(int((sums - np.minimum.accumulate(sums)).argmax()), 1)
+    return end - max(_length(ratios[:end][::-1], share), 1)
+
+
+def last_affected(ratios: Array, share: float) -> int | None:
+    """The index of the last affected row, or None if the fault may still go on.
+
+    The rows begin with an affected one.
+
+    >>> last_affected(np.r_[1e6, 0, 1e6, np.zeros(100)], share=0.5)
+    2
+    """
+    length = max(_length(ratios, share), 1)
+    has_ended = -log_likelihoods(ratios[length:], share).sum() > _ENDED_LOG_LIKELIHOOD
+    return length - 1 if has_ended else None
+
+
+def _length(ratios: Array, share: float) -> int:
+    """For how many rows the fault lasts, from the first of these."""
+    length = int(np.r_[0, np.cumsum(log_likelihoods(ratios, share))].argmax())
+    sure_ratios = np.where(ratios > _SURE_RATIO, ratios, np.minimum(ratios, 1))
+    for thinner in _THINNER_SHARES:
+        gains = np.r_[0, np.cumsum(log_likelihoods(sure_ratios[length:], share * thinner))]
+        if gains.max() > _LEAST_GAIN:
+            length += int(gains.argmax())
+    return length
