@@ -16,7 +16,7 @@ from skewlight.schema.arrays import Array
 from skewlight.stats.bins import BINS
 from skewlight.stats.constants import BLOCK_EVENTS
 from skewlight.store import binned_events, stream_cells
-from skewlight.store.blobs import CELL_COUNTS, pack_counts, unpack_counts
+from skewlight.store.blobs import CELL_COUNTS, TOTAL_COUNTS, pack_counts, unpack_counts
 from skewlight.store.database import Transaction, clock_of
 
 #: A cell that is not full may close when the events' time enters a new minute.
@@ -60,7 +60,7 @@ def add_to_cells(
     cell_of_event = np.repeat(np.arange(cell_count), np.diff(bounds))[: len(times)]
     times_sorted_in_cell = times[np.lexsort((times, cell_of_event))].tolist()
     cell_of_new_event = cell_of_event[len(open_times) :]
-    counts = count_by_cell(bins, scopes, cell_of_new_event, cell_count)
+    counts = _count_by_cell(bins, scopes, cell_of_new_event, cell_count)
     if newest and len(open_times):
         counts[0] += unpack_counts(newest.counts, CELL_COUNTS, counts.shape[1:]).astype(CELL_COUNTS)
         open_events = binned_events.unpack(newest.binned, events.dtype, len(open_times))
@@ -73,10 +73,11 @@ def add_to_cells(
     for index, (start, end) in enumerate(pairwise(bounds)):
         closed = end <= len(times)
         size = min(end, len(times)) - start
-        median_time = times_sorted_in_cell[start + size // 2]
+        sorted_times = times_sorted_in_cell[start : start + size]
+        median_time = sorted_times[size // 2]
         if closed and median_time < now + _FUTURE_SECONDS:
             stream_clock = max(stream_clock, median_time)
-        trimmed = size // _TRIM_ONE_IN
+        earliest, latest = time_span(sorted_times)
         cell = stream_cells.StreamCell(
             model_id=model_id,
             stream_id=stream_id,
@@ -85,8 +86,8 @@ def add_to_cells(
             counts=pack_counts(counts[index], CELL_COUNTS),
             times=b"" if closed else times[start:].astype(_TIMES_DTYPE).tobytes(),
             closed=closed,
-            earliest=times_sorted_in_cell[start + trimmed],
-            latest=times_sorted_in_cell[start + size - 1 - trimmed],
+            earliest=earliest,
+            latest=latest,
             clock=stream_clock,
             stored_at=now,
             binned=binned_events.pack(events[max(start - lacking, 0) : end - lacking]),
@@ -94,6 +95,19 @@ def add_to_cells(
         cells.append(cell)
     stream_cells.save(connection, cells)
     return first_sequence + cell_of_new_event
+
+
+def time_span(sorted_times: Sequence[float]) -> tuple[float, float]:
+    """The earliest and the latest of a cell's times, without a few stray ones at each end."""
+    trimmed = len(sorted_times) // _TRIM_ONE_IN
+    return sorted_times[trimmed], sorted_times[-1 - trimmed]
+
+
+def count_events(events: Array) -> Array:
+    """The histograms of binned events, shape (scopes, tracks, BINS)."""
+    one_cell = np.zeros(len(events), int)
+    counts: Array = _count_by_cell(events["bins"], events["scopes"].T, one_cell, 1, TOTAL_COUNTS)[0]
+    return counts
 
 
 def _as_records(bins: Array, scopes: Array, times: Array, segments: Sequence[Array]) -> Array:
@@ -126,7 +140,7 @@ def _cell_bounds(times: Array, partitions: int) -> list[int]:
     return bounds
 
 
-def count_by_cell(
+def _count_by_cell(
     bins: Array, scopes: Array, cell_of_event: Array, cell_count: int, dtype: str = CELL_COUNTS
 ) -> Array:
     """The histograms of each cell, shape (cells, scopes, tracks, BINS)."""

@@ -7,8 +7,9 @@ nothing to do with the signed checkpoints of the audit log.
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from skewlight.monitors.constants import CHECKPOINT_DENSITY, SAMPLED_BLOCKS
 from skewlight.schema.arrays import Array
 
 _FOREVER = 1 << 62
+#: A block's span leaves out stray times, so its first event may be this share of the span earlier.
+_UNSURE_SPAN_SHARE = 1 / 4
 
 
 def lifetime(block: int, density: int = CHECKPOINT_DENSITY) -> int:
@@ -29,29 +32,44 @@ def lifetime(block: int, density: int = CHECKPOINT_DENSITY) -> int:
 
 
 @dataclass(frozen=True)
-class ExplainedSample(Sample):
-    """The explained rows of live traffic. Every array has one entry for each row."""
+class SampledRows:
+    """The sampled rows of live traffic, explained or not. Every array has an entry for each row."""
 
+    #: Shape (rows, tracks).
+    bins: Array
     #: The served predictions. They are NaN where the server gave only a class.
     served: Array
-    decisions: Array
-    #: Whether the model was given the logged values, with none substituted.
-    faithful: Array
     ids: Array
     blocks: Array
 
     def __len__(self) -> int:
-        return len(self.weights)
+        return len(self.ids)
 
-    def __getitem__(self, rows: Array | slice) -> "ExplainedSample":
-        return ExplainedSample(*(array[rows] for array in vars(self).values()))
+    def __getitem__(self, rows: Array | slice) -> Self:
+        return type(self)(**{name: array[rows] for name, array in vars(self).items()})
 
 
-def _concatenate(parts: Sequence[ExplainedSample]) -> ExplainedSample:
-    names = [field.name for field in fields(ExplainedSample)]
-    return ExplainedSample(
-        *(np.concatenate([getattr(part, name) for part in parts]) for name in names)
-    )
+@dataclass(frozen=True)
+class ExplainedSample(Sample, SampledRows):
+    """Sampled rows with their explanations."""
+
+    decisions: Array
+    #: Whether the model was given the logged values, with none substituted.
+    faithful: Array
+
+
+_Rows = TypeVar("_Rows", bound=SampledRows)
+
+
+def _concatenate(parts: Sequence[_Rows]) -> _Rows:
+    filled = [part for part in parts if len(part)]
+    if len(filled) <= 1:
+        return (filled or parts)[0]
+    arrays = {
+        field.name: np.concatenate([getattr(part, field.name) for part in filled])
+        for field in fields(filled[0])
+    }
+    return type(filled[0])(**arrays)
 
 
 @dataclass(frozen=True)
@@ -61,7 +79,16 @@ class Block:
     #: The event times of its first and last events.
     earliest: float
     latest: float
+    #: It has no rows in the history of counts, which does not wait for the workers.
     explained: ExplainedSample
+    #: By default the explained rows.
+    sample: SampledRows | None = None
+    #: Its events one by one (`store/binned_events.py`).
+    binned: Array | None = None
+
+
+#: A block's number, the total counts at its end, and its time.
+Checkpoint = tuple[int, Array, float]
 
 
 @dataclass(frozen=True)
@@ -70,28 +97,68 @@ class CountHistory:
     blocks: tuple[int, ...]
     totals: tuple[Array, ...]
     times: tuple[float, ...]
-    #: The explained rows of each recent block.
-    samples: tuple[ExplainedSample, ...] = ()
+    #: The sampled rows of each recent block, and those among them whose explanations it has.
+    samples: tuple[SampledRows, ...] = ()
+    explained: tuple[ExplainedSample, ...] = ()
     #: The seconds that the latest block spans by itself.
     latest_span: float = 0.0
+    #: The binned events of each of the latest blocks, and for how many blocks they are kept.
+    binned: tuple[Array, ...] = ()
+    binned_blocks: int = 1
 
     @staticmethod
-    def empty(shape: tuple[int, ...]) -> "CountHistory":
-        return CountHistory(blocks=(0,), totals=(np.zeros(shape, np.int64),), times=(0.0,))
+    def empty(shape: tuple[int, ...], binned_blocks: int = 1) -> "CountHistory":
+        nothing = (0, np.zeros(shape, np.int64), 0.0)
+        return CountHistory.of([nothing], 0, binned_blocks=binned_blocks)
+
+    @staticmethod
+    def of(checkpoints: Iterable[Checkpoint], now: int, **other_fields: Any) -> "CountHistory":
+        """The history that ends at this block, without the checkpoints that have expired."""
+        kept = [entry for entry in checkpoints if 0 <= now - entry[0] <= lifetime(entry[0])]
+        blocks, totals, times = zip(*kept, strict=True)
+        return CountHistory(blocks, totals, times, **other_fields)
+
+    def checkpoints(self) -> list[Checkpoint]:
+        return list(zip(self.blocks, self.totals, self.times, strict=True))
 
     def merged_with(self, block: Block) -> "CountHistory":
-        """The history one block later, without the checkpoints that have expired by then."""
-        now = self.now + 1
-        earlier_times = self.times if self.now else (block.earliest,)
+        """The history one block later."""
+        span = block.latest - block.earliest
+        start_time = block.earliest
+        if self.now:
+            # After a pause, a window that starts here starts when the traffic came back.
+            start_time = max(self.times[-1], block.earliest - span * _UNSURE_SPAN_SHARE)
         checkpoints = [
-            (number, total, time)
-            for number, total, time in zip(self.blocks, self.totals, earlier_times, strict=True)
-            if now - number <= lifetime(number)
+            *self.checkpoints()[:-1],
+            (self.now, self.totals[-1], start_time),
+            (self.now + 1, self.totals[-1] + block.counts, block.latest),
         ]
-        checkpoints.append((now, self.totals[-1] + block.counts, block.latest))
-        blocks, totals, times = zip(*checkpoints, strict=True)
-        samples = (*self.samples, block.explained)[-SAMPLED_BLOCKS:]
-        return CountHistory(blocks, totals, times, samples, block.latest - block.earliest)
+        sample = block.explained if block.sample is None else block.sample
+        binned = () if block.binned is None else (*self.binned, block.binned)
+        return CountHistory.of(
+            checkpoints,
+            self.now + 1,
+            samples=(*self.samples, sample)[-SAMPLED_BLOCKS:],
+            explained=(*self.explained, block.explained)[-SAMPLED_BLOCKS:],
+            latest_span=span,
+            binned=binned[-self.binned_blocks :],
+            binned_blocks=self.binned_blocks,
+        )
+
+    def followed_by(self, block: Block, start_total: Array) -> "CountHistory":
+        """A history for judging a few events as if they were the next block.
+
+        They may start anywhere, so the latest block is made to end at `start_total`.
+        """
+        return replace(
+            self,
+            blocks=(*self.blocks, self.now + 1),
+            totals=(*self.totals[:-1], start_total, start_total + block.counts),
+            times=(*self.times[:-1], block.earliest, block.latest),
+            samples=(*self.samples, block.explained),
+            explained=(*self.explained, block.explained),
+            latest_span=block.latest - block.earliest,
+        )
 
     @property
     def now(self) -> int:
@@ -129,6 +196,10 @@ class CountHistory:
 
     def sample(self, start: int) -> ExplainedSample:
         """The explained rows since `start`, as far as they are remembered."""
+        return _concatenate(self.explained[-max(1, self.now - start) :])
+
+    def sampled(self, start: int) -> SampledRows:
+        """The sampled rows since `start`, whether or not they are explained yet."""
         return _concatenate(self.samples[-max(1, self.now - start) :])
 
     def _checkpoint(self, block: int) -> int:

@@ -6,10 +6,10 @@ import msgspec
 import numpy as np
 
 from skewlight.bundle.bundle import Bundle
+from skewlight.monitors.cell_reader import to_explained
 from skewlight.monitors.constants import MAX_LABELLED_RECORDS
 from skewlight.monitors.findings import Policy
 from skewlight.monitors.history import ExplainedSample
-from skewlight.monitors.window_store import to_explained
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import MAX_MAGNITUDE

@@ -1,6 +1,8 @@
 """Findings about the pipeline, by the wall clock: silence, backlog, rejects and gaps."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from skewlight.monitors import constants, wording
 from skewlight.monitors.findings import Finding, Policy, Rank
@@ -12,6 +14,14 @@ from skewlight.store.model_progress import ModelProgress
 KINDS = ("silent", "backlog", "rejected")
 
 
+class Silence(NamedTuple):
+    #: When the monitor started, and when the last event came that was not old.
+    watched_since: float
+    heard_at: float | None
+    #: Gives the seconds for which this model's traffic may pause now.
+    longest_usual_pause: Callable[[], float]
+
+
 def _finding(kind: str, pages: bool, summary: str) -> Finding:
     return Finding(kind, "page" if pages else "notice", Rank.OPERATION, summary)
 
@@ -20,27 +30,24 @@ def check_operations(
     model: ModelProgress,
     policy: Policy,
     state: DetectorState,
-    started_at: float,
+    silence: Silence,
     open_kinds: set[str],
     now: float,
 ) -> tuple[list[Finding], DetectorState]:
     """Return the findings and the next state. What is open stays so until well under its limit."""
     findings = []
     pending = model.sampled - model.explained
-    is_stalled = pending >= policy.max_backlog
     is_open = "backlog" in open_kinds
     backlog_share = constants.BACKLOG_HOLD_SHARE if is_open else constants.BACKLOG_NOTICE_SHARE
     if pending >= policy.max_backlog * backlog_share:
-        pause = "has paused" if is_stalled else f"pauses at {policy.max_backlog:,}"
-        summary = f"{pending:,} records wait for workers; this model's intake {pause}. Add workers."
-        findings.append(_finding("backlog", is_stalled, summary))
+        summary = (
+            f"{pending:,} records wait for workers. Events are still counted and judged, but their "
+            "explanations are late. Add workers."
+        )
+        findings.append(_finding("backlog", pending >= policy.max_backlog, summary))
 
-    quiet_since = model.heard_at if "silent" in open_kinds else max(model.heard_at, started_at)
-    is_quiet = policy.silent_after and now - quiet_since > policy.silent_after
-    if is_quiet and not is_stalled and not model.deferred:
-        last = f"since {wording.moment(model.heard_at)}" if model.events else "yet"
-        summary = f"No prediction has been accepted {last}."
-        findings.append(_finding("silent", model.events > 0, summary))
+    if finding := _silence_finding(model, policy, silence, "silent" in open_kinds, now):
+        findings.append(finding)
 
     accepted_before, rejected_before = state.judged or (0, 0)
     accepted = model.events - accepted_before
@@ -59,6 +66,26 @@ def check_operations(
             _finding("rejected", state.rejected_share >= constants.REJECTED_PAGE_SHARE, summary)
         )
     return findings, state
+
+
+def _silence_finding(
+    model: ModelProgress, policy: Policy, silence: Silence, is_open: bool, now: float
+) -> Finding | None:
+    heard_at = silence.heard_at or model.heard_at
+    # Events may have come while no monitor ran, and the consumers need time to get to them.
+    has_waited = is_open or now - silence.watched_since > policy.silent_after
+    if not policy.silent_after or model.deferred or not has_waited:
+        return None
+    if now - heard_at <= policy.silent_after:
+        return None
+    usual = silence.longest_usual_pause()
+    if now - heard_at <= usual:
+        return None
+    last = f"since {wording.moment(heard_at)}" if model.events else "yet"
+    summary = f"No prediction has been accepted {last}."
+    if usual > policy.silent_after:
+        summary += f" By this model's rhythm, one was due by {wording.moment(heard_at + usual)}."
+    return _finding("silent", model.events > 0, summary)
 
 
 def check_nameless_rejects(

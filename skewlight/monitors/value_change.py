@@ -17,7 +17,7 @@ class ValueChange:
     #: Their share of the events since the onset, and in the counts that those are compared with.
     share: float
     normal_share: float
-    #: The ids of the explained events that have these values.
+    #: The ids of the sampled events that have these values.
     event_ids: Array
 
     def details(self) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def describe_change(observation: Observation, shift: Shift) -> ValueChange:
     gained, words = wording.gained_values(
         observation.model.bundle, shift.track, shift.changed_bins, live, shift.base
     )
-    sample = observation.history.sample(shift.onset)
+    sample = observation.history.sampled(shift.onset)
     return ValueChange(
         words=words,
         share=float(shares(live)[gained].sum()),

@@ -4,8 +4,9 @@ A round is stored in one transaction, with a compare-and-set. So any number of m
 one of them wins the round, and the others read its result and go on from there.
 """
 
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -14,20 +15,25 @@ from skewlight.alerts import acceptances, delivery, health_alerts, records, sile
 from skewlight.alerts.correlation import AlertCorrelator, Moment, TrackedAlert
 from skewlight.alerts.evidence import gather_evidence
 from skewlight.alerts.targets import Target
-from skewlight.monitors import constants, early_stopping, operations, performance
+from skewlight.monitors import constants, operations, performance
 from skewlight.monitors.accepted_reference import AcceptedReference
 from skewlight.monitors.checks import concept_drift
 from skewlight.monitors.detection import detect
 from skewlight.monitors.findings import Finding, Policy
+from skewlight.monitors.history import Block
 from skewlight.monitors.labelled import read_labelled
 from skewlight.monitors.monitored_model import MonitoredModel
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.second_fault import tracks_with_second_fault
 from skewlight.monitors.snapshots import take_snapshot
 from skewlight.monitors.state import DetectorState
+from skewlight.monitors.traffic.sample_review import SampleReview
+from skewlight.monitors.traffic.watch import TrafficWatch
 from skewlight.monitors.window_store import WindowStore
+from skewlight.schema.arrays import Array
+from skewlight.service.sample_judge import SampleJudge
 from skewlight.store import monitor_state, monitored_records
-from skewlight.store.block_cells import BlockOfCell
+from skewlight.store.block_cells import Cell
 from skewlight.store.catalog import Deployed
 from skewlight.store.database import Database
 
@@ -36,10 +42,15 @@ from skewlight.store.database import Database
 class _Changes:
     """What a round has to store, besides the detectors' state and the alerts."""
 
-    block_of_cell: BlockOfCell = field(default_factory=dict)
-    snapshots: list[monitor_state.Snapshot] = field(default_factory=list)
+    cells: list[Cell] = field(default_factory=list)
+    #: By block. A snapshot of the explained history replaces that of the counts.
+    snapshots: dict[int, monitor_state.Snapshot] = field(default_factory=dict)
     new_normal: acceptances.NewNormal | None = None
     performance: dict[str, Any] | None = None
+
+    def add_snapshot(self, observation: Observation) -> None:
+        if snapshot := take_snapshot(observation):
+            self.snapshots[snapshot.block] = snapshot
 
 
 class ModelMonitor:
@@ -59,7 +70,10 @@ class ModelMonitor:
         self._windows = WindowStore(deployed.id, deployed.bundle)
         with database.read() as transaction:
             stored = monitor_state.read_state(transaction, deployed.id)
-            self._history = self._windows.load(transaction)
+            earlier_traffic = monitor_state.read_earlier_traffic(transaction, deployed.id)
+            self._traffic = TrafficWatch(stored.traffic, earlier_traffic)
+            review_state = self._traffic.state.review
+            self._history, explained_history = self._windows.load(transaction, review_state.block)
             alerts = records.load_active(transaction, deployed.id)
         self._revision = stored.revision
         self._state = msgspec.convert(stored.state, DetectorState, str_keys=True)
@@ -71,6 +85,8 @@ class ModelMonitor:
         self._correlator = AlertCorrelator(
             alert for alert in alerts if alert.head.kind not in health_alerts.KINDS
         )
+        self._review = SampleReview(explained_history, review_state, self._state)
+        self._sample_judge = SampleJudge(database, deployed.id, self._review, self._correlator)
         #: An answer raises the revision, after which a monitor is made anew. So one look is enough.
         self._has_read_answers = False
         self._labels_due_at = 0.0
@@ -86,26 +102,33 @@ class ModelMonitor:
         with self._database.read() as transaction:
             monitor_state.require_revision(transaction, self._id, self._revision)
             progress = monitor_state.read_progress(transaction, self._id)
-            blocks, changes.block_of_cell = self._windows.next_blocks(
-                transaction, self._history.now
-            )
+            arrivals = self._windows.read_arrivals(transaction, self._traffic.state.present, final)
+        changes.cells = arrivals.assigned
+        self._traffic.note(arrivals, self._history.events)
         open_kinds = self._correlator.open_kinds()
         operational, self._state = operations.check_operations(
             progress,
             self._model.policy,
             self._state,
-            self._started_at,
+            self._traffic.silence(self._started_at),
             open_kinds,
             self._database.clock.now(),
         )
 
-        for block in blocks:
+        self._sample_judge.begin_round()
+        explained = deque(arrivals.explained_blocks)
+        self._judge_sample(explained, changes, is_retired)
+        for block in arrivals.blocks:
+            self._judge_short_runs(None if is_retired else block.binned)
             self._history = self._history.merged_with(block)
             self._end_replaced_faults()
             findings = self._detect()
             self._correlate([] if is_retired else findings)
-            if snapshot := take_snapshot(self._observation()):
-                changes.snapshots.append(snapshot)
+            self._review.note_clearings(self._state, self._history.now)
+            if not explained:
+                changes.add_snapshot(self._observation())
+            self._judge_sample(explained, changes, is_retired)
+        self._judge_short_runs(None if is_retired else arrivals.tail)
 
         wall_time = Moment(self._history.now, progress.events, self._database.clock.now())
         if is_retired:
@@ -113,13 +136,14 @@ class ModelMonitor:
                 self._correlator.resolve(alert, wall_time)
         else:
             self._correlator.update(operational, wall_time, operations.KINDS)
-            if (final and not blocks) or self._database.clock.monotonic() > self._labels_due_at:
+            is_last = final and not arrivals.has_progress
+            if is_last or self._database.clock.monotonic() > self._labels_due_at:
                 changes.performance = self._judge_labels(progress.explained, open_kinds)
         self._apply_silences()
         has_news = any(delivery.announcement(alert) for alert in self._correlator.alerts)
         if has_news or changes != _Changes() or self._fingerprint() != fingerprint:
             self._save(changes)
-        return bool(blocks)
+        return arrivals.has_progress
 
     def _observation(self) -> Observation:
         return Observation(self._model, self._normal, self._history, self._state)
@@ -128,19 +152,11 @@ class ModelMonitor:
         return Moment(self._history.now, self._history.events, self._history.times[-1])
 
     def _fingerprint(self) -> bytes:
-        return msgspec.json.encode((self._correlator.alerts, self._state))
+        return msgspec.json.encode((self._correlator.alerts, self._state, self._traffic.state))
 
     def _detect(self) -> list[Finding]:
-        observation = self._observation()
-        findings, self._state = detect(observation)
-        return [
-            early_stopping.name_cause(finding, observation, self._read_events)
-            for finding in findings
-        ]
-
-    def _read_events(self, event_ids: Sequence[str]) -> list[bytes]:
-        with self._database.read() as transaction:
-            return monitored_records.read_events(transaction, self._id, event_ids)
+        findings, self._state = detect(self._observation())
+        return findings
 
     def _correlate(self, findings: list[Finding]) -> None:
         resolved = self._correlator.update(findings, self._event_time())
@@ -148,6 +164,27 @@ class ModelMonitor:
         for alert in self._correlator.active:
             if alert.evidence is None:
                 alert.evidence = gather_evidence(self._model, self._history, alert.head)
+                self._review.note_head(alert.head, self._history.now)
+
+    def _judge_short_runs(self, events: Array | None) -> None:
+        """Page on a gross fault in the events after the last block, as soon as it shows."""
+        if events is None:
+            return
+        broken = {finding.track for finding in self._correlator.open_breaks()}
+        for run in self._traffic.short_runs(self._observation(), events, broken):
+            now = Moment(self._history.now, run.history.events, run.history.times[-1])
+            self._correlator.update(run.findings, now)
+            for alert in self._correlator.active:
+                if alert.evidence is None:
+                    alert.evidence = gather_evidence(self._model, run.history, alert.head)
+
+    def _judge_sample(self, blocks: deque[Block], changes: _Changes, is_retired: bool) -> None:
+        """Take the explained blocks from the queue, as far as the counts have come."""
+        while blocks and self._review.history.now < self._history.now:
+            observation, self._state = self._sample_judge.judge(
+                blocks.popleft(), self._observation(), is_retired
+            )
+            changes.add_snapshot(observation)
 
     def _forget(self, resolved: list[TrackedAlert]) -> None:
         """Tell the detectors which tracks start afresh, and which findings are still known."""
@@ -173,12 +210,15 @@ class ModelMonitor:
         self._has_read_answers = True
         with self._database.read() as transaction:
             monitor_state.require_revision(transaction, self._id, self._revision)
-            new_normal = acceptances.carry_out(transaction, self._id, self._observation())
+            history = self._review.with_explained_rows(self._history)
+            observation = replace(self._observation(), history=history)
+            new_normal = acceptances.carry_out(transaction, self._id, observation)
         if new_normal:
             self._normal = new_normal.normal
             self._state = new_normal.state
             self._correlator.alerts += new_normal.accepted
             self._forget(new_normal.accepted)
+            self._review.follow_new_normal(self._state)
         return new_normal
 
     def _judge_labels(self, explained: int, open_kinds: set[str]) -> dict[str, Any] | None:
@@ -210,17 +250,18 @@ class ModelMonitor:
     def _save(self, changes: _Changes) -> None:
         bundle = self._model.bundle
         state = msgspec.to_builtins(self._state, str_keys=True)
+        traffic = self._traffic.stored()
         normal = self._normal.pack() if changes.new_normal else None
         messages = []
         with self._database.write() as transaction:
             monitor_state.replace_state(
-                transaction, self._id, self._revision, state, normal, changes.performance
+                transaction, self._id, self._revision, state, traffic, normal, changes.performance
             )
             if changes.new_normal:
                 changes.new_normal.save(transaction)
-            self._windows.save(transaction, self._history, changes.block_of_cell)
+            self._windows.save(transaction, self._history, self._review.history, changes.cells)
             monitor_state.save_snapshots(
-                transaction, self._id, changes.snapshots, self._history.now
+                transaction, self._id, list(changes.snapshots.values()), self._history.now
             )
             for alert in self._correlator.alerts:
                 messages += delivery.save_and_announce(

@@ -40,6 +40,13 @@ def read_unresolved(transaction: Transaction, model_id: int) -> list[AlertRow]:
     return [AlertRow(*row) for row in transaction.execute(query.order_by(alerts.c.id))]
 
 
+def read_last_resolved(transaction: Transaction, model_id: int, limit: int = 100) -> list[AlertRow]:
+    """Return one model's latest resolved alerts, the oldest first."""
+    query = _ALERT_ROWS.where(alerts.c.model_id == model_id, ~_IS_UNRESOLVED)
+    rows = transaction.execute(query.order_by(alerts.c.id.desc()).limit(limit)).all()
+    return [AlertRow(*row) for row in reversed(rows)]
+
+
 def read_latest(
     transaction: Transaction, model_name: str | None, resolved: bool | None, limit: int | None
 ) -> list[AlertRow]:

@@ -78,7 +78,8 @@ def read_health(
         worker = _worker_problem(model, beats[model.id, "worker"], now)
         candidates = [
             _monitor_problem(model, beats[model.id, "monitor"], judged_at, now),
-            worker or _lateness_problem(overdue.get(model.id)),
+            _lateness_problem(overdue.get(model.id)),
+            worker,
             _consumer_problem(beats[model.id, "consumer"], now),
             sealing,
             _reported_problem(beats[heartbeats.NO_MODEL, "ledger"], now),
@@ -86,11 +87,6 @@ def read_health(
         if model.stage == "retired":
             # Nothing is judged any more, but its last records are still owed an explanation.
             candidates = [worker] if model.sampled > model.explained else []
-        if judged_at and worker and worker.since and worker.kind != BUNDLE_OUTDATED:
-            # The monitor's rounds go on, but they judge nothing while records wait.
-            judged_at = (
-                min(judged_at, worker.since) if model.sampled > model.explained else judged_at
-            )
         by_kind = {problem.kind: problem for problem in reversed(candidates) if problem}
         health[model.id] = ModelHealth(judged_at, list(reversed(by_kind.values())))
     return health
@@ -158,7 +154,7 @@ def _worker_problem(model: ModelProgress, beats: Sequence[Any], now: float) -> P
         return reported
     if _was_cut_off(beats) or model.sampled > model.explained:
         last_heard = beats[-1].beat_at if beats else 0
-        return _absence(NO_WORKER, "worker", last_heard, "nothing is explained or judged")
+        return _absence(NO_WORKER, "worker", last_heard, "nothing is explained")
     return None
 
 
@@ -198,8 +194,8 @@ def _lateness_problem(counted_at: float | None) -> Problem | None:
     if counted_at is None:
         return None
     cause = (
-        f"Events that came at {_moment(counted_at)} are not judged yet. The monitor or the "
-        "workers are too slow for this traffic."
+        f"Events that came at {_moment(counted_at)} are not judged yet. The monitor is too slow "
+        "for this traffic."
     )
     return Problem(STALE, cause, counted_at + _LONGEST_UNJUDGED)
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from skewlight.store.database import Transaction, WriteConflict
 from skewlight.store.model_progress import ModelProgress
-from skewlight.store.sql import insert_all
+from skewlight.store.sql import upsert
 from skewlight.store.tables import models, monitors, snapshots, totals
 
 
@@ -17,6 +17,8 @@ class StoredState(NamedTuple):
     state: dict[str, Any]
     #: The packed accepted reference. None until a change is accepted.
     normal: bytes | None
+    #: None in a state that an earlier release stored.
+    traffic: dict[str, Any] | None
 
 
 class RunningTotal(NamedTuple):
@@ -43,6 +45,16 @@ def read_progress(transaction: Transaction, model_id: int) -> ModelProgress:
     return ModelProgress(*transaction.execute(query).one())
 
 
+def read_earlier_traffic(transaction: Transaction, model_id: int) -> dict[str, Any] | None:
+    """The traffic state of the model's version that has had events most recently, besides this."""
+    name = sa.select(models.c.name).filter_by(id=model_id).scalar_subquery().correlate(None)
+    query = sa.select(monitors.c.traffic).join_from(
+        monitors, models, models.c.id == monitors.c.model_id
+    )
+    query = query.where(models.c.name == name, models.c.id != model_id, models.c.events > 0)
+    return transaction.scalar(query.order_by(models.c.heard_at.desc()).limit(1))
+
+
 def require_revision(transaction: Transaction, model_id: int, revision: int) -> None:
     """Raise WriteConflict if the state has changed since it was read at this revision."""
     if transaction.scalar(sa.select(monitors.c.revision).filter_by(model_id=model_id)) != revision:
@@ -54,6 +66,7 @@ def replace_state(
     model_id: int,
     revision: int,
     state: dict[str, Any],
+    traffic: dict[str, Any],
     normal: bytes | None,
     performance: dict[str, Any] | None,
 ) -> None:
@@ -64,6 +77,7 @@ def replace_state(
     values = {
         "revision": revision + 1,
         "state": state,
+        "traffic": traffic,
         "normal": normal,
         "performance": performance,
     }
@@ -87,18 +101,18 @@ def latest_time(transaction: Transaction, model_id: int) -> float | None:
 def save_checkpoints(
     transaction: Transaction, model_id: int, new: Sequence[RunningTotal], kept_blocks: Sequence[int]
 ) -> None:
-    """Add the new checkpoints, and delete the old ones that are not among `kept_blocks`."""
+    """Write the new checkpoints, and delete the old ones that are not among `kept_blocks`."""
     expired = totals.c.block.not_in(kept_blocks)
     transaction.execute(totals.delete().filter_by(model_id=model_id).where(expired))
-    insert_all(transaction, totals, [{"model_id": model_id, **row._asdict()} for row in new])
+    upsert(transaction, totals, [{"model_id": model_id, **row._asdict()} for row in new])
 
 
 def save_snapshots(
     transaction: Transaction, model_id: int, new: Sequence[Snapshot], latest_block: int
 ) -> None:
-    """Add the new snapshots, and delete those that have expired."""
+    """Write the new snapshots, and delete those that have expired."""
     if not new:
         return
-    insert_all(transaction, snapshots, [{"model_id": model_id, **row._asdict()} for row in new])
+    upsert(transaction, snapshots, [{"model_id": model_id, **row._asdict()} for row in new])
     expired = snapshots.c.expires < latest_block
     transaction.execute(snapshots.delete().filter_by(model_id=model_id).where(expired))

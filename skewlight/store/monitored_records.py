@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from skewlight.explainers.details import HEAD_BYTES
-from skewlight.store.block_cells import BlockOfCell
+from skewlight.store.block_cells import Cell
 from skewlight.store.database import Transaction
 from skewlight.store.record_labels import NO_LABEL
+from skewlight.store.sql import tuples
 from skewlight.store.tables import entries, explanations, records
 
 
@@ -47,19 +49,44 @@ def as_columns(rows: Sequence[Sequence[Any]]) -> RecordColumns:
     return RecordColumns(*columns[:width])
 
 
-def read_in_cells(
-    transaction: Transaction, model_id: int, block_of_cell: BlockOfCell
+def read_sampled(
+    transaction: Transaction, model_id: int, cells: Sequence[Cell]
+) -> tuple[Sequence[str], Sequence[bytes], Sequence[bytes], list[int]]:
+    """The ids, bins, predictions and blocks of these cells' records, explained or not."""
+    query = sa.select(*records.c["id", "event_id", "time", "bins", "prediction"])
+    rows, blocks = _read_in_cells(transaction, query, model_id, cells)
+    _, event_ids, _, bins, predictions, _ = list(zip(*rows, strict=True)) or [()] * 6
+    return event_ids, bins, predictions, blocks
+
+
+def read_explained(
+    transaction: Transaction, model_id: int, cells: Sequence[Cell]
 ) -> tuple[RecordColumns, list[int]]:
-    """The records of these cells in order of block, stream and id, and the block of each."""
-    query = EXPLAINED_RECORDS.add_columns(records.c.cell).where(records.c.model_id == model_id)
+    """The explained records of these cells, and the block of each."""
+    rows, blocks = _read_in_cells(transaction, EXPLAINED_RECORDS, model_id, cells)
+    return as_columns(rows), blocks
+
+
+def _read_in_cells(
+    transaction: Transaction, query: sa.Select[Any], model_id: int, cells: Sequence[Cell]
+) -> tuple[list[Any], list[int]]:
+    """The records that are not old, in order of block, stream and id, and the block of each.
+
+    The query's first columns are those of `RecordColumns`.
+    """
+    query = query.add_columns(records.c.cell).where(records.c.model_id == model_id)
     keyed_rows: list[tuple[int, int, int, Any]] = []
-    for stream_id, keys in groupby(sorted(block_of_cell), key=lambda key: key[0]):
-        sequences = [sequence for _, sequence in keys]
-        in_cells = records.c.cell.between(sequences[0], sequences[-1])
-        rows = transaction.execute(query.where(records.c.stream_id == stream_id, in_cells))
-        keyed_rows += [(block_of_cell[stream_id, row[-1]], stream_id, row[0], row) for row in rows]
-    keyed_rows.sort(key=lambda keyed: keyed[:3])
-    return as_columns([keyed[3] for keyed in keyed_rows]), [keyed[0] for keyed in keyed_rows]
+    by_stream = attrgetter("stream_id")
+    for stream_id, stream_cells in groupby(sorted(cells, key=by_stream), by_stream):
+        cell_by_number = {cell.sequence: cell for cell in stream_cells}
+        in_cells = records.c.cell.between(min(cell_by_number), max(cell_by_number))
+        for row in tuples(transaction, query.where(records.c.stream_id == stream_id, in_cells)):
+            record_id, _, time = row[:3]
+            cell = cell_by_number.get(row[-1])
+            if cell and cell.block and (cell.horizon is None or time >= cell.horizon):
+                keyed_rows.append((cell.block, stream_id, record_id, row))
+    keyed_rows.sort(key=itemgetter(0, 1, 2))
+    return [keyed[3] for keyed in keyed_rows], [keyed[0] for keyed in keyed_rows]
 
 
 def read_with_labels(

@@ -59,6 +59,7 @@ def _status(connection: sa.Connection, model: ModelProgress, health: ModelHealth
     severities = [alert.severity for alert in unresolved]
     performance = sa.select(monitors.c.performance).filter_by(model_id=model.id)
     figures = read_window(connection, model.id)
+    traffic = sa.select(monitors.c.traffic).filter_by(model_id=model.id)
     return {
         "model": model.name,
         "version": model.version,
@@ -75,6 +76,7 @@ def _status(connection: sa.Connection, model: ModelProgress, health: ModelHealth
         "deferred": model.deferred,
         "repeated": model.repeated,
         "suppressed": model.suppressed,
+        "old": (connection.scalar(traffic) or {}).get("old_events", 0),
         "pages": severities.count("page"),
         "notices": severities.count("notice"),
         "window": figures,

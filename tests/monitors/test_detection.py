@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from skewlight.monitors.accepted_reference import AcceptedReference
+from skewlight.monitors.cell_reader import to_explained
 from skewlight.monitors.detection import detect
 from skewlight.monitors.findings import Policy
 from skewlight.monitors.history import Block, CountHistory
 from skewlight.monitors.monitored_model import MonitoredModel
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.state import DetectorState
-from skewlight.monitors.window_store import to_explained
 from skewlight.stats import bins
 from skewlight.stats.constants import BLOCK_EVENTS
 from skewlight.store.monitored_records import as_columns

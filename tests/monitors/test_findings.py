@@ -66,7 +66,7 @@ def test_a_fault_pages_once_says_why_and_resolves(database, bundle):
     faulty = broken(4_000, 2, amount=lambda rows: rows.amount / 100)
     run.feed(payments(3_000, 1)).feed(faulty, prefix="bad")
     (alert,) = run.alerts()
-    assert (alert["feature"], alert["severity"], alert["events_seen"]) == ("amount", "page", 3_250)
+    assert (alert["feature"], alert["severity"], alert["events_seen"]) == ("amount", "page", 3_020)
     assert alert["since"].startswith("2026-01-01T08:1")
     assert "amount is" in alert["summary"]
     assert "down" in alert["summary"]
@@ -202,7 +202,7 @@ def test_stray_times_neither_stall_nor_wipe_a_window(run):
     times[200] = np.datetime64("1970-01-01")
     run.feed(pd.concat([payments(3_000, 1), broken(1_000, 2, speed=np.nan)]), times)
     assert [(page["events_seen"], page["since"][:10]) for page in run.pages()] == [
-        (3_250, "2026-01-01")
+        (3_020, "2026-01-01")
     ]
 
 
@@ -266,8 +266,7 @@ def test_silence_and_rejects_come_and_go(bundle, tmp_path):
         ] * 2
 
 
-def test_a_backlog_pauses_intake_and_pages(database, bundle):
-
+def test_a_backlog_pages_and_intake_goes_on(database, bundle):
     run = Pipeline(database, bundle, policy=Policy(silent_after=0, max_backlog=50))
     source = PostSource(database)
     consumer = Consumer(database, source, Intake(run.catalog), Sampling(1, 50), LogFormat())
@@ -275,12 +274,10 @@ def test_a_backlog_pauses_intake_and_pages(database, bundle):
     for prefix in "ab":
         posts.append(source.post(event_lines(bundle, payments(60, 1), prefix), []))
         consumer.step()
-    assert [post.done() for post in posts] == [True, False]
+    assert [post.done() for post in posts] == [True, True]
     assert brief(run.settle()) == [("backlog", None, "page", "open")]
     run.explain_pending()
     assert brief(run.settle()) == [("backlog", None, "page", "resolved")]
-    consumer.step()
-    assert posts[1].done()
 
 
 def outcomes(rows, seed):
