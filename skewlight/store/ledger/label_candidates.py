@@ -19,7 +19,7 @@ from skewlight.store.ledger.reading import Ledger, parts_without
 #: The columns that tell one prediction from another.
 IDENTITY = ("serial", "id", "index", "time")
 #: A join takes this many rows at a time. Fewer would build its hash table too often.
-_JOIN_ROWS = 2_000_000
+_JOIN_ROWS = 4_000_000
 #: Where ids are reused, a few labels may have the ids of all predictions. Beyond this many
 #: candidates, those that cannot matter are dropped.
 _MOST_CANDIDATES = 2_000_000

@@ -329,7 +329,8 @@ class _LabelReader:
         if part.id not in self._cache:
             self._cache[part.id] = self._ledger.read(part, current_labels.COLUMNS)
         labels = self._cache[part.id]
-        is_wanted = np.isin(labels["prediction_serial"].to_numpy(), serials)
+        labelled_serials = labels["prediction_serial"].to_numpy()
+        is_wanted = (labelled_serials >= serials.min()) & (labelled_serials <= serials.max())
         return labels if is_wanted.all() else labels.filter(is_wanted)
 
 
