@@ -9,6 +9,7 @@ from skewlight.schema.clock import SYSTEM_CLOCK, Clock
 from skewlight.schema.errors import SkewlightError
 from skewlight.store.database import DatabaseUnavailable
 from skewlight.store.errors import safe_cause
+from skewlight.store.ledger.reading import LedgerUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +82,9 @@ class Loop(threading.Thread):
                 self.problem = None
             except Exception as error:
                 failures += 1
-                self.problem = "its last step failed"
+                # While the ledger's store is away, the process must still be sent events.
+                is_store_away = isinstance(error, LedgerUnavailable)
+                self.problem = None if is_store_away else "its last step failed"
                 self._failed.inc()
                 if self._finite and (
                     failures >= _FINITE_FAILURES or isinstance(error, SkewlightError)

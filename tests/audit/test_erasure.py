@@ -51,7 +51,8 @@ def test_erasure_reaches_every_copy_and_outlasts_a_replay(log):
     assert secrets_left(log.seal()) == SECRETS
 
     counts = erase(log.database, PERSONS_ID, "admin", f"Request of {PERSONS_ID}.")
-    assert counts == {"records": 1, "rejects": 2, "labels": 1, "halves": 1}
+    # The label is not one of the classes, so it is among the rejects.
+    assert counts == {"records": 1, "predictions": 1, "rejects": 3, "labels": 0, "halves": 1}
     assert secrets_left(log) == []
     assert log.verify().intact
     result = log.seal().verify()

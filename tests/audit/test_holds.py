@@ -32,7 +32,7 @@ def test_a_legal_hold_blocks_erasure_and_retention(log):
     assert log.sweep(1e-3).event_ids() == [PERSONS_ID, "june"]
     holds.release(log.database, by_period, "counsel", "Settled")
     assert log.sweep(1e-3).event_ids() == [PERSONS_ID]
-    assert len(list(read_rejects(log.database))) == 2
+    assert len(list(read_rejects(log.database))) == 3
     holds.release(log.database, by_id, "counsel", "Settled")
     assert log.sweep(1e-3).event_ids() == []
     assert secrets_left(log) == []

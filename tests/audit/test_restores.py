@@ -51,7 +51,7 @@ def test_what_a_backup_brings_back_is_erased_again(log, backup_has_a_key):
     # If "early" was erased before the backup, only one record came back.
     restored_records = 1 if backup_has_a_key else 2
     assert list(logged) == [
-        "Erased again after a restore; records: 0, notes: 1",
+        "Erased again after a restore; records: 0, notes: 1; the ledger's files follow later",
         f"Erased again after a restore; records: {restored_records}",
     ]
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from harness.pipeline import Pipeline
@@ -9,6 +11,7 @@ from harness.running import audit_log, event
 from skewlight.audit import export
 from skewlight.audit.export_files import FORMATS
 from skewlight.audit.labels import LabelMatcher
+from skewlight.audit.ledger_folding import LedgerFolder
 from skewlight.audit.retention import Retention
 from skewlight.audit.retention_periods import RetentionPeriods
 from skewlight.audit.sealing.keys import Keys, read_public_keys
@@ -16,6 +19,8 @@ from skewlight.audit.sealing.proofs import seal_state
 from skewlight.audit.sealing.sealer import Sealer
 from skewlight.audit.sealing.verification import verify
 from skewlight.store import tables
+from skewlight.store.ledger import location
+from skewlight.store.ledger.file_stores import open_store
 
 
 def execute(database, statement, *rows):
@@ -23,6 +28,15 @@ def execute(database, statement, *rows):
     with database.write() as transaction:
         result = transaction.execute(statement, *rows)
         return [dict(row) for row in result.mappings()] if result.returns_rows else None
+
+
+def raw_ledger(database):
+    """Return every batch, and every file that is really there, whether it is in use or not."""
+    with database.read() as transaction:
+        store = open_store(database, location.current(transaction))
+        batches = transaction.scalars(sa.select(tables.ledger_batches.c.content)).all()
+    files = [pq.ParquetFile(store.open(name)).read() for name in sorted(store.names())]
+    return files + [pa.ipc.open_file(content).read_all() for content in batches]
 
 
 def state_of(log, number):
@@ -87,10 +101,22 @@ class Log(Pipeline):
         """Return the number of the first record with this id."""
         return self.execute(sa.select(tables.records.c.id).filter_by(event_id=event_id))[0]["id"]
 
+    def fold(self):
+        """Turn the ledger's batches into files, and seal those."""
+        self.seal()
+        while LedgerFolder(self.database).step(final=True):
+            pass
+        return self.seal()
+
     def everything(self):
-        """Return all stored values as bytes. For SQLite, these are the database's files."""
+        """Return all stored values as bytes, with the ledger's rows decompressed.
+
+        For SQLite, this includes the bytes of the database's files.
+        """
+        ledger = repr([table.to_pydict() for table in raw_ledger(self.database)]).encode()
         if self.database.is_sqlite:
             path = Path(self.database.url.database)
-            return b"".join(file.read_bytes() for file in path.parent.glob(f"{path.name}*"))
+            files = [file for file in path.parent.glob(f"{path.name}*") if file.is_file()]
+            return ledger + b"".join(file.read_bytes() for file in files)
         rows = [self.execute(sa.select(table)) for table in tables.metadata.sorted_tables]
-        return repr(rows).encode()
+        return ledger + repr(rows).encode()
