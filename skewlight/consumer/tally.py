@@ -64,6 +64,8 @@ def store_tally(connection: Transaction, tally: Tally) -> None:
         names = "events", "sampled", "rejected", "deferred", "repeated", "suppressed"
         changes = {name: tally[model_id][name] for name in names}
         changes["rejected"] -= tally[model_id]["withdrawn"]
+        # Even with no change, this takes the lock that `count_hours` needs.
+        changes = {name: change for name, change in changes.items() if change or name == "events"}
         queue.count(connection, model_id, **changes)
         by_hour: dict[int, dict[str, int]] = defaultdict(dict)
         for key, change in tally[model_id].items():
