@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from skewlight.store import images, listings, rejects
 from skewlight.store.database import Transaction, clock_of
 from skewlight.store.record_lookups import RECORD_COLUMNS, SampledRecord
-from skewlight.store.sql import among, insert, insert_all, insert_tuples
+from skewlight.store.sql import add_up, among, insert_all, insert_tuples
 from skewlight.store.tables import (
     explanations,
     hours,
@@ -51,18 +51,12 @@ def count_hours(connection: Transaction, model_id: int, changes: dict[int, dict[
         {"model_id": model_id, "hour": hour} | dict.fromkeys(names, 0) | counts
         for hour, counts in changes.items()
     ]
-    if rows:
-        statement = insert(connection, hours)
-        more = {name: hours.c[name] + statement.excluded[name] for name in names}
-        keys = hours.primary_key.columns.keys()
-        connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=more), rows)
+    add_up(connection, hours, rows)
 
 
 def count_unclaimed(connection: Transaction, change: int) -> None:
     """Add to the number of rejects that name no known model."""
-    statement = insert(connection, unclaimed).values(id=1, rejected=change)
-    more = {"rejected": unclaimed.c.rejected + change}
-    connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=more))
+    add_up(connection, unclaimed, [{"id": 1, "rejected": change}])
 
 
 def unclaimed_rejects(connection: Transaction) -> int:

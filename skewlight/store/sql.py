@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,10 +21,25 @@ def insert(connection: sa.Connection, table: sa.Table) -> Any:
 def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
     """Insert the rows, and overwrite any row that has the same primary key."""
     if rows:
-        statement = insert(connection, table)
-        keys = table.primary_key.columns.keys()
-        changed = {name: statement.excluded[name] for name in rows[0] if name not in keys}
-        connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changed), rows)
+        connection.execute(_upsert(connection.dialect.name, table, tuple(rows[0]), False), rows)
+
+
+def add_up(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    """Insert the rows, and add their numbers to any row that has the same primary key."""
+    if rows:
+        connection.execute(_upsert(connection.dialect.name, table, tuple(rows[0]), True), rows)
+
+
+@cache
+def _upsert(dialect: str, table: sa.Table, names: tuple[str, ...], adds: bool) -> Any:
+    """Building such a statement takes several times as long as running it, so it is kept."""
+    statement = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    keys = table.primary_key.columns.keys()
+    new = statement.excluded
+    changed = {
+        name: table.c[name] + new[name] if adds else new[name] for name in names if name not in keys
+    }
+    return statement.on_conflict_do_update(index_elements=keys, set_=changed)
 
 
 class _Integers(sa.types.UserDefinedType[str]):

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from skewlight.schema.arrays import Array
 from skewlight.store.database import Transaction, WriteConflict, clock_of
-from skewlight.store.sql import among, insert
+from skewlight.store.sql import add_up, among
 from skewlight.store.tables import ledger_batches, ledger_heads, ledger_id_filters, ledger_parts
 
 #: "labels" are those that have found their prediction. The others are "received" until they have
@@ -66,6 +66,12 @@ class Part:
 
 
 _PARTS = sa.select(*ledger_parts.c[tuple(field.name for field in fields(Part))])
+# These run for every batch, and building a statement takes longer than running it.
+_HEAD = sa.select(ledger_heads.c.serial).filter_by(
+    model_id=sa.bindparam("model_id"), kind=sa.bindparam("kind")
+)
+_ADD_PART = ledger_parts.insert().returning(ledger_parts.c.id)
+_ADD_BATCH = ledger_batches.insert()
 
 
 def microseconds_of(times: pa.ChunkedArray) -> Array:
@@ -118,13 +124,13 @@ def add_batch(transaction: Transaction, model_id: int, kind: Kind, table: pa.Tab
         writer.write_table(table.combine_chunks())
     part_id = add(transaction, {"model_id": model_id, "kind": kind} | describe(table))
     row = {"part_id": part_id, "content": content.getvalue().to_pybytes()}
-    transaction.execute(ledger_batches.insert(), row)
+    transaction.execute(_ADD_BATCH, row)
 
 
 def add(transaction: Transaction, description: dict[str, Any]) -> int:
     """List a new part, and return its id."""
     row = {"stored_at": clock_of(transaction).now(), "is_small": False} | description
-    return transaction.execute(ledger_parts.insert().returning(ledger_parts.c.id), row).scalar_one()
+    return transaction.execute(_ADD_PART, row).scalar_one()
 
 
 def remove(transaction: Transaction, part_ids: Sequence[int]) -> None:
@@ -162,8 +168,7 @@ def require(transaction: Transaction, part_ids: Sequence[int]) -> None:
 
 def head(transaction: Transaction, model_id: int, kind: Kind) -> int:
     """The last serial that has been given out, or 0."""
-    query = sa.select(ledger_heads.c.serial).filter_by(model_id=model_id, kind=kind)
-    return transaction.scalar(query) or 0
+    return transaction.scalar(_HEAD, {"model_id": model_id, "kind": kind}) or 0
 
 
 def heads(transaction: Transaction, kind: Kind) -> dict[int, int]:
@@ -178,11 +183,9 @@ def lock_head(transaction: Transaction, model_id: int, kind: Kind) -> int:
 
 
 def _move_head(transaction: Transaction, model_id: int, kind: Kind, rows: int) -> int:
-    statement = insert(transaction, ledger_heads).values(model_id=model_id, kind=kind, serial=rows)
-    statement = statement.on_conflict_do_update(
-        index_elements=["model_id", "kind"], set_={"serial": ledger_heads.c.serial + rows}
-    )
-    return int(transaction.execute(statement.returning(ledger_heads.c.serial)).scalar_one())
+    key = {"model_id": model_id, "kind": kind}
+    add_up(transaction, ledger_heads, [key | {"serial": rows}])
+    return head(transaction, model_id, kind)
 
 
 def overlapping(
