@@ -101,7 +101,7 @@ SAMPLED = _process_metric(
     (*_MODEL_LABELS, "reason"),
 )
 PAUSED = _process_metric(
-    Gauge, "consumer", "intake_paused", "1 while intake waits, because every model is stalled.", ()
+    Gauge, "consumer", "intake_paused", "1 while intake waits, because every bundle is missing.", ()
 )
 LAG = _process_metric(
     Gauge,
@@ -198,7 +198,7 @@ class StoredGauge(Enum):
     DEFERRED = _stored_gauge(
         "deferred",
         "deferred_events",
-        "Events that wait in the database while their model is stalled.",
+        "Events that wait in the database for their bundle or for the ledger's files.",
     )
     UNMONITORED = _stored_gauge(
         "unmonitored",

@@ -1,4 +1,4 @@
-"""Events that wait in the database while their model is stalled, so that other models go on."""
+"""Events that wait in the database for their bundle or the ledger, so that others go on."""
 
 from collections import Counter
 from collections.abc import Sequence

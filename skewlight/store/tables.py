@@ -77,7 +77,7 @@ heartbeats = Table(
     *_optional(succeeded_at=Double, failure_kind=Text, failure_cause=Text, failing_since=Double),
 )
 
-#: Events of a stalled model that are not counted yet. `models.deferred` is their number.
+#: Events that must wait before they are counted. `models.deferred` is their number.
 #: A payload is an event, or a server's request with its response if the bundle was missing.
 deferred_events = Table(
     "deferred_events",

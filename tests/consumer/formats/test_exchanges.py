@@ -7,8 +7,9 @@ import struct
 import pytest
 
 from harness.servers import http_server
+from skewlight.audit.labels import LabelMatcher
 from skewlight.consumer.formats.translator import LogFormat
-from skewlight.store.tables import labels
+from tests.consumer.feeding import ledger_rows
 from tests.consumer.server_logs import (
     ANSWERS,
     BODIES,
@@ -43,10 +44,9 @@ def test_kserve_blobs_health_checks_and_sagemaker_labels(run):
     ]
     run.feed_bytes(b"\n".join(messages), EXCHANGES)
     assert_both_audited(run.database)
-    with run.database.read() as connection:
-        (label,) = connection.execute(labels.select())
-    assert label.event_id == "r1"
-    assert json.loads(label.label) == "1"
+    LabelMatcher(run.database).step()
+    labelled = [row for row in ledger_rows(run.database, with_labels=True) if "label" in row]
+    assert [(row["id"], row["index"], row["label"]) for row in labelled] == [("r1", 0, "1")]
 
 
 @pytest.mark.parametrize("uses_registry", [False, True])
