@@ -79,7 +79,7 @@ def prediction_table(
     by_column = rows.with_values(np.asfortranarray(rows.values))
     for column, feature in enumerate(rows.features):
         if feature.kind != "image":
-            columns[feature_column(feature.name)] = _feature_values(by_column, column)
+            columns[feature_column(feature.name)] = feature_values(by_column, column)
     if any(feature.kind == "image" for feature in rows.features):
         columns[IMAGES_HASH] = _images_hashes(rows)
     columns |= context or {}
@@ -201,7 +201,7 @@ def _floats(numbers: Array) -> Column:
     return pa.array(numbers, pa.float64(), from_pandas=True)
 
 
-def _feature_values(rows: Rows, column: int) -> Column:
+def feature_values(rows: Rows, column: int) -> Column:
     feature = rows.features[column]
     values = rows.values[:, column]
     if feature.kind == "text":

@@ -100,7 +100,7 @@ def concat(tables: Iterable[pa.Table]) -> pa.Table:
             if name.startswith(CONTEXT_PREFIX):
                 value_counts[name] += len(column) - column.null_count
     surplus = set(value_counts) - set(_commonest(value_counts))
-    tables = [_moved_to_other(table, surplus) for table in tables]
+    tables = [moved_to_other(table, surplus) for table in tables]
     columns_by_name: dict[str, list[Column]] = {}
     for table in tables:
         for name in filter(is_context_column, table.column_names):
@@ -202,7 +202,7 @@ def from_any_type(column: Column) -> Column:
     return _from_values(column.to_pylist())
 
 
-def _moved_to_other(table: pa.Table, column_names: set[str]) -> pa.Table:
+def moved_to_other(table: pa.Table, column_names: set[str]) -> pa.Table:
     """Move the fields of these columns into the column for all other context."""
     moved = [name for name in table.column_names if name in column_names]
     if not moved:
