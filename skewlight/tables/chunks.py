@@ -52,6 +52,8 @@ class Chunk:
     #: How much of the file lies before the chunk's end, from 0 to 1.
     share: float
     unreadable: tuple[UnreadableRow, ...] = ()
+    #: Whether the chunk ends with the last line of a CSV.
+    has_last_line: bool = False
 
     def between(self, after: int, end: int) -> "Chunk":
         """The part of the chunk past the position `after`, up to and including `end`."""
@@ -61,6 +63,7 @@ class Chunk:
             table=self.table[first:last],
             positions=self.positions[first:last],
             end=min(end, self.end),
+            has_last_line=self.has_last_line and end >= self.end,
             unreadable=tuple(row for row in self.unreadable if after < row.position <= end),
         )
 
@@ -117,7 +120,7 @@ def csv_chunks(
         end = lines_above + _count_lines(body)
         if end > max(after, lines_above):
             chunk = _read_body(body, layout, lines_above, is_last)
-            yield replace(chunk, end=end, share=limited.bytes_read / size)
+            yield replace(chunk, end=end, share=limited.bytes_read / size, has_last_line=is_last)
         if is_last:
             return
         lines_above = end

@@ -55,7 +55,11 @@ class LineSource:
         file: BufferedIOBase,
         model_ids: Iterable[int],
         name: str = "The input",
+        size: int | None = None,
     ):
+        """`size` is the file's size as it is stored, if that is known."""
+        self._size = size
+        self._bytes_read = 0
         self.name = name
         self.opened_at = database.clock.now()
         #: How many messages this run has stored. If all that is new since an earlier run is a
@@ -86,7 +90,8 @@ class LineSource:
         file = event_files.open_event_file(location)
         name = "Standard input" if location == "-" else location
         try:
-            return LineSource(database, file, model_ids, name)
+            size = os.path.getsize(location) if file.seekable() and location != "-" else None
+            return LineSource(database, file, model_ids, name, size)
         except BaseException:
             file.close()
             raise
@@ -153,7 +158,10 @@ class LineSource:
         """The next bytes; empty at the end, and None while a pipe has nothing."""
         if self._seekable:
             try:
-                return self._file.read(_CHUNK_BYTES)
+                chunk = self._file.read(_CHUNK_BYTES)
+                # For gzip, this is the place in the compressed file.
+                self._bytes_read = getattr(self._file, "fileobj", self._file).tell()
+                return chunk
             except event_files.GZIP_ERRORS as error:
                 raise SkewlightError(event_files.describe_damage(self.name, error)) from error
         chunks: list[bytes] = []
@@ -264,6 +272,11 @@ class LineSource:
 
     def rewind(self) -> None:
         self._was_rewound = True
+
+    @property
+    def share_read(self) -> float | None:
+        """How much of the file has been read, from 0 to 1. For a pipe this is not known."""
+        return min(self._bytes_read / self._size, 1) if self._size else None
 
     def close(self) -> None:
         self._file.close()
