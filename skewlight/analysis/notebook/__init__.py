@@ -1,0 +1,1 @@
+"""`skewlight.connect`: a database's predictions, records and alerts as data frames."""
