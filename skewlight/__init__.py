@@ -1,8 +1,8 @@
 """Skewlight watches a deployed model through its explanations.
 
 `register` makes a bundle, `load(...).explain` explains rows, and `Publisher` sends a server's
-predictions to the monitor. `report`, `counterfactuals`, `anchor`, `lime`, `similar` and
-`summarise` lead from a decision to its cause.
+predictions to the monitor. `connect` gives what the monitor has stored as data frames. `report`,
+`counterfactuals`, `anchor`, `lime`, `similar` and `summarise` lead from a decision to its cause.
 """
 
 import importlib
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from skewlight.analysis.decision.lime import lime
     from skewlight.analysis.examples.precedents import similar
     from skewlight.analysis.examples.queue_summary import summarise
+    from skewlight.analysis.notebook.connection import connect
     from skewlight.analysis.report.builder import report
     from skewlight.bundle.bundle import Bundle, load
     from skewlight.consumer.publisher import Publisher
@@ -29,6 +30,7 @@ __all__ = [
     "Publisher",
     "SkewlightError",
     "anchor",
+    "connect",
     "counterfactuals",
     "lime",
     "load",
@@ -41,6 +43,7 @@ __all__ = [
 # Imported on first use, so that the command line and a model server start quickly.
 _HOMES = {
     "anchor": "analysis.decision.anchors",
+    "connect": "analysis.notebook.connection",
     "counterfactuals": "analysis.decision.counterfactuals",
     "lime": "analysis.decision.lime",
     "report": "analysis.report.builder",

@@ -4,6 +4,8 @@
 - `examples/` finds similar records, and summarises a review queue.
 - `model/` measures what a model does over many rows.
 - `report/` gathers those measurements into the model report.
+- `requested/` explains any decision on request, and gives its reasons in words.
+- `notebook/` gives the database's contents as data frames.
 - `inputs/` describes a model's inputs, which all of the analyses vary.
 
 The modules beside these folders serve several of them. They read the audit log, put results into

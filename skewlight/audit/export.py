@@ -19,7 +19,7 @@ from skewlight.store.blobs import unpack_rows
 from skewlight.store.database import Database, Transaction
 from skewlight.store.entries import EntryRow, entries_of_records
 from skewlight.store.explained_records import RecordPager, RecordRow, records_by_id
-from skewlight.store.listings import Selection
+from skewlight.store.listings import REQUESTED, Selection
 from skewlight.store.model_facts import ModelFacts, model_facts
 
 #: The most records read in one transaction. Pages of records with images are shorter.
@@ -166,7 +166,7 @@ def _describe(stored: StoredRecord, whole: bool) -> dict[str, Any]:
         "decision": classes[row.decision],
         "context": event.get("context"),
         "reason": row.reason,
-        "inclusion_probability": row.inclusion_probability,
+        "inclusion_probability": None if row.reason == REQUESTED else row.inclusion_probability,
         "attributions": totals,
         "totals": None,
         "tokens": None,

@@ -99,7 +99,7 @@ class TypedCells:
             for column in OVERFLOW_COLUMNS
         }
 
-    def of(self, record: Record, description: Mapping[str, Any]) -> Record:
+    def of(self, record: Mapping[str, Any], description: Mapping[str, Any]) -> Record:
         """A record's cells in the columns of `column_types`. `description` is its model's."""
         features, other_features = self._split("features", record["features"])
         attributions, other_attributions = self._split("attributions", record["attributions"])

@@ -204,7 +204,7 @@ def similar(context: click.Context, /, **settings: Any) -> None:
 @click.argument("rows", required=False)
 @option("--model")
 @option("--version")
-@option("--reason", type=click.Choice(["rare", "sampled"]))
+@option("--reason", type=click.Choice(["rare", "sampled", "requested"]))
 @option("--verdict", type=click.Choice(["none", "any", "correct", "incorrect", "unsure"]))
 @period_options
 @option("--count", default=defaults.SUMMARY_COUNT, help="How many of each kind.")

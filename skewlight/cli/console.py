@@ -19,9 +19,11 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from skewlight.schema.clock import SYSTEM_CLOCK
 from skewlight.schema.times import format_time
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_PROGRESS_LINE_SECONDS = 5
 
 
 @cache
@@ -87,6 +89,20 @@ def progress_bar() -> Iterator[Callable[[str, float | None], None]]:
         yield lambda stage, share: bar.update(
             task, description=stage, total=None if share is None else 1.001, completed=share
         )
+
+
+def progress_in_log() -> Callable[[str, float | None], None]:
+    """Like `progress_bar`, for a scheduler's log: a line now and then, and none for a short run."""
+    next_line = SYSTEM_CLOCK.monotonic() + _PROGRESS_LINE_SECONDS
+
+    def show(stage: str, share: float | None) -> None:
+        nonlocal next_line
+        if SYSTEM_CLOCK.monotonic() >= next_line:
+            next_line = SYSTEM_CLOCK.monotonic() + _PROGRESS_LINE_SECONDS
+            done = "" if share is None else f"{share:.0%} of the input: "
+            logging.getLogger("skewlight").info("%s%s.", done, stage)
+
+    return show
 
 
 class _AboveProgress(logging.Handler):

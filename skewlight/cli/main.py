@@ -11,6 +11,7 @@ from skewlight.cli import (
     analysis_commands,
     bundle_commands,
     dashboard_commands,
+    decision_command,
     demo_command,
     model_commands,
     run_commands,
@@ -57,6 +58,7 @@ def main() -> None:
 for command in (
     demo_command.demo,
     *bundle_commands.COMMANDS,
+    decision_command.decision,
     *analysis_commands.COMMANDS,
     *run_commands.COMMANDS,
     *model_commands.COMMANDS,

@@ -1,5 +1,6 @@
 """The commands `run` and `serve`, which start a service."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from skewlight.bundle.bundle import Bundle
     from skewlight.service.plan import Plan
     from skewlight.service.runner import Service
+
+#: An error exits with 1 and a wrong option with 2, so a scheduler can tell the three apart.
+_ALERT_EXIT_STATUS = 3
 
 _web_options = options(
     option(
@@ -72,7 +76,14 @@ _log_option = option(
     "--source",
     "sources",
     multiple=True,
-    help="A file, -, kafka://HOST:PORT/TOPIC, http, or rejects.",
+    help="A table, a file of events, a folder, a quoted glob, s3://BUCKET/PATH, -, "
+    "kafka://HOST:PORT/TOPIC, http, or rejects.",
+)
+@option("--watch", is_flag=True, help="Keep running, and read new files as they appear.")
+@option(
+    "--fail-on",
+    type=click.Choice(["page", "notice"]),
+    help=f"Exit with {_ALERT_EXIT_STATUS} if a run on files raises or leaves such an alert.",
 )
 @db_option
 @option(
@@ -102,7 +113,7 @@ _log_option = option(
     "mapping",
     multiple=True,
     metavar="FIELD=PATH",
-    help="Where an event's field is in other JSON.",
+    help="Where a field is in other JSON, or which column of a table holds it.",
 )
 @option(
     "--response-fields",
@@ -198,19 +209,28 @@ def run(
     digests: Sequence[str],
     log_format: str | None,
     as_json: bool,
+    fail_on: str | None,
     **settings: Any,
 ) -> None:
     """Read predictions, explain a sample of them, and raise alerts.
 
-    On a file it finishes all work and exits; run again, it goes on where it stopped. Without
+    On files it finishes all work and exits; run again, it goes on where it stopped. Without
     BUNDLE it serves every model in the database.
     """
     import skewlight
 
     if digests and len(digests) != len(bundles):
         raise click.UsageError("Give one --digest for each BUNDLE, or none.")
+    if data_files := [path for path in bundles if settings["sources"] and os.path.isfile(path)]:
+        raise click.UsageError(
+            f"{data_files[0]} is a file, but a BUNDLE is a folder. If the shell has expanded a "
+            "glob of --source, put the glob in quotes."
+        )
+    plan = _plan(settings)
+    if fail_on and not (plan.finite and "monitor" in plan.roles):
+        raise click.UsageError("--fail-on needs a run that ends, and the role monitor.")
     loaded = [skewlight.load(path, digest) for path, digest in zip_longest(bundles, digests)]
-    _run(db, loaded, _plan(settings), log_format, as_json)
+    _run(db, loaded, plan, log_format, as_json, fail_on)
 
 
 def _plan(settings: dict[str, Any]) -> "Plan":
@@ -255,7 +275,12 @@ def _plan(settings: dict[str, Any]) -> "Plan":
 
 
 def _run(
-    db: str, bundles: Sequence["Bundle"], plan: "Plan", log_format: str | None, as_json: bool
+    db: str,
+    bundles: Sequence["Bundle"],
+    plan: "Plan",
+    log_format: str | None,
+    as_json: bool,
+    fail_on: str | None = None,
 ) -> None:
     from dataclasses import replace
 
@@ -266,7 +291,7 @@ def _run(
     console.start_logging(logs_json)
     plan = replace(plan, show_token=not logs_json)
     if plan.finite:
-        _run_on_files(db, bundles, plan, as_json)
+        _run_on_files(db, bundles, plan, as_json, fail_on)
     else:
         while_database_starts(lambda: _run_until_stopped(db, bundles, plan))
 
@@ -289,21 +314,31 @@ def _run_until_stopped(db: str, bundles: Sequence["Bundle"], plan: "Plan") -> No
         service.run()
 
 
-def _run_on_files(db: str, bundles: Sequence["Bundle"], plan: "Plan", as_json: bool) -> None:
+def _run_on_files(
+    db: str, bundles: Sequence["Bundle"], plan: "Plan", as_json: bool, fail_on: str | None
+) -> None:
     from skewlight.cli import console, status_views
     from skewlight.service.file_run import read_outcome
+    from skewlight.service.run_alerts import FailingAlerts
 
     started = SYSTEM_CLOCK.monotonic()
     with _open_service(db, bundles, plan) as service:
+        failing_alerts = FailingAlerts(service.roles.database, fail_on) if fail_on else None
         with console.progress_bar() as progress:
-            finished = service.run(progress if sys.stderr.isatty() else None)
+            finished = service.run(progress if sys.stderr.isatty() else console.progress_in_log())
         outcome = read_outcome(service.roles, finished)
+        model_names = {model.name for model in service.roles.catalog.versions()}
+        alerts = failing_alerts.read(model_names) if failing_alerts else []
     if as_json:
         console.print_json(outcome.statuses)
     else:
         status_views.show_run(outcome.statuses, SYSTEM_CLOCK.monotonic() - started)
+    for alert in alerts:
+        click.echo(f"Alert {alert['id']} ({alert['severity']}): {alert['summary']}", err=True)
     if outcome.failures:
         raise click.ClickException("\n".join(outcome.failures))
+    if alerts:
+        sys.exit(_ALERT_EXIT_STATUS)
 
 
 @click.command()

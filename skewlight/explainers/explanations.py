@@ -97,15 +97,20 @@ class Explanations:
         return f"<Explanations: {shape}, {self.method}, {self.model_output.scale}>"
 
     def _repr_html_(self) -> str:
-        return notebook_views.to_html(self)
+        first = self[: notebook_views.SHOWN_ROWS]
+        return notebook_views.to_html(first, first.index, first.rows, len(self) - len(first))
 
     def to_frame(self) -> "pd.DataFrame":
         """The attributions, with a column for each name and the index of the explained rows."""
-        return notebook_views.to_frame(self)
+        import pandas as pd
+
+        return pd.DataFrame(self.attributions, self.index, list(self.names), copy=True)
 
     def to_shap(self) -> Any:
         """A `shap.Explanation`, for shap's plots. The package shap must be installed."""
-        return notebook_views.to_shap(self)
+        return notebook_views.to_shap(
+            self.names, self.attributions, self.baseline_output, self.rows, self.details
+        )
 
     @property
     def converged(self) -> Array:

@@ -1,5 +1,6 @@
-"""Explanations as a notebook wants them: a data frame, shap's own type, and a small HTML table."""
+"""Explanations as a notebook wants them: as shap's own type, and as a small HTML table."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,48 +15,43 @@ from skewlight.schema.rows import Rows
 
 if TYPE_CHECKING:
     import jinja2
-    import pandas as pd
-
-    from skewlight.explainers.explanations import Explanations
 
 #: A display shows this many rows, and this many attributions of each.
-_SHOWN_ROWS = 5
+SHOWN_ROWS = 5
 _SHOWN_ATTRIBUTIONS = 8
 _LONGEST_VALUE_CHARACTERS = 60
 
 
-def to_frame(explanations: "Explanations") -> "pd.DataFrame":
-    import pandas as pd
-
-    names = list(explanations.names)
-    return pd.DataFrame(explanations.attributions, explanations.index, names, copy=True)
-
-
-def to_shap(explanations: "Explanations") -> Any:
+def to_shap(
+    names: Sequence[str],
+    attributions: Array,
+    baseline_output: Array,
+    rows: Rows,
+    details: Mapping[str, list[Detail]],
+) -> Any:
+    """The arguments are the fields of `Explanations`."""
     try:
         import shap
     except ImportError as error:
         raise SkewlightError("to_shap needs the package shap: pip install shap") from error
-    if len(explanations.rows.features) == 1 and explanations.details:
-        (details,) = explanations.details.values()
-        arrays = _media_arrays(details, explanations.rows)
-        return shap.Explanation(base_values=explanations.baseline_output, **arrays)
+    if len(rows.features) == 1 and details:
+        (by_row,) = details.values()
+        return shap.Explanation(base_values=baseline_output, **_media_arrays(by_row, rows))
     return shap.Explanation(
-        values=explanations.attributions.astype(float),
-        base_values=explanations.baseline_output.astype(float),
-        feature_names=list(explanations.names),
-        **_table_arrays(explanations),
+        values=attributions.astype(float),
+        base_values=baseline_output.astype(float),
+        feature_names=list(names),
+        **_table_arrays(names, rows),
     )
 
 
-def _table_arrays(explanations: "Explanations") -> dict[str, Array]:
+def _table_arrays(names: Sequence[str], rows: Rows) -> dict[str, Array]:
     """shap colours by the numbers in `data`, and writes the values in `display_data`."""
-    rows = explanations.rows
-    numbers = np.full(explanations.attributions.shape, np.nan)
+    numbers = np.full((len(rows), len(names)), np.nan)
     displayed = np.full(numbers.shape, "", object)
     for column, feature in enumerate(rows.features):
-        if feature.name in explanations.names and not feature.is_media:
-            player = explanations.names.index(feature.name)
+        if feature.name in names and not feature.is_media:
+            player = names.index(feature.name)
             numbers[:, player] = rows.values[:, column]
             displayed[:, player] = rows.column(column)
             if feature.categorical:
@@ -72,6 +68,7 @@ def _media_arrays(details: list[Detail], rows: Rows) -> dict[str, Any]:
         tokens = tuple(np.array([f"{token} " for token in text.tokens]) for text in texts)
         return {"values": values, "data": tokens, "feature_names": list(map(list, tokens))}
     image = rows.features[0].image
+    assert image
     pixels = np.stack([picture.pixels(image) for picture in rows.items(0)])
     # A map has one attribution for all channels of a pixel, and shap adds the channels up.
     channels = pixels.shape[-1]
@@ -86,20 +83,19 @@ class _Bar(NamedTuple):
     attribution: float
 
 
-def to_html(explanations: "Explanations") -> str:
-    first_rows = explanations[:_SHOWN_ROWS]
-    labels = range(len(first_rows)) if first_rows.index is None else first_rows.index
+def to_html(
+    explanations: Iterable[dict[str, Any]], labels: Iterable[Any], rows: Rows, hidden_rows: int
+) -> str:
+    """A table for each of a few explanations, and a note on the number of further ones."""
     panels = [
         (label, explanation, _bars(explanation, values))
-        for label, explanation, values in zip(
-            labels, first_rows, first_rows.rows.to_dicts(), strict=True
-        )
+        for label, explanation, values in zip(labels, explanations, rows.to_dicts(), strict=True)
     ]
     sizes = [abs(bar.attribution) for _, _, bars in panels for bar in bars]
     return _template().render(
         panels=panels,
         largest=max(sizes, default=0) or 1,
-        hidden_rows=len(explanations) - len(first_rows),
+        hidden_rows=hidden_rows,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from skewlight.consumer.sources.file_outcomes import describe_files_without_events
+from skewlight.consumer.sources.file_sets import FileSetSource
 from skewlight.consumer.sources.files import LineSource
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import BUNDLE_OUTDATED
@@ -18,6 +19,13 @@ class RunOutcome(NamedTuple):
     failures: list[str]
     #: What `skewlight status` shows for each model of the run.
     statuses: list[dict[str, Any]]
+
+
+def share_read(roles: Roles) -> float | None:
+    """How much of the sources has been read, from 0 to 1. None if some source cannot tell."""
+    shares = [getattr(source, "share_read", None) for source in roles.sources]
+    known_shares = [share for share in shares if share is not None]
+    return sum(known_shares) / len(shares) if shares and known_shares == shares else None
 
 
 def describe_progress(database: Database) -> str:
@@ -96,4 +104,7 @@ def read_outcome(roles: Roles, finished: bool) -> RunOutcome:
     if not finished:
         return RunOutcome(["Stopped before the end. Run again to go on."], statuses)
     files = [source for source in roles.sources if isinstance(source, LineSource)]
-    return RunOutcome(describe_files_without_events(roles.database, files), statuses)
+    failures = describe_files_without_events(roles.database, files)
+    for source in roles.sources:
+        failures += source.failures if isinstance(source, FileSetSource) else []
+    return RunOutcome(failures, statuses)

@@ -19,6 +19,8 @@ from skewlight.schema.urls import checked_url
 @dataclass(frozen=True)
 class Plan:
     sources: Sequence[str] = ()
+    #: Whether sources that are files or folders are watched for more, and so never end.
+    watch: bool = False
     roles: Sequence[str] = defaults.ROLES
     sampling: Sampling = field(default_factory=Sampling)
     policy: Policy = field(default_factory=Policy)
@@ -51,7 +53,7 @@ class Plan:
     def finite(self) -> bool:
         """Whether the run ends by itself, as it does on files."""
         endless = any(source == "http" or source.startswith("kafka://") for source in self.sources)
-        return "consumer" in self.roles and not endless
+        return "consumer" in self.roles and not (endless or self.watch)
 
     @property
     def pages_url(self) -> str:
@@ -67,8 +69,8 @@ class Plan:
         """Refuse a consumer that has nothing to read."""
         if "consumer" in self.roles and not self.sources:
             raise SkewlightError(
-                "A consumer needs a bundle and a --source: a file, -, kafka://HOST:PORT/TOPIC or "
-                "http."
+                "A consumer needs a bundle and a --source: a file, a folder, -, "
+                "kafka://HOST:PORT/TOPIC or http."
             )
 
     def check_policy(self, bundles: Sequence[Bundle]) -> None:

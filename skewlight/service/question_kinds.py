@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from skewlight.workers.questions import Answer, AskedQuestion
+from skewlight.workers.requests import QUESTION_KIND, answer_request
 from skewlight.workers.what_if import what_if
 
 
@@ -13,7 +14,9 @@ def _analyse(kind: str, asked: AskedQuestion) -> Any:
     return answer(kind, asked)
 
 
-ANSWERS: dict[str, Answer] = {"what-if": what_if} | {
+#: A web role answers these itself if no worker does, because a complaint cannot wait.
+URGENT_ANSWERS: dict[str, Answer] = {QUESTION_KIND: answer_request}
+ANSWERS: dict[str, Answer] = {"what-if": what_if, **URGENT_ANSWERS} | {
     kind: partial(_analyse, kind)
     for kind in ("counterfactuals", "anchor", "lime", "similar", "report")
 }

@@ -10,11 +10,12 @@ from skewlight.alerts.health_alerts import HealthAlerts
 from skewlight.audit.labels import LabelMatcher
 from skewlight.audit.retention import Retention
 from skewlight.audit.sealing.keys import Keys
+from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.intake import Intake
 from skewlight.consumer.loop import Consumer
 from skewlight.consumer.sources.base import Source
 from skewlight.consumer.sources.dead_letter_source import RejectSource
-from skewlight.consumer.sources.files import LineSource
+from skewlight.consumer.sources.file_addresses import open_files
 from skewlight.consumer.sources.http import PostSource
 from skewlight.metrics import definitions as metrics
 from skewlight.schema.errors import SkewlightError
@@ -22,7 +23,7 @@ from skewlight.service.ledger_role import LedgerRole
 from skewlight.service.loops import Loop
 from skewlight.service.monitor import Monitor
 from skewlight.service.plan import Plan
-from skewlight.service.question_kinds import ANSWERS
+from skewlight.service.question_kinds import ANSWERS, URGENT_ANSWERS
 from skewlight.service.sealing import SealingRole
 from skewlight.store.catalog import Catalog
 from skewlight.store.database import Database, DatabaseError
@@ -30,6 +31,8 @@ from skewlight.workers.questions import QuestionAnswerer
 from skewlight.workers.worker import Worker
 
 _HEALTH_SECONDS = 2
+#: How long a web role leaves a question to the workers, before it loads the model itself.
+_WORKER_SECONDS = 0.5
 #: How many seconds a loop gets to end its step when the process stops.
 _STOPPING_SECONDS = 20
 
@@ -78,6 +81,11 @@ class Roles:
         if "worker" in plan.roles or plan.self_reliant:
             answerer = QuestionAnswerer(self.database, self.catalog, ANSWERS)
             self._add_loop("answerer", answerer.step, pace=0, rest=0.05)
+        elif "web" in plan.roles:
+            stand_in = QuestionAnswerer(
+                self.database, self.catalog, URGENT_ANSWERS, _WORKER_SECONDS
+            )
+            self._add_loop("answerer", stand_in.step, pace=0, rest=0.2)
         if plan.self_reliant:
             self._add_loop("sealer", self.sealing.step_if_able, pace=0, rest=1)
             threading.Thread(target=self._load_models, name="loader", daemon=True).start()
@@ -110,29 +118,30 @@ class Roles:
         self.loops.append(Loop(role, step, self._stop, self.plan.finite, pace, rest, clock))
 
     def _add_consumer(self, address: str) -> None:
-        source = self._open_source(address)
+        source, format = self._open_source(address)
         self.sources.append(source)
         intake = Intake(self.catalog, self.plan.ignore_other_models)
-        consumer = Consumer(self.database, source, intake, self.plan.sampling, self.plan.format)
+        consumer = Consumer(self.database, source, intake, self.plan.sampling, format)
         self.consumers.append(consumer)
         self._add_loop("consumer", consumer.step, pace=0, rest=0.1)
 
-    def _open_source(self, address: str) -> Source:
+    def _open_source(self, address: str) -> tuple[Source, LogFormat]:
+        format = self.plan.format
         if address.startswith("kafka://"):
             from skewlight.consumer.sources.kafka import KafkaSource
 
-            return KafkaSource(self.database, address, self.plan.kafka, self.plan.start)
+            return KafkaSource(self.database, address, self.plan.kafka, self.plan.start), format
         if address == "http" and self.posts:
-            return self.posts
+            return self.posts, format
         # A model whose bundle is missing reads a file too. Its events wait in the database.
-        model_ids = [model.id for model in self.catalog.versions()]
-        if not model_ids:
+        if not self.catalog.versions():
             raise SkewlightError(
                 f"The database has no model that could read {address}. Name a BUNDLE."
             )
         if address == "rejects":
-            return RejectSource(self.database, [model.id for model in self.catalog.deployed()])
-        return LineSource.open(self.database, address, model_ids)
+            model_ids = [model.id for model in self.catalog.deployed()]
+            return RejectSource(self.database, model_ids), format
+        return open_files(self.database, self.catalog, address, format, self.plan.watch)
 
     def _add_monitor(self) -> None:
         self._add_loop("monitor", self.monitor.step, pace=0.25, rest=0.25)

@@ -18,6 +18,7 @@ from skewlight.store.ledger import location
 
 _OBJECTS_PER_COLLECTION = 200_000
 _POLL_SECONDS = 0.05
+_PROGRESS_SECONDS = 0.25
 
 #: Takes a description of the work so far, and the share that is done if that is known.
 ShowProgress = Callable[[str, float | None], None]
@@ -64,11 +65,16 @@ class Service:
 
     def _wait(self, progress: ShowProgress | None) -> bool:
         """Return True when the input has ended, or False when `stop` is set."""
+        clock = self._database.clock
+        next_progress = 0.0
         while not self.stop.wait(_POLL_SECONDS):
             if self._plan.finite and file_run.is_drained(self.roles):
                 break
-            if progress:
-                progress(file_run.describe_progress(self._database), None)
+            if progress and clock.monotonic() >= next_progress:
+                next_progress = clock.monotonic() + _PROGRESS_SECONDS
+                progress(
+                    file_run.describe_progress(self._database), file_run.share_read(self.roles)
+                )
             for loop in self.roles.loops:
                 if loop.fatal:
                     raise SkewlightError(

@@ -17,7 +17,7 @@ from skewlight.store.sql import insert, upsert
 from skewlight.tables.private_files import PRIVATE_FILE_MODE
 
 #: The newest migration. Knowing it spares every command the import of Alembic.
-REVISION = "0011"
+REVISION = "0012"
 #: The numbers of PostgreSQL's advisory locks are arbitrary, but must never change.
 LockName = Literal["migration", "sealing", "erasure"]
 _LOCKS: dict[LockName, int] = {

@@ -25,6 +25,10 @@ MOST_FIELDS = 8
 _LONGEST_FIELD = 64
 #: Counting stops here, so that a page stays quick however long the queue is.
 MOST_COUNTED = 10_000
+#: The reason of a record that someone asked for. It is no part of the sample.
+REQUESTED = "requested"
+#: The `rare` column holds the part of the queue, which follows from the record's reason.
+_PART_BY_REASON = {"rare": 1, "sampled": 0, REQUESTED: -1}
 
 
 class ListingRow(NamedTuple):
@@ -33,7 +37,7 @@ class ListingRow(NamedTuple):
     record_id: int
     field: str
     model_id: int
-    rare: Literal[0, 1]
+    rare: Literal[-1, 0, 1]
     value: float
     time: float
     decision: int
@@ -75,7 +79,7 @@ def rows_of(
     leading: int,
 ) -> list[tuple[Any, ...]]:
     """A record's rows, in the table's order of columns."""
-    rare = int(reason == "rare")
+    rare = _PART_BY_REASON.get(reason, 0)
     rows = [(record_id, BY_TIME, model_id, rare, time, time, decision, leading, verdict)]
     context = _read_context(event).context if b'"context"' in event else None
     for field, value in context.items() if type(context) is dict else ():
@@ -146,7 +150,7 @@ class Search(Selection):
 
 
 #: A place in the queue: whether rare, the value sorted by, and the record's id.
-Place = tuple[Literal[0, 1], float, Annotated[int, msgspec.Meta(ge=0, le=2**62)]]
+Place = tuple[Literal[-1, 0, 1], float, Annotated[int, msgspec.Meta(ge=0, le=2**62)]]
 
 
 def find(
@@ -162,8 +166,10 @@ def find(
     key = sa.tuple_(*columns)
     order = [column if search.ascending else column.desc() for column in columns]
     page: list[ListingRow] = []
-    # The queue has two parts: the rare records (1), and then the sampled ones (0).
-    for rare in {"rare": [1], "sampled": [0]}.get(search.reason or "", [1, 0]):
+    # The rare records come first, and then the sampled ones. Requested ones must be asked for.
+    reasons = list(_PART_BY_REASON) if search.id is not None else ["rare", "sampled"]
+    for reason in [search.reason] if search.reason else reasons:
+        rare = _PART_BY_REASON[reason]
         if (after and rare > after[0]) or len(page) >= most:
             continue
         part: list[ListingRow] = []

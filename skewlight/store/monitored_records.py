@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from skewlight.explainers.details import HEAD_BYTES
 from skewlight.store.block_cells import Cell
 from skewlight.store.database import Transaction
+from skewlight.store.listings import REQUESTED
 from skewlight.store.record_labels import NO_LABEL
 from skewlight.store.sql import tuples
 from skewlight.store.tables import entries, explanations, records
@@ -102,7 +103,7 @@ def read_with_labels(
     latest = sa.select(entries.c.note).where(is_its_label).order_by(entries.c.id.desc()).limit(1)
     label = sa.func.nullif(latest.scalar_subquery(), NO_LABEL)
     query = EXPLAINED_RECORDS.add_columns(label)
-    query = query.where(records.c.model_id == model_id)
+    query = query.where(records.c.model_id == model_id, records.c.reason != REQUESTED)
     if until is not None:
         query = query.where(records.c.time <= until)
     if not include_unlabelled:

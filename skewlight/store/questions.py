@@ -1,6 +1,6 @@
 """Questions for a model, such as a what-if. The web role loads no model, so workers answer."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -55,16 +55,25 @@ def ask(database: Database, model_id: int, kind: str, body: dict[str, Any]) -> A
             connection.execute(questions.delete().filter_by(id=id))
 
 
-def take(database: Database, model_ids: Sequence[int]) -> Question | None:
-    """The oldest open question about these models, or None."""
+def take(
+    database: Database, model_ids: Sequence[int], kinds: Collection[str], least_age: float = 0
+) -> Question | None:
+    """The oldest open question of these kinds about these models, or None."""
     with database.read() as connection:
-        rows = connection.execute(sa.select(*questions.c["id", "model_id", "asked_at", "taken"]))
-        waiting = sorted(rows)
+        columns = questions.c["id", "model_id", "kind", "asked_at", "taken"]
+        waiting = sorted(connection.execute(sa.select(*columns)))
     # A process removes its own questions, so the process that asked these has died.
     abandoned_ids = [
         row.id for row in waiting if row.asked_at < database.clock.now() - 2 * ANSWER_SECONDS
     ]
-    open_ids = [row.id for row in waiting if row.model_id in model_ids and not row.taken]
+    open_ids = [
+        row.id
+        for row in waiting
+        if row.model_id in model_ids
+        and row.kind in kinds
+        and not row.taken
+        and (not least_age or row.asked_at <= database.clock.now() - least_age)
+    ]
     if not (abandoned_ids or open_ids):
         return None
     with database.write() as connection:

@@ -145,6 +145,15 @@ def complete(
     """
     taken_ids = take(connection, [record.id for record in claimed])
     done = [pair for pair in zip(claimed, rows, strict=True) if pair[0].id in taken_ids]
+    store_explanations(connection, done)
+    count(connection, model_id, explained=len(taken_ids))
+    return len(taken_ids)
+
+
+def store_explanations(
+    connection: Transaction, done: Sequence[tuple[SampledRecord, dict[str, Any]]]
+) -> None:
+    """Store each record's explanation, list it for reviewers, and hand it to the sealer."""
     salts = os.urandom(_SALT_BYTES * len(done))
     salted = [
         row | {"salt": salts[_SALT_BYTES * number : _SALT_BYTES * (number + 1)]}
@@ -152,9 +161,7 @@ def complete(
     ]
     insert_all(connection, explanations, salted)
     listings.add(connection, [(record, row["leading"]) for record, row in done])
-    insert_tuples(connection, unsealed, ["member"], [(id,) for id in sorted(taken_ids)])
-    count(connection, model_id, explained=len(taken_ids))
-    return len(taken_ids)
+    insert_tuples(connection, unsealed, ["member"], sorted((record.id,) for record, _ in done))
 
 
 def set_aside(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from skewlight.store.database import Transaction
+from skewlight.store.listings import REQUESTED
 from skewlight.store.sql import among
 from skewlight.store.tables import explanations, records
 
@@ -12,8 +13,9 @@ from skewlight.store.tables import explanations, records
 def count_by_reason(
     transaction: Transaction, model_id: int, since: float | None, until: float | None
 ) -> dict[str, int]:
-    """Count a model's records from `since` up to but not including `until`, for each reason."""
+    """Count the sample's records from `since` up to but not including `until`, by reason."""
     query = sa.select(records.c.reason, sa.func.count()).filter_by(model_id=model_id)
+    query = query.where(records.c.reason != REQUESTED)
     if since is not None:
         query = query.where(records.c.time >= since)
     if until is not None:

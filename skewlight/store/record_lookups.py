@@ -1,5 +1,6 @@
 """Reading records, whether or not they are explained: by number, by event id, or by stream."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -51,6 +52,29 @@ def by_event_id(connection: Transaction, event_id: str) -> list[SampledRecord]:
     query = sa.select(*RECORD_COLUMNS).filter_by(event_id=event_id)
     query = query.order_by(records.c.time.desc(), "item", "model_id")
     return [SampledRecord(*row) for row in connection.execute(query)]
+
+
+def by_event_ids(connection: Transaction, event_ids: Sequence[str]) -> list[SampledRecord]:
+    query = sa.select(*RECORD_COLUMNS).where(among(connection, records.c.event_id, event_ids))
+    return [SampledRecord(*row) for row in connection.execute(query)]
+
+
+def explained_among(connection: Transaction, record_ids: Sequence[int]) -> set[int]:
+    number = explanations.c.record_id
+    return set(connection.scalars(sa.select(number).where(among(connection, number, record_ids))))
+
+
+def containing(connection: Transaction, *texts: str) -> Iterator[SampledRecord]:
+    """Yield the records whose event's JSON may hold all of these texts. It reads every record."""
+    position_in = (
+        sa.func.instr if connection.dialect.name == "sqlite" else sa.func.pg_catalog.position
+    )
+    # Writers of JSON may escape any other character.
+    pieces = [max(re.findall(r"[A-Za-z0-9_]*", text), key=len) for text in texts]
+    conditions = [position_in(records.c.event, piece.encode()) > 0 for piece in pieces if piece]
+    query = sa.select(*RECORD_COLUMNS).where(*conditions)
+    rows = connection.execute(query.execution_options(yield_per=_ROWS_PER_FETCH))
+    return (SampledRecord(*row) for row in rows)
 
 
 def stream_all(connection: Transaction) -> Iterator[SampledRecord]:

@@ -101,6 +101,9 @@ streams = Table(
     UniqueConstraint("source", "part", name="streams_identity"),
 )
 
+#: The files that a model has read to their end, by a hash of their path, size and date.
+finished_files = Table("finished_files", metadata, *_key(signature=Text, model=Text))
+
 #: Offsets that Kafka no longer had when they were due.
 gaps = Table(
     "gaps",

@@ -270,5 +270,6 @@ def _user_with_role(role: str) -> Any:
     return Depends(user)
 
 
+Viewer = Annotated[User, _user_with_role("viewer")]
 Reviewer = Annotated[User, _user_with_role("reviewer")]
 Admin = Annotated[User, _user_with_role("admin")]

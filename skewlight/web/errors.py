@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 
 from skewlight.audit.erasure import BlockedByHold
 from skewlight.audit.ledger_erasure import ErasureUnfinished
+from skewlight.audit.prediction_search import NoSuchPrediction
 from skewlight.audit.reviews import NoSuchRecord
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import Unavailable
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 #: The first match counts, so the base class comes last.
 _STATUS_BY_ERROR = {
+    NoSuchPrediction: 404,
     NoSuchRecord: 404,
     BlockedByHold: 409,
     ErasureUnfinished: 503,

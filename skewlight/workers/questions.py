@@ -72,7 +72,11 @@ Answer = Callable[[AskedQuestion], Any]
 class QuestionAnswerer:
     """Takes open questions from the database. `answers` has a handler for each kind."""
 
-    def __init__(self, database: Database, catalog: Catalog, answers: Mapping[str, Answer]):
+    def __init__(
+        self, database: Database, catalog: Catalog, answers: Mapping[str, Answer], delay: float = 0
+    ):
+        """A question is left to others for `delay` seconds."""
+        self._delay = delay
         self._database = database
         self._catalog = catalog
         self._answers = answers
@@ -88,7 +92,9 @@ class QuestionAnswerer:
             for model in self._catalog.deployed()
             if len(self._threads_by_model[model.id]) < _MOST_QUESTIONS_PER_MODEL
         }
-        question = questions.take(self._database, list(available_models))
+        question = questions.take(
+            self._database, list(available_models), self._answers, self._delay
+        )
         if question:
             answer = partial(self._answer, question, available_models[question.model_id])
             thread = threading.Thread(target=answer, name="answerer", daemon=True)

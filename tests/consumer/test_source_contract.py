@@ -3,6 +3,7 @@
 import gzip
 import importlib
 import inspect
+import json
 import os
 import pkgutil
 import threading
@@ -12,6 +13,7 @@ from collections import Counter
 from contextlib import closing
 from itertools import pairwise
 
+import pandas as pd
 import pytest
 
 import skewlight.consumer
@@ -21,9 +23,12 @@ from skewlight.consumer.intake import Intake
 from skewlight.consumer.loop import Consumer
 from skewlight.consumer.sources.base import Source
 from skewlight.consumer.sources.dead_letter_source import RejectSource
+from skewlight.consumer.sources.file_listing import FileListing
+from skewlight.consumer.sources.file_sets import FileSetSource
 from skewlight.consumer.sources.files import LineSource
 from skewlight.consumer.sources.http import PostSource
 from skewlight.consumer.sources.kafka import KafkaSource
+from skewlight.consumer.sources.tables import TableSettings, TableSource
 from skewlight.consumer.tally import Tally, store_rejects, store_tally
 from skewlight.schema.failures import Unavailable
 from skewlight.store import streams
@@ -66,6 +71,36 @@ class FileProducer(Producer):
 
 class GzipProducer(FileProducer):
     open_file = staticmethod(gzip.open)
+
+
+class FolderProducer(Producer):
+    source_class = FileSetSource
+
+    def __init__(self, database, request):
+        super().__init__(database, request)
+        self.folder = request.getfixturevalue("tmp_path")
+        self.catalog = request.getfixturevalue("run").catalog
+
+    def send(self, messages):
+        (self.folder / f"{uuid.uuid4().hex}.jsonl").write_bytes(b"\n".join(messages))
+
+    def open(self):
+        return FileSetSource(self.database, self.catalog, str(self.folder), LogFormat(), False)
+
+
+class TableProducer(FolderProducer):
+    source_class = TableSource
+
+    def send(self, messages):
+        path = self.folder / "predictions.csv"
+        rows = [event | event["features"] for event in map(json.loads, messages)]
+        table = pd.DataFrame(rows).drop(columns="features")
+        table.to_csv(path, mode="a", header=not path.exists(), index=False)
+
+    def open(self):
+        [file] = FileListing(str(self.folder)).files()
+        bundles = [model.bundle for model in self.catalog.deployed()]
+        return TableSource(self.database, file, TableSettings(["payments"], bundles))
 
 
 class PipeProducer(Producer):
@@ -140,6 +175,8 @@ class RejectProducer(Producer):
 PRODUCERS = {
     "file": FileProducer,
     "gzip": GzipProducer,
+    "folder": FolderProducer,
+    "table": TableProducer,
     "pipe": PipeProducer,
     "kafka": KafkaProducer,
     "http": HttpProducer,
@@ -180,7 +217,12 @@ class RecordingReader:
 
     @property
     def messages(self):
-        return [message for batch in self.batches for message in batch.messages]
+        """A table's rows are given as the events that they were made of."""
+        messages = []
+        for batch in self.batches:
+            is_table = batch.table is not None
+            messages += map(event, batch.table["id"].to_pylist()) if is_table else batch.messages
+        return messages
 
     def read(self, count):
         """Store this many messages, and go on long enough for a repeated one to show."""
@@ -256,7 +298,7 @@ def test_each_message_comes_once_and_in_order_with_its_position(producer, run):
     positions = [position for batch in batches for position in batch.positions]
     assert positions == sorted(set(positions))
     for batch in batches:
-        assert len(batch.messages) == len(batch.positions) == len(batch.arrivals)
+        assert len(batch) == len(batch.positions) == len(batch.arrivals)
         assert all(batch.start <= position <= batch.end for position in batch.positions)
         assert all(began - 1 < arrival < time.time() + 1 for arrival in batch.arrivals)
     with run.database.read() as connection:

@@ -23,6 +23,7 @@ from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.json_text import parse_json
 from skewlight.schema.times import parse_time
+from skewlight.store.listings import REQUESTED
 from skewlight.tables.columns import infer_feature, to_numbers, to_rows
 from skewlight.tables.reading import find_column, read_table, read_text
 from skewlight.tables.time_columns import to_times
@@ -112,6 +113,7 @@ def cases_from_records(bundle: Bundle, records: Iterable[Json]) -> Cases:
         if (record.get("model") or bundle.name) == bundle.name
         and str(record.get("version") or bundle.version) == bundle.version
         and isinstance(record.get("features"), dict)
+        and record.get("reason") != REQUESTED
     ]
     if not matching:
         raise SkewlightError(f"There is no event of {bundle.name} version {bundle.version}.")

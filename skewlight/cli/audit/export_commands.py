@@ -29,7 +29,7 @@ _out_option = option("--out", type=Path, metavar="FILE", help="By default standa
 @option("--model")
 @option("--version")
 @option("--id")
-@option("--reason", type=click.Choice(["rare", "sampled"]))
+@option("--reason", type=click.Choice(["rare", "sampled", "requested"]))
 @period_options
 @option("--decision", metavar="CLASS")
 @option("--leading", metavar="FEATURE", help="The feature with the largest attribution.")

@@ -10,7 +10,7 @@ from skewlight.consumer.refusals import Refused
 from skewlight.schema.errors import SkewlightError, quoted
 
 #: The fields of an event.
-_FIELDS = (
+FIELDS = (
     "id",
     "index",
     "time",
@@ -39,9 +39,9 @@ class FieldMap:
         for pair in pairs:
             target, _, expression = pair.partition("=")
             field, _, member = target.strip().partition(".")
-            if field not in _FIELDS or (member and field not in ("features", "context")):
+            if field not in FIELDS or (member and field not in ("features", "context")):
                 raise SkewlightError(
-                    f"--map {pair}: map to one of {quoted(_FIELDS, 10)}, or to features.NAME or "
+                    f"--map {pair}: map to one of {quoted(FIELDS, 10)}, or to features.NAME or "
                     "context.NAME."
                 )
             try:
@@ -55,7 +55,7 @@ class FieldMap:
         """The event for one parsed message. Raises Refused."""
         if not isinstance(document, dict):
             raise Refused("The message is not an object.")
-        event = {field: document[field] for field in _FIELDS if field in document}
+        event = {field: document[field] for field in FIELDS if field in document}
         for field, member, expression in self._rules:
             try:
                 value = expression.search(document)

@@ -72,7 +72,7 @@ class Filters(Period):
     model: Text | None = None
     version: Text | None = None
     id: Text | None = None
-    reason: Literal["rare", "sampled"] | None = None
+    reason: Literal["rare", "sampled", "requested"] | None = None
     decision: Text | None = Field(None, description="The class that was acted on.")
     leading: Text | None = Field(None, description="The feature with the largest attribution.")
     verdict: Literal[Verdict, "none", "any"] | None = None

@@ -44,7 +44,7 @@ class Record(Explanation):
     record: int = Field(description="The record's number in this database.")
     id: str
     time: str
-    reason: Literal["rare", "sampled"]
+    reason: Literal["rare", "sampled", "requested"]
     context: Any
     verdict: Verdict | None
     verdicts: list[dict[str, Any]]

@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
 
+from skewlight.analysis.requested.reasons import reasons_for
 from skewlight.audit import export
 from skewlight.audit.export import KnownModel
 from skewlight.store import listings
@@ -65,6 +66,7 @@ def record_page(site: CurrentSite, request: Request, number: inputs.PathNumber) 
         "record.html",
         record=record,
         ranked_features=ranked_features,
+        decision_reasons=reasons_for(record, variables["description"], site.display_name),
         queue_query=_query_string_for(request, inputs.Order),
         **variables,
     )

@@ -6,6 +6,7 @@
 //   data-into       the id of the element that receives the HTML fragment in the response
 //   data-then       the page to open afterwards; without it the current page is reloaded
 //   data-then-next  the query of a queue whose next record is opened afterwards
+//   data-then-record  opens the first record of the answer's `decisions` afterwards
 //   data-next       the query of a queue whose next record a button opens
 //   data-feature    the feature whose value a field of the what-if form holds
 //   data-auto       marks a form that is submitted as soon as a drop-down list changes
@@ -93,7 +94,7 @@ function isOutdated(form) {
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  const { post: url, into, then, thenNext } = form.dataset;
+  const { post: url, into, then, thenNext, thenRecord } = form.dataset;
   if (isOutdated(form)) {
     event.preventDefault();
     showMessage("The filters have changed since this was made. Make it again, and then download it.");
@@ -113,6 +114,9 @@ document.addEventListener("submit", (event) => {
     }
     if (thenNext !== undefined) {
       if (!(await goToNext(thenNext))) location.assign(`/queue?${thenNext}`);
+    } else if (thenRecord !== undefined) {
+      const [decision] = (await response.json()).decisions;
+      location.assign(decision ? `/records/${decision.record}` : location.href);
     } else if (then) {
       location.assign(then);
     } else {
