@@ -246,7 +246,7 @@ class Binner:
         derived_values.append(prediction_value(predictions))
         derived_edges = self.tracks.edges[len(self.schema.features) :]
         derived_bins = map(binning.bin_numbers, derived_values, derived_edges)
-        return np.column_stack([feature_bins, *derived_bins]).astype(np.uint8)
+        return np.column_stack([feature_bins, *(bins.astype(np.uint8) for bins in derived_bins)])
 
     def scopes(self, rows: Rows, rare: Array) -> Array:
         """Which rows are in each scope, shape (scopes, rows). `rare` is a mask of the rows."""
