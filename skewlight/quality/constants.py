@@ -31,8 +31,10 @@ FITTED_ROWS = 15_000
 #: Live labels calibrate once there are this many, with this many outside the largest class.
 MIN_CALIBRATION_LABELS = 200
 MIN_MINORITY_LABELS = 10
-#: The calibration is fitted again whenever the labels have doubled, up to this many.
-MAX_CALIBRATION_LABELS = 25_600
+#: It is fitted again whenever the labels have doubled, until this many are outside the largest
+#: class. The labels in all are then kept between two bounds.
+FULL_MINORITY_LABELS = 1_000
+MOST_CALIBRATION_LABELS = (25_600, 409_600)
 
 # Estimates
 
@@ -73,3 +75,7 @@ MATURE_SHARE = 0.99
 MATURE_COVERAGE = 0.9
 #: With this share of its rows labelled, a period needs no help from requested labels.
 FULL_COVERAGE = 0.95
+#: With fewer labels than this, and less than half of its rows labelled, a period is estimated.
+MIN_MEASURED_LABELS = 30
+#: The latest figures, which `status` and Prometheus show, go back whole days for this many rows.
+LATEST_ROWS = 2_000

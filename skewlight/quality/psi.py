@@ -13,9 +13,16 @@ _SMALLEST_SHARE = 1e-4
 
 
 def decile_edges(reference_scores: Array, weights: Array | None = None) -> Array:
-    """The upper edges of all bins but the last, shape (PSI_BINS - 1,). Ties repeat an edge."""
+    """The upper edges of all bins but the last, shape (PSI_BINS - 1,). Ties repeat an edge.
+
+    An edge lies halfway to the next higher score. So a server that rounds a frequent score, or
+    computes it in 32 bits, does not move all its rows into another bin.
+    """
     levels = np.arange(1, PSI_BINS) / PSI_BINS
-    return np.quantile(reference_scores, levels, weights=weights, method="inverted_cdf")
+    deciles = np.quantile(reference_scores, levels, weights=weights, method="inverted_cdf")
+    distinct = np.unique(reference_scores)
+    distinct = np.append(distinct, distinct[-1] + 1e-3 * abs(distinct[-1]) + 1e-300)
+    return (deciles + distinct[np.searchsorted(distinct, deciles, "right")]) / 2
 
 
 def count_in_bins(scores: Array, edges: Array, weights: Array | None = None) -> Array:

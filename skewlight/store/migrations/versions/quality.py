@@ -23,6 +23,7 @@ def upgrade() -> None:
         sa.Column("day", sa.Integer(), primary_key=True, autoincrement=False),
         sa.Column("settings", sa.Text(), nullable=False),
         sa.Column("revision", sa.Text(), nullable=False),
+        sa.Column("outline", sa.LargeBinary(), nullable=False),
         sa.Column("tally", sa.LargeBinary(), nullable=False),
     )
     op.create_table(
