@@ -44,7 +44,7 @@ def quality(
 ) -> None:
     """Show how good each model is: measured with labels, and estimated before them."""
     from skewlight.cli import console, quality_views
-    from skewlight.quality.maturity import LabelPolicy
+    from skewlight.quality.label_policy import LabelPolicy
     from skewlight.quality.reading import Question, read_quality
 
     policy = None

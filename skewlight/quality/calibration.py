@@ -220,6 +220,10 @@ def thin(strata: Array, most: int) -> tuple[Array, Array]:
     return rows, np.maximum(counts / most, 1)[strata[rows]]
 
 
+def _features_of_terms(basis: Array) -> Array:
+    return np.abs(basis).argmax(axis=0) // BINS if basis.size else np.zeros(0, int)
+
+
 def _families(output: Output) -> list[glm.Family]:
     if output.classes:
         return ["binomial"] * len(judged_classes(output))
@@ -249,25 +253,40 @@ def _fit_outcome(
     feature_terms = bin_indicators(rows.bins[kept]) @ calibration.basis
     factors = outcome.feature_factors(scores)
     stretches = kept * constants.STRETCHES // len(targets)
+    feature_of_term = _features_of_terms(calibration.basis)
+    feature_spread = constants.FEATURE_SPREAD
+    if not calibration.has_scores:
+        feature_spread = constants.FEATURE_SPREAD_WITHOUT_SCORES
+    # An overconfident model has widely spread logits, and needs a large correction.
+    slope_spread = max(constants.SLOPE_SPREAD, spread if family == "binomial" else 0)
+    # Each block of terms shares a prior: a guess at its spread, and how firm that guess is.
     blocks = [
-        score_terms[:, :1],
-        score_terms[:, 1:2],
-        score_terms[:, 2:],
-        feature_terms,
-        feature_terms * factors[:, 1:] if outcome.has_slopes else feature_terms[:, :0],
-        np.eye(constants.STRETCHES)[stretches],
+        (score_terms[:, :1], constants.LEVEL_SPREAD, constants.SPREAD_FIRMNESS),
+        (score_terms[:, 1:2], slope_spread, constants.SPREAD_FIRMNESS),
+        (score_terms[:, 2:], constants.BEND_SPREAD, constants.SPREAD_FIRMNESS),
+        *(
+            (
+                feature_terms[:, feature_of_term == feature],
+                feature_spread,
+                constants.FEATURE_FIRMNESS,
+            )
+            for feature in range(rows.bins.shape[1])
+        ),
+        *(
+            (
+                feature_terms * slopes[:, None],
+                constants.FEATURE_SLOPE_SPREAD,
+                constants.SPREAD_FIRMNESS,
+            )
+            for slopes in factors.T[1:]
+        ),
+        (
+            np.eye(constants.STRETCHES)[stretches],
+            constants.STRETCH_SPREAD,
+            constants.STRETCH_FIRMNESS,
+        ),
     ]
-    spreads = [
-        constants.LEVEL_SPREAD,
-        # An overconfident model has widely spread logits, and needs a large correction.
-        max(constants.SLOPE_SPREAD, spread if family == "binomial" else 0),
-        constants.BEND_SPREAD,
-        constants.FEATURE_SPREAD
-        if calibration.has_scores
-        else constants.FEATURE_SPREAD_WITHOUT_SCORES,
-        constants.FEATURE_SLOPE_SPREAD,
-        constants.STRETCH_SPREAD,
-    ]
+    terms, spreads, firmness = zip(*blocks, strict=True)
     # Weights say what a row stands for. They must not make the rows seem more than they are.
     weights = rows.weights[kept] * rows.weights.sum() / (rows.weights @ rows.weights)
     # Thinning one outcome more than the other moves every logit alike, as in a case-control study.
@@ -278,12 +297,11 @@ def _fit_outcome(
             stands_for[~is_positive].max(initial=1) / stands_for[is_positive].max(initial=1)
         )
     observations = glm.Observations(
-        family, np.hstack(blocks), targets[kept] / outcome.unit, offsets, weights
+        family, np.hstack(terms), targets[kept] / outcome.unit, offsets, weights
     )
-    groups = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
-    firmness = np.array([constants.SPREAD_FIRMNESS] * 5 + [constants.STRETCH_FIRMNESS])
+    groups = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in terms])
     posterior, learnt = glm.fit_with_learnt_spreads(
-        observations, groups, np.array(spreads), firmness
+        observations, groups, np.array(spreads), np.array(firmness)
     )
     # Future rows lie in none of the stretches, whose effects then count as swings.
     lasting = slice(0, -constants.STRETCHES)

@@ -16,7 +16,7 @@ from skewlight.schema.arrays import Array
 from skewlight.store.ledger import parts
 from skewlight.store.ledger.parts import DAY_SECONDS, MICROSECONDS
 
-#: One pass over the ledger fills this many periods, or fewer if they have segments. It bounds memory.
+#: To bound memory, one pass over the ledger fills this many periods; fewer if they have segments.
 _PERIODS_PER_PASS = 500
 _SEGMENTED_PERIODS_PER_PASS = 16
 #: A cohort's tallies are merged whenever it has this many.
@@ -138,13 +138,17 @@ class _CohortReader:
             return
         first = min(part.first_serial for part in listed)
         for window in self._windows(every.edges(first, max(part.last_serial for part in listed))):
-            within = [p for p in listed if p.last_serial >= window[0] and p.first_serial < window[-1]]
+            within = [
+                p for p in listed if p.last_serial >= window[0] and p.first_serial < window[-1]
+            ]
             if not within:
                 continue
             earliest = max(since, min(part.earliest for part in within))
             end = min(until, just_after(max(part.latest for part in within)))
             for rows, is_estimated in self._scan(earliest, end, int(window[0]) - 1):
-                periods = np.minimum((rows.serials - int(window[0])) // every.count, len(window) - 1)
+                periods = np.minimum(
+                    (rows.serials - int(window[0])) // every.count, len(window) - 1
+                )
                 self._add_rows(rows, periods, is_estimated, beyond=len(window) - 1)
             yield from self._finish(None)
 

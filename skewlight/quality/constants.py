@@ -20,8 +20,10 @@ FEATURE_SPREAD = 0.12
 FEATURE_SPREAD_WITHOUT_SCORES = 0.4
 FEATURE_SLOPE_SPREAD = 0.08
 STRETCH_SPREAD = 0.1
-#: Each of those guesses counts as this many measured coefficients. Streams differ most in the last.
+#: Each of those guesses counts as this many measured coefficients. One feature may matter far more
+#: than the others, and some streams swing far more than others, so those guesses are loose.
 SPREAD_FIRMNESS = 6.0
+FEATURE_FIRMNESS = 1.5
 STRETCH_FIRMNESS = 1.0
 #: The rows are cut into this many stretches of time, to see how much the outcomes swing by chance.
 STRETCHES = 12

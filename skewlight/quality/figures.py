@@ -202,7 +202,9 @@ class Judge:
         """Where most rows have only a class, nothing can be said about their scores."""
         if 2 * tally.scored > tally.events:
             return metrics
-        return {name: one for name, one in metrics.items() if name.split(":")[0] not in _NEED_SCORES}
+        return {
+            name: one for name, one in metrics.items() if name.split(":")[0] not in _NEED_SCORES
+        }
 
     def _stability(self, tally: Tally) -> dict[str, Interval]:
         """With several classes, the PSI is that of the class whose scores moved most."""

@@ -16,8 +16,9 @@ from skewlight.bundle.bundle import Bundle
 from skewlight.quality import constants, maturity, yardstick
 from skewlight.quality.breaks import read_breaks
 from skewlight.quality.calibration import ScoredRows
-from skewlight.quality.maturity import Arrivals, LabelPolicy, Maturity
-from skewlight.quality.packing import PACKING_FORMAT, pack, unpack
+from skewlight.quality.label_policy import LabelPolicy
+from skewlight.quality.maturity import Arrivals, Maturity
+from skewlight.quality.packing import PACKING_FORMAT, unpack
 from skewlight.quality.tally import LedgerRows, Tallier, Tally, groups_of, merge_tallies
 from skewlight.quality.yardstick import Yardstick
 from skewlight.schema.arrays import Array
@@ -222,7 +223,9 @@ class QualityHistory:
         minority = self._minority_share()
         if available < wanted or available * minority < constants.MIN_MINORITY_LABELS:
             return False
-        most = int(np.clip(constants.FULL_MINORITY_LABELS / minority, *constants.MOST_CALIBRATION_LABELS))
+        most = int(
+            np.clip(constants.FULL_MINORITY_LABELS / minority, *constants.MOST_CALIBRATION_LABELS)
+        )
         if wanted > most:
             return False
         complete = [tally.latest for tally in with_labels if self.is_complete(tally)]

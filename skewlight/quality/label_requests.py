@@ -52,7 +52,9 @@ def request_labels(
         number = quality.add_request(transaction, chosen.id, request)
     output = history.yardstick.output
     serials = request.serials[~request.were_labelled]
-    probability_of = dict(zip(request.serials.tolist(), request.probabilities.tolist(), strict=True))
+    probability_of = dict(
+        zip(request.serials.tolist(), request.probabilities.tolist(), strict=True)
+    )
     table = rows_with_serials(history, serials, ["id", "index", *history.tallier.columns(False)])
     return [
         {
@@ -105,7 +107,9 @@ def _one_version(versions: list[StoredVersion]) -> StoredVersion:
     return max(versions, key=lambda version: (version.stage == "live", version.id))
 
 
-def _frame(history: QualityHistory, since: float | None, until: float | None) -> tuple[float, float]:
+def _frame(
+    history: QualityHistory, since: float | None, until: float | None
+) -> tuple[float, float]:
     """The times to draw from. Without `since`, they start where the labels run out."""
     lowest = -math.inf if since is None else since
     highest = math.inf if until is None else until

@@ -12,10 +12,10 @@ from typing import Literal
 import numpy as np
 
 from skewlight.quality import constants
+from skewlight.quality.label_policy import LabelPolicy
 from skewlight.quality.summary import MAX_RANKED_CLASSES
 from skewlight.quality.tally import LedgerRows
 from skewlight.schema.arrays import Array
-from skewlight.schema.errors import SkewlightError
 from skewlight.schema.outputs import Output
 from skewlight.store.ledger.columns import to_seconds
 from skewlight.store.ledger.parts import DAY_SECONDS
@@ -30,20 +30,6 @@ _SLOTS = DAY_SECONDS // _SLOT_SECONDS
 _SHORTFALL_DEVIATIONS = 3
 #: Even where every row usually gets a label, this share may go astray.
 _STRAY_SHARE = 0.001
-
-
-@dataclass(frozen=True)
-class LabelPolicy:
-    """The options --label-maturity, in seconds, and --default-label."""
-
-    maturity: float = 0
-    default_label: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.default_label is not None and not self.maturity:
-            raise SkewlightError(
-                "--default-label needs --label-maturity: how long a label may take."
-            )
 
 
 @dataclass(frozen=True)
@@ -86,7 +72,9 @@ def count_arrivals(output: Output, rows: LedgerRows, chosen: Array) -> Arrivals:
         delays=np.bincount(cells, minlength=class_count * _DELAY_BINS).reshape(class_count, -1),
         first_label_time=float(label_times.min(initial=math.inf)),
         last_label_time=float(label_times.max(initial=-math.inf)),
-        coverage=np.array([np.bincount(part, None, _SLOTS) for part in (slots, slots[is_labelled])]),
+        coverage=np.array(
+            [np.bincount(part, None, _SLOTS) for part in (slots, slots[is_labelled])]
+        ),
     )
 
 

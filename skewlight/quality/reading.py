@@ -9,7 +9,7 @@ from typing import Any, Literal
 from skewlight.quality.cohorts import cohorts
 from skewlight.quality.figures import Figures, Judge
 from skewlight.quality.history import QualityHistory
-from skewlight.quality.maturity import LabelPolicy
+from skewlight.quality.label_policy import LabelPolicy
 from skewlight.quality.periods import Every
 from skewlight.schema.errors import SkewlightError
 from skewlight.store import model_versions, quality

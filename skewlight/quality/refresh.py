@@ -9,7 +9,8 @@ from skewlight.quality import constants
 from skewlight.quality.cohorts import cohorts, just_after
 from skewlight.quality.figures import Judge
 from skewlight.quality.history import QualityHistory
-from skewlight.quality.maturity import LabelPolicy, observed_delays
+from skewlight.quality.label_policy import LabelPolicy
+from skewlight.quality.maturity import observed_delays
 from skewlight.quality.packing import pack
 from skewlight.quality.tally import Tally
 from skewlight.store import model_versions, quality

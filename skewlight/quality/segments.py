@@ -45,7 +45,9 @@ class Segmenter:
         if self._edges is not None:
             if numbers is None:
                 return to_numpy(column.is_valid()).astype(int)
-            return np.where(np.isnan(numbers), 0, 2 + np.searchsorted(self._edges, numbers, "right"))
+            return np.where(
+                np.isnan(numbers), 0, 2 + np.searchsorted(self._edges, numbers, "right")
+            )
         values, value_of_row = distinct_values(column if numbers is not None else _text(column))
         if numbers is not None:
             values = _text(pa.array(values, column.type)).to_pylist()

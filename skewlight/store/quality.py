@@ -133,7 +133,9 @@ def read_requests(transaction: Transaction, model_id: int) -> list[LabelRequest]
             until=row.until,
             id=row.id,
             requested_at=row.requested_at,
-            **{name: np.frombuffer(getattr(row, name), kind) for name, kind in _ARRAY_TYPES.items()},
+            **{
+                name: np.frombuffer(getattr(row, name), kind) for name, kind in _ARRAY_TYPES.items()
+            },
         )
         for row in transaction.execute(query)
     ]
