@@ -14,6 +14,7 @@ from skewlight.cli import (
     decision_command,
     demo_command,
     model_commands,
+    quality_commands,
     run_commands,
     status_commands,
 )
@@ -63,6 +64,7 @@ for command in (
     *run_commands.COMMANDS,
     *model_commands.COMMANDS,
     *status_commands.COMMANDS,
+    *quality_commands.COMMANDS,
     audit,
     *account_commands.COMMANDS,
     *dashboard_commands.COMMANDS,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from skewlight.cli.console import say, show_table
+from skewlight.cli.quality_views import show_latest
 from skewlight.drawing.formats import ago
 
 _MOST_FEATURES = 15
@@ -35,7 +36,9 @@ def show_status(statuses: Sequence[dict[str, Any]], with_features: bool = True) 
     for status in statuses if with_features else ():
         if status["window"]:
             _show_window(status)
-        if status["performance"] and status["performance"]["cohorts"]:
+        if status["quality"]:
+            show_latest(status["quality"])
+        elif status["performance"] and status["performance"]["cohorts"]:
             _show_performance(status)
 
 

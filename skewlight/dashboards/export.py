@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from skewlight.dashboards import feature, models, pipeline
+from skewlight.dashboards import feature, models, pipeline, quality
 from skewlight.schema.defaults import LISTEN_ADDRESS
 from skewlight.schema.urls import checked_url
 
@@ -21,7 +21,7 @@ def build_dashboards(review_url: str) -> dict[str, dict[str, Any]]:
     """Return each dashboard's JSON model by its uid. Their links lead to `review_url`."""
     review_url = checked_url(review_url, "--review-url")
     dashboards = {}
-    for module in models, feature, pipeline:
+    for module in models, feature, quality, pipeline:
         builder = module.build(review_url)
         dashboard = json.loads(JSONEncoder().encode(builder.build()))
         for control in [*dashboard["links"], *dashboard["annotations"]["list"]]:

@@ -26,6 +26,7 @@ ProcessCollector(registry=REGISTRY)
 
 _MODEL_LABELS = ("model", "version")
 _FEATURE_LABELS = (*_MODEL_LABELS, "feature")
+_QUALITY_LABELS = (*_MODEL_LABELS, "metric", "basis")
 _BUCKETS_SECONDS = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30)
 
 _Metric = TypeVar("_Metric", Counter, Gauge, Histogram)
@@ -267,6 +268,39 @@ class StoredGauge(Enum):
     )
     OUTPUT_SHIFT = _stored_gauge(
         "output_shift", "output_shift_ratio", "Distance from the training predictions."
+    )
+    QUALITY = _stored_gauge(
+        "quality_value",
+        "quality",
+        "The latest figure of a metric such as auc. Its basis is labels, estimate or mixed.",
+        _QUALITY_LABELS,
+    )
+    QUALITY_LOW = _stored_gauge(
+        "quality_low", "quality_low", "The lower end of its 90% interval.", _QUALITY_LABELS
+    )
+    QUALITY_HIGH = _stored_gauge(
+        "quality_high", "quality_high", "The upper end of its 90% interval.", _QUALITY_LABELS
+    )
+    QUALITY_VALIDATION = _stored_gauge(
+        "quality_validation",
+        "quality_validation",
+        "The metric on the validation rows.",
+        (*_MODEL_LABELS, "metric"),
+    )
+    QUALITY_TIME = _stored_gauge(
+        "quality_until",
+        "quality_timestamp_seconds",
+        "The time of the last prediction behind the figures of each basis.",
+        (*_MODEL_LABELS, "basis"),
+    )
+    LABEL_COVERAGE = _stored_gauge(
+        "label_coverage",
+        "label_coverage_ratio",
+        "Share of those predictions that have a label.",
+        (*_MODEL_LABELS, "basis"),
+    )
+    SCORE_PSI = _stored_gauge(
+        "score_psi", "score_psi", "The population stability index of the latest scores."
     )
     UNSEALED = _stored_gauge(
         "unsealed", "unsealed_members", "Records and entries that wait to be sealed.", ()

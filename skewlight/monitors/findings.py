@@ -7,6 +7,7 @@ from typing import Any, Literal, cast
 
 from skewlight.monitors.constants import DEFAULT_TOLERANCES, EXAMPLE_COUNT
 from skewlight.monitors.state import DetectorState
+from skewlight.quality.label_policy import LabelPolicy
 from skewlight.schema import defaults
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError, quoted
@@ -103,10 +104,10 @@ class Policy:
     default_label: str | None = None
 
     def __post_init__(self) -> None:
-        if self.default_label is not None and not self.maturity:
-            raise SkewlightError(
-                "--default-label needs --label-maturity: how long a label may take."
-            )
+        self.for_labels()  # This raises if the two settings do not fit together.
+
+    def for_labels(self) -> LabelPolicy:
+        return LabelPolicy(self.maturity, self.default_label)
 
     def tolerance(self, name: str, feature: str | None = None) -> float:
         for_all_features = self.overrides.get((None, name), DEFAULT_TOLERANCES[name])

@@ -66,6 +66,7 @@ def finish(roles: Roles) -> None:
             roles.labels.step,
             lambda: roles.monitor.step(final=True),
             roles.ledger.finish,
+            roles.quality.finish,
             roles.sealing.step,
             lambda: roles.health_alerts.step(final=True),
             *(dispatcher.step for dispatcher in roles.dispatchers),

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from skewlight.schema.failures import STALE
 from skewlight.schema.times import format_time
-from skewlight.store import model_progress
+from skewlight.store import model_progress, quality
 from skewlight.store.database import Database
 from skewlight.store.health import ALERT_DELAYS, ModelHealth, read_health
 from skewlight.store.model_progress import ModelProgress
@@ -81,6 +81,7 @@ def _status(connection: sa.Connection, model: ModelProgress, health: ModelHealth
         "notices": severities.count("notice"),
         "window": figures,
         "performance": connection.scalar(performance),
+        "quality": quality.read_latest(connection, model.id) or [],
         "bundle_digest": model.digest,
     }
 

@@ -395,8 +395,8 @@ deliveries = Table(
     sqlite_autoincrement=True,
 )
 
-#: What quality is judged against, how labels are treated, and the latest figures. The monitor's role
-#: writes it. store/quality.py describes the columns.
+#: What quality is judged against, how labels are treated, and the latest figures. The monitor's
+#: role writes it. store/quality.py describes the columns.
 quality_versions = Table(
     "quality_versions",
     metadata,
@@ -410,7 +410,7 @@ quality_days = Table(
     "quality_days",
     metadata,
     *_key(model_id=BigInteger, day=Integer),
-    *_required(settings=Text, revision=Text, tally=LargeBinary),
+    *_required(settings=Text, revision=Text, outline=LargeBinary, tally=LargeBinary),
 )
 
 #: Predictions that were drawn to be labelled. They are named only by their serials in the ledger.

@@ -84,6 +84,7 @@ def _active_values(
     return {
         **status,
         **(status["window"] or {}),
+        **_quality_values(status["quality"]),
         "level": _HEALTH_LEVELS.index(status["health"]),
         "problem_kinds": {problem["kind"]: 1 for problem in status["problems"]},
         "last_event_seconds": parse_time(last_event) if last_event else None,
@@ -99,6 +100,23 @@ def _retired_values(status: dict[str, Any], alert_values: GaugeValues) -> GaugeV
         "pending": status["pending"] or None,
         **(alert_values if status["problems"] else {}),
     }
+
+
+def _quality_values(lines: list[dict[str, Any]]) -> GaugeValues:
+    """`lines` are a version's latest figures, the oldest period first."""
+    values: GaugeValues = defaultdict(dict)
+    for line in lines:
+        metric = line["metric"]
+        basis = line["basis"]
+        if metric == "psi":
+            values["score_psi"] = line["value"]
+            continue
+        for key in ("value", "low", "high"):
+            values[f"quality_{key}"][metric, basis] = line[key]
+        values["quality_validation"][metric] = line["validation"]
+        values["quality_until"][basis] = parse_time(line["until"])
+        values["label_coverage"][basis] = line["labelled"] / line["events"]
+    return values
 
 
 def _series(labels: LabelValues, value: Any) -> Iterator[tuple[LabelValues, float]]:

@@ -21,8 +21,8 @@ def test_push_can_be_repeated(tmp_path):
         assert printed.splitlines()[0] == f"{grafana.url}/d/skewlight-models/title"
         list(push(grafana.url.replace("//", "//admin:p%40ss@") + "/", None, REVIEW_URL))
     assert list(grafana.folders) == ["skewlight"]
-    assert [dashboard["version"] for dashboard in grafana.boards.values()] == [2] * 3
-    assert [dashboard["folder"] for dashboard in grafana.boards.values()] == ["skewlight"] * 3
+    assert [dashboard["version"] for dashboard in grafana.boards.values()] == [2] * 4
+    assert [dashboard["folder"] for dashboard in grafana.boards.values()] == ["skewlight"] * 4
     assert REVIEW_URL in json.dumps(grafana.boards)
 
 
