@@ -21,8 +21,10 @@ from benchmarks.command_line import make_parser, print_table, work_folder
 from benchmarks.measuring import timed_call
 from benchmarks.processes import megabytes
 from benchmarks.training import trained_bundle
+from skewlight.audit.erasure import erase
 from skewlight.audit.labels import LabelMatcher
 from skewlight.audit.ledger_folding import LedgerFolder
+from skewlight.audit.sealing import ledger_check
 from skewlight.schema.seeds import scramble
 from skewlight.store import tables
 from skewlight.store.catalog import enrol
@@ -150,12 +152,25 @@ def scan_with_labels(database, row_count):
     return timed_call(lambda: sum(map(len, scan)))[1]
 
 
+def erase_ids(database, row_count):
+    return median_over_ids(lambda event_id: erase(database, event_id, "benchmark"), row_count)
+
+
+def verify_files(database, row_count):
+    problems = []
+    seconds = timed_call(ledger_check.check, database, problems.append, lambda _: None)[1]
+    assert not problems, problems[:3]
+    return seconds
+
+
 MEASUREMENTS = {
     "Joining a million labels": join_labels,
     "Joining 100 labels": join_a_few_labels,
     "Finding a prediction by id": find,
     "Finding a customer's predictions": find_by_context,
     "Reading every prediction with its label": scan_with_labels,
+    "Erasing an id": erase_ids,
+    "Verifying the ledger": verify_files,
 }
 
 
