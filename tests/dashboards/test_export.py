@@ -89,4 +89,4 @@ def test_the_dashboards_pass_grafanas_schema(tmp_path):
     dashboards[0]["panels"][0]["gridPos"]["w"] = "wide"
     dashboards[1]["panels"][0]["options"]["legend"]["placement"] = "nowhere"
     dashboards[2]["templating"]["list"][0]["type"] = "unknown"
-    assert type_errors(dashboards).count("error TS") == len(dashboards)
+    assert type_errors(dashboards).count("error TS") == 3
