@@ -109,7 +109,7 @@ def find_column(table: pa.Table, name: str, role: str) -> str:
 
 def loose_name(name: str) -> str:
     """One spelling for the names that differ only in letter case or spacing."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "", name.casefold())
 
 
 def _read_file(path: Path) -> pa.Table:

@@ -34,7 +34,10 @@ def _is_pipe(address: str) -> bool:
 def _is_file_of_events(address: str) -> bool:
     if not os.path.isfile(address):
         return False
-    # A file that is empty or cannot be opened goes to `LineSource`, which has the words for that.
+    if not os.path.getsize(address):
+        # A log may not have its first event yet, but an empty table is an export that failed.
+        return not address.lower().endswith((".csv", ".tsv", ".parquet"))
+    # A file that cannot be opened goes to `LineSource`, which has the words for that.
     with suppress(OSError, *file_contents.CONTENT_ERRORS):
         (file,) = FileListing(address).files()
         return file_contents.format_of(address, file_contents.read_head(file)) == "events"

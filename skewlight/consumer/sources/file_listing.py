@@ -90,7 +90,7 @@ class FileListing:
             self.name = address
             self._name_prefix = ""
         self._excluded = tuple(excluded)
-        #: The files of the last listing that are neither hidden nor named like data.
+        #: A sentence for each visible file that the last listing has left out.
         self.passed_over: list[str] = []
 
     def files(self) -> list[SourceFile]:
@@ -106,14 +106,16 @@ class FileListing:
                 root = self._store.get_file_info("/".join(names[: wildcards[0]]) or "/")
         if root.type == fs.FileType.NotFound:
             raise FileNotFoundError("No such file or directory")
-        files_by_path = {
-            info.path: SourceFile(
-                self._store, info.path, self._name_of(info), info.size, info.mtime_ns
-            )
-            for info in self._matches(root, patterns)
-            if info.size
-        }
-        return list(files_by_path.values())
+        files = {}
+        for info in self._matches(root, patterns):
+            name = self._name_of(info)
+            if info.size:
+                files[info.path] = SourceFile(
+                    self._store, info.path, name, info.size, info.mtime_ns
+                )
+            else:
+                self.passed_over.append(f"{name} is empty.")
+        return list(files.values())
 
     def _name_of(self, info: fs.FileInfo) -> str:
         if info.path == self._path:
@@ -146,7 +148,9 @@ class FileListing:
             if _DATA_NAME.fullmatch(info.base_name):
                 yield info
             else:
-                self.passed_over.append(self._name_of(info))
+                self.passed_over.append(
+                    f"{self._name_of(info)} is not named like Parquet, CSV or JSON Lines."
+                )
 
     def _children(self, folder: str, recursive: bool) -> list[fs.FileInfo]:
         selector = fs.FileSelector(folder, allow_not_found=True, recursive=recursive)

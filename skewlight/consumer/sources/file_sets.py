@@ -92,7 +92,6 @@ class FileSetSource:
         except FileNotFoundError:
             self._mention(f"{self._listing.name} does not exist yet.")
             files = []
-        self._mention_passed_over()
         model_names = self._table_settings().model_names
         if model_names != self._model_names:
             self._model_names = model_names
@@ -104,6 +103,7 @@ class FileSetSource:
             if signature in by_signature and until > started
         }
         changed = [by_signature[key] for key in by_signature.keys() - self._resting_until.keys()]
+        self._mention_passed_over()
         now = self._clock.monotonic()
         interval = _REMOTE_LISTING_SECONDS if self._listing.is_remote else _LOCAL_LISTING_SECONDS
         self._next_listing = now + max(interval, (now - started) * _LISTING_TIME_FACTOR)
@@ -121,8 +121,8 @@ class FileSetSource:
         self._total_bytes += sum(file.size for file in files)
 
     def _mention_passed_over(self) -> None:
-        for name in self._listing.passed_over:
-            self._mention(f"{name} is not named like Parquet, CSV or JSON Lines, and is not read.")
+        for sentence in self._listing.passed_over:
+            self._mention(f"{sentence} It is not read.")
 
     def _mention(self, message: str) -> None:
         if message not in self._mentioned:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
@@ -98,7 +99,7 @@ class ColumnNames:
 
     def _take_by_name(self, columns: Columns, named: Columns, spell: Callable[[str], str]) -> None:
         """Move the features, and then the known columns, from `columns` to `named`."""
-        names_by_spelling = {spell(name): name for name in columns}
+        names_by_spelling = _by_spelling(columns, spell)
         targets = [(name, FEATURE_PREFIX + name) for name in self._features]
         targets += [(name, name) for name in _KNOWN_COLUMNS]
         for wanted, target in targets:
@@ -114,7 +115,7 @@ class ColumnNames:
 
     def _take_class_columns(self, columns: Columns) -> Columns:
         """Probabilities in a column for each class, as in prediction_spam or prediction_0."""
-        names_by_spelling = {loose_name(name): name for name in columns}
+        names_by_spelling = _by_spelling(columns, loose_name)
         for bundle in self._bundles:
             classes = bundle.output.model_classes
             for suffixes in classes, range(len(classes)):
@@ -193,6 +194,12 @@ class ColumnNames:
         return min(outcomes, key=lambda pair: len(pair[0]) / max(pair[1], 1), default=([], 0))
 
 
+def _by_spelling(names: Collection[str], spell: Callable[[str], str]) -> dict[str, str]:
+    """A spelling that two names share tells neither from the other, and is left out."""
+    counts = Counter(map(spell, names))
+    return {spell(name): name for name in names if counts[spell(name)] == 1}
+
+
 def _has_answers(named: Collection[str]) -> bool:
     return any(name in named for name in ("prediction", "prediction.0", "decision"))
 
@@ -210,7 +217,7 @@ def _members(field: str, column: pa.ChunkedArray) -> Columns:
 
 def _follow(columns: Columns, path: str) -> tuple[str, pa.ChunkedArray]:
     """The column with which a path begins, and the values that it leads to."""
-    names_by_spelling = {loose_name(name): name for name in columns}
+    names_by_spelling = _by_spelling(columns, loose_name)
 
     def column_name(text: str) -> str:
         return text if text in columns else names_by_spelling[loose_name(text)]
