@@ -115,13 +115,15 @@ class Outcomes:
 
 @dataclass(frozen=True)
 class Movements:
-    """How the training rows changed over time. Both arrays are empty in an older bundle."""
+    """How the training rows changed over time. The arrays are empty in an older bundle."""
 
     #: The largest changes beyond chance, shape (scopes, tracks, SWING_ROWS, SIGNS). See
     #: `stats/swings.py`.
     swings: Array = field(default_factory=lambda: np.empty(0))
     #: The histograms of the first rows and of the last, shape (2, tracks, BINS). They give a trend.
     ends: Array = field(default_factory=lambda: np.empty(0))
+    #: 1 for a number that only rises, -1 for one that only falls, and else 0. Shape (tracks,).
+    directions: Array = field(default_factory=lambda: np.empty(0))
 
 
 @dataclass(frozen=True)

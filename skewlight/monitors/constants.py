@@ -302,12 +302,22 @@ CLOSING_SECONDS = 10
 # Breaks
 
 #: A change is a break if it passes chance by this many times the feature's own largest swing. By
-#: sign: missing, novel, far, peak, shape, distance.
-STEP_SWINGS = (2.0, 2.0, 2.0, 2.0, 2.0, 2.0)
-SLOW_SWINGS = (2.0, 2.0, 2.0, 2.5, 2.5, 2.5)
+#: sign: missing, novel, far, stuck, peak, shape, distance.
+STEP_SWINGS = (2.0, 2.0, 2.0, 0, 2.0, 2.0, 2.0)
+SLOW_SWINGS = (2.0, 2.0, 2.0, 0, 2.5, 2.5, 2.5)
 #: Populations make small steps too. A break of the values must pass these sizes.
-SMALLEST_STEP = (0.0, 0.0, 0.0, 0.2, 0.2, 0.1)
-SMALLEST_SLOW_CHANGE = (0.2, 0.2, 0.0, 0.5, 0.5, 0.2)
+SMALLEST_STEP = (0.0, 0.0, 0.0, 2.8, 0.2, 0.2, 0.1)
+SMALLEST_SLOW_CHANGE = (0.4, 0.4, 0.0, 2.8, 0.75, 0.6, 0.2)
+#: A value is not stuck if it already had this share of the events.
+STUCK_EARLIER_SHARE = 0.8
+#: A glitch is over before anyone could act. A break pages once it has lasted this many blocks, or
+#: as soon as it has broken this many events and most of the latest block.
+LASTING_BLOCKS = 4
+LASTING_EVENTS = 350
+#: When a population moves, many features move. So the change of the feature in this place, by size,
+#: counts as a swing of those before it. Two swapped columns take the first two places.
+STIRRED_PLACE = 3
+STIR_WEIGHT = 1
 #: A window is compared this many times within its own length.
 BREAK_LOOKS_PER_WINDOW = 4
 #: A break of values that swing by themselves must look mended for this long.

@@ -34,6 +34,8 @@ class Shift:
     is_step: bool = False
     #: Whether the data look broken. If not, the population has moved.
     is_break: bool = True
+    #: Whether a break may still prove to be a glitch that is over at once.
+    is_brief: bool = False
 
     def live_counts(self, history: CountHistory) -> Array:
         """The track's counts since the onset, shape (BINS,)."""

@@ -26,6 +26,8 @@ class Break:
     share: float
     #: The number of events in the track's normal counts then. Accepting a change alters it.
     normal_events: float
+    #: The blocks at which it proved to be more than a glitch, and at which it ended.
+    lasting: int | None = None
     ended: int | None = None
 
 
@@ -35,7 +37,7 @@ class DetectorState:
 
     #: By track: the block at which its last alert ended. No window reaches back before it.
     cleared: Mapping[int, int] = field(default_factory=dict)
-    #: By track: the block at which its values made a step, and the counts from before the step.
+    #: Steps that an earlier version stored, by track: the block, and the counts from before it.
     anchors: Mapping[int, tuple[int, list[int]]] = field(default_factory=dict)
     #: The totals of accepted and of rejected events when the share of rejects was last judged.
     judged: tuple[int, int] | None = None
@@ -57,9 +59,6 @@ class DetectorState:
         cleared = dict.fromkeys(tracks, block)
         anchors = {track: step for track, step in self.anchors.items() if track not in cleared}
         return replace(self, cleared={**self.cleared, **cleared}, anchors=anchors)
-
-    def with_anchor(self, track: int, onset: int, counts_before: list[int]) -> "DetectorState":
-        return replace(self, anchors={**self.anchors, track: (onset, counts_before)})
 
     def with_known(self, finding_keys: Iterable[str], block: int) -> "DetectorState":
         """Know these findings and no others. The new ones are first seen at this block."""

@@ -6,7 +6,7 @@ from skewlight.bundle.reference import ALL, Binner, Movements
 from skewlight.schema.arrays import Array
 from skewlight.stats import constants, swings
 from skewlight.stats.bins import BINS, count, effective_size
-from skewlight.stats.changes import DISTANCE, NOVEL, PEAK, SIGNS, angle
+from skewlight.stats.changes import NOVEL, PEAK, SHAPE, SIGNS, STUCK
 
 
 def count_by_block(bins: Array, weights: Array) -> Array:
@@ -26,26 +26,37 @@ def measure_movements(binner: Binner, values: Array, bins: Array, masses: Array)
     # Weighted rows count for as many equal rows as they are worth.
     masses = np.array([mass * effective_size(mass) / max(mass.sum(), 1e-12) for mass in masses])
     track_count = bins.shape[1]
+    directions = np.zeros(track_count)
+    for column, feature in enumerate(binner.schema.features):
+        if not feature.categorical and not feature.is_media:
+            directions[column] = swings.counting_direction(values[:, column])
     track_swings = np.empty((len(masses), track_count, swings.SWING_ROWS, len(SIGNS)), np.float32)
-    for track in range(track_count):
-        is_categorical = binner.categorical[track]
-        novelty = swings.novelty(
-            np.nan_to_num(values[:, track], nan=-1) if is_categorical else bins[:, track]
-        )
+    for track, direction in enumerate(directions):
+        if binner.categorical[track]:
+            novelty = swings.novelty(np.nan_to_num(values[:, track], nan=-1))
+        else:
+            novelty = swings.novelty(bins[:, track])
         for scope, mass in enumerate(masses):
             block_counts = count_by_block(bins[:, track], mass)
             track_swings[scope, track] = swings.reference_swings(
-                block_counts, binner.gaps[track], novelty
+                block_counts, binner.gaps[track], direction, novelty
             )
-        if is_categorical:
-            continue
-        if novelty > angle(np.array(constants.OPEN_RANGE_SHARE * len(bins)), np.array(len(bins))):
+        if direction:
+            _free_counter(track_swings[:, track], values[:, track])
+        elif not binner.categorical[track] and novelty > constants.OPEN_RANGE_NOVELTY:
             track_swings[:, track, :, NOVEL] = np.pi
-        is_tabular = track < values.shape[1] and track not in binner.schema.media
-        if is_tabular and swings.is_counter(values[:, track]):
-            track_swings[:, track, :, NOVEL] = np.pi
-            track_swings[:, track, :, PEAK:DISTANCE] = np.pi
-            track_swings[:, track, :, DISTANCE] = 2
     part = max(1, int(len(bins) * constants.TREND_PART))
     ends = [count(bins[rows], masses[ALL, rows]) for rows in (slice(part), slice(-part, None))]
-    return Movements(track_swings, np.array(ends, np.float32))
+    return Movements(track_swings, np.array(ends, np.float32), directions)
+
+
+def _free_counter(counter_swings: Array, values: Array) -> None:
+    """Let a counter take any new value, and stay there. It breaks by going back, or much too far.
+
+    `counter_swings` has shape (scopes, SWING_ROWS, SIGNS), and is changed in place.
+    """
+    counter_swings[..., NOVEL] = np.pi
+    counter_swings[..., STUCK : PEAK + 1] = np.pi
+    # The first traffic may be from any time, even from that of the training rows.
+    may_start_again = np.nanmax(np.abs(values)) <= constants.LARGEST_CALENDAR_NUMBER
+    counter_swings[:, 0 if may_start_again else swings.FIRST_START_ROW :, SHAPE:] = np.pi

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from skewlight.schema.arrays import Array
-from skewlight.stats.bins import BINS, FIRST_VALUE, MISSING
+from skewlight.stats.bins import FIRST_VALUE, MISSING
 
-#: The ways to differ. The first three are values that no population has: nulls, values that were
-#: never seen, and values far from all others. A *peak* is one bin that gains. The *shape* is the
+#: The ways to differ. The first four are values that no population has: nulls, values that were
+#: never seen, values far from all others, and one value in all rows. A *peak* is one bin that gains. The *shape* is the
 #: share of values below some edge. The *distance* is how far the values moved, in training ranges.
-SIGNS = ("missing", "novel", "far", "peak", "shape", "distance")
-NULLS, NOVEL, FAR, PEAK, SHAPE, DISTANCE = range(len(SIGNS))
+SIGNS = ("missing", "novel", "far", "stuck", "peak", "shape", "distance")
+NULLS, NOVEL, FAR, STUCK, PEAK, SHAPE, DISTANCE = range(len(SIGNS))
 
 
 class Changes(NamedTuple):
@@ -52,6 +52,11 @@ def beyond_trend(change: Array, trend: Array) -> Array:
     return np.asarray(change - np.clip(change, np.minimum(trend, 0), np.maximum(trend, 0)))
 
 
+def onward_trend(directions: Array) -> tuple[Array, Array]:
+    """A trend that lets counters move on freely. `directions` is 1 up, -1 down and 0 for others."""
+    return np.pi * np.abs(directions)[..., None], -np.pi * directions[..., None]
+
+
 def measure_changes(
     live: Array,
     base: Array,
@@ -84,7 +89,8 @@ def measure_changes(
     for sign, bins in (NOVEL, novel_bins), (FAR, far_bins):
         live_angle = angle((live * bins).sum(axis=-1), live_events)
         sizes[..., sign] = live_angle - angle((base * bins).sum(axis=-1), base_events)
-    sizes[..., PEAK] = by_bin[..., FIRST_VALUE:BINS].max(axis=-1)
+    sizes[..., STUCK] = live_by_bin[..., FIRST_VALUE:].max(axis=-1)
+    sizes[..., PEAK] = by_bin[..., FIRST_VALUE:].max(axis=-1)
     sizes[..., SHAPE] = np.abs(by_edge).max(axis=-1)
     # The Wasserstein-1 distance. A share is (1 - cos(angle)) / 2.
     widths = np.nan_to_num(gaps)

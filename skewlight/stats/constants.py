@@ -86,10 +86,13 @@ START_WINDOWS = (2, 6, 24)
 SWING_CAUTION = 3.5
 #: The reference's trend is the change from its first to its last part of this share.
 TREND_PART = 1 / 3
-#: A number is a counter if the reference's first and last parts of this share have no values in
-#: common, apart from this same share of stray values.
-COUNTER_PART = 0.05
-#: A number that found new values in this share of the reference's rows will go on doing so.
-OPEN_RANGE_SHARE = 0.05
-#: Fewer rows than this may have no values in common by chance.
-MIN_COUNTER_ROWS = 20
+#: A number is a counter if its median never goes back from one of this many parts of the reference
+#: to the next, and the last part has left the first behind but for this share of stray values.
+COUNTER_PARTS = 40
+COUNTER_STRAY_SHARE = 0.05
+#: A counter that has stayed at or under this may be a month, a week or a day, and start again.
+LARGEST_CALENDAR_NUMBER = 366
+#: A number that found new values in 5% of the reference's rows, which is this angle, will go on.
+OPEN_RANGE_NOVELTY = 0.45
+#: Parts with fewer rows than this have medians that are mostly noise.
+MIN_COUNTER_ROWS = 5

@@ -9,7 +9,7 @@ import numpy as np
 
 from skewlight.schema.arrays import Array
 from skewlight.stats import constants
-from skewlight.stats.changes import FAR, NOVEL, PEAK, SIGNS, Changes, angle, measure_changes
+from skewlight.stats.changes import FAR, NOVEL, PEAK, SIGNS, Changes, angle, measure_changes, onward_trend
 from skewlight.stats.constants import RAMP_COMPARISON, START_WINDOWS, STEP_COMPARISONS
 
 #: The rows of a feature's swings: the steps, then the ramp, then the starts.
@@ -19,9 +19,9 @@ SWING_ROWS = FIRST_START_ROW + len(START_WINDOWS)
 
 
 def largest_changes(
-    blocks: Array, totals: Array, gaps: Array, comparison: tuple[int, int, int]
-) -> Array | None:
-    """The swings of one comparison, shape (SIGNS,). None if the series is too short for it.
+    blocks: Array, totals: Array, gaps: Array, direction: Array, comparison: tuple[int, int, int]
+) -> Array:
+    """The swings of one comparison, shape (SIGNS,). They are 0 if the series is too short for it.
 
     `totals`, of shape (checkpoints, BINS), holds the counts up to each of the ascending `blocks`.
     Where checkpoints are sparse, the windows grow to reach them.
@@ -32,20 +32,20 @@ def largest_changes(
         return np.maximum(np.searchsorted(blocks, block_numbers, side="right") - 1, 0)
 
     ends = np.flatnonzero(blocks >= blocks[0] + 2 * window + gap)
-    if not len(ends):
-        return None
     ends = ends[:: 1 + len(ends) // constants.MAX_REFERENCE_WINDOWS]
     starts = checkpoint(blocks[ends] - window)
     base_ends = checkpoint(blocks[starts] - gap)
     base_starts = checkpoint(blocks[base_ends] - before)
     live = totals[ends] - totals[starts]
-    return _largest(measure_changes(live, totals[base_ends] - totals[base_starts], gaps))
+    base = totals[base_ends] - totals[base_starts]
+    return _largest(measure_changes(live, base, gaps, trend=onward_trend(direction)))
 
 
-def reference_swings(block_counts: Array, gaps: Array, novelty: float) -> Array:
+def reference_swings(block_counts: Array, gaps: Array, direction: Array, novelty: float) -> Array:
     """A feature's swings in the reference, shape (SWING_ROWS, SIGNS).
 
-    `block_counts` has shape (blocks, BINS). `novelty` is the result of the function of that name.
+    `block_counts` has shape (blocks, BINS). `direction` and `novelty` are the results of
+    `counting_direction` and `novelty`.
     """
     totals = np.cumsum(np.pad(block_counts, ((1, 0), (0, 0))), axis=0)
     blocks = np.arange(len(totals))
@@ -57,10 +57,8 @@ def reference_swings(block_counts: Array, gaps: Array, novelty: float) -> Array:
         live = totals[starts + length] - totals[starts]
         swings[row] = _largest(measure_changes(live, totals[-1] - live, gaps))
     for row, comparison in enumerate([*STEP_COMPARISONS, RAMP_COMPARISON]):
-        largest = largest_changes(blocks, totals, gaps, comparison)
-        if largest is not None:
-            swings[row] = largest
-        if len(block_counts) < 2 * sum(comparison):
+        swings[row] = largest_changes(blocks, totals, gaps, direction, comparison)
+        if len(block_counts) < 2 * sum(comparison) and not direction:
             like = int(np.abs(np.array(START_WINDOWS) - comparison[0]).argmin())
             swings[row] = np.maximum(swings[row], swings[FIRST_START_ROW + like])
     swings[:, FAR] = 0
@@ -92,20 +90,24 @@ def novelty(codes: Array) -> float:
     return float(max(0, *changes))
 
 
-def is_counter(values: Array) -> bool:
-    """Whether a number, in time order, leaves its early values behind, as a year or an id does.
+def counting_direction(values: Array) -> int:
+    """1 if a number in time order only rises, as a year or an id does, -1 if it only falls, or 0.
 
-    >>> is_counter(np.repeat([2023, 2024], [900, 100])), is_counter(np.arange(1000) % 24)
-    (True, False)
+    >>> counting_direction(np.repeat([2023, 2024], [900, 100]))
+    1
+    >>> counting_direction(np.arange(1000) % 24)
+    0
     """
     present = values[~np.isnan(values)]
-    part = int(len(present) * constants.COUNTER_PART)
-    if part < constants.MIN_COUNTER_ROWS:
-        return False
-    levels = [constants.COUNTER_PART, 1 - constants.COUNTER_PART]
-    early_low, early_high = np.quantile(present[:part], levels)
-    late_low, late_high = np.quantile(present[-part:], levels)
-    return bool(early_high < late_low or late_high < early_low)
+    if len(present) < constants.COUNTER_PARTS * constants.MIN_COUNTER_ROWS:
+        return 0
+    levels = [constants.COUNTER_STRAY_SHARE, 0.5, 1 - constants.COUNTER_STRAY_SHARE]
+    for direction in 1, -1:
+        parts = np.array_split(direction * present, constants.COUNTER_PARTS)
+        lows, medians, highs = np.transpose([np.quantile(part, levels) for part in parts])
+        if highs[0] < lows[-1] and (np.diff(medians) >= 0).all():
+            return direction
+    return 0
 
 
 def _largest(changes: Changes) -> Array:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from skewlight.bundle.bundle import Bundle
-from skewlight.bundle.reference import Distributions
+from skewlight.bundle.reference import ALL, Distributions
 from skewlight.monitors import constants
 from skewlight.schema.arrays import Array
-from skewlight.stats.bins import BINS
-from skewlight.stats.changes import DISTANCE, NOVEL, NULLS, PEAK, SIGNS, angles
+from skewlight.stats.bins import BINS, OUT_OF_RANGE
+from skewlight.stats.changes import DISTANCE, NOVEL, NULLS, PEAK, SIGNS, STUCK, angles, onward_trend
 from skewlight.stats.constants import RAMP_COMPARISON, START_WINDOWS, STEP_COMPARISONS, WINDOWS
 from skewlight.stats.swings import RAMP_ROW
 
@@ -20,14 +20,23 @@ class Habits:
     swings: Array
     #: How far the trend may carry the angle of each bin and of each edge, shape (tracks, ...).
     trend: tuple[Array, Array]
+    #: In which direction each track counts, if it is a counter. Shape (tracks,).
+    directions: Array
 
     @staticmethod
     def of(bundle: Bundle) -> "Habits":
         movements = bundle.reference.movements
-        if not movements.swings.size:
+        if not movements.directions.size:
             swings = _swings_from_allowances(bundle.reference.distributions)
-            return Habits(swings, _trend(np.zeros((2, swings.shape[1], BINS))))
-        return Habits(movements.swings, _trend(movements.ends))
+            tracks = swings.shape[1]
+            return Habits(swings, _trend(np.zeros((2, tracks, BINS))), np.zeros(tracks))
+        by_bin, by_edge = _trend(movements.ends)
+        onward_by_bin, onward_by_edge = onward_trend(movements.directions)
+        # A range that has been growing brings new values just past its ends.
+        is_open = movements.swings[ALL, :, -1, NOVEL, None] >= np.float32(np.pi)
+        by_bin[:, OUT_OF_RANGE] += np.pi * is_open
+        trend = by_bin + onward_by_bin, by_edge + onward_by_edge
+        return Habits(movements.swings, trend, movements.directions)
 
 
 def _trend(ends: Array) -> tuple[Array, Array]:
@@ -56,6 +65,7 @@ def _swings_from_allowances(training: Distributions) -> Array:
     swings = np.zeros((*values.shape, len(SIGNS)))
     swings[..., NULLS] = missing
     swings[..., NOVEL] = np.maximum(unseen, values)
+    swings[..., STUCK] = np.pi
     swings[..., PEAK:DISTANCE] = values[..., None]
     # No distance was measured between far times, so there it is taken as the angle allows.
     swings[..., DISTANCE] = np.minimum(values, 1)

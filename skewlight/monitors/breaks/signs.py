@@ -30,12 +30,14 @@ from skewlight.stats.changes import (
     NULLS,
     PEAK,
     SHAPE,
+    STUCK,
     angles,
     measure_changes,
+    onward_trend,
 )
 
 #: For each sign, the tolerance that multiplies its limit: missing, unseen or values.
-_FAMILY_OF_SIGN = np.array([MISSING, UNSEEN, *[FIRST_VALUE] * 4])
+_FAMILY_OF_SIGN = np.array([MISSING, UNSEEN, *[FIRST_VALUE] * 5])
 #: The bins that may be novel. Values just past the training range are not: ranges grow.
 _MAY_BE_NOVEL = ~np.isin(np.arange(BINS), [MISSING, FIRST_INSIDE - 1, FIRST_ABOVE])
 #: Where each rung of a ladder ends, after an entry for the training range itself.
@@ -72,8 +74,11 @@ def find_sign(
     # A step back to normal is a mend. So the values must differ from the normal ones too.
     from_normal = limit_ratios(observation, comparison, track, live, normal, swings)
     from_normal[PEAK:] = from_normal[PEAK:].max()
+    from_normal[STUCK] *= from_normal[STUCK] > 1
     is_new = from_normal > constants.CONFIRMATION_SHARE
+    # A summer in Celsius looks like a winter in Fahrenheit, and a counter that went back is normal.
     is_new[DISTANCE] |= swings[DISTANCE] > 0
+    is_new[SHAPE:] |= bool(observation.model.habits.directions[track])
     ratios = ratios * is_new
     if ratios.max() <= 1:
         return None
@@ -84,7 +89,7 @@ def find_sign(
     elif index == NOVEL:
         bins = _novel_bins(observation.normal.counts[ALL, track], base)
     elif index == FAR:
-        bins = _far_bins(base, swings)
+        bins = _far_bins(observation, track, base, swings)
     else:
         bins = _gaining_bins(live, base, index)
     return Sign(index, float(ratios[index]), bins)
@@ -101,7 +106,7 @@ def reference_swings(observation: Observation, comparison: Comparison) -> Array:
     time_share = observation.reference_blocks(start) / comparison.window
     haste = np.sqrt(constants.MIN_TIME_SHARE / max(time_share, 1e-9))
     factors = np.ones(swings.shape[-1])
-    factors[PEAK:] = np.clip(haste, 1, constants.MAX_HASTE_FACTOR)
+    factors[STUCK:] = np.clip(haste, 1, constants.MAX_HASTE_FACTOR)
     return np.asarray(swings * factors)
 
 
@@ -119,18 +124,22 @@ def limit_ratios(
     """
     model = observation.model
     is_step = comparison.kind == "step"
-    by_bin, by_edge = model.habits.trend
+    by_bin, by_edge = onward_trend(model.habits.directions) if is_step else model.habits.trend
     sizes, errors = measure_changes(
         live,
         base,
         model.bundle.binner.gaps[tracks],
         _novel_bins(observation.normal.counts[ALL, tracks], base),
-        _far_bins(base, swings) & ~model.bundle.binner.categorical[tracks, None],
-        None if is_step else (by_bin[tracks], by_edge[tracks]),
+        _far_bins(observation, tracks, base, swings),
+        (by_bin[tracks], by_edge[tracks]),
     )
+    fullest = live[..., FIRST_VALUE:].argmax(axis=-1, keepdims=True)
+    earlier_share = np.take_along_axis(shares(base)[..., FIRST_VALUE:], fullest, axis=-1)[..., 0]
+    sizes[..., STUCK] *= earlier_share < constants.STUCK_EARLIER_SHARE
     margins = swings * (constants.STEP_SWINGS if is_step else constants.SLOW_SWINGS)
     # However freely a value goes missing, it is broken once it gets halfway to the greatest change.
     margins[..., NULLS] = np.minimum(margins[..., NULLS], (swings[..., NULLS] + np.pi) / 2)
+    margins[..., STUCK] = (swings[..., STUCK] + np.pi) / 2
     smallest = constants.SMALLEST_STEP if is_step else constants.SMALLEST_SLOW_CHANGE
     limits = np.maximum(np.sqrt(model.chance_limit) * errors + margins, smallest)
     factors = model.tolerance_factors[tracks][..., _FAMILY_OF_SIGN]
@@ -150,22 +159,26 @@ def _novel_bins(normal: Array, base: Array) -> Array:
     return np.asarray(bins)
 
 
-def _far_bins(base: Array, swings: Array) -> Array:
+def _far_bins(observation: Observation, tracks: int | slice, base: Array, swings: Array) -> Array:
     """The bins beyond the training range that a wide empty stretch parts from the base's values."""
     is_occupied = shares(base) >= constants.STRAY_SHARE
-    width = np.maximum(constants.FAR_RANGES, constants.FAR_SWINGS * swings[..., DISTANCE, None])
+    model = observation.model
+    stride = np.maximum(swings[..., DISTANCE], np.abs(model.habits.directions[tracks]))
+    width = np.maximum(constants.FAR_RANGES, constants.FAR_SWINGS * stride[..., None])
     bins = np.zeros(base.shape, bool)
     for rungs in slice(FIRST_INSIDE - 1, FIRST_VALUE - 1, -1), slice(FIRST_ABOVE, None):
         reach = (is_occupied[..., rungs] * np.arange(1, len(_RUNG_ENDS))).max(axis=-1)
         bins[..., rungs] = _RUNG_ENDS[reach][..., None] + width <= LADDER
-    return bins
+    return np.asarray(bins & ~model.bundle.binner.categorical[tracks, None])
 
 
 def _gaining_bins(live: Array, base: Array, sign: int) -> Array:
     """The bin that gained most for a peak, and else the side of the edge that gained most."""
     by_bin, by_edge = (now - before for now, before in zip(angles(live), angles(base), strict=True))
     positions = np.arange(BINS) - FIRST_VALUE
-    if sign not in (SHAPE, DISTANCE):
+    if sign == STUCK:
+        return np.asarray(positions == live[FIRST_VALUE:].argmax())
+    if sign == PEAK:
         return np.asarray(positions == by_bin[FIRST_VALUE:].argmax())
     edge = int(np.abs(by_edge).argmax())
     return np.asarray((positions >= 0) & ((positions <= edge) == (by_edge[edge] > 0)))

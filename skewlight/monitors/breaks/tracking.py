@@ -15,6 +15,7 @@ from skewlight.schema.arrays import Array
 from skewlight.stats import change_point
 from skewlight.stats.bins import BINS, FIRST_VALUE, MISSING, UNSEEN, shares
 from skewlight.stats.changes import DISTANCE, NULLS, PEAK, measure_changes
+from skewlight.stats.constants import SWING_CAUTION
 from skewlight.stats.swings import largest_changes
 
 
@@ -41,6 +42,7 @@ def find_breaks(observation: Observation) -> tuple[list[Shift], DetectorState]:
                 continue
             if new_break := _examine(observation, comparison, scope, track, earlier):
                 breaks[scope, track] = new_break
+    breaks = {key: _with_lasting(observation, known) for key, known in breaks.items()}
     shifts = [
         _as_shift(observation, known)
         for known in breaks.values()
@@ -130,12 +132,33 @@ def _examine(
         return None
     live = history.counts(start)[scope, track]
     sign = signs.find_sign(observation, scope, track, live, base, comparison, swings)
+    if sign and sign.index >= PEAK:
+        swings = swings.copy()
+        swings[PEAK:DISTANCE] += constants.STIR_WEIGHT * _stir(observation, comparison)
+        sign = signs.find_sign(observation, scope, track, live, base, comparison, swings)
     if sign is None:
         return None
     starts, counts = history.intervals(scope, track, search_start)
     inside = counts[:, sign.bins].sum(axis=1)
     first = change_point.onset(inside, counts.sum(axis=1), base[sign.bins].sum(), base.sum())
     return _new_break(observation, comparison, scope, track, sign, base, starts[first])
+
+
+def _stir(observation: Observation, comparison: Comparison) -> float:
+    """How far the population as a whole has moved, beyond chance and the features' own swings."""
+    history = observation.history
+    model = observation.model
+    features = slice(model.feature_count)
+    blocks = _base_window(observation, comparison, 0) if comparison.before else None
+    base = history.counts(blocks.start, blocks.stop) if blocks else observation.normal.counts
+    live = history.counts(history.window_start(comparison.window))
+    sizes, errors = measure_changes(
+        live[ALL, features], base[ALL, features], model.bundle.binner.gaps[features]
+    )
+    swings = signs.reference_swings(observation, comparison)[ALL, features]
+    excess = (sizes - SWING_CAUTION * errors - swings)[:, PEAK:DISTANCE].max(axis=1)
+    ranked = np.sort(np.r_[excess, np.zeros(constants.STIRRED_PLACE)])
+    return float(ranked[-constants.STIRRED_PLACE])
 
 
 def _live_swings(
@@ -148,10 +171,9 @@ def _live_swings(
     totals = np.cumsum(np.pad(counts, ((1, 0), (0, 0))), axis=0)
     is_past = blocks <= past.stop
     gaps = observation.model.bundle.binner.gaps[track]
-    swings = is_past.any() and largest_changes(
-        blocks[is_past], totals[is_past], gaps, comparison.lengths
-    )
-    return swings if isinstance(swings, np.ndarray) else np.zeros(1)
+    is_past[0] = True
+    direction = observation.model.habits.directions[track]
+    return largest_changes(blocks[is_past], totals[is_past], gaps, direction, comparison.lengths)
 
 
 def _new_break(
@@ -201,6 +223,26 @@ def _follow(observation: Observation, known: Break) -> Break:
             changed_share=known.share,
         )
     return replace(known, ended=history.now) if has_ended else known
+
+
+def _with_lasting(observation: Observation, known: Break) -> Break:
+    """Mark a break that has proved to be more than a glitch."""
+    if known.lasting is not None or known.ended is not None:
+        return known
+    history = observation.history
+    base_share = shares(np.array(known.base))[known.bins].sum()
+
+    def excess(start: int) -> tuple[float, float]:
+        """The share of events since `start` that the break has moved, and all those events."""
+        counts = history.counts(start)[known.scope, known.track]
+        return shares(counts)[known.bins].sum() - base_share, counts.sum()
+
+    share, events = excess(known.onset)
+    latest_share, _ = excess(history.window_start(max(1, known.window // 4)))
+    is_gross = share * events >= constants.LASTING_EVENTS and latest_share >= constants.GLARING_SHARE
+    is_old = history.now - known.onset >= constants.LASTING_BLOCKS
+    goes_on = latest_share >= constants.HOLD_SHARE * (known.share - base_share)
+    return replace(known, lasting=history.now) if goes_on and (is_gross or is_old) else known
 
 
 def _has_moved_back(observation: Observation, known: Break) -> bool:
@@ -254,4 +296,5 @@ def _as_shift(observation: Observation, known: Break) -> Shift:
         has_ended=False,
         base=base,
         is_step=known.sign == DISTANCE,
+        is_brief=known.lasting is None,
     )
