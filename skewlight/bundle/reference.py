@@ -53,8 +53,6 @@ class Distributions:
     counts: Array
     #: Shape (scopes, tracks, WINDOWS, FAMILIES).
     allowances: Array
-    #: The change between two adjacent windows that counts as a step, shape (tracks, WINDOWS).
-    step_limits: Array
     #: The allowances for `rates`, shape (scopes, WINDOWS).
     rate_allowances: Array
     #: Each scope's share of all rows, shape (scopes,).
@@ -69,6 +67,9 @@ class Distributions:
     #: anything between `counts - doubts` and `counts + doubts`. The values have signs, so that they
     #: can be summed over a set of bins.
     doubts: Array = field(default_factory=lambda: np.zeros(binning.BINS))
+    #: Only in a bundle without `Movements`: the distance between two adjacent windows that counts
+    #: as a step, shape (tracks, WINDOWS).
+    step_limits: Array = field(default_factory=lambda: np.empty(0))
 
 
 @dataclass(frozen=True)

@@ -308,12 +308,16 @@ SLOW_SWINGS = (2.0, 2.0, 2.0, 0, 2.5, 2.5, 2.5)
 #: Populations make small steps too. A break of the values must pass these sizes.
 SMALLEST_STEP = (0.0, 0.0, 0.0, 2.8, 0.2, 0.2, 0.1)
 SMALLEST_SLOW_CHANGE = (0.4, 0.4, 0.0, 2.8, 0.75, 0.6, 0.2)
-#: A value is not stuck if it already had this share of the events.
+#: Two histograms of one population seldom have a set of bins with a greater deviance than this.
+ALIKE_DEVIANCE = 16
+#: A value is not stuck if it already had this share of the events, or has stood for fewer blocks.
 STUCK_EARLIER_SHARE = 0.8
+STUCK_BLOCKS = 6
 #: A glitch is over before anyone could act. A break pages once it has lasted this many blocks, or
-#: as soon as it has broken this many events and most of the latest block.
+#: as soon as it has broken this many events and this share of the latest block.
 LASTING_BLOCKS = 4
-LASTING_EVENTS = 350
+LASTING_EVENTS = 200
+LASTING_SHARE = 0.8
 #: When a population moves, many features move. So the change of the feature in this place, by size,
 #: counts as a swing of those before it. Two swapped columns take the first two places.
 STIRRED_PLACE = 3

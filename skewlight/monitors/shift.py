@@ -3,11 +3,14 @@
 Whether a shift matters is for the checks to say.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from skewlight.bundle.reference import ALL
 from skewlight.monitors import constants
+from skewlight.monitors.findings import finding_key
 from skewlight.monitors.history import CountHistory
 from skewlight.monitors.observation import Observation
 from skewlight.schema.arrays import Array
@@ -29,7 +32,7 @@ class Shift:
     #: The length of the shortest window that shows it.
     window: int
     has_ended: bool
-    #: The counts that it differs from: the normal ones, or for a step those from before the step.
+    #: The counts that it differs from: the normal ones, or for a break those from before it.
     base: Array
     is_step: bool = False
     #: Whether the data look broken. If not, the population has moved.
@@ -54,3 +57,23 @@ def differs_from_before(observation: Observation, shift: Shift) -> bool:
     changed = shift.changed_bins
     sums = np.array([live[changed].sum(), live.sum(), before[changed].sum(), before.sum()], float)
     return bool(deviance(*sums) > observation.model.confirmation_limit)
+
+
+def population_has_moved(observation: Observation, shifts: Sequence[Shift]) -> bool:
+    """Whether the inputs move by themselves, which explains a change of the predictions.
+
+    They do if the predictions had seasons in training, or if a feature has shifted without a break.
+    """
+    model = observation.model
+    features = range(model.feature_count)
+    broken = {known.track for known in observation.state.breaks if known.ended is None}
+    has_shifted = any(
+        shift.scope == ALL and shift.track in features and not shift.is_break for shift in shifts
+    )
+    is_known_to_have = any(
+        finding_key("skew", track, None) in observation.state.known
+        for track in features
+        if track not in broken
+    )
+    has_seasons = model.training.allowances[ALL, model.prediction_track].any()
+    return bool(has_shifted or is_known_to_have or has_seasons)

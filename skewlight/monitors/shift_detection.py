@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skewlight.bundle.reference import ALL, RARE
+from skewlight.bundle.reference import RARE
 from skewlight.monitors import constants
+from skewlight.monitors.breaks.tracking import find_breaks
 from skewlight.monitors.findings import finding_key
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift
 from skewlight.monitors.state import DetectorState
-from skewlight.monitors.step_detection import find_steps
 from skewlight.schema.arrays import Array
 from skewlight.stats import change_point
 from skewlight.stats.bins import FIRST_VALUE
@@ -36,18 +36,32 @@ class _UnusualWindow(NamedTuple):
 
 
 def find_shifts(observation: Observation) -> tuple[list[Shift], DetectorState]:
-    """The current shifts and steps, and the state to carry over to the next block."""
+    """The current shifts and breaks, and the state to carry over to the next block."""
     unusual = _unusual_windows(observation)
+    breaks, state = find_breaks(observation, unusual)
+    broken = {(shift.scope, shift.track) for shift in breaks}
     located = [
         _locate(observation, scope, track, windows)
         for (scope, track), windows in unusual.items()
-        if _is_due_for_measuring(observation, scope, track)
+        if (scope, track) not in broken and _is_due_for_measuring(observation, scope, track)
     ]
     shifts = [
         shift for shift in located if not shift.has_ended or shift.window <= constants.SPIKE_BLOCKS
     ]
-    steps, state = find_steps(observation)
-    return shifts + [step for step in steps if (ALL, step.track) not in unusual], state
+    # A break may begin while a shift of its track is known, so its own age counts too.
+    now = observation.history.now
+    young = {
+        (known.scope, known.track)
+        for known in state.breaks
+        if now - (known.lasting or now) < RECENT_BLOCKS
+    }
+    due_breaks = [
+        shift
+        for shift in breaks
+        if (shift.scope, shift.track) in young
+        or _is_due_for_measuring(observation, shift.scope, shift.track)
+    ]
+    return due_breaks + shifts, state
 
 
 def limit_ratios(observation: Observation, start: int) -> Array:
@@ -107,13 +121,10 @@ def _limits(
 
 def _unusual_windows(observation: Observation) -> dict[tuple[int, int], list[_UnusualWindow]]:
     """By scope and track, the windows in which it is unusual, the shortest first."""
-    model = observation.model
-    groups = slice(model.feature_count, model.feature_count + len(model.bundle.schema.groups))
     unusual: dict[tuple[int, int], list[_UnusualWindow]] = {}
     for start in observation.due_windows():
         ratios = limit_ratios(observation, start) * observation.testable_tracks(start)[:, None]
-        # A group's track only serves to measure its skew. Its members are what is tested.
-        ratios[:, groups] = 0
+        ratios[:, observation.model.group_tracks] = 0
         for scope, track in np.argwhere(ratios.max(axis=2) > 1).tolist():
             window = _UnusualWindow(start, ratios[scope, track])
             unusual.setdefault((scope, track), []).append(window)
@@ -164,4 +175,5 @@ def _locate(
         window=history.now - windows[0].start,
         has_ended=change_point.has_ended(inside[first:], among[first:], base_share, quiet_blocks),
         base=base,
+        is_break=False,
     )

@@ -35,7 +35,7 @@ from skewlight.stats.bins import BINS, FIRST_VALUE, UNSEEN, VALUE_BINS
 from skewlight.stats.constants import BLOCK_EVENTS, WINDOWS
 from skewlight.stats.g_test import FAMILIES
 from skewlight.stats.sampling import chances, systematic_sample
-from skewlight.stats.tolerances import allowances, step_limits
+from skewlight.stats.tolerances import allowances
 
 #: Called with the name of a stage and the share of it that is done.
 Progress = Callable[[str, float], None]
@@ -191,15 +191,12 @@ class ReferenceBuilder:
         track_count = bins.shape[1]
         counts = np.zeros((len(scopes), track_count, BINS))
         track_allowances = np.zeros((len(scopes), track_count, len(WINDOWS), len(FAMILIES)))
-        track_step_limits = np.empty((track_count, len(WINDOWS)))
         for track in range(track_count):
             for scope, mass in enumerate(masses):
                 block_counts = count_by_block(bins[:, track], mass)
                 track_allowances[scope, track] = allowances(block_counts, squared_masses[scope])
                 bin_shares = binning.shares(block_counts.sum(axis=0))
                 counts[scope, track] = bin_shares * binning.effective_size(mass)
-                if scope == ALL:
-                    track_step_limits[track] = step_limits(block_counts, binner.gaps[track])
             self.progress("Measuring tolerances", (track + 1) / track_count)
         counts, doubts = self._with_unseen_categories(
             binner, counts, masses, trained_scopes * weights
@@ -212,7 +209,6 @@ class ReferenceBuilder:
         return Distributions(
             counts=counts,
             allowances=track_allowances,
-            step_limits=track_step_limits,
             rate_allowances=np.array(rate_allowances),
             rates=masses.sum(axis=1) / weights.sum(),
             output_spread=self._output_spread,

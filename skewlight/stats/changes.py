@@ -11,13 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from skewlight.schema.arrays import Array
-from skewlight.stats.bins import FIRST_VALUE, MISSING
+from skewlight.stats.bins import BINS, FIRST_VALUE, MISSING, UNSEEN
 
 #: The ways to differ. The first four are values that no population has: nulls, values that were
-#: never seen, values far from all others, and one value in all rows. A *peak* is one bin that gains. The *shape* is the
-#: share of values below some edge. The *distance* is how far the values moved, in training ranges.
+#: never seen, values far from all others, and one value in all rows. A *peak* is one bin that
+#: gains. The *shape* is the share of values below some edge. The *distance* is how far the values
+#: moved, in training ranges.
 SIGNS = ("missing", "novel", "far", "stuck", "peak", "shape", "distance")
 NULLS, NOVEL, FAR, STUCK, PEAK, SHAPE, DISTANCE = range(len(SIGNS))
+#: The bins that a feature may be stuck in. Unseen categories may all differ from each other.
+MAY_STICK = np.arange(BINS) != UNSEEN
 
 
 class Changes(NamedTuple):
@@ -89,7 +92,7 @@ def measure_changes(
     for sign, bins in (NOVEL, novel_bins), (FAR, far_bins):
         live_angle = angle((live * bins).sum(axis=-1), live_events)
         sizes[..., sign] = live_angle - angle((base * bins).sum(axis=-1), base_events)
-    sizes[..., STUCK] = live_by_bin[..., FIRST_VALUE:].max(axis=-1)
+    sizes[..., STUCK] = (live_by_bin * MAY_STICK).max(axis=-1)
     sizes[..., PEAK] = by_bin[..., FIRST_VALUE:].max(axis=-1)
     sizes[..., SHAPE] = np.abs(by_edge).max(axis=-1)
     # The Wasserstein-1 distance. A share is (1 - cos(angle)) / 2.

@@ -10,10 +10,10 @@ change to those makes old bundles wrong. The layout of the bins is in `bins.py`.
 BLOCK_EVENTS = 250
 #: Window lengths in blocks: a gross fault shows in the first, and a subtle one in the last.
 WINDOWS = (2, 8, 32, 128)
-#: A window's step is measured from this many blocks before it, or its own length if that is more.
+#: This many blocks count as the recent traffic.
 RECENT_BLOCKS = 8
 
-# Seasonal allowances and step limits
+# Seasonal allowances
 
 #: A window length is measured only if the reference holds this many windows of it.
 MIN_REFERENCE_WINDOWS = 5
@@ -41,10 +41,6 @@ MIN_TAIL_MARGIN = 1.15
 #: it falls with this power of the distance, since no season goes several ranges further.
 RELIEF_STEEPNESS = 32
 RELIEF_POWER = -0.75
-#: The size of a step between fewer values than this is mostly noise.
-MIN_STEP_VALUES = 100
-#: A change of unit moves at least this share of the values past some edge.
-MOST_VALUES_SHARE = 0.9
 #: Steps are measured up to one training range beyond each end, so that outliers do not swamp them.
 STEP_RANGE = (-1, 2)
 #: A change has ended when the old share fits the latest blocks e^7 times better: about 1,000 times.
@@ -77,11 +73,11 @@ CORRECTION_CAUTION = 2
 
 #: Each comparison is a window, a gap before it, and the traffic before the gap that the window is
 #: compared with, all in blocks. The gap holds the block in which a fault began.
-STEP_COMPARISONS = ((2, 1, 8), (6, 1, 16), (24, 4, 64))
+STEP_COMPARISONS = ((2, 1, 8), (6, 1, 16), (32, 4, 64))
 #: A roll-out takes its time, so its window is compared with traffic from about 10,000 events ago.
 RAMP_COMPARISON = (8, 24, 32)
 #: The first traffic is compared with the whole reference, in windows of these lengths.
-START_WINDOWS = (2, 6, 24)
+START_WINDOWS = (2, 6, 32)
 #: Standard errors that are taken off a change in the reference. Chance alone seldom reaches them.
 SWING_CAUTION = 3.5
 #: The reference's trend is the change from its first to its last part of this share.

@@ -18,7 +18,6 @@ from skewlight.stats.bins import (
     MISSING,
     UNSEEN,
     VALUE_BINS,
-    shares,
 )
 
 FAMILIES = ("missing", "unseen", "values")
@@ -104,29 +103,8 @@ def range_relief() -> Array:
     return np.r_[by_bin, np.minimum(by_bin[FIRST_VALUE:-1], by_bin[FIRST_VALUE + 1 :])]
 
 
-def step_sizes(counts: Array, before: Array, gaps: Array) -> Array:
-    """How far values moved between two windows, shape (..., tracks).
-
-    For a number it is the Wasserstein distance over `gaps`, the distances between neighbouring
-    bins. Categories, whose gaps are NaN, have no distances: it is the share that changed category.
-    """
-    change = shares(counts[..., FIRST_VALUE:]) - shares(before[..., FIRST_VALUE:])
-    moved = (np.abs(np.cumsum(change, axis=-1)[..., :-1]) * gaps).sum(axis=-1)
-    sizes = np.where(np.isnan(moved), np.abs(change).sum(axis=-1) / 2, moved)
-    filled = np.minimum(
-        counts[..., FIRST_VALUE:].sum(axis=-1), before[..., FIRST_VALUE:].sum(axis=-1)
-    )
-    return np.where(filled >= constants.MIN_STEP_VALUES, sizes, 0)
-
-
-def most_moved(counts: Array, before: Array) -> bool:
-    """Whether nine in ten values have left the side of some edge that they were on."""
-    change = shares(counts[FIRST_VALUE:]) - shares(before[FIRST_VALUE:])
-    return bool(np.abs(np.cumsum(change)).max() > constants.MOST_VALUES_SHARE)
-
-
 def value_gaps(typical: Array) -> Array:
-    """Gaps for `step_sizes`, in widths of the training range, so that outliers don't swamp them."""
+    """The distances between neighbouring bins, in widths of the training range."""
     low = typical[FIRST_INSIDE]
     high = typical[FIRST_ABOVE - 1]
     scaled = (typical[FIRST_VALUE:] - low) / ((high - low) or 1.0)

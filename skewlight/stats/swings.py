@@ -9,7 +9,16 @@ import numpy as np
 
 from skewlight.schema.arrays import Array
 from skewlight.stats import constants
-from skewlight.stats.changes import FAR, NOVEL, PEAK, SIGNS, Changes, angle, measure_changes, onward_trend
+from skewlight.stats.changes import (
+    FAR,
+    NOVEL,
+    PEAK,
+    SIGNS,
+    Changes,
+    angle,
+    measure_changes,
+    onward_trend,
+)
 from skewlight.stats.constants import RAMP_COMPARISON, START_WINDOWS, STEP_COMPARISONS
 
 #: The rows of a feature's swings: the steps, then the ramp, then the starts.

@@ -9,8 +9,8 @@ import numpy as np
 
 from skewlight.schema.arrays import Array
 from skewlight.stats import constants
-from skewlight.stats.constants import RECENT_BLOCKS, WINDOWS
-from skewlight.stats.g_test import FAMILIES, chance_limit, deviance, set_counts, step_sizes
+from skewlight.stats.constants import WINDOWS
+from skewlight.stats.g_test import FAMILIES, chance_limit, deviance, set_counts
 
 
 def beyond_the_largest(values: Array) -> float:
@@ -72,21 +72,6 @@ def allowances(blocks: Array, squares: Array) -> Array:
             )
             result[index:, family] = max(measured, result[index, family] * inherited)
     return result
-
-
-def step_limits(blocks: Array, gaps: Array) -> Array:
-    """The size of step that the reference's windows stay under, shape (WINDOWS,)."""
-    running = np.cumsum(np.pad(blocks, ((1, 0), (0, 0))), axis=0)
-    limits = np.full(len(WINDOWS), np.inf)
-    for index, length in enumerate(WINDOWS):
-        recent = max(length, RECENT_BLOCKS)
-        if len(blocks) >= 2 * constants.MIN_REFERENCE_WINDOWS * recent:
-            starts = _starts(recent, len(blocks) - length, length)
-            window = running[starts + length]
-            before = running[starts - recent]
-            steps = step_sizes(window - running[starts], running[starts] - before, gaps)
-            limits[index] = beyond_the_largest(steps)
-    return limits
 
 
 def _effective(sums: Array) -> Array:

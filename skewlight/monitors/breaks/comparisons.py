@@ -44,7 +44,10 @@ STEPS = (
     # Long steps show faults in few rows, and in scopes with little traffic.
     *_longer("step", RAMP_ROW - 1, STEP_COMPARISONS[-1]),
 )
-RAMPS = (Comparison("ramp", RAMP_ROW, *RAMP_COMPARISON), *_longer("creep", RAMP_ROW, RAMP_COMPARISON))
+RAMPS = (
+    Comparison("ramp", RAMP_ROW, *RAMP_COMPARISON),
+    *_longer("creep", RAMP_ROW, RAMP_COMPARISON),
+)
 STARTS = tuple(
     Comparison("start", row, window) for row, window in enumerate(START_WINDOWS, FIRST_START_ROW)
 )

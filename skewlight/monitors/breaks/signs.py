@@ -26,6 +26,7 @@ from skewlight.stats.bins import (
 from skewlight.stats.changes import (
     DISTANCE,
     FAR,
+    MAY_STICK,
     NOVEL,
     NULLS,
     PEAK,
@@ -35,6 +36,7 @@ from skewlight.stats.changes import (
     measure_changes,
     onward_trend,
 )
+from skewlight.stats.g_test import deviance, set_counts
 
 #: For each sign, the tolerance that multiplies its limit: missing, unseen or values.
 _FAMILY_OF_SIGN = np.array([MISSING, UNSEEN, *[FIRST_VALUE] * 5])
@@ -73,6 +75,9 @@ def find_sign(
     normal = observation.normal.counts[scope, track]
     # A step back to normal is a mend. So the values must differ from the normal ones too.
     from_normal = limit_ratios(observation, comparison, track, live, normal, swings)
+    if comparison.kind == "step" and is_like(base, normal):
+        # The normal counts are more exact, so they decide. The base only has to confirm.
+        ratios = np.maximum(ratios, from_normal * (ratios > constants.CONFIRMATION_SHARE))
     from_normal[PEAK:] = from_normal[PEAK:].max()
     from_normal[STUCK] *= from_normal[STUCK] > 1
     is_new = from_normal > constants.CONFIRMATION_SHARE
@@ -82,8 +87,10 @@ def find_sign(
     ratios = ratios * is_new
     if ratios.max() <= 1:
         return None
-    # Values that no population has are the plainer signs, and they come first.
-    index = int((ratios > 1).argmax() if ratios[:PEAK].max() > 1 else ratios.argmax())
+    # The plainer signs come first. Of a peak and a change of shape, the clearer one is taken.
+    index = int((ratios > 1).argmax())
+    if index == PEAK and ratios[SHAPE] > ratios[PEAK]:
+        index = SHAPE
     if index == NULLS:
         bins = np.arange(BINS) == MISSING
     elif index == NOVEL:
@@ -93,6 +100,11 @@ def find_sign(
     else:
         bins = _gaining_bins(live, base, index)
     return Sign(index, float(ratios[index]), bins)
+
+
+def is_like(counts: Array, normal: Array) -> bool:
+    """Whether chance explains all that differs between two histograms of shape (BINS,)."""
+    return bool(deviance(*set_counts(counts), *set_counts(normal)).max() < constants.ALIKE_DEVIANCE)
 
 
 def reference_swings(observation: Observation, comparison: Comparison) -> Array:
@@ -133,9 +145,11 @@ def limit_ratios(
         _far_bins(observation, tracks, base, swings),
         (by_bin[tracks], by_edge[tracks]),
     )
-    fullest = live[..., FIRST_VALUE:].argmax(axis=-1, keepdims=True)
-    earlier_share = np.take_along_axis(shares(base)[..., FIRST_VALUE:], fullest, axis=-1)[..., 0]
+    fullest = (live * MAY_STICK).argmax(axis=-1, keepdims=True)
+    earlier_share = np.take_along_axis(shares(base), fullest, axis=-1)[..., 0]
     sizes[..., STUCK] *= earlier_share < constants.STUCK_EARLIER_SHARE
+    # A value that changes by the day stays in one bin for a while by itself.
+    sizes[..., STUCK] *= comparison.window >= constants.STUCK_BLOCKS
     margins = swings * (constants.STEP_SWINGS if is_step else constants.SLOW_SWINGS)
     # However freely a value goes missing, it is broken once it gets halfway to the greatest change.
     margins[..., NULLS] = np.minimum(margins[..., NULLS], (swings[..., NULLS] + np.pi) / 2)
@@ -177,7 +191,7 @@ def _gaining_bins(live: Array, base: Array, sign: int) -> Array:
     by_bin, by_edge = (now - before for now, before in zip(angles(live), angles(base), strict=True))
     positions = np.arange(BINS) - FIRST_VALUE
     if sign == STUCK:
-        return np.asarray(positions == live[FIRST_VALUE:].argmax())
+        return np.asarray(np.arange(BINS) == live.argmax())
     if sign == PEAK:
         return np.asarray(positions == by_bin[FIRST_VALUE:].argmax())
     edge = int(np.abs(by_edge).argmax())

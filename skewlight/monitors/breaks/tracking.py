@@ -1,5 +1,6 @@
 """Find new breaks after each block, and follow each one until it ends."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -13,14 +14,19 @@ from skewlight.monitors.shift import Shift
 from skewlight.monitors.state import Break, DetectorState
 from skewlight.schema.arrays import Array
 from skewlight.stats import change_point
-from skewlight.stats.bins import BINS, FIRST_VALUE, MISSING, UNSEEN, shares
+from skewlight.stats.bins import BINS, FIRST_VALUE, MISSING, shares
 from skewlight.stats.changes import DISTANCE, NULLS, PEAK, measure_changes
 from skewlight.stats.constants import SWING_CAUTION
 from skewlight.stats.swings import largest_changes
 
 
-def find_breaks(observation: Observation) -> tuple[list[Shift], DetectorState]:
-    """The breaks that hold, and the state to carry over to the next block."""
+def find_breaks(
+    observation: Observation, unusual: Collection[tuple[int, int]] = ()
+) -> tuple[list[Shift], DetectorState]:
+    """The breaks that hold, and the state to carry over to the next block.
+
+    `unusual` has the scopes and tracks that differ from normal. They get a closer look for a step.
+    """
     if observation.state.watched_from is None:
         observation = replace(observation, state=_begin_watching(observation))
     breaks = {
@@ -35,8 +41,12 @@ def find_breaks(observation: Observation) -> tuple[list[Shift], DetectorState]:
         and now >= min(comparison.window + comparison.gap, 2 * comparison.window)
     ]
     for comparison in due:
-        recovering = [key for key, known in breaks.items() if _is_recent(observation, known, comparison)]
-        for scope, track in sorted({*_suspects(observation, comparison), *recovering}):
+        recovering = [
+            key for key, known in breaks.items() if _is_recent(observation, known, comparison)
+        ]
+        suspects = {*_suspects(observation, comparison), *recovering}
+        doubtful = set(unusual) - suspects if comparison.kind == "step" else set()
+        for scope, track in sorted(suspects | _that_were_normal(observation, comparison, doubtful)):
             earlier = breaks.get((scope, track))
             if earlier and _sound_from(observation, earlier) is None:
                 continue
@@ -46,7 +56,7 @@ def find_breaks(observation: Observation) -> tuple[list[Shift], DetectorState]:
     shifts = [
         _as_shift(observation, known)
         for known in breaks.values()
-        if _sound_from(observation, known) is None
+        if _sound_from(observation, known) is None and _cleared_at(observation, known) < now
     ]
     return shifts, replace(observation.state, breaks=tuple(breaks.values()))
 
@@ -69,10 +79,14 @@ def _is_accepted(observation: Observation, known: Break) -> bool:
     return not np.isclose(normal.sum(), known.normal_events, rtol=1e-12, atol=0)
 
 
+def _cleared_at(observation: Observation, known: Break) -> int:
+    return observation.state.cleared_at(int(observation.model.alert_track[known.track]))
+
+
 def _sound_from(observation: Observation, known: Break) -> int | None:
     """The block from which the track's traffic counts as sound. None while it is broken."""
     if known.ended is None and _is_accepted(observation, known):
-        return max(known.onset + 1, observation.state.cleared_at(known.track) - known.window)
+        return max(known.onset + 1, _cleared_at(observation, known) - known.window)
     return known.ended
 
 
@@ -108,6 +122,17 @@ def _suspects(observation: Observation, comparison: Comparison) -> list[tuple[in
     return [(scope, track) for scope, track in np.argwhere(ratios.max(axis=2) > 1).tolist()]
 
 
+def _that_were_normal(
+    observation: Observation, comparison: Comparison, keys: set[tuple[int, int]]
+) -> set[tuple[int, int]]:
+    """Those of these scopes and tracks that were like the normal counts before the window."""
+    blocks = _base_window(observation, comparison, 0)
+    if not keys or not blocks:
+        return set()
+    base = observation.history.counts(blocks.start, blocks.stop)
+    return {key for key in keys if signs.is_like(base[key], observation.normal.counts[key])}
+
+
 def _examine(
     observation: Observation, comparison: Comparison, scope: int, track: int, earlier: Break | None
 ) -> Break | None:
@@ -138,6 +163,10 @@ def _examine(
         sign = signs.find_sign(observation, scope, track, live, base, comparison, swings)
     if sign is None:
         return None
+    normal = observation.normal.counts[scope, track]
+    if signs.is_like(base, normal):
+        # The normal counts are more exact, since there are more of them.
+        base = normal
     starts, counts = history.intervals(scope, track, search_start)
     inside = counts[:, sign.bins].sum(axis=1)
     first = change_point.onset(inside, counts.sum(axis=1), base[sign.bins].sum(), base.sum())
@@ -239,7 +268,9 @@ def _with_lasting(observation: Observation, known: Break) -> Break:
 
     share, events = excess(known.onset)
     latest_share, _ = excess(history.window_start(max(1, known.window // 4)))
-    is_gross = share * events >= constants.LASTING_EVENTS and latest_share >= constants.GLARING_SHARE
+    is_gross = (
+        share * events >= constants.LASTING_EVENTS and latest_share >= constants.LASTING_SHARE
+    )
     is_old = history.now - known.onset >= constants.LASTING_BLOCKS
     goes_on = latest_share >= constants.HOLD_SHARE * (known.share - base_share)
     return replace(known, lasting=history.now) if goes_on and (is_gross or is_old) else known
@@ -261,7 +292,9 @@ def _has_moved_back(observation: Observation, known: Break) -> bool:
     swings = signs.reference_swings(observation, comparison)[scope, track]
 
     def distance_ratio(base: Array) -> float:
-        return float(signs.limit_ratios(observation, comparison, track, live, base, swings)[DISTANCE])
+        return float(
+            signs.limit_ratios(observation, comparison, track, live, base, swings)[DISTANCE]
+        )
 
     if distance_ratio(np.array(known.base)) < constants.STEP_HOLD_SHARE:
         return True
@@ -275,21 +308,22 @@ def _has_moved_back(observation: Observation, known: Break) -> bool:
 
 def _as_shift(observation: Observation, known: Break) -> Shift:
     history = observation.history
-    cleared = observation.state.cleared_at(int(observation.model.alert_track[known.track]))
-    onset = min(max(known.onset, cleared), history.now - 1)
+    onset = max(known.onset, _cleared_at(observation, known))
     base = np.array(known.base)
     live = history.counts(onset)[known.scope, known.track]
     changed_bins = np.isin(np.arange(BINS), known.bins)
-    gaps = observation.model.bundle.binner.gaps[known.track]
+    change = shares(live) - shares(base)
     # Only what broke is played out, so a few new nulls are not blamed for a change of season.
-    families = np.array([known.sign == NULLS, changed_bins[UNSEEN], False])
-    families[FIRST_VALUE] = known.sign >= PEAK or (live - base / base.sum() * live.sum())[FIRST_VALUE:][changed_bins[FIRST_VALUE:]].sum() > 0
-    families[MISSING] |= known.sign >= PEAK and shares(live)[MISSING] < shares(base)[MISSING] / 2
+    gains = change * changed_bins
+    families = np.r_[gains[:FIRST_VALUE], gains[FIRST_VALUE:].sum()] > 0
+    if families[FIRST_VALUE]:
+        # The new values may stand where nulls did.
+        families[MISSING] = change[MISSING] < 0
     return Shift(
         scope=known.scope,
         track=known.track,
         changed_bins=changed_bins,
-        share_change=float((shares(live) - shares(base))[changed_bins].sum()),
+        share_change=float(gains.sum()),
         families=families,
         onset=onset,
         window=known.window,

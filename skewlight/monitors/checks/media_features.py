@@ -51,9 +51,11 @@ class _AspectChange:
     is_confirmed: bool
     #: None if no gauge shows the change.
     shift: Shift | None = None
+    #: Whether a gauge shows a break, or the change came at once or is in most of the sample.
+    is_break: bool = True
 
     def pages(self, floor: float) -> bool:
-        return self.is_confirmed and self.effect >= floor
+        return self.is_break and self.is_confirmed and self.effect >= floor
 
 
 def check(observation: Observation, shifts: Sequence[Shift]) -> CheckResult:
@@ -141,6 +143,7 @@ def _change_in_gauges(
         is_beyond_overfitting=is_new or moves_the_output or has_lost_tokens,
         is_confirmed=bool(confirming) or _have_predictions_moved(observation, shift.onset),
         shift=shift,
+        is_break=has_lost_tokens or any(shift.is_break for shift in shifts.values()),
     )
 
 
@@ -253,6 +256,7 @@ def _finding(
             summary += " The predictions do not show it so far."
     return Finding(
         kind="skew",
+        cause="break" if change.is_break else "shift",
         severity="page" if change.pages(floor) else "notice",
         rank=Rank.CAUSE,
         summary=summary,

@@ -9,7 +9,7 @@ from skewlight.bundle.reference import ALL
 from skewlight.monitors import constants, wording
 from skewlight.monitors.findings import CheckResult, Finding, Rank
 from skewlight.monitors.observation import Observation
-from skewlight.monitors.shift import Shift, differs_from_before
+from skewlight.monitors.shift import Shift, differs_from_before, population_has_moved
 from skewlight.schema.arrays import Array
 from skewlight.schema.times import format_time
 from skewlight.stats.bins import FIRST_VALUE, MISSING, shares
@@ -28,12 +28,14 @@ def check(observation: Observation, shifts: Sequence[Shift]) -> CheckResult:
     is_new = differs_from_before(observation, shift)
     if effect < floor or (not is_new and _may_be_overfitting(model.bundle, effect)):
         return CheckResult()
+    is_break = is_new and shift.is_break and not population_has_moved(observation, shifts)
     page_effect = constants.PREDICTION_PAGE_FLOORS * floor
     since = observation.history.time(shift.onset)
     movement = _movement_in_words(model.bundle, shares(live) - shares(shift.base), effect)
     finding = Finding(
         kind="output",
-        severity="page" if is_new and effect >= page_effect else "notice",
+        cause="break" if is_break else "shift",
+        severity="page" if is_break and not shift.is_brief and effect >= page_effect else "notice",
         rank=Rank.SYMPTOM,
         summary=f"Since {wording.moment(since)}, {movement}.",
         effect=effect,

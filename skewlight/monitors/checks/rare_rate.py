@@ -9,7 +9,7 @@ from skewlight.bundle.reference import ALL, RARE
 from skewlight.monitors import constants, wording
 from skewlight.monitors.findings import CheckResult, Finding, Rank
 from skewlight.monitors.observation import Observation
-from skewlight.monitors.shift import Shift
+from skewlight.monitors.shift import Shift, population_has_moved
 from skewlight.monitors.state import CLASSES_ONLY_TRACK
 from skewlight.schema.times import format_time
 from skewlight.stats import change_point
@@ -30,7 +30,7 @@ def check(observation: Observation, shifts: Sequence[Shift]) -> CheckResult:
         return CheckResult(state=state)
     for start in observation.due_windows():
         if _is_comparable(observation, start) and _is_unusual(observation, start):
-            finding = _measure(observation, window=observation.history.now - start)
+            finding = _measure(observation, shifts, window=observation.history.now - start)
             return CheckResult([finding] if finding else [])
     return CheckResult()
 
@@ -87,7 +87,7 @@ def _deviance(one: _Tally, other: _Tally) -> float:
     return float(deviance(*np.array([*one, *other])))
 
 
-def _measure(observation: Observation, window: int) -> Finding | None:
+def _measure(observation: Observation, shifts: Sequence[Shift], window: int) -> Finding | None:
     """Find when the rate changed and by how much. None if the change is over or is too small."""
     model = observation.model
     history = observation.history
@@ -130,9 +130,11 @@ def _measure(observation: Observation, window: int) -> Finding | None:
             " It has been so from the first traffic. If the training table was downsampled, "
             "register it again with --weight."
         )
+    is_break = is_new and not population_has_moved(observation, shifts)
     return Finding(
         kind="rare-rate",
-        severity="page" if is_new and relative_change >= page_change else "notice",
+        cause="break" if is_break else "shift",
+        severity="page" if is_break and relative_change >= page_change else "notice",
         rank=Rank.SYMPTOM,
         summary=summary,
         effect=float(abs(rate - normal_rate)),

@@ -1,4 +1,4 @@
-"""Skew and drift of numbers and categories. A shift pages only if it matters to the answers."""
+"""Skew and drift of numbers and categories. Only a break that matters to the answers pages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -84,7 +84,8 @@ def _assess(observation: Observation, shifts: list[Shift]) -> list[_Assessment]:
 def _share_a_cause(one: Shift, other: Shift, now: int) -> bool:
     age = now - min(one.onset, other.onset)
     slack = max(constants.SAME_ONSET_BLOCKS, age * constants.SAME_CAUSE_AGE_SHARE)
-    return one.scope == other.scope and abs(one.onset - other.onset) <= slack
+    is_alike = (one.scope, one.is_break) == (other.scope, other.is_break)
+    return is_alike and abs(one.onset - other.onset) <= slack
 
 
 def _urgency(model: MonitoredModel, shift: Shift, harm: Harm) -> float:
@@ -123,16 +124,18 @@ def _finding(
     summary = (
         f"Since {wording.moment(since)}, {model.bundle.schema.names[shift.track]} is "
         f"{change.words} in {wording.percent(change.share)} of events{wording.among(scope_name)}, "
-        f"against {wording.percent(change.normal_share)} {_base_in_words(model, shift)}. "
+        f"against {wording.percent(change.normal_share)} {_base_in_words(observation, shift)}. "
     )
     if count := assessment.companions:
         summary += f"{count} other feature{'s' if count > 1 else ''} changed with it. "
     # Which rows are rare is no part of the traffic that a person could name.
     changes = harm.changes.within(scope_rate) if shift.scope == RARE else harm.changes
     summary += decision_changes.rate_in_words(model.bundle, changes)
-    pages = urgency >= 1 and _may_be_the_cause(observation, shift, change)
+    is_break = shift.is_break and _may_be_the_cause(observation, shift, change)
+    pages = is_break and urgency >= 1 and not shift.is_brief
     return Finding(
         kind="drift" if shift.is_step else "skew",
+        cause="break" if is_break else "shift",
         severity="page" if pages else "notice",
         rank=_RANK_OF_SCOPE.get(shift.scope, Rank.PARTIAL),
         summary=summary,
@@ -157,8 +160,8 @@ def _finding(
     )
 
 
-def _base_in_words(model: MonitoredModel, shift: Shift) -> str:
-    if shift.is_step:
-        return "just before"
-    is_training = np.array_equal(shift.base, model.training.counts[shift.scope, shift.track])
-    return "in training" if is_training else "when last accepted"
+def _base_in_words(observation: Observation, shift: Shift) -> str:
+    if np.array_equal(shift.base, observation.model.training.counts[shift.scope, shift.track]):
+        return "in training"
+    is_normal = np.array_equal(shift.base, observation.normal.counts[shift.scope, shift.track])
+    return "when last accepted" if is_normal else "before"
