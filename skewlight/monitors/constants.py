@@ -313,6 +313,8 @@ ALIKE_DEVIANCE = 16
 #: A value is not stuck if it already had this share of the events, or has stood for fewer blocks.
 STUCK_EARLIER_SHARE = 0.8
 STUCK_BLOCKS = 6
+#: A feature comes in bursts if it swings by more than this from one short window to the next.
+BURSTY_SWING = 0.1
 #: A glitch is over before anyone could act. A break pages once it has lasted this many blocks, or
 #: as soon as it has broken this many events and this share of the latest block.
 LASTING_BLOCKS = 4

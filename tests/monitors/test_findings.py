@@ -69,7 +69,7 @@ def test_a_fault_pages_once_says_why_and_resolves(database, bundle):
     assert (alert["feature"], alert["severity"], alert["events_seen"]) == ("amount", "page", 3_020)
     assert alert["since"].startswith("2026-01-01T08:1")
     assert "amount is" in alert["summary"]
-    assert "down" in alert["summary"]
+    assert "from class 1 to class 0" in alert["summary"]
     assert alert["details"]["rare_lost"] > 0.02
     assert {id[:3] for id in alert["details"]["examples"]} == {"bad"}
     assert "output" in [related["kind"] for related in alert["related"]]

@@ -15,8 +15,8 @@ from skewlight.monitors.state import Break, DetectorState
 from skewlight.schema.arrays import Array
 from skewlight.stats import change_point
 from skewlight.stats.bins import BINS, FIRST_VALUE, MISSING, shares
-from skewlight.stats.changes import DISTANCE, NULLS, PEAK, measure_changes
-from skewlight.stats.constants import SWING_CAUTION
+from skewlight.stats.changes import DISTANCE, NULLS, PEAK, SHAPE, measure_changes
+from skewlight.stats.constants import RECENT_BLOCKS, SWING_CAUTION
 from skewlight.stats.swings import largest_changes
 
 
@@ -101,7 +101,7 @@ def _base_window(observation: Observation, comparison: Comparison, sound_from: i
     """The blocks that the latest window is compared with. None if there are too few yet."""
     end = observation.history.now - comparison.window - comparison.gap
     start = max(end - comparison.before, sound_from)
-    return range(start, end) if end - start >= comparison.window else None
+    return range(start, end) if end - start >= min(comparison.window, RECENT_BLOCKS) else None
 
 
 def _suspects(observation: Observation, comparison: Comparison) -> list[tuple[int, int]]:
@@ -143,13 +143,17 @@ def _examine(
     if start < sound_from:
         return None
     swings = signs.reference_swings(observation, comparison)[scope, track]
+    normal = observation.normal.counts[scope, track]
     if comparison.kind == "start":
-        base = observation.normal.counts[scope, track]
+        base = normal
         if earlier and not _is_accepted(observation, earlier):
             base = np.array(earlier.base)
         search_start = max(sound_from, observation.state.watched_from or 0)
     elif blocks := _base_window(observation, comparison, sound_from):
         base = history.counts(blocks.start, blocks.stop)[scope, track]
+        # A base that is shorter than the window may have seen only a part of a week or a season.
+        if len(blocks) < comparison.window and not signs.is_like(base, normal):
+            return None
         search_start = blocks.stop - 1
         past = range(sound_from, blocks.stop)
         swings = np.maximum(swings, _live_swings(observation, comparison, scope, track, past))
@@ -163,7 +167,6 @@ def _examine(
         sign = signs.find_sign(observation, scope, track, live, base, comparison, swings)
     if sign is None:
         return None
-    normal = observation.normal.counts[scope, track]
     if signs.is_like(base, normal):
         # The normal counts are more exact, since there are more of them.
         base = normal
@@ -239,9 +242,8 @@ def _follow(observation: Observation, known: Break) -> Break:
         has_ended = _has_moved_back(observation, known)
     else:
         # A feature that follows the clock looks mended every night, so it must stay so for longer.
-        swings = observation.model.habits.swings[known.scope, known.track, 0]
-        is_seasonal = swings[NULLS if known.sign == NULLS else PEAK] > 0
-        quiet_blocks = constants.SEASONAL_QUIET_BLOCKS if is_seasonal and known.sign >= PEAK else 1
+        is_seasonal = known.sign >= PEAK and _comes_in_bursts(observation, known)
+        quiet_blocks = constants.SEASONAL_QUIET_BLOCKS if is_seasonal else 1
         start = max(known.onset, history.window_start(max(4 * known.window, quiet_blocks)))
         _, counts = history.intervals(known.scope, known.track, start)
         has_ended = history.now - known.onset >= quiet_blocks and change_point.has_ended(
@@ -254,11 +256,18 @@ def _follow(observation: Observation, known: Break) -> Break:
     return replace(known, ended=history.now) if has_ended else known
 
 
+def _comes_in_bursts(observation: Observation, known: Break) -> bool:
+    swings = observation.model.habits.swings[ALL, known.track, STEPS[0].row]
+    return bool(swings[[NULLS, PEAK, SHAPE]].max() > constants.BURSTY_SWING)
+
+
 def _with_lasting(observation: Observation, known: Break) -> Break:
     """Mark a break that has proved to be more than a glitch."""
     if known.lasting is not None or known.ended is not None:
         return known
     history = observation.history
+    if not _comes_in_bursts(observation, known):
+        return replace(known, lasting=history.now)
     base_share = shares(np.array(known.base))[known.bins].sum()
 
     def excess(start: int) -> tuple[float, float]:
