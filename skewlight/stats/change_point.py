@@ -1,6 +1,6 @@
 """When a share changed, and whether it has changed back.
 
-Both functions take a series of blocks as two arrays of shape (blocks,). In each block, `inside` of
+The functions take a series of blocks as two arrays of shape (blocks,). In each block, `inside` of
 `among` events fell into the set of interest.
 """
 
@@ -51,6 +51,25 @@ def has_ended(
     log_ratios += (among - inside) * np.log((1 - base_share) / (1 - changed_share))
     evidence = np.cumsum(log_ratios[::-1])[min_blocks - 1 :].max(initial=0)
     return bool(evidence > ENDED_LOG_LIKELIHOOD)
+
+
+def is_abrupt(inside: Array, among: Array, first: int, last_creep_start: int) -> bool:
+    """Whether a step at the index `first` fits the shares better than any steady creep does.
+
+    The creep may start at any index up to `last_creep_start`. The fits are by least squares.
+
+    >>> among = np.full(6, 100)
+    >>> is_abrupt(np.array([10, 11, 9, 30, 31, 29]), among, first=3, last_creep_start=1)
+    True
+    >>> is_abrupt(np.array([10, 14, 18, 22, 26, 30]), among, first=3, last_creep_start=1)
+    False
+    """
+    starts = np.cumsum(among) - among
+    creeps = np.maximum(starts + among / 2 - starts[: max(last_creep_start, 0) + 1, None], 0)
+    shapes = np.vstack([np.arange(len(among)) >= first, creeps])
+    centred = shapes - (shapes @ among / max(among.sum(), 1))[:, None]
+    explained = (centred @ inside) ** 2 / np.maximum(centred**2 @ among, 1e-9)
+    return bool(explained.argmax() == 0)
 
 
 def _sums_to_end(counts: Array) -> Array:

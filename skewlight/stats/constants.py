@@ -80,6 +80,8 @@ RAMP_COMPARISON = (8, 24, 32)
 START_WINDOWS = (2, 6, 32)
 #: Standard errors that are taken off a change in the reference. Chance alone seldom reaches them.
 SWING_CAUTION = 3.5
+#: A feature has no swing at all unless some change reaches this many standard errors.
+SURE_SWING_ERRORS = 4.75
 #: The reference's trend is the change from its first to its last part of this share.
 TREND_PART = 1 / 3
 #: A number is a counter if its median never goes back from one of this many parts of the reference

@@ -121,4 +121,5 @@ def counting_direction(values: Array) -> int:
 
 def _largest(changes: Changes) -> Array:
     beyond_chance = changes.sizes - constants.SWING_CAUTION * changes.errors
-    return np.asarray(beyond_chance.max(axis=0, initial=0))
+    is_sure = (changes.sizes > constants.SURE_SWING_ERRORS * changes.errors).any(axis=0)
+    return np.asarray(beyond_chance.max(axis=0, initial=0) * is_sure)

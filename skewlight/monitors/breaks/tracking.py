@@ -1,5 +1,6 @@
 """Find new breaks after each block, and follow each one until it ends."""
 
+from bisect import bisect_left
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -173,7 +174,25 @@ def _examine(
     starts, counts = history.intervals(scope, track, search_start)
     inside = counts[:, sign.bins].sum(axis=1)
     first = change_point.onset(inside, counts.sum(axis=1), base[sign.bins].sum(), base.sum())
-    return _new_break(observation, comparison, scope, track, sign, base, starts[first])
+    new_break = _new_break(observation, comparison, scope, track, sign, base, starts[first])
+    if comparison.kind == "step" and sign.index >= PEAK and _has_crept(observation, new_break, blocks.start):
+        return None
+    return new_break
+
+
+def _has_crept(observation: Observation, step: Break, start: int) -> bool:
+    """Whether a moderate change between two windows came gradually, as a population's does."""
+    base_share = shares(np.array(step.base))[step.bins].sum()
+    size = 2 * (np.arcsin(np.sqrt(min(step.share, 1))) - np.arcsin(np.sqrt(min(base_share, 1))))
+    if size >= constants.SMALLEST_SLOW_CHANGE[SHAPE]:
+        return False
+    starts, counts = observation.history.intervals(step.scope, step.track, start)
+    return not change_point.is_abrupt(
+        counts[:, step.bins].sum(axis=1),
+        counts.sum(axis=1),
+        first=bisect_left(starts, step.onset),
+        last_creep_start=bisect_left(starts, step.onset - step.window),
+    )
 
 
 def _stir(observation: Observation, comparison: Comparison) -> float:
