@@ -38,7 +38,7 @@ class _UnusualWindow(NamedTuple):
 def find_shifts(observation: Observation) -> tuple[list[Shift], DetectorState]:
     """The current shifts and breaks, and the state to carry over to the next block."""
     unusual = _unusual_windows(observation)
-    breaks, state = find_breaks(observation, unusual)
+    breaks, state = find_breaks(observation)
     broken = {(shift.scope, shift.track) for shift in breaks}
     located = [
         _locate(observation, scope, track, windows)

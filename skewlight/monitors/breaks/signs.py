@@ -125,14 +125,14 @@ def reference_swings(observation: Observation, comparison: Comparison) -> Array:
 def limit_ratios(
     observation: Observation,
     comparison: Comparison,
-    tracks: int | slice,
+    tracks: int | slice | Array,
     live: Array,
     base: Array,
     swings: Array,
 ) -> Array:
     """Each sign's size over its limit, shape (..., SIGNS), from counts of shape (..., BINS).
 
-    If `tracks` is a slice, the counts' last axis but one runs over those tracks.
+    If there are several `tracks`, the counts' last axis but one runs over those tracks.
     """
     model = observation.model
     is_step = comparison.kind == "step"
@@ -173,7 +173,9 @@ def _novel_bins(normal: Array, base: Array) -> Array:
     return np.asarray(bins)
 
 
-def _far_bins(observation: Observation, tracks: int | slice, base: Array, swings: Array) -> Array:
+def _far_bins(
+    observation: Observation, tracks: int | slice | Array, base: Array, swings: Array
+) -> Array:
     """The bins beyond the training range that a wide empty stretch parts from the base's values."""
     is_occupied = shares(base) >= constants.STRAY_SHARE
     model = observation.model

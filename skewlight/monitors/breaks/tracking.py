@@ -1,7 +1,6 @@
 """Find new breaks after each block, and follow each one until it ends."""
 
 from bisect import bisect_left
-from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -21,13 +20,8 @@ from skewlight.stats.constants import RECENT_BLOCKS, SWING_CAUTION
 from skewlight.stats.swings import largest_changes
 
 
-def find_breaks(
-    observation: Observation, unusual: Collection[tuple[int, int]] = ()
-) -> tuple[list[Shift], DetectorState]:
-    """The breaks that hold, and the state to carry over to the next block.
-
-    `unusual` has the scopes and tracks that differ from normal. They get a closer look for a step.
-    """
+def find_breaks(observation: Observation) -> tuple[list[Shift], DetectorState]:
+    """The breaks that hold, and the state to carry over to the next block."""
     if observation.state.watched_from is None:
         observation = replace(observation, state=_begin_watching(observation))
     breaks = {
@@ -45,9 +39,7 @@ def find_breaks(
         recovering = [
             key for key, known in breaks.items() if _is_recent(observation, known, comparison)
         ]
-        suspects = {*_suspects(observation, comparison), *recovering}
-        doubtful = set(unusual) - suspects if comparison.kind == "step" else set()
-        for scope, track in sorted(suspects | _that_were_normal(observation, comparison, doubtful)):
+        for scope, track in sorted({*_suspects(observation, comparison), *recovering}):
             earlier = breaks.get((scope, track))
             if earlier and _sound_from(observation, earlier) is None:
                 continue
@@ -120,18 +112,21 @@ def _suspects(observation: Observation, comparison: Comparison) -> list[tuple[in
     swings = signs.reference_swings(observation, comparison)
     ratios = signs.limit_ratios(observation, comparison, slice(None), live, base, swings)
     ratios[:, observation.model.group_tracks] = 0
-    return [(scope, track) for scope, track in np.argwhere(ratios.max(axis=2) > 1).tolist()]
-
-
-def _that_were_normal(
-    observation: Observation, comparison: Comparison, keys: set[tuple[int, int]]
-) -> set[tuple[int, int]]:
-    """Those of these scopes and tracks that were like the normal counts before the window."""
-    blocks = _base_window(observation, comparison, 0)
-    if not keys or not blocks:
-        return set()
-    base = observation.history.counts(blocks.start, blocks.stop)
-    return {key for key in keys if signs.is_like(base[key], observation.normal.counts[key])}
+    largest = ratios.max(axis=2)
+    if comparison.kind == "step":
+        # A step that is not quite sure against the base may be sure against the normal counts.
+        scopes, tracks = np.nonzero((largest > constants.CONFIRMATION_SHARE) & (largest <= 1))
+        if len(tracks):
+            normal = observation.normal.counts[scopes, tracks]
+            largest[scopes, tracks] = signs.limit_ratios(
+                observation,
+                comparison,
+                tracks,
+                live[scopes, tracks],
+                normal,
+                swings[scopes, tracks],
+            ).max(axis=1)
+    return [(scope, track) for scope, track in np.argwhere(largest > 1).tolist()]
 
 
 def _examine(
@@ -175,9 +170,29 @@ def _examine(
     inside = counts[:, sign.bins].sum(axis=1)
     first = change_point.onset(inside, counts.sum(axis=1), base[sign.bins].sum(), base.sum())
     new_break = _new_break(observation, comparison, scope, track, sign, base, starts[first])
-    if comparison.kind == "step" and sign.index >= PEAK and _has_crept(observation, new_break, blocks.start):
+    if (
+        comparison.kind == "step"
+        and sign.index >= PEAK
+        and _has_crept(observation, new_break, blocks.start)
+    ):
+        return None
+    if scope != ALL and sign.index >= PEAK and _is_everywhere(observation, new_break):
         return None
     return new_break
+
+
+def _is_everywhere(observation: Observation, change: Break) -> bool:
+    """Whether the traffic outside the scope has changed alike. All the traffic then decides."""
+    live = observation.history.counts(change.onset)[:, change.track]
+    normal = observation.normal.counts[:, change.track]
+    inside, outside = (
+        shares(counts)[change.bins].sum() - shares(usual)[change.bins].sum()
+        for counts, usual in (
+            (live[change.scope], normal[change.scope]),
+            (live[ALL] - live[change.scope], normal[ALL]),
+        )
+    )
+    return bool(outside > inside * constants.HOLD_SHARE > 0)
 
 
 def _has_crept(observation: Observation, step: Break, start: int) -> bool:

@@ -3,14 +3,14 @@
 A check is a pure function. It takes the observation and the shifts that were detected in it, and
 returns a `CheckResult`. It reads no database and no clock, and it changes none of its arguments.
 Its thresholds go to `monitors/constants.py`. `predictions.py` is a short one to start from.
+
+The checks that need explanations are listed in `traffic/sample_review.py` instead.
 """
 
 from collections.abc import Callable, Sequence
 
 from skewlight.monitors.checks import (
-    interactions,
     media_features,
-    mismatch,
     predictions,
     rare_rate,
     tabular_features,
@@ -26,6 +26,4 @@ CHECKS: tuple[Check, ...] = (
     media_features.check,
     predictions.check,
     rare_rate.check,
-    mismatch.check,
-    interactions.check,
 )
