@@ -11,7 +11,13 @@ from itertools import count
 import sqlalchemy as sa
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
 from skewlight.alerts import delivery, records, silences
 from skewlight.alerts.correlation import AlertCorrelator, Moment
@@ -31,6 +37,7 @@ MODEL_IDS = count(1)
 
 versions = st.sampled_from(["live", "live", "shadow"])
 features = st.sampled_from(FEATURES)
+pauses = st.sampled_from([PATIENCE + 1, BLOCKS_PER_STEP])
 
 
 @dataclass
@@ -134,12 +141,22 @@ class LifeCycle(RuleBasedStateMachine):
             alerts = records.load_active(transaction, version.id)
             return [records.read_alert(transaction, alert.id) for alert in alerts]
 
-    @rule(name=versions, feature=features)
-    def a_feature_breaks_or_is_mended(self, name, feature):
+    @initialize(answers=st.lists(st.sampled_from(["acknowledge", "silence"]), max_size=2))
+    def a_shift_has_long_been_known(self, answers):
+        if answers:
+            self.the_population_shifts("live", FEATURES[0])
+            for action in answers:
+                self.someone_answers_every_shift("live", action)
+            self.monitor(2 * PATIENCE)
+
+    @rule(name=versions, changes=st.lists(st.tuples(features, pauses), min_size=1, max_size=3))
+    def features_break_or_are_mended(self, name, changes):
         broken = self.versions[name].broken
-        if broken.pop(feature, None) is None:
-            broken[feature] = self.block
-        self.monitor(BLOCKS_PER_STEP)
+        for feature, blocks in changes:
+            if broken.pop(feature, None) is None:
+                broken[feature] = self.block
+            self.monitor(blocks)
+            self.the_pager_rings_for_each_live_fault_that_is_not_silenced()
 
     @rule(name=versions, feature=features)
     def a_feature_breaks_in_another_way(self, name, feature):
