@@ -20,6 +20,11 @@ from skewlight.stats.intervals import Interval
 
 Basis = Literal["labels", "estimate", "mixed"]
 
+#: The keys of each of `Judge.lines`.
+LINE_KEYS = (
+    *("model", "version", "from", "until", "column", "segment", "events", "labelled", "mature"),
+    *("metric", "value", "low", "high", "basis", "validation", "covers", "note"),
+)
 _NEED_SCORES = (*RANKING_METRICS, "log_loss", "brier", "psi")
 
 

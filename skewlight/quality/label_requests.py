@@ -18,7 +18,6 @@ from skewlight.quality.reading import open_history, versions_with_predictions
 from skewlight.quality.summary import MAX_RANKED_CLASSES
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError, quoted
-from skewlight.schema.times import format_time
 from skewlight.store import quality
 from skewlight.store.database import Database
 from skewlight.store.ledger import columns, context, parts
@@ -26,6 +25,7 @@ from skewlight.store.ledger.parts import Part
 from skewlight.store.ledger.reading import Ledger
 from skewlight.store.model_versions import StoredVersion
 from skewlight.store.quality import LabelRequest
+from skewlight.store.suppression import erased_rows
 
 
 def request_labels(
@@ -74,7 +74,10 @@ def request_labels(
 def rows_with_serials(
     history: QualityHistory, serials: Array, names: list[str] | None = None
 ) -> pa.Table:
-    """The ledger's rows in the order of `serials`, less any that are gone."""
+    """The ledger's rows in the order of `serials`, less any that are gone.
+
+    `names` are the columns to read, and must include the id.
+    """
     ledger = Ledger(history.database)
     wanted = pa.array(serials, pa.int64())
     ascending = np.sort(serials)
@@ -94,6 +97,9 @@ def rows_with_serials(
     if not tables:
         return pa.table({"serial": wanted[:0]})
     table = context.concat(tables)
+    with history.database.read() as transaction:
+        # An erasure may not have rewritten the ledger's files yet.
+        table = table.filter(~erased_rows(transaction, table["id"]))
     return table.take(pc.index_in(wanted, table["serial"].combine_chunks()).drop_null())
 
 
@@ -191,12 +197,3 @@ class _Weigher:
             )
             is_old = rows.serials <= self._last_serial
             yield rows.serials[is_old], worths[is_old], ~np.isnan(rows.labels[is_old])
-
-
-def describe_request(request: LabelRequest) -> dict[str, Any]:
-    return {
-        "request": request.id,
-        "requested": format_time(request.requested_at),
-        "from": format_time(request.since),
-        "until": format_time(request.until),
-    }

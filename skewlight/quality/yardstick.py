@@ -52,6 +52,8 @@ class Yardstick:
     validation: Summary | None
     #: None for a model with too many classes to estimate.
     calibration: Calibration | None
+    #: The columns of `--segment`.
+    segments: tuple[str, ...] = ()
 
     def feature_bins(self, table: pa.Table) -> Array:
         """The bins of a ledger's table, shape (rows, features)."""
@@ -83,6 +85,7 @@ def from_bundle(bundle: Bundle, has_scores: bool) -> Yardstick:
     category_bins = [bundle.binner.category_tables[column] for column in columns]
     yardstick = replace(
         yardstick,
+        segments=bundle.manifest.segments,
         schema=Schema(tuple(bundle.schema.features[column] for column in columns)),
         tracks=replace(
             yardstick.tracks,
