@@ -31,6 +31,7 @@ def environment(*packages: str) -> jinja2.Environment:
         "percent": formats.percent,
         "shown": formats.shown,
         "moment": formats.moment,
+        "duration": formats.duration,
         "count": "{:,}".format,
     }
     templates.globals |= {

@@ -84,9 +84,18 @@ def moment(when: float | str) -> str:
 
 def ago(when: str, clock: Clock = SYSTEM_CLOCK) -> str:
     """Say how long ago an ISO 8601 time was, for example "3 minutes ago"."""
-    elapsed_seconds = max(clock.now() - parse_time(when), 0)
+    elapsed_seconds = clock.now() - parse_time(when)
+    return f"{duration(elapsed_seconds)} ago" if elapsed_seconds >= 2 else "just now"
+
+
+def duration(seconds: float) -> str:
+    """Say a length of time in whole units, rounded down.
+
+    >>> duration(100), duration(200_000)
+    ('100 seconds', '2 days')
+    """
     for unit, unit_seconds in _SECONDS_BY_UNIT.items():
         # A unit is used only from two upwards, so its name is always plural.
-        if elapsed_seconds >= 2 * unit_seconds:
-            return f"{elapsed_seconds // unit_seconds:,.0f} {unit}s ago"
-    return "just now"
+        if seconds >= 2 * unit_seconds:
+            return f"{seconds // unit_seconds:,.0f} {unit}s"
+    return "a second"

@@ -10,13 +10,14 @@ from starlette.exceptions import HTTPException
 
 from skewlight.consumer.sources.http import PostSource
 from skewlight.web import media, sign_in
-from skewlight.web.api import analysis, decisions, log, monitoring, records
+from skewlight.web.api import analysis, decisions, log, monitoring, quality, records
 from skewlight.web.errors import error_response
 from skewlight.web.ingest import ingest_routes
 from skewlight.web.pages import administration as administration_pages
 from skewlight.web.pages import analysis as analysis_pages
 from skewlight.web.pages import decisions as decision_pages
 from skewlight.web.pages import monitoring as monitoring_pages
+from skewlight.web.pages import quality as quality_pages
 from skewlight.web.pages import review as review_pages
 from skewlight.web.parameters import StrictParameters
 from skewlight.web.probes import Probe, probe_routes
@@ -26,12 +27,14 @@ from skewlight.web.site import Site
 #: The API and the pages. Only a process with the web role serves them.
 WEB_ROUTERS = (
     monitoring.router,
+    quality.router,
     records.router,
     decisions.router,
     media.router,
     log.router,
     analysis.router,
     monitoring_pages.router,
+    quality_pages.router,
     review_pages.router,
     decision_pages.router,
     administration_pages.router,
