@@ -38,13 +38,16 @@ def plain(column: context.Column) -> pa.Array:
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if pa.types.is_large_string(cells.type) or pa.types.is_string_view(cells.type):
-        return cells.cast(pa.string())
+        cells = cells.cast(pa.string())
+    if cells.type == pa.string():
+        return _valid_text(cells)
     if pa.types.is_decimal(cells.type):
         # A warehouse's whole numbers, such as ids, often have this type.
         with suppress(pa.ArrowInvalid):
             return cells.cast(pa.int64())
         # Parsing the digits gives the nearest float, which a direct cast does not.
-        return cells.cast(pa.string()).cast(pa.float64())
+        digits = cells.cast(pa.string())
+        return digits.cast(pa.float64()) if cells.type.scale else digits
     return cells.cast(pa.float32()) if pa.types.is_float16(cells.type) else cells
 
 
@@ -167,6 +170,17 @@ def read_labels(cells: pa.Array) -> pa.Array:
     words, word_of_row = distinct_values(pc.if_else(is_number, None, texts))
     quoted_words = pa.array([encode_json(word) if word else None for word in words], pa.string())
     return pc.if_else(is_number, texts, quoted_words.take(word_of_row))
+
+
+def _valid_text(cells: pa.Array) -> pa.Array:
+    """Parquet's readers do not check that text is UTF-8. Other bytes become U+FFFD."""
+    try:
+        cells.validate(full=True)
+    except pa.ArrowInvalid:
+        contents = cells.view(pa.binary()).to_pylist()
+        texts = [None if text is None else text.decode(errors="replace") for text in contents]
+        return pa.array(texts, pa.string())
+    return cells
 
 
 def _plain_seconds(cells: pa.Array) -> Array:

@@ -11,11 +11,12 @@ import pytest
 
 import skewlight
 from harness.pipeline import Pipeline
-from harness.running import event, event_lines
+from harness.running import FEATURES, event, event_lines
 from skewlight.audit.erasure import erase
 from skewlight.audit.export import read_records
 from skewlight.audit.labels import LabelMatcher
 from skewlight.audit.reconciliation import reconcile
+from skewlight.consumer.formats.translator import LogFormat
 from skewlight.store.catalog import enrol, set_stage
 from skewlight.store.database import Database
 from skewlight.store.ledger import hash_sets, location
@@ -162,6 +163,14 @@ def test_a_replay_after_a_new_version_is_a_repeat_but_shadow_traffic_is_not(
     feeder.feed([*live, event("new")])
     assert counters(sqlite, "events", "repeated", "rejected", version=0) == [3, 0, 0]
     assert counters(sqlite, "events", "repeated", "rejected", version=1) == [3, 3, 0]
+
+
+def test_a_servers_log_without_times_may_be_replayed(sqlite, bundle):
+    bodies = {"request": {"instances": [FEATURES]}, "response": {"predictions": [0.9]}}
+    first, second = (json.dumps({"id": name} | bodies).encode() for name in "ab")
+    run = Pipeline(sqlite, bundle).feed_bytes(first, LogFormat(exchanges=True))
+    run.feed_bytes(second + b"\n" + first, LogFormat(exchanges=True))
+    assert counters(sqlite, "events", "repeated", "sampled") == [2, 1, 2]
 
 
 def test_no_part_is_read_twice_and_a_consumers_own_rows_not_at_all(sqlite, bundle, read_parts):

@@ -3,6 +3,8 @@
 import json
 import shutil
 from contextlib import closing
+from datetime import date
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -148,6 +150,21 @@ def test_a_bad_row_is_set_aside_alone_and_again_when_fed_again(databases, bundle
     payloads = [reject["payload"] for reject in read_rejects(databases[0])]
     Feeder(databases[1], [bundle]).feed(payloads)
     assert counters(databases[1], "events", "rejected") == [0, len(BAD_CELLS)]
+
+
+def test_a_warehouses_types_keep_their_values(databases, bundle):
+    long_id = 10**30 + 1
+    columns = {
+        "id": pa.array([Decimal(long_id)], pa.decimal128(38, 0)),
+        "amount": pa.array([Decimal("19.99")]),
+        "time": pa.array([date(1999, 12, 31)]),
+        "customer": pa.array([b"caf\xe9"]).view(pa.string()),
+        "prediction": [0.9],
+    }
+    Feeder(databases[0], [bundle]).feed(pa.table(columns))
+    [row] = ledger_rows(databases[0])
+    assert (row["id"], row["feature_amount"]) == (str(long_id), 19.99)
+    assert (row["time"].date(), row["context_customer"]) == (date(1999, 12, 31), "caf\ufffd")
 
 
 def test_a_table_without_predictions_is_scored(databases, bundle):
