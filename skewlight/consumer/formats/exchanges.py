@@ -36,6 +36,9 @@ class Exchange(msgspec.Struct, omit_defaults=True):
     version: str | int | None = None
     #: The part of a Seldon graph or pipeline that logged it. All parts share the id.
     node: str | None = None
+    #: When it reached the source, if it has no time. Its events stay without a time of their own,
+    #: so that a replay of them is recognised.
+    reached_source_at: float | None = None
 
     @property
     def complete(self) -> bool:

@@ -144,7 +144,9 @@ class Translator:
         if self.format.nodes and exchange.node and exchange.node not in self.format.nodes:
             return None
         exchange.model = self.format.model or exchange.model
-        exchange.time = exchange.time or batch.arrivals[place]
+        if not exchange.time:
+            exchange.time = None
+            exchange.reached_source_at = exchange.reached_source_at or batch.arrivals[place]
         if len(exchange.key) > _LONGEST_PAIRING_KEY:
             raise Refused("The id is too long.")
         if exchange.complete:
@@ -228,7 +230,8 @@ class Translator:
                     translation.rejects.append(self._reject(reading, refusal, batch, place))
             messages += events
             positions += [batch.positions[place]] * len(events)
-            arrivals += [batch.arrivals[place]] * len(events)
+            request_arrival = isinstance(reading, Exchange) and reading.reached_source_at
+            arrivals += [request_arrival or batch.arrivals[place]] * len(events)
         return replace(
             batch, messages=messages, positions=positions, arrivals=arrivals, keys=(), headers=()
         )
