@@ -269,11 +269,8 @@ def to_numbers(table: pa.Table, name: str) -> Array:
 def readable_numbers(table: pa.Table, name: str) -> tuple[Array, Array]:
     """A column of text as floats, and a mask of the cells that hold no number and so are NaN."""
     cells = _plain_cells(table, name)
-    no_faults = np.zeros(len(cells), bool)
-    with suppress(pa.ArrowInvalid):
-        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False), no_faults
     with suppress(NotNumericError):
-        return _as_floats(table, name, cells), no_faults
+        return _as_floats(table, name, cells), np.zeros(len(cells), bool)
     is_numeric = looks_numeric(cells)
     is_faulty = pc.and_not(without_null_words(cells).is_valid(), is_numeric)
     numbers = _as_floats(table, name, pc.if_else(is_numeric, cells, None))
@@ -282,6 +279,9 @@ def readable_numbers(table: pa.Table, name: str) -> tuple[Array, Array]:
 
 def _as_floats(table: pa.Table, name: str, cells: pa.Array) -> Array:
     if _is_text(cells):
+        # Most text is plain numbers, and needs no search for another spelling.
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
         separator = (table.schema.metadata or {}).get(SEPARATOR)
         # Spreadsheets separate cells by semicolons in the countries that write a decimal comma.
         cells = as_number_text(cells, name, comma_is_decimal=separator == b";")

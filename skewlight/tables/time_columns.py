@@ -97,11 +97,17 @@ def _from_numbers(numbers: Array) -> Array:
     """Read a spreadsheet's serial days, compact dates such as 20130208, or times since 1970."""
     if ((numbers >= _SERIAL_DAY_1970) & (numbers < _SERIAL_DAY_2100)).all():
         return np.asarray(np.round((numbers - _SERIAL_DAY_1970) * _SECONDS_PER_DAY))
-    distinct, codes = np.unique(numbers, return_inverse=True)
-    values = distinct.tolist()
-    is_compact = all(compact_time(value) is not None for value in values)
-    to_seconds = compact_time if is_compact else epoch_seconds
-    return np.array([to_seconds(value) for value in values], float)[codes]
+    if len(numbers) and compact_time(float(numbers[0])) is not None:
+        distinct, codes = np.unique(numbers, return_inverse=True)
+        compact_seconds = [compact_time(value) for value in distinct.tolist()]
+        if None not in compact_seconds:
+            return np.array(compact_seconds, float)[codes]
+    # If both ends of the column are in one unit, then so is every value between them.
+    ends = [numbers.min(initial=np.inf), numbers.max(initial=1)]
+    units = {round(end / seconds) for end in ends if 0 < (seconds := epoch_seconds(end)) < np.inf}
+    if len(units) == 1 and ends[0] > 0:
+        return np.asarray(numbers / units.pop())
+    return np.array([epoch_seconds(value) for value in numbers.tolist()], float)
 
 
 def _from_texts(texts: list[str], name: str) -> Array:

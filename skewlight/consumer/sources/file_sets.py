@@ -22,7 +22,7 @@ from skewlight.consumer.sources.settling import SettlingFiles
 from skewlight.consumer.sources.tables import TableSettings, TableSource
 from skewlight.schema.errors import SkewlightError
 from skewlight.store import finished_files
-from skewlight.store.catalog import Catalog
+from skewlight.store.catalog import Catalog, Deployed
 from skewlight.store.database import Database
 from skewlight.store.ledger import location
 from skewlight.store.streams import NOWHERE, close_stream, open_stream, position_of
@@ -61,9 +61,9 @@ class FileSetSource:
         self._waiting: deque[SourceFile] = deque()
         self._current: _OpenFile | None = None
         self._next_listing = 0.0
-        #: By signature, when a file that was dealt with may be tried again, and for which models.
+        #: By signature, when a file that was dealt with may be tried again.
         self._resting_until: dict[str, float] = {}
-        self._model_names = self._table_settings().model_names
+        self._models = self._known_models()
         self._mentioned: set[str] = set()
         self._unstored_failure: Batch | None = None
         self._total_bytes = 0
@@ -83,7 +83,16 @@ class FileSetSource:
         self._mention_passed_over()
         if not files:
             raise SkewlightError(f"{self._listing.name} has no table and no file of events.")
-        self._enqueue(self._unfinished(files))
+        unfinished = self._unfinished(files)
+        if len(unfinished) < len(files):
+            skipped = len(files) - len(unfinished)
+            log.info(
+                "Files of %s that were read before: %d of %d.",
+                self._listing.name,
+                skipped,
+                len(files),
+            )
+        self._enqueue(unfinished)
 
     def _list_again(self, settling: SettlingFiles) -> None:
         started = self._clock.monotonic()
@@ -92,9 +101,9 @@ class FileSetSource:
         except FileNotFoundError:
             self._mention(f"{self._listing.name} does not exist yet.")
             files = []
-        model_names = self._table_settings().model_names
-        if model_names != self._model_names:
-            self._model_names = model_names
+        if self._known_models() != self._models:
+            # A new model must read the old files, and a new bundle may fit a file that was refused.
+            self._models = self._known_models()
             self._resting_until.clear()
         by_signature = {file.signature: file for file in files}
         self._resting_until = {
@@ -110,9 +119,10 @@ class FileSetSource:
         self._enqueue(settling.ready_among(self._unfinished(changed)))
 
     def _unfinished(self, files: list[SourceFile]) -> list[SourceFile]:
+        signatures = [file.signature for file in files]
+        model_names = self._table_settings().model_names
         with self._database.read() as transaction:
-            signatures = [file.signature for file in files]
-            finished = finished_files.among_these(transaction, signatures, self._model_names)
+            finished = finished_files.among_these(transaction, signatures, model_names)
         self._resting_until |= dict.fromkeys(finished, float("inf"))
         return [file for file in files if file.signature not in finished]
 
@@ -128,6 +138,9 @@ class FileSetSource:
         if message not in self._mentioned:
             self._mentioned.add(message)
             log.warning("%s", message)
+
+    def _known_models(self) -> set[tuple[int, bool]]:
+        return {(model.id, isinstance(model, Deployed)) for model in self._catalog.versions()}
 
     def _table_settings(self) -> TableSettings:
         names = sorted({model.name for model in self._catalog.versions()})

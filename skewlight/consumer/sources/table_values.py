@@ -58,7 +58,7 @@ class CellReader:
         feature = self._features.get(name)
         is_time = name == "time" or (feature is not None and feature.is_time)
         is_csv = SEPARATOR in (table.schema.metadata or {})
-        if is_time and (is_csv or not _needs_no_reading(cells.type)):
+        if is_time and _is_text(cells.type):
             seconds, is_faulty = readable_times(table, name, partial(self._find_day_first, name))
             return _with_faulty_cells(from_seconds(seconds), cells, is_faulty)
         if not is_csv:
@@ -73,10 +73,9 @@ class CellReader:
         return _numbers(table, name) if feature and feature.kind == "numeric" else cells
 
 
-def _needs_no_reading(time_type: pa.DataType) -> bool:
-    """Whole numbers may be dates such as 20260301, so they are read like text."""
-    is_plain = pa.types.is_string(time_type) or pa.types.is_large_string(time_type)
-    return not (is_plain or pa.types.is_dictionary(time_type) or pa.types.is_integer(time_type))
+def _is_text(cell_type: pa.DataType) -> bool:
+    plain_type = cell_type.value_type if pa.types.is_dictionary(cell_type) else cell_type
+    return plain_type in (pa.string(), pa.large_string())
 
 
 def _merged(features: list[Feature]) -> Feature:

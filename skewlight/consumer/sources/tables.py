@@ -171,8 +171,8 @@ class TableSource:
             start=start,
             end=chunk.end,
             messages=(),
-            positions=chunk.positions,  # type: ignore[arg-type]
-            arrivals=np.full(len(chunk.positions), self._database.clock.now()),  # type: ignore[arg-type]
+            positions=chunk.positions,
+            arrivals=np.full(len(chunk.positions), self._database.clock.now()),
             fingerprint=f"{survey.size}:{survey.digest}{_UNENDED_MARK if is_unended else ''}",
             readers=self._positions.readers(start, chunk.end),
             table=self._cells.table(named, chunk.table.schema.metadata) if has_rows else None,
