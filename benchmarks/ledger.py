@@ -21,17 +21,23 @@ from benchmarks.command_line import make_parser, print_table, work_folder
 from benchmarks.measuring import timed_call
 from benchmarks.processes import megabytes
 from benchmarks.training import trained_bundle
+from harness.running import ROOT, cli
+from skewlight.analysis.requested import decisions
 from skewlight.audit.erasure import erase
 from skewlight.audit.labels import LabelMatcher
 from skewlight.audit.ledger_folding import LedgerFolder
+from skewlight.audit.prediction_search import PredictionQuery, search
 from skewlight.audit.sealing import ledger_check
+from skewlight.audit.sealing.keys import Keys
+from skewlight.audit.sealing.sealer import Sealer
 from skewlight.schema.seeds import scramble
 from skewlight.store import tables
-from skewlight.store.catalog import enrol
+from skewlight.store.catalog import Catalog, enrol
 from skewlight.store.database import Database
 from skewlight.store.ledger import columns, labels, parts
 from skewlight.store.ledger.reading import Ledger
 from skewlight.tables.columns import to_rows
+from skewlight.workers.requests import explain_requested
 
 _START = 1.7e9
 _YEAR = 365 * 86_400
@@ -106,14 +112,40 @@ def median_over_ids(function, row_count):
 
 def find(database, row_count):
     def find_one(event_id):
-        [table] = Ledger(database).find([event_id], with_labels=True).values()
-        assert table["id"].to_pylist() == [event_id]
+        [prediction] = decisions.listed(search(database, PredictionQuery(event_id)))
+        assert prediction["id"] == event_id
 
     return median_over_ids(find_one, row_count)
 
 
 def find_by_context(database, row_count):
-    return timed_call(Ledger(database).find_by_context, "customer", "7919", [1])[1]
+    return timed_call(search, database, PredictionQuery(field="customer", value="7919"))[1]
+
+
+def explain(database, row_count):
+    """From the id to the sealed record, in a process that has the model loaded as a worker has."""
+    [model] = Catalog(database, []).deployed()
+    keys = Keys(database)
+    Sealer(database, keys).catch_up()
+
+    def explain_one(event_id):
+        matches = search(database, PredictionQuery(event_id))
+        [record], _ = decisions.explained(
+            database,
+            keys,
+            matches,
+            lambda _, wanted: explain_requested(database, model.bundle, matches, wanted),
+        )
+        assert (record["reason"], record["seal"]["state"]) == ("requested", "sealed")
+
+    return median_over_ids(explain_one, row_count)
+
+
+def explain_by_command(database, row_count):
+    """With no worker, so this includes starting Python and loading the model."""
+    return median_over_ids(
+        lambda event_id: cli("decision", event_id, "--db", database.url, cwd=ROOT), row_count
+    )
 
 
 def join_labels(database, row_count, count=_LABELS):
@@ -167,6 +199,8 @@ MEASUREMENTS = {
     "Joining a million labels": join_labels,
     "Joining 100 labels": join_a_few_labels,
     "Finding a prediction by id": find,
+    "Finding, explaining and sealing it": explain,
+    "The same by `skewlight decision`, with no worker": explain_by_command,
     "Finding a customer's predictions": find_by_context,
     "Reading every prediction with its label": scan_with_labels,
     "Erasing an id": erase_ids,

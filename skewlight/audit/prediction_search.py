@@ -27,6 +27,8 @@ from skewlight.store.tombstones import Tombstones
 
 #: A search is for one person's decisions. A value that half of all rows have would fill the memory.
 MOST_PREDICTIONS = 1_000
+#: The kind of question by which a worker is asked to explain what a `PredictionQuery` finds.
+QUESTION_KIND = "decision"
 
 
 class NoSuchPrediction(SkewlightError):
@@ -88,6 +90,7 @@ class PredictionKey(NamedTuple):
 class Matches:
     """The predictions that a search has found. Each has a row of the ledger, a record, or both."""
 
+    query: PredictionQuery
     models: dict[int, KnownModel]
     #: Each row is a table of its own.
     rows: dict[PredictionKey, pa.Table] = field(default_factory=dict)
@@ -128,7 +131,7 @@ class Matches:
 def search(database: Database, query: PredictionQuery) -> Matches:
     """Raises NoSuchPrediction if there is none, and SkewlightError if there are too many."""
     with database.read() as transaction:
-        matches = Matches(export.known_models(transaction))
+        matches = Matches(query, export.known_models(transaction))
         model_ids = _chosen_versions(matches.models.values(), query)
         for record in _matching_records(transaction, query):
             if record.model_id in model_ids and query.covers(record.item, record.time):

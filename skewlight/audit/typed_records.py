@@ -6,7 +6,7 @@ its type, such as an image's map or a name that the model does not know, stays J
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -15,7 +15,7 @@ import msgspec
 import pyarrow as pa
 
 from skewlight.audit.export import KnownModel
-from skewlight.schema.features import class_name
+from skewlight.schema.features import category_key, class_name
 from skewlight.schema.times import parse_time
 
 Record = dict[str, Any]
@@ -108,7 +108,7 @@ class TypedCells:
         return {
             "time": _as_time(record["time"]),
             "prediction": self._prediction(record["prediction"], description),
-            "label": self._label(record["label"]),
+            "label": self._label(record["label"], description.get("classes", ())),
             "features": features,
             "attributions": attributions,
             "substituted": record["substituted"],
@@ -129,7 +129,11 @@ class TypedCells:
                 others[name] = value
         return fitting or None, msgspec.json.encode(others).decode() if others else None
 
-    def _label(self, label: Any) -> Any:
+    def _label(self, label: Any, classes: Sequence[Any]) -> Any:
+        """A class has one spelling, whether its label came as 1, 1.0 or true."""
+        if label is not None and label not in classes:
+            key = category_key(label)
+            label = next((name for name in classes if category_key(name) == key), label)
         with suppress(*_UNCONVERTIBLE):
             return None if label is None else self._convert_label(label)
         return None

@@ -46,7 +46,7 @@ def decision(
     if only_list:
         (console.print_json if as_json else _show_list)(decisions.listed(matches))
         return
-    explain = decisions.explain_here(database, matches, shared_bundles)
+    explain = decisions.explain_anywhere(database, matches, shared_bundles)
     explained, unexplained = decisions.explained(database, Keys(database, keys), matches, explain)
     (console.print_json if as_json else _show_explained)(explained)
     problems = [

@@ -3,8 +3,9 @@
 from functools import partial
 from typing import Any
 
+from skewlight.audit.prediction_search import QUESTION_KIND
 from skewlight.workers.questions import Answer, AskedQuestion
-from skewlight.workers.requests import QUESTION_KIND, answer_request
+from skewlight.workers.requests import answer_request
 from skewlight.workers.what_if import what_if
 
 

@@ -25,7 +25,13 @@ class Question(NamedTuple):
     body: str
 
 
-def ask(database: Database, model_id: int, kind: str, body: dict[str, Any]) -> Any:
+def ask(
+    database: Database,
+    model_id: int,
+    kind: str,
+    body: dict[str, Any],
+    uptake_seconds: float = _UPTAKE_SECONDS,
+) -> Any:
     """Blocks until the answer is there. Raises the worker's refusal, or Unavailable."""
     began = database.clock.monotonic()
     row = {"model_id": model_id, "kind": kind, "body": msgspec.json.encode(body).decode()}
@@ -44,7 +50,7 @@ def ask(database: Database, model_id: int, kind: str, body: dict[str, Any]) -> A
                 raise SkewlightError(question.refusal)
             if question.answer is not None:
                 return msgspec.json.decode(question.answer)
-            if waited > _UPTAKE_SECONDS and not question.taken:
+            if waited > uptake_seconds and not question.taken:
                 raise Unavailable(
                     "No worker that has this model's bundle is free. Start one with "
                     "`skewlight run --role worker`."

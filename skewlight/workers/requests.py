@@ -21,9 +21,6 @@ from skewlight.store.tombstones import Tombstones
 from skewlight.workers.explaining import explain_records, explanation_rows
 from skewlight.workers.questions import AskedQuestion
 
-#: The kind of question by which the web role has `explain_requested` done.
-QUESTION_KIND = "decision"
-
 
 def answer_request(asked: AskedQuestion) -> None:
     """The question's body is a `PredictionQuery`."""
@@ -39,6 +36,9 @@ def explain_requested(
 
     A record that waits for a worker is explained now, and keeps its reason.
     """
+    if problem := bundle.registration_problem():
+        # Its reasons would be wrong, and a record cannot be taken back.
+        raise SkewlightError(problem)
     decoder = EventDecoder(bundle.schema.features, bundle.output)
     if waiting := [matches.records[key] for key in keys if key in matches.records]:
         with database.read() as transaction:
@@ -91,9 +91,11 @@ def _add_records(
     with database.write() as transaction:
         event_ids = {key.event_id for key in keys}
         erased_ids = Tombstones.guarding(transaction).buried_ids(event_ids)
-        for record, *values in zip(records, bins, predictions, explanations, strict=True):
+        for row, record in enumerate(records):
             if record.event_id not in erased_ids:
-                requested_records.add(transaction, record, *values)
+                requested_records.add(
+                    transaction, record, bins[row], predictions[row], explanations[row]
+                )
 
 
 def _add_labels(database: Database, matches: Matches, keys: Sequence[PredictionKey]) -> None:

@@ -25,7 +25,9 @@ def log(bundle, tmp_path):
     log = Log(Database(f"sqlite:///{tmp_path}/db"), bundle, tmp_path, rate=1)
     features = {"amount": "12.5", "age": 30, "shop": "east", "speed": None, "extra": [1, 2]}
     pair = {"id": "a", "time": "2026-03-01T10:00:00.25+01:00", "prediction": [0.25, 0.75]}
-    yield log.add(json.dumps(pair | {"features": features}).encode(), event("b", 0.125))
+    yield log.add(
+        json.dumps(pair | {"features": features}).encode(), event("b", 0.125, label="True")
+    )
     log.database.close()
 
 
@@ -35,7 +37,8 @@ def export(log, path):
 
 def test_columns_have_real_types_and_keep_every_value(log, bundle, tmp_path):
     path = export(log, tmp_path / "out.parquet")
-    first, _ = pq.read_table(path).to_pylist()
+    first, second = pq.read_table(path).to_pylist()
+    assert second["label"] == "1"
     assert first["time"] == datetime(2026, 3, 1, 9, 0, 0, 250_000, UTC)
     assert first["prediction"] == 0.75
     assert first["features"] == {

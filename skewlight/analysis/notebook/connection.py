@@ -110,7 +110,7 @@ class Connection:
         """What `skewlight decision ID --json` prints. Like that command, this makes a record."""
         database = self.database
         matches = search(database, PredictionQuery(str(id)))
-        explain = decisions.explain_here(database, matches, Path(bundles) if bundles else None)
+        explain = decisions.explain_anywhere(database, matches, Path(bundles) if bundles else None)
         explained, unexplained = decisions.explained(
             database, Keys(database, None), matches, explain
         )

@@ -99,8 +99,9 @@ def records_frame(
         name: types[name] for name in ("time", "prediction", "label", "features", "attributions")
     }
     classes = {"decision": pa.string(), "class": pa.string()}
-    schema = pa.schema(_IDENTITY | typed | _RECORD_COLUMNS | classes)
-    tables = []
+    has_classes = any(model.description["classes"] for model in models)
+    schema = pa.schema(_IDENTITY | typed | _RECORD_COLUMNS | (classes if has_classes else {}))
+    tables: list[pa.Table] = []
     remaining = iter(records)
     while (page := list(islice(remaining, _PAGE_RECORDS))) or not tables:
         rows = [

@@ -1,6 +1,8 @@
 """What `skewlight decision`, the API and the pages show of the predictions that a search finds."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,16 +12,19 @@ import pyarrow as pa
 from skewlight.analysis.requested.reasons import reasons_for
 from skewlight.audit import export
 from skewlight.audit.export import KnownModel
-from skewlight.audit.prediction_search import Matches, PredictionKey, context_of
+from skewlight.audit.prediction_search import QUESTION_KIND, Matches, PredictionKey, context_of
 from skewlight.audit.sealing.keys import Keys
 from skewlight.audit.sealing.proofs import seal_if_able
 from skewlight.audit.sealing.seal_check import SealCheck
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.schema.times import format_time
-from skewlight.store import model_versions
+from skewlight.store import model_versions, questions
 from skewlight.store.database import Database, DatabaseError
 from skewlight.store.ledger.context import to_contexts
+
+#: A worker looks for questions several times in this many seconds.
+_WORKER_SECONDS = 0.15
 
 #: Gives some predictions of one version their records, or raises an error that says why not.
 Explain = Callable[[KnownModel, Sequence[PredictionKey]], None]
@@ -109,11 +114,14 @@ def explained(
     return decisions
 
 
-def explain_here(database: Database, matches: Matches, shared_bundles: Path | None) -> Explain:
-    """An `Explain` that loads the bundles into this process, and so needs no worker."""
+def explain_anywhere(database: Database, matches: Matches, shared_bundles: Path | None) -> Explain:
+    """An `Explain` that needs no worker, but prefers one, since that has the model loaded."""
 
     def explain(model: KnownModel, keys: Sequence[PredictionKey]) -> None:
-        # These imports are slow, and a prediction that has its record does not need them.
+        with suppress(Unavailable):
+            questions.ask(database, model.id, QUESTION_KIND, asdict(matches.query), _WORKER_SECONDS)
+            return
+        # These imports are slow, and often not needed.
         from skewlight.store.catalog import open_bundle
         from skewlight.workers.requests import explain_requested
 

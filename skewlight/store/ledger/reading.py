@@ -16,7 +16,7 @@ from skewlight.schema.outputs import Output
 from skewlight.store import model_versions
 from skewlight.store.database import Database, Transaction, WriteConflict
 from skewlight.store.ledger import context, current_labels, files, id_filters, parts
-from skewlight.store.ledger.columns import TIME, context_column
+from skewlight.store.ledger.columns import TIME
 from skewlight.store.ledger.file_stores import open_store
 from skewlight.store.ledger.labels import label_type
 from skewlight.store.ledger.parts import MICROSECONDS, Kind, Part
@@ -92,22 +92,6 @@ class Ledger:
         for model_id in model_ids:
             for table in self.each_row_once(model_id, kind, read, excluded):
                 yield model_id, table
-
-    def find_by_context(
-        self, field: str, text: str, model_ids: Sequence[int], with_labels: bool = False
-    ) -> dict[int, pa.Table]:
-        """The predictions whose context field has this value. It reads that column of all parts."""
-
-        def read(part: Part) -> pa.Table:
-            return self.read_where(
-                part, context_column(field), lambda column: pc.equal(context.as_text(column), text)
-            )
-
-        tables_by_model = {
-            model_id: list(self.each_row_once(model_id, "predictions", read))
-            for model_id in model_ids
-        }
-        return self._gathered(tables_by_model, with_labels)
 
     def day_revisions(self, model_id: int) -> dict[int, str]:
         """For each day with predictions, a token that changes when they or their labels do.

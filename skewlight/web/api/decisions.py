@@ -11,12 +11,17 @@ from pydantic import Field
 from skewlight.analysis.requested import decisions
 from skewlight.audit.accounts import User
 from skewlight.audit.export import KnownModel
-from skewlight.audit.prediction_search import Matches, PredictionKey, PredictionQuery, search
+from skewlight.audit.prediction_search import (
+    QUESTION_KIND,
+    Matches,
+    PredictionKey,
+    PredictionQuery,
+    search,
+)
 from skewlight.schema.failures import Unavailable
 from skewlight.web.access import Reviewer, Viewer
 from skewlight.web.api import inputs, outputs
 from skewlight.web.site import CurrentSite, Site
-from skewlight.workers.requests import QUESTION_KIND
 
 router = APIRouter(prefix="/api", tags=["decisions"])
 

@@ -55,7 +55,7 @@ def local_log(bundle, tmp_path):
 
 def ask(log, id=None, **conditions):
     matches = search(log.database, PredictionQuery(id, **conditions))
-    explain = decisions.explain_here(log.database, matches, None)
+    explain = decisions.explain_anywhere(log.database, matches, None)
     return decisions.explained(log.database, log.keys, matches, explain)
 
 
@@ -166,7 +166,7 @@ def test_an_erased_id_says_so_and_does_not_come_back(local_log):
     log.add(common("a"))
     matches = search(log.database, PredictionQuery("a"))
     erasure.erase(log.database, "a", "admin", "", log.keys)
-    explain = decisions.explain_here(log.database, matches, None)
+    explain = decisions.explain_anywhere(log.database, matches, None)
     assert decisions.explained(log.database, log.keys, matches, explain).explained == []
     assert log.event_ids() == []
     with pytest.raises(NoSuchPrediction, match="was erased"):

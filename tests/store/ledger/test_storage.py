@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from skewlight.audit.ledger_folding import LedgerFolder
+from skewlight.audit.prediction_search import PredictionQuery, search
 from skewlight.schema.errors import SkewlightError
 from skewlight.store.database import Database
 from skewlight.store.ledger import files, folding, id_filters, location
@@ -130,8 +131,8 @@ def test_finding_by_id_and_by_context(database, model_id, small_files):
     ledger = Ledger(database)
     assert ledger.find(["e7"])[model_id]["feature_amount"].to_pylist() == [1, 0.5, 2]
     assert ledger.find(["nobody"]) == {}
-    by_person = ledger.find_by_context("who", "12", [model_id])[model_id]
-    assert by_person["feature_amount"].to_pylist() == [0.5, 2]
+    by_person = search(database, PredictionQuery(field="who", value="12")).rows.values()
+    assert [row["feature_amount"][0].as_py() for row in by_person] == [0.5, 2]
 
 
 @sqlite_only
