@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pandas as pd
 import pyarrow as pa
@@ -16,6 +16,8 @@ from skewlight.audit import export
 from skewlight.audit.export import KnownModel
 from skewlight.audit.prediction_search import PredictionQuery, search
 from skewlight.audit.sealing.keys import Keys
+from skewlight.quality.label_requests import request_labels
+from skewlight.quality.reading import Question, read_quality
 from skewlight.schema import defaults
 from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.times import parse_time
@@ -103,6 +105,40 @@ class Connection:
         if model is not None:
             self._versions(model, None)
         return frames.alerts_frame(list(read_alerts(self.database, model)))
+
+    def quality(
+        self,
+        model: str | None = None,
+        version: str | None = None,
+        *,
+        every: str | int | None = None,
+        by: str | None = None,
+        since: Time = None,
+        until: Time = None,
+        basis: Literal["labels", "estimate"] | None = None,
+    ) -> pd.DataFrame:
+        """A row for each version, period, segment and metric, as `skewlight quality` gives them."""
+        question = Question(
+            model, _text(version), every, by, _seconds(since), _seconds(until), basis
+        )
+        return frames.quality_frame(list(read_quality(self.database, question)))
+
+    def request_labels(
+        self,
+        count: int,
+        model: str | None = None,
+        version: str | None = None,
+        *,
+        since: Time = None,
+        until: Time = None,
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """The predictions most worth labelling, as `skewlight labels request` draws them."""
+        period = (_seconds(since), _seconds(until))
+        frame = pd.DataFrame(
+            request_labels(self.database, count, model, _text(version), *period, seed)
+        )
+        return frames.with_times(frame, ["time"])
 
     def decision(
         self, id: str | int, *, bundles: str | PathLike[str] | None = None

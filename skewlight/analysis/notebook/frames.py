@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from skewlight.audit.export import KnownModel
 from skewlight.audit.typed_records import TIME, TypedCells, column_types
+from skewlight.quality.figures import LINE_KEYS
 from skewlight.store.ledger import context
 from skewlight.store.ledger.columns import FEATURE_PREFIX
 
@@ -205,7 +206,18 @@ def alerts_frame(alerts: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     """`alerts` are as `alerts --json` shows them."""
     first = (*_ALERT_COLUMNS, *_ALERT_TIMES, "summary", *_ALERT_NUMBERS)
     names = dict.fromkeys([*first, *(name for alert in alerts for name in alert)])
-    frame = pd.DataFrame(list(alerts), columns=list(names))
-    for name in _ALERT_TIMES:
-        frame[name] = pd.to_datetime(frame[name], utc=True, format="ISO8601").dt.as_unit("us")
+    frame = with_times(pd.DataFrame(list(alerts), columns=list(names)), _ALERT_TIMES)
     return frame.astype({"id": "int64"} | dict.fromkeys(_ALERT_NUMBERS, "float64"))
+
+
+def quality_frame(lines: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """`lines` are as `quality --json` shows them."""
+    frame = with_times(pd.DataFrame(list(lines), columns=list(LINE_KEYS)), ["from", "until"])
+    return frame.astype(dict.fromkeys(["value", "low", "high", "validation"], "float64"))
+
+
+def with_times(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """The frame, with these columns of texts turned into times."""
+    for name in names:
+        frame[name] = pd.to_datetime(frame[name], utc=True, format="ISO8601").dt.as_unit("us")
+    return frame
