@@ -19,9 +19,9 @@ from skewlight.schema.urls import checked_url
 @dataclass(frozen=True)
 class Plan:
     sources: Sequence[str] = ()
+    roles: Sequence[str] = defaults.ROLES
     #: Whether sources that are files or folders are watched for more, and so never end.
     watch: bool = False
-    roles: Sequence[str] = defaults.ROLES
     sampling: Sampling = field(default_factory=Sampling)
     policy: Policy = field(default_factory=Policy)
     format: LogFormat = field(default_factory=LogFormat)
