@@ -11,6 +11,7 @@ from harness.servers import http_server
 from harness.web import serving, tab
 from skewlight.audit import accounts
 from skewlight.audit.sealing.offline import verify_file
+from skewlight.consumer.sampler import Sampling
 from skewlight.store.database import Database
 from tests.support.logs import Log
 from tests.support.models import payments
@@ -83,6 +84,16 @@ def test_a_queue_is_worked_by_keyboard(browser, log, web):
     assert verdicts == {"top": "correct", "mid": None, "low": "unsure"}
 
 
+def test_a_decision_without_a_record_is_found_and_explained(browser, log, web):
+    log.sampling = Sampling(1e-12)
+    log.add(event("common", 0.1, {"age": 79}, context={"customer": 7}))
+    with tab(browser) as page:
+        page.goto(f"{web.url}/decisions?q=customer%3D7")
+        page.get_by_role("button", name="Explain").click()
+        expect(page.locator("h1")).to_have_text("common")
+        expect(page.locator("aside")).to_contain_text("The age, 79, is above the typical")
+
+
 def test_markup_stays_text(browser, log, web):
     log.add(event(HOSTILE, features={"shop": HOSTILE}, context={HOSTILE: 3, "text": HOSTILE}))
     web.json("POST", "/api/records/1/verdicts", json={"verdict": "unsure", "note": HOSTILE})
@@ -94,11 +105,12 @@ def test_markup_stays_text(browser, log, web):
             return HOSTILE in page.inner_text("body") and not page.locator("[onerror]").count()
 
         page.goto(web.url)
-        page.get_by_role("searchbox").fill(HOSTILE)
+        page.get_by_role("searchbox").fill(f"text={HOSTILE}")
         page.keyboard.press("Enter")
         page.locator("a.record").wait_for()
         assert is_clean()
-        page.locator("a.record").click()
+        page.get_by_role("searchbox").first.fill(HOSTILE)
+        page.keyboard.press("Enter")
         expect(page.locator("h1")).to_have_text(HOSTILE)
         expect(page.locator("[data-feature=shop]")).to_have_value(HOSTILE)
         page.get_by_role("button", name="Explain", exact=True).click()
