@@ -12,7 +12,7 @@ Line = dict[str, Any]
 
 #: A table of many periods has room for these metrics, or for the first of them that exist.
 _LEADING_METRICS = ("auc", "f1", "precision", "recall", "accuracy", "mae", "rmse", "bias")
-_MOST_COLUMNS = 3
+_MOST_COLUMNS = 4
 #: Up to this many periods are shown with all their metrics.
 _MOST_DETAILED_PERIODS = 3
 _BASIS_WORDS = {"labels": "measured", "estimate": "ESTIMATE", "mixed": "ESTIMATE with labels"}
@@ -64,6 +64,16 @@ def _interval(line: Line) -> str:
     return f"{number(line['value'])} ({number(line['low'])} to {number(line['high'])})"
 
 
+def _with_margin(line: Line) -> str:
+    """A short form of the interval, with its longer side."""
+    if line["value"] is None:
+        return "-"
+    margin = max(line["high"] - line["value"], line["value"] - line["low"])
+    if line["metric"] in ("mae", "rmse", "bias"):
+        return f"{number(line['value'])} ±{number(margin, 2)}"
+    return f"{line['value']:.3f} ±{margin:.3f}"
+
+
 def _basis(cohort: Sequence[Line]) -> str:
     return _BASIS_WORDS[cohort[0]["basis"]] if cohort[0]["covers"] else "none"
 
@@ -96,7 +106,7 @@ def _show_cohorts(cohorts: Sequence[Sequence[Line]]) -> None:
     rows = []
     for cohort in cohorts:
         first = cohort[0]
-        intervals = {line["metric"]: _interval(line) for line in cohort}
+        intervals = {line["metric"]: _with_margin(line) for line in cohort}
         rows.append(
             [
                 moment(first["from"]).removesuffix(" 00:00"),

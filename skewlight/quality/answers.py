@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skewlight.quality import constants
-from skewlight.quality.estimation import Answers
+from skewlight.quality.evidence import Answers
 from skewlight.quality.tally import DrawnRows, Tally
 from skewlight.schema.arrays import Array
 from skewlight.store.quality import LabelRequest

@@ -56,6 +56,14 @@ BELIEF_CHANCES = (0.6, 0.2, 0.2)
 BELIEF_SPREADS = ((0, 0, 0, 0.01), (0.4, 0.3, 0.25, 0.1), (1.5, 1.2, 0.5, 0.3))
 #: The same for a regression's losses, as shares of their size.
 REGRESSION_BELIEF_SPREADS = (0, 0.3, 3.0)
+#: Earlier labels correct an estimate. They are those of the last week that is fully labelled, so
+#: that every weekday counts, or of more days if that takes more to have this many labels.
+EARLIER_DAYS = 7
+FEWEST_EARLIER_LABELS = 2_000
+#: They count as at most this many.
+MOST_EARLIER_LABELS = 20_000
+#: Since then, the drift may have changed by this share of itself.
+FURTHER_DRIFT = 0.4
 
 # Requests for labels
 

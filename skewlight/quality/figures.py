@@ -10,11 +10,12 @@ from skewlight.quality import constants, psi
 from skewlight.quality.answers import answers_for, follow_requests
 from skewlight.quality.cohorts import Cohort
 from skewlight.quality.estimation import estimate
+from skewlight.quality.evidence import EarlierLabels
 from skewlight.quality.expectation import merge_expectations
 from skewlight.quality.history import QualityHistory
 from skewlight.quality.metrics import RANKING_METRICS, measure, metric_names
 from skewlight.quality.summary import MAX_RANKED_CLASSES, Summary
-from skewlight.quality.tally import Tally
+from skewlight.quality.tally import Tally, merge_tallies
 from skewlight.schema.times import format_time
 from skewlight.stats.intervals import Interval
 
@@ -55,12 +56,17 @@ class Judge:
         self.requests = follow_requests(
             history.requests, (day.tally for day in history.days.values())
         )
+        #: The last answer of `_labelled_before`, by its days. Neighbouring cohorts share it.
+        self._earlier: dict[tuple[int, ...], Tally] = {}
         self._asked = np.concatenate([np.zeros(0, int), *(one.answered for one in self.requests)])
 
     def figures(self, cohort: Cohort, basis: Basis | None = None) -> Figures:
-        """The best figures that the cohort allows, or those on the given basis."""
+        """The best figures that the cohort allows, or those on the given basis.
+
+        An estimate that is asked for uses no live labels beyond those of the calibration.
+        """
         if basis == "estimate":
-            figures = self._estimated(cohort)
+            figures = self._estimated(cohort, None)
         elif basis == "labels":
             figures = self._measured(cohort)
         else:
@@ -112,7 +118,7 @@ class Judge:
         has_enough = measured.rows >= min(constants.MIN_MEASURED_LABELS, tally.events / 2)
         if has_enough and 2 * mature_events >= tally.events:
             return measured
-        estimated = self._estimated(cohort)
+        estimated = self._estimated(cohort, self._labelled_before(tally.earliest))
         if estimated.metrics:
             return estimated
         if measured.metrics:
@@ -150,7 +156,7 @@ class Judge:
         metrics = measure(self._output, mature.summary)
         return Figures(cohort, "labels", metrics, rows, covers, note, mature.summary)
 
-    def _estimated(self, cohort: Cohort) -> Figures:
+    def _estimated(self, cohort: Cohort, earlier: Tally | None) -> Figures:
         tally = cohort.tally
         calibration = self._yardstick.calibration
         if calibration is None or not calibration.labelled:
@@ -170,8 +176,34 @@ class Judge:
             f"Estimated without labels, from the {calibration.labelled:,} {source}. It cannot see "
             "a change in the outcome itself."
         )
-        metrics = self._supported(estimate(self._output, calibration, tally.sound), tally)
-        return Figures(cohort, "estimate", metrics, rows, covers, note)
+        evidence = None
+        if earlier and earlier.sound:
+            evidence = EarlierLabels(earlier.summary, earlier.sound)
+            note = (
+                f"Estimated from the {source} and from earlier predictions' labels. It cannot see "
+                f"a change in the outcome itself after {moment(earlier.latest)}."
+            )
+        metrics = estimate(self._output, calibration, tally.sound, evidence)
+        return Figures(cohort, "estimate", self._supported(metrics, tally), rows, covers, note)
+
+    def _labelled_before(self, time: float) -> Tally | None:
+        """The latest whole days before this time whose rows are sound, mature and all labelled."""
+        history = self._history
+        numbers: list[int] = []
+        labels = 0.0
+        for number, day in reversed(history.days.items()):
+            tally = day.tally
+            if labels >= constants.FEWEST_EARLIER_LABELS and len(numbers) >= constants.EARLIER_DAYS:
+                break
+            is_mature = tally.latest <= history.maturity.until or history.is_complete(tally)
+            is_covered = tally.summary.rows >= constants.FULL_COVERAGE * tally.events
+            if tally.latest < time and is_mature and is_covered and not self._breaks_in(tally):
+                numbers.append(number)
+                labels += tally.summary.rows
+        if labels >= constants.MIN_CALIBRATION_LABELS and tuple(numbers) not in self._earlier:
+            tallies = [tally for _, tally in history.tallies(numbers)]
+            self._earlier = {tuple(numbers): merge_tallies(tallies)} if tallies else {}
+        return self._earlier.get(tuple(numbers))
 
     def _corrected(self, cohort: Cohort) -> Figures | None:
         tally = cohort.tally
@@ -222,12 +254,16 @@ class Judge:
             return 0
         return int(np.isin(tally.drawn.serials, self._asked).sum())
 
-    def _alerts(self, tally: Tally) -> str:
-        numbers = [
-            str(alert_id)
+    def _breaks_in(self, tally: Tally) -> list[int]:
+        """The numbers of the alerts whose breaks lie in the time of these rows."""
+        return [
+            alert_id
             for alert_id, since, until in self._history.breaks
             if since <= tally.latest and until >= tally.earliest
         ]
+
+    def _alerts(self, tally: Tally) -> str:
+        numbers = [str(alert_id) for alert_id in self._breaks_in(tally)]
         return f"alert{'s' * (len(numbers) > 1)} {listed(numbers)}"
 
 

@@ -10,12 +10,12 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.quality import constants, maturity, yardstick
 from skewlight.quality.breaks import read_breaks
 from skewlight.quality.calibration import ScoredRows
+from skewlight.quality.chunks import read_ahead, stacked
 from skewlight.quality.label_policy import LabelPolicy
 from skewlight.quality.maturity import Arrivals, Maturity
 from skewlight.quality.packing import PACKING_FORMAT, unpack
@@ -26,14 +26,12 @@ from skewlight.schema.errors import SkewlightError
 from skewlight.store import model_versions, quality
 from skewlight.store.catalog import open_bundle
 from skewlight.store.database import Database
-from skewlight.store.ledger import columns, context, parts
+from skewlight.store.ledger import columns, parts
 from skewlight.store.ledger.parts import DAY_SECONDS
 from skewlight.store.ledger.reading import Ledger
 from skewlight.store.model_versions import StoredVersion
 from skewlight.store.quality import DayStamp
 
-#: Small parts are stacked up to this many rows. Each tally has a fixed cost besides its rows.
-_CHUNK_ROWS = 400_000
 _DAYS_PER_READ = 32
 
 
@@ -167,17 +165,7 @@ class QualityHistory:
     ) -> Iterator[LedgerRows]:
         """The rows from `since` to just before `until`, with their labels, in large chunks."""
         tables = self.ledger.scan(self.version.id, names, since, until, after_serial, True)
-        stack: list[pa.Table] = []
-        stacked_rows = 0
-        for table in tables:
-            stack.append(table)
-            stacked_rows += len(table)
-            if stacked_rows >= _CHUNK_ROWS:
-                yield LedgerRows(context.concat(stack), self.yardstick.output)
-                stack = []
-                stacked_rows = 0
-        if stack:
-            yield LedgerRows(context.concat(stack), self.yardstick.output)
+        return read_ahead(LedgerRows(table, self.yardstick.output) for table in stacked(tables))
 
     def tally_days(self, numbers: Sequence[int]) -> dict[int, Day]:
         """Read these days from the ledger."""

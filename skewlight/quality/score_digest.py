@@ -54,16 +54,16 @@ def digest_weights(
     digest = ScoreDigest(scores[order], positives[order], negatives[order])
     if not len(order):
         return digest
-    digest = _pool(digest, _run_starts(digest.scores))
+    digest = _pool(digest, np.flatnonzero(_starts_run(digest.scores)))
     if len(digest.scores) <= 2 * resolution:
         return digest
     sizes = _sizes(digest, resolution)
     # A score that many rows share has a large size, so no neighbour's middle falls in its step.
     steps = np.floor(np.cumsum(sizes) - sizes / 2)
-    starts = _run_starts(steps)
+    is_start = _starts_run(steps)
     if resolution >= RESOLUTION:
-        starts = np.union1d(starts, _boundaries(digest.scores, PERCENTS))
-    return _pool(digest, starts)
+        is_start[_boundaries(digest.scores, PERCENTS)] = True
+    return _pool(digest, np.flatnonzero(is_start))
 
 
 def merge_digests(digests: Sequence[ScoreDigest], resolution: int = RESOLUTION) -> ScoreDigest:
@@ -109,8 +109,8 @@ def _boundaries(sorted_scores: Array, edges: Array) -> Array:
     return np.flatnonzero(is_start[:-1])
 
 
-def _run_starts(values: Array) -> Array:
-    return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
+def _starts_run(values: Array) -> Array:
+    return np.concatenate([[True], values[1:] != values[:-1]])
 
 
 def _pool(digest: ScoreDigest, starts: Array) -> ScoreDigest:

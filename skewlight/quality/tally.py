@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -73,19 +72,14 @@ class LedgerRows:
 
     def __init__(self, table: pa.Table, output: Output):
         self.table = table
-        self._output = output
         self.serials = columns.to_numpy(table["serial"])
         self.times = columns.to_seconds(table["time"])
         self.predictions = columns.to_served(table, output)
         self.decisions = columns.to_decisions(table, output)
-
-    @cached_property
-    def labels(self) -> Array:
-        """Class indexes, or a regression's values. NaN where there is no label."""
-        labels = self.table["label"]
-        if self._output.classes:
-            labels = pc.index_in(labels, pa.array(self._output.classes))
-        return columns.to_numpy(labels.cast(pa.float64()))
+        labels = table["label"]
+        labels = pc.index_in(labels, pa.array(output.classes)) if output.classes else labels
+        #: Class indexes, or a regression's values. NaN where there is no label.
+        self.labels = columns.to_numpy(labels.cast(pa.float64()))
 
     def scored(self, yardstick: Yardstick, rows: Array, weights: Array) -> ScoredRows:
         """Some of the rows, as a calibration takes them. The table must have the features."""
@@ -99,11 +93,12 @@ class LedgerRows:
 def groups_of(keys: Array) -> Iterator[tuple[int, Array]]:
     """Each distinct whole number, in ascending order, with the positions at which it stands."""
     lowest = int(keys.min())
-    offsets = keys - lowest
-    # numpy sorts 16-bit numbers in linear time.
-    order = np.argsort(offsets.astype(np.uint16) if offsets.max() < 2**16 else offsets, stable=True)
-    starts = np.flatnonzero(np.diff(offsets[order], prepend=-1))
-    for positions in np.split(order, starts[1:]):
+    spread = int(keys.max()) - lowest
+    # numpy sorts numbers of up to 16 bits in linear time.
+    offsets = (keys - lowest).astype(np.min_scalar_type(spread))
+    order = np.argsort(offsets, stable=True)
+    in_order = offsets[order]
+    for positions in np.split(order, np.flatnonzero(in_order[1:] != in_order[:-1]) + 1):
         yield int(keys[positions[0]]), positions
 
 

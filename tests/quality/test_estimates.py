@@ -56,8 +56,25 @@ def test_without_validation_the_first_live_labels_calibrate(store, tmp_path):
     measured, estimated = ask(store)
     assert [measured, estimated] == before_refresh
     assert [measured["basis"], estimated["basis"]] == ["labels", "estimate"]
-    assert "4,000 first live labels" in estimated["note"]
+    assert "first live labels" in estimated["note"]
     assert is_covered(estimated, truth(scores[4_000:], labels[4_000:])["f1"])
+
+
+@pytest.mark.parametrize("has_scores", [True, False])
+def test_the_estimate_carries_on_from_the_latest_mature_labels(store, validated, has_scores):
+    rows, times, scores, labels = traffic(12_000, days=12, shift=1.5)
+    served = scores if has_scores else scores * np.nan
+    writer = LedgerWriter(store, validated)
+    writer.predict(rows, times, served, (scores >= payments.THRESHOLD).astype(int))
+    writer.label(np.arange(8_000), labels[:8_000])
+
+    measured, estimated = ask(store, "precision")
+
+    precision = truth(scores[8_000:], labels[8_000:])["precision"]
+    assert measured["value"] - measured["validation"] > 0.2
+    assert estimated["basis"] == "estimate"
+    assert estimated["value"] == pytest.approx(precision, abs=0.05)
+    assert not is_covered(ask(store, "precision", basis="estimate")[-1], precision)
 
 
 def test_the_estimate_is_withheld_under_a_break(validated):

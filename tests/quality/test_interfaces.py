@@ -83,7 +83,7 @@ def test_the_api_and_prometheus_mark_estimates(store, half_labelled):
     assert details["confusion"][1][1] == np.sum((scores >= THRESHOLD) & (labels == 1))
     for basis in ("labels", "estimate"):
         assert f'skewlight_quality{{basis="{basis}",metric="auc",model="payments"' in scraped
-    assert "Estimated AUC" in page
+    assert "AUC, estimated" in page
     assert MARKUP not in page
     assert "&lt;img" in page
     assert all(400 <= refusal.status_code < 500 for refusal in refusals)
@@ -105,7 +105,7 @@ def test_a_reviewer_explores_thresholds_and_works_through_the_queue(store, half_
         for answered in range(10):
             page.get_by_text(f"{answered} of 10 labelled").wait_for()
             page.wait_for_load_state()
-            page.keyboard.press(str(1 + labels[int(page.locator("#prediction h2").inner_text())]))
+            page.keyboard.press(str(labels[int(page.locator("#prediction h2").inner_text())]))
         page.get_by_text("Nothing waits for a label").wait_for()
 
     assert [(line["basis"], line["labelled"]) for line in ask(store)] == [

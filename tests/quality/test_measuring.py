@@ -10,6 +10,7 @@ from sklearn import metrics
 import skewlight
 from harness.ledger_rows import LedgerWriter
 from skewlight.quality import cohorts
+from skewlight.quality.label_requests import request_labels
 from skewlight.quality.reading import Question, read_quality
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.times import format_time
@@ -196,6 +197,33 @@ def test_a_regression_is_measured_and_estimated(store, tmp_path):
         )
         assert lines["bias"]["low"] < errors.mean() < lines["bias"]["high"]
     assert lines["mae"]["validation"] < 0.8 * expected["mae"]
+
+
+@pytest.mark.parametrize("is_validated", [True, False])
+def test_labels_correct_the_estimate_of_a_regression(store, tmp_path, is_validated):
+    random = np.random.default_rng(1)
+    rows = pd.DataFrame(random.uniform(100, 500, (9_000, 2)), columns=["a", "b"])
+    errors = random.normal(0, 3_000, 9_000)
+    errors[3_000:] = 3 * errors[3_000:] + 5_000
+    labels = payments.area(rows) - errors
+    validation = rows.assign(label=labels)[1_000:3_000] if is_validated else None
+    bundle = skewlight.register(
+        "tests.quality.payments:area", rows[:1_000], tmp_path / "bundle", validation=validation
+    )
+    times = START + np.arange(6_000) * DAY / 3_000
+    writer = LedgerWriter(store, bundle).predict(rows[3_000:], times)
+    numbers = np.array(
+        [int(line["id"]) for line in request_labels(store, 300, until=times[3_000], seed=0)]
+    )
+
+    # First a sample of the first day corrects that day. Then all its labels correct the next day.
+    for sent, day, basis in ((numbers, 0, "mixed"), (np.arange(3_000), 1, "estimate")):
+        writer.label(sent, labels[3_000:][sent])
+        question = Question(since=START + day * DAY, until=START + (day + 1) * DAY)
+        lines = {line["metric"]: line for line in read_quality(store, question)}
+        assert lines["mae"]["basis"] == basis
+        assert lines["mae"]["value"] == pytest.approx(np.abs(errors[3_000:]).mean(), rel=0.15)
+        assert lines["bias"]["value"] == pytest.approx(5_000, abs=1_200)
 
 
 def test_a_server_that_gives_only_classes_gets_the_metrics_of_decisions(store, validated):
