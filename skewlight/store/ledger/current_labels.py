@@ -30,6 +30,8 @@ def for_predictions(labels: pa.Table, serials: Array) -> pa.Table:
     """A row for each of these predictions, with its current label, or with nulls."""
     labels = standing(labels)
     prediction_serials = labels["prediction_serial"].to_numpy()
+    if np.array_equal(prediction_serials, serials):
+        return labels.select(["label", "label_time"])
     latest_rows = np.searchsorted(prediction_serials, serials, side="right") - 1
     # The added last value is what the row number -1 reads. No prediction has the serial 0.
     is_unlabelled = np.append(prediction_serials, 0)[latest_rows] != serials

@@ -288,19 +288,21 @@ class _LabelReader:
 
     def added_to(self, predictions: pa.Table) -> pa.Table:
         serials = predictions["serial"].to_numpy()
-        times = parts.microseconds_of(predictions["time"]) / MICROSECONDS
+        times = parts.microseconds_of(predictions["time"])
         labels = current_labels.for_predictions(self._stored_rows(serials, times), serials)
         for name in labels.column_names:
             predictions = predictions.append_column(name, labels[name])
         return predictions
 
     def _stored_rows(self, serials: Array, times: Array) -> pa.Table:
-        days = pc.unique(times // parts.DAY_SECONDS).to_numpy()
+        """`times` are in microseconds."""
+        span = (times.min() / MICROSECONDS, times.max() / MICROSECONDS)
+        is_one_day = span[0] // parts.DAY_SECONDS == span[1] // parts.DAY_SECONDS
+        times = times[:1] if is_one_day else times
+        days = pc.unique(times // (parts.DAY_SECONDS * MICROSECONDS)).to_numpy()
         while True:
             with self._database.read() as transaction:
-                listed = parts.overlapping(
-                    transaction, [self._model_id], "labels", times.min(), times.max()
-                )
+                listed = parts.overlapping(transaction, [self._model_id], "labels", *span)
                 if not listed:
                     return _no_labels(model_versions.output_of(transaction, self._model_id))
             on_same_days = [part for part in listed if np.isin(part.days, days).any()] or listed[:1]
