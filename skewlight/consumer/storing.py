@@ -159,7 +159,7 @@ def _store_events(
         records = [counted.records[row] | {"cell": int(cell_of_row[row])} for row in new_rows]
         queue.add(transaction, records)
         changes.update(events=int(accepted.sum()), sampled=len(new_rows))
-        changes.update("reason:" + record["reason"] for record in records)
+        changes.update(f"reason:{record['reason']}" for record in records)
     repeated = admission.repeated & ~accepted
     suppressed = admission.suppressed & ~accepted
     changes.update(repeated=int(repeated.sum()), suppressed=int(suppressed.sum()))

@@ -15,7 +15,7 @@ from skewlight.bundle.bundle import Bundle
 from skewlight.consumer import table_cells
 from skewlight.consumer.class_labels import class_index
 from skewlight.consumer.events import NOT_STATED, Answers, EventDecoder, lacks_features
-from skewlight.consumer.feature_readers import Column, FeatureReader, not_a_number
+from skewlight.consumer.feature_readers import Column, FeatureReader, NumberReader, not_a_number
 from skewlight.consumer.table_cells import Problems
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError
@@ -131,6 +131,7 @@ def _require_working_model(bundle: Bundle) -> None:
 def _read_numbers(reader: FeatureReader, cells: pa.Array) -> tuple[Column, Problems]:
     read = table_cells.read_seconds if reader.feature.is_time else table_cells.read_numbers
     numbers, problems = read(cells, reader.value)
+    assert isinstance(reader, NumberReader)
     column = reader.column(numbers)
     unfit = {row: not_a_number(reader.feature, numbers[row]) for row in column.unfit_rows}
     return column, problems | unfit
@@ -138,7 +139,7 @@ def _read_numbers(reader: FeatureReader, cells: pa.Array) -> tuple[Column, Probl
 
 def _read_categories(reader: FeatureReader, cells: pa.Array) -> tuple[Column, Problems]:
     values, value_of_row, problems = table_cells.convert_each(cells, reader.value)
-    column = reader.column(values)
+    column = reader.column(tuple(values))
     unfit = {index: not_a_number(reader.feature, values[index]) for index in column.unfit_rows}
     problems |= table_cells.problems_of_rows(unfit, value_of_row)
     return Column(column.numbers[value_of_row], unseen=column.unseen), problems

@@ -17,6 +17,9 @@ from skewlight.audit.export import read_records
 from skewlight.audit.labels import LabelMatcher
 from skewlight.audit.reconciliation import reconcile
 from skewlight.consumer.formats.translator import LogFormat
+from skewlight.service.plan import Plan
+from skewlight.service.runner import Service
+from skewlight.store import queue
 from skewlight.store.catalog import enrol, set_stage
 from skewlight.store.database import Database
 from skewlight.store.ledger import hash_sets, location
@@ -171,6 +174,17 @@ def test_a_servers_log_without_times_may_be_replayed(sqlite, bundle):
     run = Pipeline(sqlite, bundle).feed_bytes(first, LogFormat(exchanges=True))
     run.feed_bytes(second + b"\n" + first, LogFormat(exchanges=True))
     assert counters(sqlite, "events", "repeated", "sampled") == [2, 1, 2]
+
+
+def test_an_event_that_a_worker_set_aside_gets_its_record_when_fed_again(sqlite, bundle):
+    Feeder(sqlite, [bundle]).feed([event()])
+    with sqlite.write() as transaction:
+        [record] = queue.claim(transaction, 1, most=1, lease=30)
+        queue.set_aside(transaction, 1, record, "The model failed.")
+    assert Service(sqlite, [bundle], Plan(["rejects"], ["consumer"])).run()
+    assert counters(sqlite, "events", "sampled", "rejected", "repeated") == [1, 1, 0, 0]
+    assert len(ledger_rows(sqlite)) == 1
+    assert reconcile(sqlite, None, None)["balanced"]
 
 
 def test_no_part_is_read_twice_and_a_consumers_own_rows_not_at_all(sqlite, bundle, read_parts):

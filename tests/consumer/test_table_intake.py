@@ -122,6 +122,34 @@ def test_each_class_may_have_its_probability(databases, tmp_path):
     assert assert_same_as_events(databases, bundle, pa.table(frame))["rejected"] == [3]
 
 
+def age_in_days(rows):
+    return (pd.Timestamp("2026-01-01") - rows["born"]).dt.days.to_numpy(float)
+
+
+def word_count(rows):
+    return np.array([len(text.split()) for text in rows], float)
+
+
+def test_a_feature_may_be_a_time(databases, tmp_path):
+    frame = pd.DataFrame({"born": pd.date_range("1960-01-01", periods=300, freq="70D")})
+    bundle = skewlight.register(f"{__name__}:age_in_days", frame, tmp_path / "bundle")
+    frame = frame.assign(id=range(300), time=1_767_225_600, prediction=age_in_days(frame))
+    events = [
+        line.replace(b" 00:00:00", b"T00:00:00") for line in as_events(pa.table(frame), bundle)
+    ]
+    stored = assert_same_as_events(databases, bundle, pa.table(frame), events)
+    assert stored["ledger"][0]["feature_born"].date() == date(1960, 1, 1)
+
+
+def test_a_feature_may_be_a_text(databases, tmp_path):
+    frame = pd.DataFrame({"review": ["good film " * (1 + number % 9) for number in range(60)]})
+    model = f"{__name__}:word_count"
+    bundle = skewlight.register(model, frame, tmp_path / "bundle", text=["review"])
+    frame = frame.assign(id=range(60), time=1_767_225_600, prediction=word_count(frame["review"]))
+    stored = assert_same_as_events(databases, bundle, pa.table(frame))
+    assert stored["ledger"][0]["feature_review"] == "good film "
+
+
 BAD_CELLS = [
     ("id", None, "no id"),
     ("id", "x" * 300, "too long"),

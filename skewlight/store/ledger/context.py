@@ -50,7 +50,9 @@ def from_contexts(contexts: Sequence[Any]) -> dict[str, Column]:
     {'context_gate': ['B7', None, None], 'context_seats': ['2', None, '[1,2]']}
     """
     objects = [context if type(context) is dict else {} for context in contexts]
-    names = _commonest(Counter(chain.from_iterable(objects)))
+    names = list(dict.fromkeys(chain.from_iterable(objects)))
+    if len(names) > MAX_CONTEXT_FIELDS:
+        names = _commonest(Counter(chain.from_iterable(objects)))
     columns = {
         context_column(name): _from_values([fields.get(name) for fields in objects])
         for name in names

@@ -32,10 +32,14 @@ def answer_hashes(names: Array, served: Array) -> Array:
     return scramble(names ^ content_seeds(_sure_answers(served)))
 
 
+def answer_columns(table: pa.Table) -> list[str]:
+    return [name for name in table.column_names if name.startswith("prediction")]
+
+
 def served_in(table: pa.Table) -> Array:
     """The answers, shape (rows, outputs), read without the model's description."""
-    names = [name for name in table.column_names if name.startswith("prediction")]
-    return np.column_stack([to_numpy(table[name]) for name in names])
+    columns = [table[name].cast(pa.float64()) for name in answer_columns(table)]
+    return np.column_stack([to_numpy(column) for column in columns])
 
 
 def content_hashes(table: pa.Table, shared_features: Collection[str] | None = None) -> Array:

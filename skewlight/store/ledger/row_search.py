@@ -175,7 +175,7 @@ class RowSearch:
 
         if comparison.with_content and not may_be_in_part().any():
             return
-        stored = self._read(part, comparison)
+        stored = self._read(part, _needed_columns(comparison, rows))
         if stored is None:
             matches.is_unknown |= may_be_in_part()
             return
@@ -183,15 +183,12 @@ class RowSearch:
         matches.is_present |= is_among(hashes, stored_hashes)
         self._sets[comparison].add_part(stored_hashes, part)
 
-    def _read(self, part: Part, comparison: Comparison) -> HashedRows | None:
-        """The columns that the comparison needs, or None if the part cannot be read now."""
+    def _read(self, part: Part, columns: list[str] | None) -> HashedRows | None:
+        """None if the part cannot be read now."""
         if part.is_file and self._has_failed():
             return None
-        only_identity = comparison.by_time and not comparison.with_content
         try:
-            table = self._ledger.read(
-                part, ["id", "index", "time", VERSIONED] if only_identity else None
-            )
+            table = self._ledger.read(part, columns)
         except LedgerUnavailable as error:
             log.warning("%s Events that it may hold already will wait.", error)
             self._retry_at = self._clock.monotonic() + RETRY_SECONDS
@@ -216,6 +213,14 @@ class RowSearch:
 
     def _drop(self, comparison: Comparison) -> None:
         self._sets.pop(comparison).close()
+
+
+def _needed_columns(comparison: Comparison, rows: HashedRows) -> list[str] | None:
+    """None stands for all columns."""
+    if comparison.with_content:
+        return None
+    key_columns = ["time"] if comparison.by_time else row_hashes.answer_columns(rows.table)
+    return ["id", "index", VERSIONED, *key_columns]
 
 
 def _not_held(known: HashSet, listed: list[Part], seconds: Array | None) -> list[Part]:
