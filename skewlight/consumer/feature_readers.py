@@ -116,7 +116,7 @@ class NumberReader(FeatureReader):
                 raise Refused(f"Feature {feature.name!r} must be a time: {error}") from None
             raise Refused(not_a_number(feature, value)) from None
 
-    def column(self, values: tuple[Any, ...]) -> Column:
+    def column(self, values: tuple[Any, ...] | Array) -> Column:
         numbers = np.array(values, float)
         if self.feature.sparse:
             # In a sparse feature, a value that is left out means zero.
