@@ -46,12 +46,16 @@ def add_to_cells(
     `segments` is what `segments.segment_values` gives for these events.
     """
     events = _as_records(bins, scopes, times, segments)
+    now = clock_of(connection).now()
     newest = stream_cells.newest(connection, model_id, stream_id)
     first_sequence = 0
     stream_clock = 0.0
     if newest:
         first_sequence = newest.sequence + 1 if newest.closed else newest.sequence
         stream_clock = newest.clock
+    else:
+        # Until another stream begins, a file that has ended may still grow and fill its last cell.
+        stream_cells.close_ended(connection, model_id, latest_clock=now + _FUTURE_SECONDS)
     # If the newest cell is still open, the new events continue it.
     open_times = np.frombuffer(newest.times if newest else b"", _TIMES_DTYPE)
     times = np.concatenate([open_times, times])
@@ -68,7 +72,6 @@ def add_to_cells(
     # An open cell of an earlier release has no binned events, so the first ones may be lacking.
     lacking = len(times) - len(events)
 
-    now = clock_of(connection).now()
     cells = []
     for index, (start, end) in enumerate(pairwise(bounds)):
         closed = end <= len(times)

@@ -74,6 +74,12 @@ class Finding:
     def key(self) -> str:
         return finding_key(self.kind, self.track, self.scope)
 
+    @property
+    def shown_scope(self) -> str | None:
+        """The scope, or else the segments to which it is confined, as in "channel=app,web"."""
+        segment = self.details.get("segment")
+        return self.scope or (segment and f"{segment['field']}={','.join(segment['values'])}")
+
 
 def finding_key(kind: str, track: int | None, scope: str | None) -> str:
     """What identifies a finding from block to block. A feature's skew and drift count as one."""

@@ -18,6 +18,8 @@ class Silence(NamedTuple):
     #: When the monitor started, and when the last event came that was not old.
     watched_since: float
     heard_at: float | None
+    #: Whether blocks still come, so that the monitor may not have got to the last event yet.
+    is_catching_up: bool
     #: Gives the seconds for which this model's traffic may pause now.
     longest_usual_pause: Callable[[], float]
 
@@ -73,8 +75,8 @@ def _silence_finding(
 ) -> Finding | None:
     heard_at = silence.heard_at or model.heard_at
     # Events may have come while no monitor ran, and the consumers need time to get to them.
-    has_waited = is_open or now - silence.watched_since > policy.silent_after
-    if not policy.silent_after or model.deferred or not has_waited:
+    has_waited = now - silence.watched_since > policy.silent_after and not silence.is_catching_up
+    if not policy.silent_after or model.deferred or not (is_open or has_waited):
         return None
     if now - heard_at <= policy.silent_after:
         return None

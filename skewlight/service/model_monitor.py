@@ -156,7 +156,7 @@ class ModelMonitor:
 
     def _detect(self) -> list[Finding]:
         findings, self._state = detect(self._observation())
-        return findings
+        return self._traffic.with_segments(self._observation(), findings)
 
     def _correlate(self, findings: list[Finding]) -> None:
         resolved = self._correlator.update(findings, self._event_time())

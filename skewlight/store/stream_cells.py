@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from skewlight.store.database import Transaction
 from skewlight.store.sql import upsert
-from skewlight.store.tables import cells
+from skewlight.store.tables import cells, streams
 
 
 class StreamCell(NamedTuple):
@@ -40,3 +40,17 @@ def newest(connection: Transaction, model_id: int, stream_id: int) -> StreamCell
 def save(connection: Transaction, changed: Iterable[StreamCell]) -> None:
     """Add new cells, and overwrite those that exist."""
     upsert(connection, cells, [cell._asdict() for cell in changed])
+
+
+def close_ended(connection: Transaction, model_id: int, latest_clock: float) -> None:
+    """Close the model's open cells in streams that have ended, such as files that were read whole.
+
+    They would never fill. Their clocks move up to their events' times, but not to `latest_clock`.
+    """
+    has_ended = sa.exists().where(streams.c.id == cells.c.stream_id, streams.c.active_until == 0)
+    is_later = (cells.c.earliest > cells.c.clock) & (cells.c.earliest < latest_clock)
+    change = cells.update().where(
+        cells.c.model_id == model_id, cells.c.block.is_(None), ~cells.c.closed, has_ended
+    )
+    clock = sa.case((is_later, cells.c.earliest), else_=cells.c.clock)
+    connection.execute(change.values(closed=True, times=b"", clock=clock))

@@ -60,7 +60,16 @@ class Rhythm:
             moments = self.last - hours * HOUR
             return _with_margin(self._pauses_at(moments[moments + HOUR > self.first]))
         lengths = self._pauses_at(self.last - days * DAY)
-        return max(_with_margin(lengths), _with_margin(lengths[days % _WEEK_DAYS == 0]))
+        same_weekday = lengths[days % _WEEK_DAYS == 0]
+        return max(_with_margin(lengths), _with_margin(same_weekday), self._by_chance(lengths))
+
+    def _by_chance(self, lengths: Array) -> float:
+        """How long a pause may be in thin, random traffic. It is 0 for traffic on a schedule."""
+        median, deviation = _median_and_deviation(np.array(self.pauses, float)[:, 1])
+        if deviation < constants.RANDOM_PAUSE_SPREAD * median:
+            return 0.0
+        of_all, of_usual = constants.RANDOM_PAUSE_FACTORS
+        return min(of_all * median, of_usual * float(np.median(lengths)))
 
     def _pauses_at(self, moments: Array) -> Array:
         """For each moment, the longest pause that was under way or was about to begin."""
@@ -78,12 +87,17 @@ def _longest_of_each_hour(pauses: Array) -> list[tuple[int, int]]:
     return [(start, length) for start, length in pauses[order[firsts]].tolist()]
 
 
+def _median_and_deviation(lengths: Array) -> tuple[float, float]:
+    """The higher median, and the lower median of the absolute deviations from it."""
+    median = float(np.quantile(lengths, 0.5, method="higher"))
+    return median, float(np.quantile(np.abs(lengths - median), 0.5, method="lower"))
+
+
 def _with_margin(lengths: Array) -> float:
     """The longest pause that is still like these."""
     if not len(lengths):
         return 0.0
-    usual = float(np.quantile(lengths, 0.5, method="higher"))
-    deviation = float(np.quantile(np.abs(lengths - usual), 0.5, method="lower"))
+    usual, deviation = _median_and_deviation(lengths)
     longest = float(lengths[lengths <= constants.PRECEDENT_FACTOR * usual].max())
     scheduled = max(constants.LONG_PAUSE_GROWTH_SECONDS, constants.LONG_PAUSE_GROWTH * usual)
     growth = min(constants.SHORT_PAUSE_GROWTH * usual, scheduled)

@@ -9,12 +9,15 @@ from collections.abc import Collection
 import numpy as np
 
 from skewlight.bundle.reference import ALL
+from skewlight.monitors.breaks.comparisons import STEPS
+from skewlight.monitors.constants import BURSTY_SWING
 from skewlight.monitors.monitored_model import MonitoredModel
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.traffic import constants
 from skewlight.monitors.traffic.constants import RUN_STRIDE, RUN_VALUE_GROUPS, RUN_WINDOWS
 from skewlight.schema.arrays import Array
 from skewlight.stats.bins import BINS, FAR_OUT, FIRST_VALUE, shares
+from skewlight.stats.changes import PEAK, SHAPE
 from skewlight.stats.constants import RECENT_BLOCKS
 
 #: The groups are missing values, unseen categories, values far out of range, and then the others.
@@ -43,6 +46,8 @@ class RunScreen:
         self._group_of_bin = (groups + _GROUPS * np.arange(self._features)[:, None]).ravel()
         self._first_bins = BINS * np.arange(self._features)
         self._normal_shares = self._by_group(normal)
+        swings = model.habits.swings[ALL, : self._features, STEPS[0].row]
+        self._has_bursts = swings[:, [PEAK, SHAPE]].max(axis=1) > BURSTY_SWING
         self._chance_agreement = (self._normal_shares**2).sum(axis=1)
 
     def suspect_looks(
@@ -109,7 +114,8 @@ class RunScreen:
         if len(groups) < max(RUN_WINDOWS):
             return np.ones(self._features, bool)
         agreement = (groups[1:] == groups[:-1]).mean(axis=0)
-        return np.asarray(agreement > self._chance_agreement + constants.NEIGHBOUR_AGREEMENT)
+        has_runs = agreement > self._chance_agreement + constants.NEIGHBOUR_AGREEMENT
+        return np.asarray(has_runs | self._has_bursts)
 
     def _by_group(self, by_bin: Array) -> Array:
         """From shape (features, BINS) to (features, groups)."""

@@ -5,7 +5,7 @@ At 300 events a day a block takes 20 hours, and the end of a nightly batch fills
 it, so a replay finds the same run at the same event.
 
 A cheap screen picks the looks at which a feature is unlike both its normal and the recent traffic.
-The check of tabular features then judges the run as if it were a block.
+Such a run needs one of the signs of a break, and is then judged as if it were a block.
 """
 
 from collections.abc import Collection, Iterator
@@ -16,8 +16,11 @@ import numpy as np
 
 from skewlight.bundle.reference import ALL
 from skewlight.consumer.histograms import count_events
+from skewlight.monitors.breaks import signs
+from skewlight.monitors.breaks.comparisons import STARTS, STEPS
 from skewlight.monitors.cell_reader import block_of
 from skewlight.monitors.checks import tabular_features
+from skewlight.monitors.constants import BURSTY_SWING
 from skewlight.monitors.findings import Finding
 from skewlight.monitors.history import CountHistory
 from skewlight.monitors.observation import Observation
@@ -26,9 +29,9 @@ from skewlight.monitors.traffic import constants
 from skewlight.monitors.traffic.run_screen import RunScreen
 from skewlight.schema.arrays import Array
 from skewlight.stats import change_point
-from skewlight.stats.bins import BINS, FIRST_VALUE
-from skewlight.stats.constants import BLOCK_EVENTS, RECENT_BLOCKS, WINDOWS
-from skewlight.stats.g_test import FAMILIES, FAMILY_OF_SET, bins_of_set, deviance, set_counts
+from skewlight.stats.bins import BINS, FIRST_VALUE, shares
+from skewlight.stats.changes import FAR, PEAK, SHAPE, STUCK
+from skewlight.stats.constants import BLOCK_EVENTS, RECENT_BLOCKS
 from skewlight.store import binned_events
 
 
@@ -86,55 +89,81 @@ def _confirm(
     observation: Observation, events: Array, earlier: int, length: int, track: int
 ) -> _Suspect | None:
     """Test one feature in the last `length` events. The first `earlier` ones are in the history."""
-    model = observation.model
     history = observation.history
     first = max(len(events) - length, 0)
     if observation.state.cleared_at(track) >= max(history.now, 1) and first < earlier:
         return None
     bins = events["bins"][:, track]
-    base = observation.normal.counts[ALL, track]
-    inside, among = set_counts(np.bincount(bins[first:], minlength=BINS))
-    base_inside, base_among = set_counts(base)
-    # A burst that training had is at most as unusual as the shortest window that was measured.
-    allowances = model.training.allowances[ALL, track, 0, FAMILY_OF_SET] * model.range_relief[track]
-    limits = model.chance_limit + allowances * WINDOWS[0] * BLOCK_EVENTS
-    ratios = deviance(inside, among, base_inside, base_among) / limits
-    ratios /= model.tolerance_factors[track, FAMILY_OF_SET]
-    changed_set = int(ratios.argmax())
-    if ratios[changed_set] <= 1:
+    normal = observation.normal.counts[ALL, track]
+    base = normal
+    comparison = STARTS[0]
+    if history.now:
+        comparison = STEPS[0]
+        base = history.counts(history.window_start(RECENT_BLOCKS))[ALL, track]
+        base = base - np.bincount(bins[first:earlier], minlength=BINS)
+    # Few events swing more than the shortest window that was measured: a burst there fills them.
+    swings = signs.reference_swings(observation, comparison)[ALL, track]
+    swings = np.minimum(swings * np.sqrt(comparison.window * BLOCK_EVENTS / length), np.pi)
+    live = np.bincount(bins[first:], minlength=BINS)
+    sign = signs.find_sign(observation, ALL, track, live, base, comparison, swings)
+    if sign is None:
         return None
+    base = normal if signs.is_like(base, normal) else base
 
-    by_event = set_counts(np.eye(BINS))
-    is_inside, is_among = (by_bin[bins[first:], changed_set] for by_bin in by_event)
+    is_inside = sign.bins[bins[first:]].astype(float)
     onset = change_point.onset(
-        is_inside, is_among, base_inside[changed_set], base_among[changed_set]
+        is_inside, np.ones(len(is_inside)), base[sign.bins].sum(), base.sum()
     )
-    base_share = base_inside[changed_set] / max(base_among[changed_set], 1e-9)
-    run_inside = is_inside[onset:].sum()
-    run_among = is_among[onset:].sum()
-    share_change = run_inside / run_among - base_share
-    affected = run_inside if share_change > 0 else run_among - run_inside
-    before = history.counts(history.window_start(RECENT_BLOCKS))[ALL, track]
-    before_inside, before_among = (by_set[changed_set] for by_set in set_counts(before))
-    is_new = deviance(run_inside, run_among, before_inside, before_among) > model.confirmation_limit
-    if affected < constants.MIN_RUN_EVENTS or (before_among and not is_new):
+    affected = is_inside[onset:].sum()
+    share = is_inside[onset:].mean()
+    gain = share - shares(base)[sign.bins].sum()
+    if affected < constants.MIN_RUN_EVENTS:
         return None
-    seconds = events["time"][-1] - events["time"][first + onset]
-    has_had_outages = changed_set < FIRST_VALUE and allowances[changed_set] > 0
-    if has_had_outages and seconds < constants.SHORT_OUTAGE_SECONDS:
+    if sign.index >= STUCK and share < constants.CROWDED_SHARE:
+        # By the time of day alone, one category may have most of a few events.
+        is_steady_number = not observation.model.bundle.binner.categorical[track] and not any(
+            swings[PEAK:]
+        )
+        if not is_steady_number or gain < constants.RUN_STEP_SHARE:
+            return None
+    if _may_be_a_glitch(observation, track, sign, affected):
         return None
-    shift = Shift(
+    run = np.bincount(bins[first + onset :], minlength=BINS)
+    return _Suspect(first + onset, shift_of_run(track, sign.bins, run, base, history.now))
+
+
+def has_had_bursts(observation: Observation, track: int, sign: int) -> bool:
+    """Whether the feature showed this sign of a break by itself in training, for short whiles."""
+    swings = observation.model.habits.swings[ALL, track, STEPS[0].row]
+    swing = swings[[PEAK, SHAPE]].max() if sign >= STUCK else swings[sign]
+    return bool(sign != FAR and swing > BURSTY_SWING)
+
+
+def _may_be_a_glitch(observation: Observation, track: int, sign: signs.Sign, events: float) -> bool:
+    """A feature that comes in bursts must stay broken for some hours' worth of traffic."""
+    if not has_had_bursts(observation, track, sign.index):
+        return False
+    history = observation.history
+    start = history.window_start(RECENT_BLOCKS)
+    recent_events = history.counts(start)[ALL, track].sum()
+    seconds = events * history.seconds_since(start) / max(recent_events, 1)
+    return bool(sign.index >= STUCK or seconds < constants.GLITCH_SECONDS)
+
+
+def shift_of_run(track: int, bins: Array, live: Array, base: Array, onset: int) -> Shift:
+    """A break in which these `bins` gained. `live` and `base` are counts of shape (BINS,)."""
+    gains = (shares(live) - shares(base)) * bins
+    return Shift(
         scope=ALL,
         track=track,
-        changed_bins=bins_of_set(changed_set),
-        share_change=float(share_change),
-        families=np.isin(np.arange(len(FAMILIES)), FAMILY_OF_SET[ratios > 1]),
-        onset=history.now,
+        changed_bins=bins,
+        share_change=float(gains.sum()),
+        families=np.r_[gains[:FIRST_VALUE], gains[FIRST_VALUE:].sum()] > 0,
+        onset=onset,
         window=1,
         has_ended=False,
         base=base,
     )
-    return _Suspect(first + onset, shift)
 
 
 def _ending_with_run(
@@ -142,7 +171,9 @@ def _ending_with_run(
 ) -> CountHistory:
     history = observation.history
     before_run = history.totals[-1] - count_events(events[:earlier]) + count_events(events[:start])
-    return history.followed_by(block_of(observation.model.bundle, events[start:]), before_run)
+    with_run = history.followed_by(block_of(observation.model.bundle, events[start:]), before_run)
+    binned = (*history.binned[:-1], events[:start], events[start:])
+    return replace(with_run, binned=binned)
 
 
 def _is_urgent(observation: Observation, finding: Finding, run: Array) -> bool:

@@ -23,6 +23,40 @@ class ReviewState:
     expiries: dict[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class SegmentBreak:
+    """A feature that is broken in one segment, or that was a short while ago."""
+
+    field: str
+    value: str
+    track: int
+    #: The index in `stats.changes.SIGNS`.
+    sign: int
+    #: The block before the one in which it began, and the time of its first event.
+    onset: int
+    since: float
+    #: The counts that it differs from, the bins that gained, and their share since.
+    base: list[float]
+    bins: list[int]
+    share: float
+    #: The size of the track's normal counts. It changes when someone accepts the break.
+    normal_events: float
+    #: The blocks at which it was found, and at which it was mended or accepted.
+    block: int
+    ended: int | None = None
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """What the segments say about a break that the checks of all traffic have found."""
+
+    onset: int
+    field: str
+    values: list[str]
+    #: Whether nothing is broken: a segment with a population of its own has only grown.
+    is_population: bool
+
+
 @dataclass
 class TrafficState:
     """It is stored after each round. Its field names, and those of its parts, are a format."""
@@ -34,6 +68,9 @@ class TrafficState:
     #: How many other events have come, and how many of those have been searched for short runs.
     current_events: int = 0
     searched_events: int = 0
+    segment_breaks: list[SegmentBreak] = field(default_factory=list)
+    #: By track. They outlast the events that they were judged on.
+    confinements: dict[int, Confinement] = field(default_factory=dict)
     #: The pauses between the events' own times, and between their arrivals.
     event_rhythm: Rhythm = field(default_factory=Rhythm)
     arrival_rhythm: Rhythm = field(default_factory=Rhythm)

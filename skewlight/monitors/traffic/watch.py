@@ -6,12 +6,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from skewlight.monitors.findings import Finding
 from skewlight.monitors.history import Block
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.operations import Silence
 from skewlight.monitors.traffic import constants
 from skewlight.monitors.traffic.rhythm import Rhythm
 from skewlight.monitors.traffic.run_screen import RunScreen
+from skewlight.monitors.traffic.segment_findings import with_segments, with_segments_in_run
 from skewlight.monitors.traffic.short_runs import Run, find_runs
 from skewlight.monitors.traffic.state import TrafficState
 from skewlight.monitors.window_store import Arrivals
@@ -63,9 +65,8 @@ class TrafficWatch:
         self.state.event_rhythm = self.state.event_rhythm.after(times[times <= limit])
 
     def silence(self, watched_since: float) -> Silence:
-        """While blocks still come, the monitor may not have got to the last arrival yet."""
-        heard_at = None if self._is_catching_up else self.state.arrival_rhythm.last
-        return Silence(watched_since, heard_at, self._longest_usual_pause)
+        heard_at = self.state.arrival_rhythm.last
+        return Silence(watched_since, heard_at, self._is_catching_up, self._longest_usual_pause)
 
     def short_runs(
         self, observation: Observation, events: Array, broken_tracks: Collection[int | None]
@@ -77,7 +78,16 @@ class TrafficWatch:
             self._screen = RunScreen(observation.model, observation.normal.counts)
         features = range(observation.model.feature_count)
         skipped = [track for track in features if track in broken_tracks]
-        return find_runs(observation, self._screen, events, searched, skipped)
+        for run in find_runs(observation, self._screen, events, searched, skipped):
+            findings = with_segments_in_run(observation, run.history, run.findings, self.state)
+            if any(finding.severity == "page" for finding in findings):
+                yield Run(run.history, findings)
+
+    def with_segments(self, observation: Observation, findings: list[Finding]) -> list[Finding]:
+        """The findings of the latest block, with what the segments add to them."""
+        if not observation.model.bundle.manifest.segments:
+            return findings
+        return with_segments(observation, findings, self.state)
 
     def _longest_usual_pause(self) -> float:
         """A batch may hold a whole day's times, and replayed history arrives all at once.
