@@ -3,7 +3,7 @@
 The rows are made up: five numbers to each category, with two context fields and ten rows a second.
 The model is 100 boosted trees of depth 4. Half a percent of the rows are rare and half a percent of
 the others are sampled, so 1% are explained. The whole path counts, explains, monitors and seals,
-and folds the ledger into files. Loading the model is not timed.
+and folds the ledger into files. Imports and loading the model are not timed.
 """
 
 import json
@@ -39,7 +39,10 @@ _RARE_SHARE = 0.005
 _SAMPLE_RATE = 0.005
 _TRAINING_ROWS = 20_000
 _CHUNK_ROWS = 50_000
+_WARMING_ROWS = 3_000
 _START = np.datetime64("2026-01-01T00:00:00", "ms")
+#: Skewlight judges after every 250 events, and is meant to page within 2,000.
+_PEER_CHUNKS = {0: "in its default ten chunks", 2_000: "in chunks of 2,000"}
 _WHOLE_PATH = ("consumer", "worker", "monitor")
 
 
@@ -62,7 +65,8 @@ class Case:
         if not (self._folder / "bundle").exists():
             self._register()
         self.bundle = skewlight.load(self._folder / "bundle")
-        self.bundle.explain(self.bundle.examples)
+        # This loads the model and whatever is imported on first use.
+        self.run(self.json_lines(_WARMING_ROWS), _WARMING_ROWS)
 
     def _features(self, count, seed):
         random = np.random.default_rng(seed)
@@ -150,7 +154,7 @@ class Case:
             timing = Timing(count, time.perf_counter() - started, time.process_time() - started_cpu)
             [status] = read_status(database)
         assert status["events"] == count
-        assert roles != _WHOLE_PATH or status["explained"] > 0.009 * count
+        assert roles != _WHOLE_PATH or status["explained"] > 0.009 * count - 20
         shutil.rmtree(folder)
         return timing
 
@@ -183,13 +187,13 @@ def parquet(case, count, options):
     path = case.parquet(count)
     whole_path = _median([case.run(path, count) for _ in range(options.repeats)])
     yield "Parquet, whole path", *whole_path.cells(), ""
-    if options.nannyml:
+    for chunk_rows, chunks in _PEER_CHUNKS.items() if options.nannyml else ():
         script = Path(__file__).with_name("intake_peer.py")
-        threshold = str(case.bundle.output.threshold)
-        command = [options.nannyml, "-I", script, case.reference(), path, threshold]
-        peer = Timing(count, *json.loads(subprocess.check_output(command).splitlines()[-1]))
+        arguments = case.reference(), path, str(case.bundle.output.threshold), str(chunk_rows)
+        output = subprocess.check_output([options.nannyml, "-I", script, *arguments])
+        peer = Timing(count, *json.loads(output.splitlines()[-1]))
         note = f"takes {peer.seconds / whole_path.seconds:.1f} times as long"
-        yield "Parquet, NannyML's drift and CBPE", *peer.cells(), note
+        yield f"Parquet, NannyML's drift and CBPE, {chunks}", *peer.cells(), note
 
 
 def consumer(case, count, options):

@@ -1,8 +1,11 @@
-"""Time NannyML's univariate drift and CBPE on one table: intake_peer.py REFERENCE TABLE THRESHOLD.
+"""Time NannyML's univariate drift and CBPE on one table: intake_peer.py REFERENCE TABLE ...
+
+The further arguments are the model's threshold, and the rows of a chunk. With 0 rows NannyML keeps
+its default, which cuts a table into ten chunks.
 
 NannyML needs its own environment, so this script imports nothing from the project. The last line
 of the output has the seconds and the processor seconds that it took to read and judge the table.
-Imports and fitting are not timed. NannyML keeps its defaults, which cut a table into ten chunks.
+Imports and fitting are not timed.
 """
 
 import json
@@ -14,7 +17,7 @@ import warnings
 import pandas as pd
 
 
-def main(reference_path, table_path, threshold):
+def main(reference_path, table_path, threshold, chunk_rows):
     # NannyML would otherwise report its use to its makers.
     os.environ["NML_DISABLE_USAGE_LOGGING"] = "1"
     warnings.simplefilter("ignore")
@@ -28,14 +31,15 @@ def main(reference_path, table_path, threshold):
 
     reference = read(reference_path)
     features = [name for name in reference if name.startswith(("number", "category"))]
-    drift = nannyml.UnivariateDriftCalculator(features, timestamp_column_name="time")
+    chunking = {"timestamp_column_name": "time", "chunk_size": int(chunk_rows) or None}
+    drift = nannyml.UnivariateDriftCalculator(features, **chunking)
     estimator = nannyml.CBPE(
         metrics=["roc_auc"],
         y_pred_proba="prediction",
         y_pred="decision",
         y_true="label",
         problem_type="classification_binary",
-        timestamp_column_name="time",
+        **chunking,
     )
     drift.fit(reference)
     estimator.fit(reference)
