@@ -1,4 +1,4 @@
-"""What erasure and retention must remember about the ledger."""
+"""What erasure, retention and the fairness alert must remember about the ledger."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -25,4 +25,11 @@ def upgrade() -> None:
         sa.Column("model_id", sa.BigInteger(), primary_key=True, autoincrement=False),
         sa.Column("serial", sa.BigInteger(), primary_key=True, autoincrement=False),
         sa.Column("stored_at", sa.Double(), nullable=False),
+    )
+    op.create_table(
+        "fairness_watches",
+        sa.Column("model_id", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("serial", sa.BigInteger(), nullable=False),
+        sa.Column("state", sa.JSON(), nullable=False),
+        sa.Column("findings", sa.JSON(), nullable=False),
     )
