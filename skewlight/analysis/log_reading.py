@@ -17,6 +17,7 @@ from skewlight.analysis.inputs.space import refuse_media
 from skewlight.analysis.report.cases import Cases, cases_from_records
 from skewlight.audit import export
 from skewlight.audit.export import KnownModel
+from skewlight.audit.protection import Protection
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.errors import SkewlightError
 from skewlight.store import listings, record_columns
@@ -75,7 +76,11 @@ def latest_features(
 
 
 def log_cases(
-    database: Database, bundle: Bundle, since: float | None, until: float | None
+    database: Database,
+    bundle: Bundle,
+    since: float | None,
+    until: float | None,
+    protection: Protection,
 ) -> Cases:
     """A period's records, weighted to stand for all of the period's traffic.
 
@@ -89,7 +94,7 @@ def log_cases(
     records = []
     for record in export.read_records(database, selection, thinning=strides):
         probability = record["inclusion_probability"] / strides[record["reason"]]
-        records.append(record | {"inclusion_probability": probability})
+        records.append(protection.hide(record) | {"inclusion_probability": probability})
     if not records:
         period = "" if since is None and until is None else " in this period"
         raise SkewlightError(f"{bundle.name} {bundle.version} has no explained record{period}.")

@@ -66,6 +66,8 @@ class Manifest:
     notes: tuple[str, ...] = ()
     #: The features and context fields whose values divide the traffic into segments.
     segments: tuple[str, ...] = ()
+    #: The features and context fields by which fairness is judged. Only admins see their values.
+    protected: tuple[str, ...] = ()
     #: The SHA-256 of every other file. The manifest's digest therefore covers the whole bundle.
     files: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT_VERSION

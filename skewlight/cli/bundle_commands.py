@@ -65,6 +65,12 @@ _MEDIA_ROWS_PER_STEP = 64
     help="A feature or context field; each of its values is watched by itself.",
 )
 @option(
+    "--protected",
+    multiple=True,
+    metavar="COL",
+    help="A feature or context field to judge fairness by. Only admins see its values.",
+)
+@option(
     "--baseline",
     metavar="ROWS",
     help=f"Rows to use in place of the medians and modes; or {_SHADES}.",

@@ -77,6 +77,18 @@ class RetentionPeriod(click.ParamType):  # type: ignore[type-arg]
         return model, float("inf") if period == "never" else Duration(1).convert(period, param, ctx)
 
 
+class FairnessLimit(click.ParamType):  # type: ignore[type-arg]
+    """A protected column's name, which is empty for all of them, and a ratio."""
+
+    name = "limit"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str, float]:
+        column, _, ratio = (part.strip() for part in str(value).rpartition("="))
+        if not (re.fullmatch(r"0?\.\d+", ratio) and float(ratio)):
+            self.fail(f"{value!r} is not a ratio between 0 and 1, such as 0.8 or sex=0.8.")
+        return column, float(ratio)
+
+
 def duration_text(seconds: float) -> str:
     """Write whole seconds as a user would type them, such as 15m for 900."""
     if not seconds:

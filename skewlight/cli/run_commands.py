@@ -12,6 +12,7 @@ import click
 
 from skewlight.cli.options import (
     Duration,
+    FairnessLimit,
     RetentionPeriod,
     bundles_option,
     config_option,
@@ -188,6 +189,13 @@ _log_option = option(
     help="How long until a prediction's label is final.",
 )
 @option("--default-label", help="The label of a mature prediction that got none.")
+@option(
+    "--fairness-limit",
+    type=FairnessLimit(),
+    multiple=True,
+    metavar="[COL=]RATIO",
+    help="Page when a protected group's decision rate is below this share of another's.",
+)
 @option("--alertmanager", multiple=True, metavar="URL")
 @option("--webhook", multiple=True, metavar="URL")
 @option("--notify", multiple=True, metavar="URL", help="Chat or mail, as an Apprise URL.")
@@ -255,6 +263,7 @@ def _plan(settings: dict[str, Any]) -> "Plan":
             sampling.max_backlog,
             take("label_maturity"),
             take("default_label"),
+            dict(take("fairness_limit")),
         ),
         format=LogFormat(
             take("input_format") != "events",

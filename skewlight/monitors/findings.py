@@ -108,6 +108,8 @@ class Policy:
     #: Seconds until a prediction's label is taken as final; and the label if none came by then.
     maturity: float = defaults.LABEL_MATURITY_SECONDS
     default_label: str | None = None
+    #: The least ratio of two groups' decision rates, by protected column. "" stands for all.
+    fairness_limits: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.for_labels()  # This raises if the two settings do not fit together.

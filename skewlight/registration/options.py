@@ -32,6 +32,8 @@ class Options:
     slice: Sequence[str] = ()
     #: Features or context fields. The traffic of each of their values is monitored separately.
     segment: Sequence[str] = ()
+    #: Features or context fields by which fairness is judged. Only admins see their values.
+    protected: Sequence[str] = ()
     task: Task | None = None
     classes: Sequence[str] = ()
     #: Of two classes, the one that the threshold and the explanations are about.

@@ -34,6 +34,7 @@ from skewlight.registration.binding import bind, score_all
 from skewlight.registration.faithful_reading import ModelReading, ReadingChooser
 from skewlight.registration.media_sample import with_key_tokens
 from skewlight.registration.options import Options
+from skewlight.registration.protected import read_protected
 from skewlight.registration.reference_builder import Progress, ReferenceBuilder
 from skewlight.registration.segments import read_segments
 from skewlight.registration.settled_output import settle_output
@@ -114,6 +115,7 @@ def _build(
     training = training.with_features(with_key_tokens(explainer, training.rows, config))
     slices = read_slices(training.rows, options.slice)
     segments = read_segments(training.schema, options.segment)
+    protected = read_protected(training.schema, options.protected)
     watched = _watched_outputs(output, rarity, predictions)
     builder = ReferenceBuilder(
         explainer, training, scores, rarity, slices, watched, config, progress
@@ -136,6 +138,7 @@ def _build(
         watched=watched,
         slices=slices,
         segments=segments,
+        protected=protected,
         training_rows=sheet.table.num_rows,
         influence=_influence(training.schema, reference.sample),
         label=options.label,

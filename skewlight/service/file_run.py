@@ -65,6 +65,7 @@ def finish(roles: Roles) -> None:
         steps: list[Callable[[], bool]] = [
             roles.labels.step,
             lambda: roles.monitor.step(final=True),
+            lambda: _judge_fairness(roles),
             roles.ledger.finish,
             roles.quality.finish,
             roles.sealing.step,
@@ -79,6 +80,14 @@ def finish(roles: Roles) -> None:
     causes += [failure.cause for failure in roles.ledger.heartbeat.failures().values()]
     if causes:
         raise SkewlightError("\n".join([*causes, "Nothing is lost: run again to go on."]))
+
+
+def _judge_fairness(roles: Roles) -> bool:
+    """The monitor has a round after each step, so that it also sees a disparity that has ended."""
+    has_more = roles.fairness.step(final=True)
+    while has_more and roles.monitor.step(final=True):
+        pass
+    return has_more
 
 
 def _model_failures(roles: Roles) -> list[str]:

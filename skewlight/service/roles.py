@@ -18,6 +18,7 @@ from skewlight.consumer.sources.dead_letter_source import RejectSource
 from skewlight.consumer.sources.file_addresses import open_files
 from skewlight.consumer.sources.http import PostSource
 from skewlight.metrics import definitions as metrics
+from skewlight.quality.fairness.watch import FairnessWatch
 from skewlight.quality.refresh import QualityRefresher
 from skewlight.schema.errors import SkewlightError
 from skewlight.service.ledger_role import LedgerRole
@@ -60,6 +61,7 @@ class Roles:
         self.labels = LabelMatcher(database)
         self.retention = Retention(database, plan.retention, self.keys) if plan.retention else None
         self.ledger = LedgerRole(database, self.retention)
+        self.fairness = FairnessWatch(database, catalog, plan.policy.fairness_limits)
         self.quality = QualityRefresher(database, catalog, plan.policy.for_labels())
         self.loops: list[Loop] = []
         self.started = False
@@ -152,9 +154,10 @@ class Roles:
         self._add_loop("sealer", self.sealing.step, pace=0, rest=1)
         self._add_loop("ledger", self.ledger.step, pace=0, rest=1)
         self._add_loop("labels", self.labels.paced_step, pace=0, rest=2)
-        # A run on files sums up its quality once, at its end.
+        # A run on files judges its quality and fairness once, at its end.
         if not self.plan.finite:
             self._add_loop("quality", self.quality.step, pace=0, rest=1)
+            self._add_loop("fairness", self.fairness.step, pace=0.5, rest=1)
         # A run on files may replay old events. They are all judged before retention begins.
         if self.retention and not self.plan.finite:
             self._add_loop("retention", self.retention.step, pace=0.2, rest=60)

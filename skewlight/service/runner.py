@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 
 from skewlight.audit.sealing.proofs import seal_if_able
 from skewlight.bundle.bundle import Bundle
+from skewlight.quality.fairness.watch import check_limits
 from skewlight.schema.errors import SkewlightError
 from skewlight.service import file_run
 from skewlight.service.plan import Plan
@@ -31,6 +32,7 @@ class Service:
             location.choose(database, plan.ledger)
         catalog = Catalog(database, bundles, plan.shared_bundles)
         plan.check_policy(bundles)
+        check_limits(database, plan.policy.fairness_limits)
         plan.retention.check_names({model.name for model in catalog.versions()})
         self._database = database
         self._plan = plan

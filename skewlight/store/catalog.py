@@ -67,7 +67,12 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
     """What pages and exports need to know of a bundle, so that they need not open it."""
     manifest = bundle.manifest
     output = bundle.output
-    return {
+    fairness = {
+        "protected": manifest.protected,
+        "watched": manifest.watched,
+        "rare_classes": manifest.rarity.classes,
+    }
+    return (fairness if manifest.protected else {}) | {
         "players": bundle.schema.players,
         "baseline": shown_baseline(
             with_encoded_baselines(bundle.schema.features, manifest.baselines)

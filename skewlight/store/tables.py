@@ -469,3 +469,12 @@ ledger_id_filters = Table(
     *_required(bits=LargeBinary),
     Index("ledger_id_filters_by_part", "part_id"),
 )
+
+#: How far a version's ratios of decision rates have been followed. `serial` moves only by
+#: compare-and-set. The version's monitor turns `findings` into alerts.
+fairness_watches = Table(
+    "fairness_watches",
+    metadata,
+    *_key(model_id=BigInteger),
+    *_required(serial=BigInteger, state=JSON, findings=JSON),
+)

@@ -10,12 +10,13 @@ from starlette.exceptions import HTTPException
 
 from skewlight.consumer.sources.http import PostSource
 from skewlight.web import media, sign_in
-from skewlight.web.api import analysis, decisions, log, monitoring, quality, records
+from skewlight.web.api import analysis, decisions, fairness, log, monitoring, quality, records
 from skewlight.web.errors import error_response
 from skewlight.web.ingest import ingest_routes
 from skewlight.web.pages import administration as administration_pages
 from skewlight.web.pages import analysis as analysis_pages
 from skewlight.web.pages import decisions as decision_pages
+from skewlight.web.pages import fairness as fairness_pages
 from skewlight.web.pages import monitoring as monitoring_pages
 from skewlight.web.pages import quality as quality_pages
 from skewlight.web.pages import review as review_pages
@@ -39,6 +40,8 @@ WEB_ROUTERS = (
     decision_pages.router,
     administration_pages.router,
     analysis_pages.router,
+    fairness.router,
+    fairness_pages.router,
     sign_in.router,
 )
 

@@ -1,5 +1,6 @@
 """The state that all routes share: the database, the keys, access control and the templates."""
 
+import copy
 import threading
 from collections.abc import Iterable
 from functools import partial
@@ -9,7 +10,9 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.responses import HTMLResponse
 
 from skewlight.audit import entries, export
+from skewlight.audit.accounts import User
 from skewlight.audit.export import KnownModel
+from skewlight.audit.protection import Protection
 from skewlight.audit.sealing.keys import Keys
 from skewlight.drawing.environment import environment
 from skewlight.drawing.formats import ago
@@ -18,6 +21,7 @@ from skewlight.schema.failures import Unavailable
 from skewlight.schema.times import format_time
 from skewlight.store import model_versions, questions
 from skewlight.store.database import Database, Transaction
+from skewlight.web import protected_questions
 from skewlight.web.access import AccessControl
 
 #: Each question to a worker holds a thread while it waits, and the pages need the other threads.
@@ -41,7 +45,11 @@ def _field_time(seconds: float) -> str:
 
 
 class Site:
-    """One instance serves all requests. A route gets it through a `CurrentSite` parameter."""
+    """A route gets its user's view of the site through a `CurrentSite` parameter.
+
+    For anyone but an admin, the view's models and its workers' answers lack all that is protected.
+    A route passes any other record or alert through `hide` or `hide_in_alert`.
+    """
 
     def __init__(
         self,
@@ -54,7 +62,10 @@ class Site:
         self.keys = keys
         self.access_control = access_control
         self._display_names = display_names
+        #: All views share this dictionary.
         self._models_by_id: dict[int, KnownModel] = {}
+        self._is_admin = False
+        self._protections: dict[str | None, Protection] = {}
         self._question_slots = threading.Semaphore(_MAX_OPEN_QUESTIONS)
         self.templates = environment("skewlight.web")
         self.templates.filters |= {
@@ -68,12 +79,48 @@ class Site:
     def display_name(self, column: str) -> str:
         return self._display_names.get(column, column)
 
+    def for_user(self, user: User | None) -> "Site":
+        """Return a view for one request."""
+        view = copy.copy(self)
+        view._is_admin = user is not None and user.may("admin")
+        view._protections = {}
+        return view
+
     def known_models(self, transaction: Transaction) -> dict[int, KnownModel]:
         """Return every model version in the database, by its id."""
+        models = self._whole_models(transaction)
+        if self._is_admin or not Protection.of(models.values(), None):
+            return models
+        names = {model.name for model in models.values()}
+        protections = {name: Protection.of(models.values(), name) for name in names}
+        return {model.id: protections[model.name].hide_in_model(model) for model in models.values()}
+
+    def _whole_models(self, transaction: Transaction) -> dict[int, KnownModel]:
         # Versions are never changed or removed, so the cache is valid while their count is equal.
         if model_versions.count(transaction) != len(self._models_by_id):
-            self._models_by_id = export.known_models(transaction)
-        return self._models_by_id
+            self._models_by_id.update(export.known_models(transaction))
+        return dict(sorted(self._models_by_id.copy().items()))
+
+    def protection(self, model_name: str | None) -> Protection:
+        """What this user may not see of a model. Without a name, it is that of all models."""
+        if self._is_admin:
+            return Protection()
+        if model_name not in self._protections:
+            with self.database.read() as transaction:
+                models = self._whole_models(transaction).values()
+            self._protections[model_name] = Protection.of(models, model_name)
+        return self._protections[model_name]
+
+    def hide(self, answer: dict[str, Any]) -> dict[str, Any]:
+        """Return a record, or any answer that names its `model`, as this user may see it."""
+        return dict(self.protection(answer["model"]).hide(answer))
+
+    def hide_in_alert(self, alert: dict[str, Any]) -> dict[str, Any]:
+        return self.protection(alert["model"]).hide_in_alert(alert)
+
+    def refuse_protected(self, model_name: str | None, *columns: str | None) -> None:
+        """Answer 403 if this user may not search, sort or filter by any of these columns."""
+        protected_questions.refuse_protected(self.protection(model_name), *columns)
 
     def find_model(self, name: str | None, version: str | None = None) -> KnownModel:
         """Return a model version, or answer 404. The default is the first model's live version."""
@@ -88,10 +135,12 @@ class Site:
 
         The web role loads no models, so everything that needs the model is done by a worker.
         """
+        if protection := self.protection(model.name):
+            body = protected_questions.guarded(protection, self._models_by_id[model.id], kind, body)
         if not self._question_slots.acquire(blocking=False):
             raise Unavailable(f"{_MAX_OPEN_QUESTIONS} questions are already waiting for workers.")
         try:
-            return questions.ask(self.database, model.id, kind, body)
+            return protection.hide(questions.ask(self.database, model.id, kind, body))
         except UnicodeEncodeError:
             raise SkewlightError("A text holds half of a UTF-16 surrogate pair.") from None
         finally:
@@ -108,7 +157,7 @@ class Site:
 
 
 async def _current_site(request: Request) -> Site:
-    return request.app.state.site
+    return request.app.state.site.for_user(getattr(request.state, "user", None))
 
 
 CurrentSite = Annotated[Site, Depends(_current_site)]

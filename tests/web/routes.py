@@ -13,6 +13,6 @@ ROUTES = sorted(
 )
 #: Requests that none of those routers serves. They must be protected too.
 UNLISTED_ROUTES = [("GET", "/static/app.js"), ("GET", "/api/openapi.json"), ("GET", "/nowhere")]
-ADMIN_PATHS = {"/api/erasures", "/api/holds", "/api/holds/1/release"}
+ADMIN_PATHS = {"/api/fairness", "/fairness", "/api/erasures", "/api/holds", "/api/holds/1/release"}
 #: With these headers, the server answers an error with a page instead of JSON.
 AS_BROWSER = {"Accept": "text/html"}

@@ -26,6 +26,7 @@ from skewlight.analysis.report.explained_cases import (
 )
 from skewlight.analysis.report.results import ModelReport, ReportScope
 from skewlight.analysis.report.slices import rows_where
+from skewlight.audit.protection import Protection
 from skewlight.bundle.bundle import Bundle
 from skewlight.explainers.explanations import shown_baseline
 from skewlight.registration.reference_builder import Progress
@@ -61,11 +62,13 @@ def report(
     feature: Sequence[str] = (),
     target: Value = None,
     max_rows: int | None = None,
+    without_context: Sequence[str] = (),
     progress: Progress = lambda stage, share: None,
 ) -> ModelReport:
     """Report on what the model does on `data`, which is a table or the audit log's URL.
 
-    The options are those of `skewlight report`.
+    The options are those of `skewlight report`. `without_context` names context fields of the
+    audit log's records that the report must not use.
     """
     # The options are checked first, so that a mistake shows before the slow steps.
     named_variables = find_variables(bundle, feature)
@@ -75,7 +78,9 @@ def report(
     followed_class = _class_of_interest(bundle) if target_class is None else target_class
 
     progress("Reading the rows", 0)
-    in_scope, conditions = _read_scope(bundle, data, label, time, weight, since, until, where)
+    in_scope, conditions = _read_scope(
+        bundle, data, label, time, weight, since, until, where, without_context
+    )
     slice_masks = _slices_to_compare(bundle, in_scope, compare)
     sample_size = max_rows or _default_sample_size(bundle, versus, in_scope, target_class)
     sample, slice_masks = sample_cases(in_scope, sample_size, slice_masks)
@@ -157,6 +162,7 @@ def _read_scope(
     since: float | str | None,
     until: float | str | None,
     where: Sequence[str],
+    without_context: Sequence[str],
 ) -> tuple[Cases, list[str]]:
     """The cases in the period that meet every condition, and the conditions that were applied."""
     start = _parse_optional_time(since)
@@ -164,7 +170,7 @@ def _read_scope(
     conditions = list(where)
     if isinstance(data, Database) or (isinstance(data, str) and "://" in data):
         with open_log(data) as database:
-            cases = log_cases(database, bundle, start, end)
+            cases = log_cases(database, bundle, start, end, Protection(frozenset(without_context)))
     else:
         cases = read_cases(bundle, data, label, time, weight)
         if start is not None or end is not None:

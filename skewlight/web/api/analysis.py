@@ -153,7 +153,8 @@ def summary(site: CurrentSite, query: Annotated[AskSummary, Query()]) -> dict[st
     # The import is slow, and only this route needs it.
     from skewlight.analysis.log_reading import summarise_log
 
-    return summarise_log(site.database, query.search, query.count)
+    site.refuse_protected(query.model, query.sort, query.leading)
+    return site.hide(summarise_log(site.database, query.search, query.count))
 
 
 @router.post("/reports", response_model=Report)

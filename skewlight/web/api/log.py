@@ -49,13 +49,19 @@ def log(site: CurrentSite, _: Reviewer, before: EntryCursor = None) -> dict[str,
 
 @router.post("/exports", response_class=StreamingResponse)
 def export(site: CurrentSite, user: Reviewer, query: Annotated[inputs.Export, Query()]) -> Response:
-    """Download records with their verdicts and proofs. The export is itself logged."""
+    """Download records with their verdicts and proofs. The export is itself logged.
+
+    A proof holds the whole record. So if a model has protected columns, only an admin gets proofs.
+    """
+    site.refuse_protected(query.model, query.leading)
     selection = query.to_selection(Selection)
-    records = SealedExport(site.database, site.keys, selection, user.name, query.proofs)
+    has_proofs = query.proofs and not site.protection(query.model)
+    records = SealedExport(site.database, site.keys, selection, user.name, has_proofs)
+    models = [site.protection(model.name).hide_in_model(model) for model in records.models]
     file_stem = "skewlight-audit" if records.has_proofs else "skewlight-audit-unproved"
     headers = _download_headers(f"{file_stem}.{query.format}")
     file_format = FORMATS[query.format]
-    chunks = file_format.write(iter(records), records.models)
+    chunks = file_format.write(map(site.hide, records), models)
     return StreamingResponse(chunks, 200, headers, file_format.media_type)
 
 

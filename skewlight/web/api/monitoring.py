@@ -10,7 +10,7 @@ from skewlight.alerts.silences import read_silences
 from skewlight.store.status import read_history, read_status
 from skewlight.web.access import Reviewer
 from skewlight.web.api import inputs, outputs
-from skewlight.web.site import CurrentSite
+from skewlight.web.site import CurrentSite, Site
 
 router = APIRouter(prefix="/api", tags=["monitoring"])
 
@@ -45,7 +45,15 @@ def alerts(
     limit: Annotated[int, Query(ge=1, le=10_000)] = 200,
 ) -> list[dict[str, Any]]:
     """List alerts, the newest first."""
-    return list(records.read_alerts(site.database, model, resolved, limit))[::-1]
+    return newest_alerts(site, model, resolved, limit)
+
+
+def newest_alerts(
+    site: Site, model: str | None = None, resolved: bool | None = None, limit: int | None = None
+) -> list[dict[str, Any]]:
+    """Return alerts as the user may see them, the newest first."""
+    oldest_first = records.read_alerts(site.database, model, resolved, limit)
+    return list(map(site.hide_in_alert, oldest_first))[::-1]
 
 
 @router.get("/alerts/{id}", response_model=outputs.Alert)
@@ -55,7 +63,7 @@ def alert(site: CurrentSite, id: inputs.PathNumber) -> dict[str, Any]:
         stored_alert = records.read_alert(transaction, id)
     if not stored_alert:
         raise HTTPException(404, f"There is no alert {id}.")
-    return stored_alert
+    return site.hide_in_alert(stored_alert)
 
 
 @router.post("/alerts/{id}/actions", response_model=outputs.Alert)
@@ -79,4 +87,5 @@ def silences(site: CurrentSite, model: inputs.Text | None = None) -> list[dict[s
 def accepts(site: CurrentSite, model: inputs.Text | None = None) -> list[dict[str, Any]]:
     """List the changes that were accepted as normal."""
     with site.database.read() as transaction:
-        return read_accepts(transaction, model)
+        accepted = read_accepts(transaction, model)
+    return list(map(site.hide_in_alert, accepted))

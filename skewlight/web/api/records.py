@@ -23,6 +23,7 @@ router = APIRouter(prefix="/api", tags=["records"])
 @router.get("/records", response_model=outputs.Queue)
 def queue(site: CurrentSite, query: Annotated[inputs.QueuePage, Query()]) -> dict[str, Any]:
     """List a page of the queue. Rare predictions come first, and then the sort order applies."""
+    site.refuse_protected(query.model, query.sort, query.leading)
     after = _parse_cursor(query.after) if query.after else None
     with site.database.read() as transaction:
         models = list(site.known_models(transaction).values())
@@ -36,7 +37,9 @@ def queue(site: CurrentSite, query: Annotated[inputs.QueuePage, Query()]) -> dic
         last = page_rows[-1]
         next_cursor = f"{last.rare},{last.value!r},{last.record_id}"
     return {
-        "records": [_describe(stored, reviewer_by_record, whole=False) for stored in records],
+        "records": [
+            site.hide(_describe(stored, reviewer_by_record, whole=False)) for stored in records
+        ],
         "next": next_cursor,
     }
 
@@ -46,6 +49,7 @@ def claim(
     site: CurrentSite, user: Reviewer, query: Annotated[inputs.Order, Query()]
 ) -> dict[str, Any]:
     """Reserve the first record that has no verdict. No other reviewer gets it for 15 minutes."""
+    site.refuse_protected(query.model, query.sort, query.leading)
     with site.database.read() as transaction:
         models = list(site.known_models(transaction).values())
     return {"record": reviews.claim_next(site.database, models, query.search, user.name)}
@@ -57,7 +61,8 @@ def record(site: CurrentSite, number: inputs.PathNumber) -> dict[str, Any]:
     with site.database.read() as transaction:
         stored = read_record(site, transaction, number)
         seal = seal_state(transaction, site.keys, stored)
-        return _describe(stored, reviews.holders(transaction)) | {"seal": seal}
+        described = _describe(stored, reviews.holders(transaction))
+    return site.hide(described) | {"seal": seal}
 
 
 @router.post("/records/{number}/verdicts", response_model=outputs.Entry, status_code=201)

@@ -6,8 +6,8 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Query, Request, Response
 
 from skewlight.alerts import health_alerts
-from skewlight.alerts.records import read_alerts
 from skewlight.audit.export import KnownModel
+from skewlight.audit.protection import FAIRNESS
 from skewlight.audit.sealing.seal_check import SealCheck
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.times import format_time, parse_time
@@ -49,7 +49,7 @@ def overview(
     with site.database.read() as transaction:
         awaiting_verdict = listings.awaiting(transaction, model.id)
         window = read_window(transaction, model.id, until)
-    unresolved = list(read_alerts(site.database, resolved=False))[::-1]
+    unresolved = monitoring.newest_alerts(site, resolved=False)
     shows_past = has_dates or model_status["stage"] == "retired"
     hidden = [row for row in statuses if row["stage"] == "retired" and row is not model_status]
     return site.render(
@@ -78,7 +78,7 @@ def alert_list(site: CurrentSite, request: Request) -> Response:
     return site.render(
         request,
         "alerts.html",
-        unresolved=list(read_alerts(site.database, resolved=False))[::-1],
+        unresolved=monitoring.newest_alerts(site, resolved=False),
         resolved=monitoring.alerts(site, resolved=True),
         silences=monitoring.silences(site),
         accepts=monitoring.accepts(site),
@@ -100,7 +100,8 @@ def alert_page(site: CurrentSite, request: Request, id: inputs.PathNumber) -> Re
     with site.database.read() as transaction:
         answers["seals"] = SealCheck(transaction, site.keys).of_entries(action_entries)
     # An alert that is not about one model's data has no chart and no example records.
-    if not alert["model"] or alert["kind"] in health_alerts.KINDS:
+    has_no_records = alert["kind"] in (*health_alerts.KINDS, FAIRNESS) or "protected" in alert
+    if not alert["model"] or has_no_records:
         return site.render(
             request, "alert.html", alert=alert, history=None, is_tabular=False, **answers
         )
@@ -147,7 +148,7 @@ def _resolved_alerts(
     site: Site, model: KnownModel, since: float | None, until: float | None
 ) -> list[dict[str, Any]]:
     """Return a version's resolved alerts that overlap the period, the newest first."""
-    resolved = list(read_alerts(site.database, model.name, resolved=True))[::-1]
+    resolved = monitoring.newest_alerts(site, model.name, resolved=True)
     return [
         alert
         for alert in _of_version(model, resolved)

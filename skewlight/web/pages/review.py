@@ -34,6 +34,8 @@ def queue_page(
         chosen_models = [model for model in all_models if query.model in (None, model.name)]
         recent_ids = [model.id for model in chosen_models[-_RECENT_VERSION_COUNT:]]
         sortable_fields = listings.sortable_fields(transaction, recent_ids)
+    protection = site.protection(query.model)
+    sortable_fields = [name for name in sortable_fields if name not in protection.columns]
     # The field that the queue is sorted by is always among the columns.
     context_columns = [name for name in dict.fromkeys([query.sort, *sortable_fields]) if name]
     return site.render(
@@ -44,7 +46,9 @@ def queue_page(
         query=query,
         model_names=sorted({model.name for model in all_models}),
         classes=_options(chosen_models, "classes"),
-        players=_options(chosen_models, "players"),
+        players=[
+            name for name in _options(chosen_models, "players") if name not in protection.players
+        ],
         sortable_fields=sortable_fields,
         context_columns=context_columns[:_CONTEXT_COLUMN_COUNT],
         filter_query=_query_string_for(request, inputs.Filters),
@@ -66,6 +70,7 @@ def record_page(site: CurrentSite, request: Request, number: inputs.PathNumber) 
         "record.html",
         record=record,
         ranked_features=ranked_features,
+        protection=site.protection(record["model"]),
         decision_reasons=reasons_for(record, variables["description"], site.display_name),
         queue_query=_query_string_for(request, inputs.Order),
         **variables,
