@@ -61,6 +61,8 @@ def main(folder):
     # NannyML would otherwise report its use to its makers.
     os.environ |= {"NML_DISABLE_USAGE_LOGGING": "1", "DO_NOT_TRACK": "1"}
     warnings.simplefilter("ignore")
+    # Its estimator for regressions cannot take the strings of pandas 3.
+    pd.set_option("future.infer_string", False)
     estimates = {}
     for path in Path(folder).glob("*.validation.parquet"):
         name = path.name.removesuffix(".validation.parquet")

@@ -77,7 +77,7 @@ class Judge:
         """What `skewlight quality --json` prints: a line for each metric."""
         cohort = figures.cohort
         tally = cohort.tally
-        common = {
+        common: dict[str, Any] = {
             "model": self._history.version.name,
             "version": self._history.version.version,
             "from": format_time(cohort.start),
@@ -144,17 +144,17 @@ class Judge:
             )
             return Figures(cohort, "labels", {}, note=note)
         covers = _all_of(rows)
-        note = None
+        caveat = None
         if rows < mature.events:
             covers = f"the {rows:,} labelled predictions ({percent(rows / mature.events)})"
         if is_partial:
-            note = "Predictions without a label may differ from those with one."
+            caveat = "Predictions without a label may differ from those with one."
         if mature.events < tally.events:
             covers += f" up to {moment(mature.latest)}"
         if rows > mature.labelled:
             covers += f", {rows - mature.labelled:,} of them with the default label"
         metrics = measure(self._output, mature.summary)
-        return Figures(cohort, "labels", metrics, rows, covers, note, mature.summary)
+        return Figures(cohort, "labels", metrics, rows, covers, caveat, mature.summary)
 
     def _estimated(self, cohort: Cohort, earlier: Tally | None) -> Figures:
         tally = cohort.tally

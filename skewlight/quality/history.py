@@ -33,6 +33,8 @@ from skewlight.store.model_versions import StoredVersion
 from skewlight.store.quality import DayStamp
 
 _DAYS_PER_READ = 32
+#: A stream is live if its last event came within this many seconds of its own time.
+_LIVE_SECONDS = 3_600
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ class QualityHistory:
             self.state = quality.read_state(transaction, version.id)
             self.breaks = read_breaks(transaction, version.id)
             self.requests = quality.read_requests(transaction, version.id)
-            ids = [row.id for row in model_versions.read(transaction, name=version.name)]
+            versions = model_versions.read(transaction, name=version.name)
+            ids = [row.id for row in versions]
             spans = [span for id, span in parts.spans(transaction).items() if id in ids]
             ids.remove(version.id)
             self.other_delays = tuple(quality.read_delays(transaction, ids))
@@ -81,6 +84,9 @@ class QualityHistory:
             min((first for first, _ in spans), default=0.0),
             max((last for _, last in spans), default=0.0),
         )
+        is_live = abs(max(row.heard_at for row in versions) - self.span[1]) < _LIVE_SECONDS
+        #: The clock's time if the model's events come as they happen, and otherwise -inf.
+        self.live_time = database.clock.now() if is_live else -math.inf
         stored = LabelPolicy(self.state.maturity, self.state.default_label) if self.state else None
         self.policy = policy or stored or LabelPolicy()
         self.yardstick = self._yardstick(self.state and unpack(self.state.yardstick, Yardstick))
@@ -155,7 +161,9 @@ class QualityHistory:
     def maturity(self) -> Maturity:
         others = [unpack(packed, np.ndarray) for packed in self.other_delays]
         other_delays = [delays for delays in others if delays is not None]
-        return maturity.find_maturity(self.policy, self.arrivals(), other_delays, self.span)
+        return maturity.find_maturity(
+            self.policy, self.arrivals(), other_delays, self.span, self.live_time
+        )
 
     def arrivals(self) -> dict[int, Arrivals]:
         return {number: day.arrivals for number, day in self.days.items()}

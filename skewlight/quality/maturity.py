@@ -40,6 +40,8 @@ class Arrivals:
     delays: Array
     first_label_time: float
     last_label_time: float
+    #: The time of the latest prediction that has a label.
+    latest_labelled: float
     #: Shape (2, slots): the predictions, and the labelled ones, by time of day.
     coverage: Array
 
@@ -72,6 +74,7 @@ def count_arrivals(output: Output, rows: LedgerRows, chosen: Array) -> Arrivals:
         delays=np.bincount(cells, minlength=class_count * _DELAY_BINS).reshape(class_count, -1),
         first_label_time=float(label_times.min(initial=math.inf)),
         last_label_time=float(label_times.max(initial=-math.inf)),
+        latest_labelled=float(times[is_labelled].max(initial=-math.inf)),
         coverage=np.array(
             [np.bincount(part, None, _SLOTS) for part in (slots, slots[is_labelled])]
         ),
@@ -83,6 +86,7 @@ def merge_arrivals(arrivals: Sequence[Arrivals]) -> Arrivals:
         delays=np.sum([part.delays for part in arrivals], axis=0),
         first_label_time=min(part.first_label_time for part in arrivals),
         last_label_time=max(part.last_label_time for part in arrivals),
+        latest_labelled=max(part.latest_labelled for part in arrivals),
         coverage=np.sum([part.coverage for part in arrivals], axis=0),
     )
 
@@ -93,11 +97,7 @@ def observed_delays(arrivals_by_day: dict[int, Arrivals]) -> Array | None:
     Older labels came as a backlog, or in one table long after. Their delay is only their age.
     """
     began = min((day.first_label_time for day in arrivals_by_day.values()), default=math.inf)
-    delays = [
-        arrivals.delays
-        for day, arrivals in arrivals_by_day.items()
-        if (day + 1) * DAY_SECONDS > began and arrivals.delays.any()
-    ]
+    delays = [day.delays for day in arrivals_by_day.values() if day.latest_labelled >= began]
     return np.sum(delays, axis=0) if delays else None
 
 
@@ -106,11 +106,13 @@ def find_maturity(
     arrivals_by_day: dict[int, Arrivals],
     other_delays: Sequence[Array],
     span: tuple[float, float],
+    live_time: float,
 ) -> Maturity:
     """`other_delays` are those of the model's other versions.
 
     `span` has the times of the model's first and last prediction, in any version. Age is measured
-    by the events' own times, so that a replay gives the same result.
+    by the events' own times, so that a replay gives the same result. Only for a live stream do the
+    labels' delays also run out by the clock. `live_time` is the clock's time then, or else -inf.
     """
     days = arrivals_by_day.values()
     by_class = np.sum([day.delays.sum(axis=1) for day in days], axis=0)
@@ -120,17 +122,25 @@ def find_maturity(
         return Maturity(span[1] - policy.maturity, "option", policy.maturity, is_one_sided)
     own_delays = observed_delays(arrivals_by_day)
     known_delays = [delays for delays in (own_delays, *other_delays) if delays is not None]
-    if not (known_delays and days):
-        return Maturity(_end_of_usual_coverage(arrivals_by_day), "coverage", None, is_one_sided)
+    usual_until = _end_of_usual_coverage(arrivals_by_day)
+    latest_labelled = max((day.latest_labelled for day in days), default=-math.inf)
+    if not known_delays:
+        is_abrupt = abs(latest_labelled - usual_until) <= _SLOT_SECONDS
+        return Maturity(
+            latest_labelled if is_abrupt else usual_until, "coverage", None, is_one_sided
+        )
     delays = np.sum([part for part in known_delays if part.shape == known_delays[0].shape], axis=0)
-    now = max(span[1], *(day.last_label_time for day in days if own_delays is not None), -math.inf)
+    label_times = [day.last_label_time for day in days] if own_delays is not None else []
+    now = max(span[1], live_time, *label_times)
     longest = _delay_quantiles(delays, constants.MATURE_SHARE)
     # No delay can be seen that is longer than the model has run. Those may be yet to come.
     is_cut_off = (longest > (now - span[0]) / 2) & (longest > 1.5 * _delay_quantiles(delays, 0.5))
     if is_cut_off.any():
         return Maturity(-math.inf, "delays", None, is_one_sided)
     delay = float(longest.max())
-    return Maturity(now - delay, "delays", delay, is_one_sided)
+    # Where the labels have stopped altogether, nothing later is mature, however old it is.
+    until = min(now - delay, max(usual_until, latest_labelled))
+    return Maturity(until, "delays", delay, is_one_sided)
 
 
 def _delay_quantiles(delays: Array, share: float) -> Array:

@@ -70,7 +70,8 @@ class QualityRefresher:
         started = clock.monotonic()
         bundles = {model.id: model.bundle for model in self._catalog.deployed()}
         history = QualityHistory(self._database, version, self._policy, bundles.get(version.id))
-        inputs = hash((tuple(history.stamps().items()), history.span, history.other_delays))
+        hour = max(history.live_time, 0) // 3_600
+        inputs = hash((tuple(history.stamps().items()), history.span, history.other_delays, hour))
         if inputs != self._inputs.get(version.id) or history.state is None:
             self._store_days(history)
             if history.calibrate_on_live_labels():
@@ -122,7 +123,7 @@ def _latest_lines(history: QualityHistory) -> list[dict[str, Any]]:
         if tally.summary.rows > len(tally.drawn.serials) or history.is_complete(tally)
         if tally.earliest <= history.maturity.until or history.is_complete(tally)
     ]
-    latest = {}
+    latest: dict[str, list[dict[str, Any]]] = {}
     for since, until in dict.fromkeys([_latest_span(measurable), _latest_span(days)]):
         for cohort in cohorts(history, since=since, until=until):
             figures = judge.figures(cohort)

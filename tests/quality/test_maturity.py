@@ -43,6 +43,29 @@ def test_a_random_share_of_labels_in_one_table_is_measured_to_the_end(store, val
     assert "may differ" in line["note"]
 
 
+def test_a_share_of_labels_that_comes_on_the_same_day_is_measured(store, validated):
+    rows, _, _, labels = traffic(2_000, days=1)
+    times = store.clock.now() - np.linspace(20, 10, 2_000)
+    sent = np.arange(0, 2_000, 2)
+    LedgerWriter(store, validated).predict(rows, times).label(sent, labels[sent])
+
+    assert [(line["basis"], line["labelled"]) for line in ask(store)] == [("labels", 1_000)]
+
+
+def test_rows_after_the_last_label_are_estimated_though_labels_come_at_once(store, validated):
+    rows, times, _, labels = traffic(5_000, days=2)
+    writer = LedgerWriter(store, validated)
+    writer.predict(rows[:3_210], times[:3_210], outcomes=labels[:3_210])
+    writer.predict(rows[3_210:], times[3_210:])
+
+    lines = ask(store)
+
+    assert [(line["basis"], line["events"]) for line in lines] == [
+        ("labels", 3_210),
+        ("estimate", 1_790),
+    ]
+
+
 def test_only_positives_need_a_default_label(store, validated):
     rows, times, scores, labels = traffic(12_000, days=40)
     sent = np.flatnonzero((labels == 1) & (times + 5 * DAY < times[-1]))

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, HTTPException, Query, Request
 from pydantic import Field
 
+from skewlight.audit.accounts import User
 from skewlight.audit.export import KnownModel
 from skewlight.quality import constants, label_queue, reading
 from skewlight.quality.details import describe_details
@@ -16,7 +17,7 @@ from skewlight.quality.label_requests import request_labels
 from skewlight.quality.summary import Summary, merge_summaries
 from skewlight.schema.errors import SkewlightError
 from skewlight.store import model_versions
-from skewlight.web.access import Reviewer, User
+from skewlight.web.access import Reviewer
 from skewlight.web.api import inputs, outputs
 from skewlight.web.site import CurrentSite, Site
 
