@@ -55,10 +55,12 @@ def _read(source: Any, explainer: Explainer, training: Rows, options: Options) -
     names = table.column_names
     label = options.label or (FOLDER if FOLDER in names else "label")
     labels = label_values(read_labels(table, label), explainer.output)
-    weights = (
-        read_weights(table, options.weight) if options.weight in names else np.ones(len(labels))
-    )
-    order = time_order(table, options.time)[0] if options.time in names else np.arange(len(labels))
+    weights = np.ones(len(labels))
+    if options.weight and options.weight in names:
+        weights = read_weights(table, options.weight)
+    order = np.arange(len(labels))
+    if options.time and options.time in names:
+        order = time_order(table, options.time)[0]
     order = order[(np.isfinite(labels) & (weights > 0))[order]]
     if len(order) < FEWEST_ROWS:
         raise SkewlightError(
