@@ -5,6 +5,7 @@ hold it open have expired. Side effects hold nothing open.
 """
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from skewlight.alerts import grouping
 from skewlight.alerts.tracked_alert import Member, Moment, TrackedAlert, priority
@@ -43,9 +44,12 @@ class AlertCorrelator:
         ]
 
     def open_breaks(self) -> list[Finding]:
-        """The findings about a feature that hold a break open."""
+        """The findings about a feature that hold a break open, each with its alert's onset.
+
+        A finding's own onset moves when its feature is found broken anew.
+        """
         return [
-            member.finding
+            replace(member.finding, onset=alert.onset)
             for alert in self.active
             if alert.cause == "break"
             for member in alert.holders()

@@ -247,6 +247,12 @@ SECOND_FAULT_FACTOR = 1.5
 SECOND_FAULT_ERRORS = 3
 #: New values in a smaller share of the events leave the alert's story as it is.
 SECOND_FAULT_SHARE = 0.1
+#: While the first fault goes on, new values that a population could have need this share.
+SECOND_FAULT_PLAUSIBLE_SHARE = 0.3
+#: No population puts this share of the events on one new value.
+SECOND_FAULT_STUCK_SHARE = 0.98
+#: A season that training has not seen may bring values this many widths of its range beyond it.
+SECOND_FAULT_SEASON_REACH = 1
 
 # Words and charts of an alert
 

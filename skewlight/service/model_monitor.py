@@ -25,7 +25,7 @@ from skewlight.monitors.history import Block
 from skewlight.monitors.labelled import read_labelled
 from skewlight.monitors.monitored_model import MonitoredModel
 from skewlight.monitors.observation import Observation
-from skewlight.monitors.second_fault import tracks_with_second_fault
+from skewlight.monitors.second_fault import restarted, tracks_with_second_fault
 from skewlight.monitors.snapshots import take_snapshot
 from skewlight.monitors.state import DetectorState
 from skewlight.monitors.traffic.sample_review import SampleReview
@@ -204,8 +204,7 @@ class ModelMonitor:
         tracks = tracks_with_second_fault(self._observation(), self._correlator.open_breaks())
         if tracks:
             self._forget(self._correlator.end_findings(tracks, self._event_time()))
-            change = self._history.now - constants.SECOND_FAULT_BLOCKS
-            self._state = self._state.with_cleared(tracks, change)
+            self._state = restarted(self._observation(), tracks)
 
     def _accept_as_asked(self) -> acceptances.NewNormal | None:
         """Make the changes that people accepted the new normal, and undo those they took back."""

@@ -107,3 +107,11 @@ def test_undoing_an_accept_leaves_the_other_accepts_in_force(run):
     act(run.database, first["id"], "unaccept", "ben")
     assert unresolved(both_broken(1_000)) == [("age", "page", "open")]
     assert not run.alerts()[0]["accepted"]
+
+
+def test_a_population_that_moves_under_a_fault_does_not_page_again(run):
+    broken(healthy(run, 2_000), "some missing", 3_000)
+    act(run.database, 1, "acknowledge", "ana")
+    rows = payments(3_000, 7)
+    run.feed(FAULTS["some missing"](rows.assign(age=rows.age + rows.age.std() / 2)))
+    assert [(page["feature"], page["state"]) for page in run.pages()] == [("age", "acknowledged")]
