@@ -192,6 +192,9 @@ def _takes_over(alert: TrackedAlert, finding: Finding, now: Moment) -> bool:
     young = grouping.is_young(alert, now)
     graver = finding.severity == "page" and head.severity != "page"
     if finding.key == head.key:
+        if alert.is_grave and not young and (finding.onset or 0) > alert.block:
+            # The feature broke anew. The alert goes on telling of the fault that it was raised for.
+            return False
         # Once an alert has settled, its finding is replaced only if that gets much worse.
         worse = graver or finding.effect > constants.MUCH_WORSE_FACTOR * head.effect
         return worse or (finding.holds and (young or finding.onset is None))

@@ -125,6 +125,8 @@ class Apprise(Target):
             raise SkewlightError("Apprise does not understand the URL given to --notify.")
 
     def send(self, message: dict[str, Any], now: float) -> None:
+        from apprise.plugins.pagerduty import NotifyPagerDuty
+
         firing = message["event"] == "firing"
         what = message["severity"] if firing else message["event"]
         title = f"[{what}] {_title(message)}"
@@ -132,7 +134,7 @@ class Apprise(Target):
         # Categories come from outside. As escaped HTML, Apprise keeps them text for every service.
         body = f"{html.escape(message['summary'])}<br>{html.escape(message['link'])}"
         for service in self._apprise:
-            if service.secure_protocol == "pagerduty":
+            if isinstance(service, NotifyPagerDuty):
                 # Every event there opens an incident and wakes someone, which a notice must not.
                 if message["severity"] != "page":
                     return

@@ -96,3 +96,10 @@ def test_a_standing_finding_has_an_alert_of_its_own_until_its_check_omits_it():
     assert [alert.head for alert in correlator.active] == [silent]
     (resolved,) = correlator.update([], at(100), standing=["silent"])
     assert resolved.head == silent
+
+
+def test_a_settled_page_keeps_its_words_when_its_feature_breaks_anew():
+    first = skew(0, onset=10)
+    findings = {block: [first] for block in range(12, 30)} | {30: [skew(0, onset=29, effect=5)]}
+    (alert,) = correlate(findings).alerts
+    assert alert.head == first
