@@ -148,7 +148,7 @@ _log_option = option(
     "--max-backlog",
     type=click.IntRange(1),
     default=defaults.MAX_BACKLOG,
-    help="Pending records at which intake pauses.",
+    help="Pending records at which the backlog pages.",
 )
 @option("--shed", is_flag=True, help="Lower the sample rate as the backlog grows.")
 @option(
@@ -180,7 +180,7 @@ _log_option = option(
     "--silent-after",
     type=Duration(),
     default=duration_text(defaults.SILENT_AFTER_SECONDS),
-    help="Page after this long without events; 0 for never.",
+    help="The shortest silence that pages; a model's rhythm may allow more. 0 for never.",
 )
 @option(
     "--label-maturity",

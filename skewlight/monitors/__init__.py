@@ -6,6 +6,9 @@
 `alerts/correlation.py` then groups the findings into alerts. `service/model_monitor.py` calls the
 three steps in turn. All thresholds are in `constants.py`.
 
+These steps never wait for a worker. `traffic/` judges the explained sample afterwards. It also deals
+with old events, thin traffic, segments and pauses.
+
 The words that this package uses:
 
 - A *track* is one histogram: of a feature, of an aspect of an image or text, or of the prediction.

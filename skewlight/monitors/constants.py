@@ -280,7 +280,7 @@ CHART_TAIL_SHARE = 0.002
 
 # The pipeline's operation
 
-#: A backlog is a notice from this share of the size that pauses intake, which leaves time to act.
+#: A backlog is a notice from this share of the size that pages, which leaves time to act.
 BACKLOG_NOTICE_SHARE = 0.5
 #: That notice stays open down to this share, so that it does not flap.
 BACKLOG_HOLD_SHARE = 0.1
