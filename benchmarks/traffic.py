@@ -18,6 +18,7 @@ from scipy.special import expit
 
 import skewlight
 from benchmarks import datasets, faults
+from benchmarks.alerts_ordered import split_by_time
 from benchmarks.command_line import make_parser, print_table, work_folder
 from benchmarks.training import FLAGGED_FLIGHTS, trained_bundle
 from harness.pipeline import START, pipeline
@@ -35,6 +36,7 @@ SOUND_EVENTS = 2_000
 BROKEN_EVENTS = {"thin": 500, "segments": 4_000}
 SEGMENT_SHARE = 0.02
 SECONDS_APART = 86_400 // 300
+_TOKEN = "only-for-this-benchmark"
 #: The variable that gives the seconds for which `half_flagged` sleeps in each call.
 _DELAY_VARIABLE = "BENCHMARK_MODEL_DELAY"
 
@@ -60,11 +62,13 @@ def seconds_to_page(bundle, work, roles):
     """Return the seconds from posting broken events to the page."""
     port = free_port()
     url = f"sqlite:///{work}/workers-{port}.db"
-    options = ["--source", "http", "--ingest-token", "token", "--max-backlog", 2_000]
+    options = ["--source", "http", "--ingest-token", _TOKEN, "--max-backlog", 2_000]
     options += [word for role in roles for word in ("--role", role)]
     os.environ[_DELAY_VARIABLE] = "1"
     log = work / "workers.log"
-    service = start("run", bundle.folder, "--db", url, "--listen", f"127.0.0.1:{port}", *options, log=log)
+    service = start(
+        "run", bundle.folder, "--db", url, "--listen", f"127.0.0.1:{port}", *options, log=log
+    )
     del os.environ[_DELAY_VARIABLE]
 
     def is_ready():
@@ -75,7 +79,7 @@ def seconds_to_page(bundle, work, roles):
         client.post("/events", data=b"\n".join(as_lines(bundle, rows, first))).raise_for_status()
 
     try:
-        with Client(f"http://127.0.0.1:{port}", "token") as client:
+        with Client(f"http://127.0.0.1:{port}", _TOKEN) as client:
             wait_for(is_ready)
             for first in range(0, 24_000, 2_000):
                 post(normal_rows(2_000, first), first)
@@ -93,7 +97,11 @@ def measure_workers(work):
     folder = work / "half-flagged"
     if not folder.exists():
         skewlight.register(
-            "benchmarks.traffic:half_flagged", normal_rows(5_000, 0), folder, task="binary", rare=[1]
+            "benchmarks.traffic:half_flagged",
+            normal_rows(5_000, 0),
+            folder,
+            task="binary",
+            rare=[1],
         )
     bundle = skewlight.load(folder)
     cases = {
@@ -119,10 +127,13 @@ def first_page(bundle, training, live, part, random):
     later = live.features[first + sound_count :][: BROKEN_EVENTS[part]]
     fault = harmful_fault(bundle, training, later, random)
     is_broken = random.random(len(later)) < (SEGMENT_SHARE if part == "segments" else 1)
-    rows = pd.concat([sound, fault.faulty_rows.where(pd.Series(is_broken, later.index), later, axis=0)])
+    rows = pd.concat(
+        [sound, fault.faulty_rows.where(pd.Series(is_broken, later.index), later, axis=0)]
+    )
     is_new = np.r_[np.zeros(sound_count, bool), is_broken]
     lines = [
-        line[:-1] + b',"context":{"app":"%s"}}' % (b"new" if in_new and part == "segments" else b"old")
+        line[:-1]
+        + b',"context":{"app":"%s"}}' % (b"new" if in_new and part == "segments" else b"old")
         for line, in_new in zip(as_lines(bundle, rows, 0, SECONDS_APART), is_new, strict=True)
     ]
     with pipeline(bundle, rate=0.001) as run:
@@ -136,7 +147,7 @@ def first_page(bundle, training, live, part, random):
 def measure_faults(options, work, part):
     results = []
     for name in options.tables:
-        training, _, live = datasets.split_by_time(datasets.load_table(name, options.data))
+        training, _, live = split_by_time(datasets.load_table(name, options.data))
         flagged_share = FLAGGED_FLIGHTS if name == "flights" else None
         folder = work / f"segmented-{name}"
         bundle = trained_bundle(folder, "trees", training, flagged_share, True, segment=["app"])

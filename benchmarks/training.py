@@ -61,11 +61,12 @@ def threshold_that_flags(share, model_path, table):
         return float(np.quantile(bundle.predict(table.features), 1 - share))
 
 
-def trained_bundle(folder, kind, table, flagged_share=None, with_times=False):
+def trained_bundle(folder, kind, table, flagged_share=None, with_times=False, **options):
     """Train a model on the table and register it in `folder`, or load the bundle that is there.
 
     `flagged_share` sets the threshold so that the model flags that share of the table.
     `with_times` registers the table's times and labels too, as a user with dated rows would.
+    Any other options are those of `skewlight.register`.
     """
     if folder.exists():
         return skewlight.load(folder)
@@ -76,7 +77,6 @@ def trained_bundle(folder, kind, table, flagged_share=None, with_times=False):
         model_path = folder.with_suffix(".json")
         train_trees(table, model_path)
     training_rows = table.features
-    options = {}
     if with_times:
         labels = table.labels if table.is_regression else pd.factorize(table.labels, sort=True)[0]
         training_rows = training_rows.assign(time=table.times, label=labels)
