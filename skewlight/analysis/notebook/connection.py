@@ -16,6 +16,7 @@ from skewlight.audit import export
 from skewlight.audit.export import KnownModel
 from skewlight.audit.prediction_search import PredictionQuery, search
 from skewlight.audit.sealing.keys import Keys
+from skewlight.quality.fairness.reading import FairnessQuestion, read_fairness
 from skewlight.quality.label_requests import request_labels
 from skewlight.quality.reading import Question, read_quality
 from skewlight.schema import defaults
@@ -139,6 +140,20 @@ class Connection:
             request_labels(self.database, count, model, _text(version), *period, seed)
         )
         return frames.with_times(frame, ["time"])
+
+    def fairness(
+        self,
+        model: str | None = None,
+        version: str | None = None,
+        *,
+        since: Time = None,
+        until: Time = None,
+        decision: str | int | None = None,
+    ) -> pd.DataFrame:
+        """What `skewlight fairness --json` prints, with a row for each group."""
+        period = _seconds(since), _seconds(until)
+        question = FairnessQuestion(model, _text(version), *period, _text(decision))
+        return pd.DataFrame(read_fairness(self.database, question))
 
     def decision(
         self, id: str | int, *, bundles: str | PathLike[str] | None = None

@@ -92,7 +92,7 @@ def find(
     site: CurrentSite, user: Viewer, query: Annotated[DecisionSearch, Query()]
 ) -> dict[str, Any]:
     """Find predictions, sampled or not. This stores nothing. `field` needs a reviewer."""
-    return {"predictions": decisions.listed(_search(site, user, query.query))}
+    return {"predictions": list(map(site.hide, decisions.listed(_search(site, user, query.query))))}
 
 
 @router.post("/decisions", response_model=Decisions)
@@ -115,7 +115,10 @@ def explain(site: CurrentSite, user: Reviewer, body: DecisionSearch) -> dict[str
     result = decisions.explained(site.database, site.keys, matches, ask_worker, site.display_name)
     if errors and not result.explained:
         raise errors[0]
-    return {"decisions": result.explained, "unexplained": result.unexplained}
+    return {
+        "decisions": list(map(site.hide, result.explained)),
+        "unexplained": list(map(site.hide, result.unexplained)),
+    }
 
 
 def _search(site: Site, user: User, query: PredictionQuery) -> Matches:
@@ -123,6 +126,7 @@ def _search(site: Site, user: User, query: PredictionQuery) -> Matches:
         return search(site.database, query)
     if not user.may("reviewer"):
         raise HTTPException(403, "A search by a context field needs the role reviewer.")
+    site.refuse_protected(query.model, query.field)
     if not _context_searches.acquire(blocking=False):
         raise Unavailable(f"{_MOST_CONTEXT_SEARCHES} searches by context are running. Try again.")
     try:
