@@ -21,6 +21,7 @@ from skewlight.consumer.sources.files import LineSource
 from skewlight.consumer.sources.settling import SettlingFiles
 from skewlight.consumer.sources.tables import TableSettings, TableSource
 from skewlight.schema.errors import SkewlightError
+from skewlight.schema.failures import Unavailable
 from skewlight.store import finished_files
 from skewlight.store.catalog import Catalog, Deployed
 from skewlight.store.database import Database
@@ -78,8 +79,7 @@ class FileSetSource:
         try:
             files = self._listing.files()
         except OSError as error:
-            cause = str(error.strerror or error).rstrip(".")
-            raise SkewlightError(f"Cannot read {self._listing.name}: {cause}.") from error
+            raise SkewlightError(_describe_failure(self._listing.name, error)) from error
         self._mention_passed_over()
         if not files:
             raise SkewlightError(f"{self._listing.name} has no table and no file of events.")
@@ -101,6 +101,8 @@ class FileSetSource:
         except FileNotFoundError:
             self._mention(f"{self._listing.name} does not exist yet.")
             files = []
+        except OSError as error:
+            raise Unavailable(_describe_failure(self._listing.name, error)) from error
         if self._known_models() != self._models:
             # A new model must read the old files, and a new bundle may fit a file that was refused.
             self._models = self._known_models()
@@ -207,7 +209,7 @@ class FileSetSource:
 
     def _fail(self, file: SourceFile, error: BaseException) -> None:
         """Report the file. Its rows up to the fault are stored, and are not counted again."""
-        description = _describe_failure(file, error)
+        description = _describe_failure(file.name, error)
         if self._current:
             close_stream(self._database, self._current.source.stream_id)
         if self._settling and not isinstance(error, FileNotFoundError):
@@ -262,11 +264,12 @@ class FileSetSource:
             current.source.close()
 
 
-def _describe_failure(file: SourceFile, error: BaseException) -> str:
+def _describe_failure(name: str, error: BaseException) -> str:
     if isinstance(error, event_files.GZIP_ERRORS):
-        return event_files.describe_damage(file.name, error)
+        return event_files.describe_damage(name, error)
     cause = str(getattr(error, "strerror", None) or error).rstrip(".")
-    return f"{cause}." if file.name in cause else f"Cannot read {file.name}: {cause}."
+    has_name = cause.startswith((f"{name} ", f"The gzip file {name} "))
+    return f"{cause}." if has_name else f"Cannot read {name}: {cause}."
 
 
 def _own_paths(database: Database, catalog: Catalog) -> list[str]:
