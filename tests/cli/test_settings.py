@@ -26,7 +26,19 @@ def leaf_commands(command, path=()):
 
 
 #: These would listen, reach out or train, or name a place to write.
-LEFT_OUT = {"demo", "serve", "push", "listen", "role", "source", "out", "db", "keys", "config"}
+LEFT_OUT = {
+    "demo",
+    "serve",
+    "push",
+    "listen",
+    "watch",
+    "role",
+    "source",
+    "out",
+    "db",
+    "keys",
+    "config",
+}
 ARGUMENTS = {
     "MODEL": "tests.support.models:payment_risk",
     "TRAINING_DATA": "rows.csv",

@@ -15,6 +15,7 @@ from skewlight.analysis.report.cases import read_cases
 from skewlight.analysis.requested import decisions
 from skewlight.audit import accounts, erasure, export, prediction_search, reviews
 from skewlight.audit.prediction_search import NoSuchPrediction, PredictionQuery, search
+from skewlight.audit.protection import Protection
 from skewlight.audit.reconciliation import reconcile
 from skewlight.audit.sealing.offline import verify_file
 from skewlight.audit.sealing.sealed_export import SealedExport
@@ -98,7 +99,7 @@ def test_a_requested_record_has_no_weight_anywhere(log, bundle, tmp_path):
             queue,
             [status[name] for name in ("events", "sampled", "explained", "pending")],
             reconcile(log.database, None, None),
-            list(log_reading.log_cases(log.database, bundle, None, None).weights),
+            list(log_reading.log_cases(log.database, bundle, None, None, Protection()).weights),
             list(read_cases(bundle, path).weights),
         )
 
