@@ -6,8 +6,8 @@
 `alerts/correlation.py` then groups the findings into alerts. `service/model_monitor.py` calls the
 three steps in turn. All thresholds are in `constants.py`.
 
-These steps never wait for a worker. `traffic/` judges the explained sample afterwards. It also deals
-with old events, thin traffic, segments and pauses.
+These steps never wait for a worker. `traffic/` judges the explained sample afterwards. It also
+deals with old events, thin traffic, segments and pauses.
 
 The words that this package uses:
 

@@ -37,7 +37,7 @@ class Arrivals:
     #: The next blocks of the history of counts, and those of the explained history.
     blocks: list[Block] = field(default_factory=list)
     explained_blocks: list[Block] = field(default_factory=list)
-    #: The cells that went into the new blocks, and those that held only old events.
+    #: The cells that went into the new blocks, and those that have lost old events.
     assigned: list[Cell] = field(default_factory=list)
     old_events: int = 0
     #: The binned events after the last block. It is None while their order is not sure.
@@ -174,19 +174,19 @@ class WindowStore:
         """
         groups: list[list[Cell]] = []
         group: list[Cell] = []
-        old_events_in_group = 0
+        trimmed: list[Cell] = []
         for whole in ready:
             cell = self._cells.without_old_events(whole, arrivals.present.horizon)
+            arrivals.old_events += whole.events - cell.events
             if not cell.events:
                 arrivals.assigned.append(cell._replace(block=OLD_BLOCK))
-                arrivals.old_events += whole.events
                 continue
+            if cell is not whole:
+                trimmed.append(cell)
             group.append(cell._replace(block=self._stored_block + len(groups) + 1))
-            old_events_in_group += whole.events - cell.events
             if sum(member.events for member in group) < BLOCK_EVENTS:
                 continue
             arrivals.assigned += group
-            arrivals.old_events += old_events_in_group
             arrivals.present = arrivals.present.after(
                 earliest=min(member.earliest for member in group),
                 latest=max(member.latest for member in group),
@@ -194,9 +194,11 @@ class WindowStore:
             )
             groups.append(group)
             group = []
-            old_events_in_group = 0
+            trimmed = []
             if len(groups) == self._max_blocks:
                 break
+        # Left as they were, these would look like a whole block that the monitor is late for.
+        arrivals.assigned += trimmed
         return groups
 
     def _read_explained(self, transaction: Transaction, new: list[list[Cell]]) -> list[Block]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction
+from skewlight.store.database import Transaction, clock_of
 from skewlight.store.sql import upsert
 from skewlight.store.tables import cells, streams
 
@@ -52,5 +52,6 @@ def close_ended(connection: Transaction, model_id: int, latest_clock: float) -> 
     change = cells.update().where(
         cells.c.model_id == model_id, cells.c.block.is_(None), ~cells.c.closed, has_ended
     )
+    now = clock_of(connection).now()
     clock = sa.case((is_later, cells.c.earliest), else_=cells.c.clock)
-    connection.execute(change.values(closed=True, times=b"", clock=clock))
+    connection.execute(change.values(closed=True, times=b"", clock=clock, stored_at=now))

@@ -94,14 +94,25 @@ def test_last_month_does_not_resolve_a_page(database, bundle):
     assert read_status(database)[0]["old"] == 5_000
 
 
-def test_old_events_among_new_ones_open_nothing(run):
-    run.feed(payments(2_000, 1))
+def test_old_events_among_new_ones_open_nothing(database, bundle):
+    run = Pipeline(database, bundle).feed(payments(2_000, 1))
     order = np.random.default_rng(0).permutation(4_000)
     is_old = order < 2_000
     rows = pd.concat([in_cents(2_000, 2), payments(2_000, 3)]).iloc[order]
     run.feed(rows, np.where(is_old, times(-2 * DAY, 4_000), times(20_000, 4_000)))
     assert run.alerts() == []
     assert pages(run.feed(in_cents(100, 4), times(60_000, 100))) == [("skew", "amount", "open")]
+
+
+def test_a_few_new_events_among_old_ones_do_not_make_the_monitor_look_late(bundle, tmp_path):
+    clock = ShiftedClock()
+    with closing(Database(f"sqlite:///{tmp_path}/db", clock=clock)) as database:
+        run = Pipeline(database, bundle).feed(payments(1_000, 1))
+        run.feed(payments(250, 2), np.r_[times(10_000, 20), times(-30 * DAY, 230)])
+        clock.advance(HOUR)
+        (status,) = read_status(run.settle().database)
+        assert "stale" not in [problem["kind"] for problem in status["problems"]]
+        assert status["old"] == 230
 
 
 @pytest.mark.parametrize(("count", "years"), [(5, 500), (250, 0.5), (1_000, 500)])
@@ -147,7 +158,8 @@ def test_a_batch_is_judged_to_its_last_event(run):
     assert pages(run) == [("skew", "amount", "open")]
 
 
-def test_small_files_add_up_to_blocks(run):
+def test_small_files_add_up_to_blocks(database, bundle):
+    run = Pipeline(database, bundle)
     for night in range(7):
         run.feed(payments(100, night), times(night * DAY, 100, step=0))
     assert read_status(run.database)[0]["window"]["events_seen"] == 600

@@ -13,6 +13,7 @@ from skewlight.monitors.checks import interactions, media_features, mismatch
 from skewlight.monitors.findings import Finding
 from skewlight.monitors.history import Block, CountHistory
 from skewlight.monitors.observation import Observation
+from skewlight.monitors.shift import Shift
 from skewlight.monitors.shift_detection import find_shifts
 from skewlight.monitors.state import DetectorState
 from skewlight.monitors.traffic.state import ReviewState
@@ -62,7 +63,7 @@ class SampleReview:
         self.history = self.history.merged_with(block)
         state.block = self.history.now
         observation = replace(counted, history=self.history, state=state.detectors)
-        shifts = []
+        shifts: list[Shift] = []
         if observation.model.media:
             shifts, state.detectors = find_shifts(observation)
         results = [check(observation, shifts) for check in SAMPLE_CHECKS]
