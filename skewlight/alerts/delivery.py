@@ -7,6 +7,8 @@ from typing import Any
 from skewlight.alerts import records, silences
 from skewlight.alerts.targets import Target, Undelivered
 from skewlight.alerts.tracked_alert import TrackedAlert
+from skewlight.audit.export import known_models
+from skewlight.audit.protection import Protection
 from skewlight.metrics import definitions as metrics
 from skewlight.schema import defaults
 from skewlight.store import deliveries
@@ -55,6 +57,10 @@ def save_and_announce(
         "labels": labels,
         "earlier_labels": None if told == labels else told,
     }
+    # Whoever reads a pager or a chat need not be an admin.
+    if targets:
+        protection = Protection.of(known_models(transaction).values(), name)
+        described = protection.hide_in_alert(described)
     messages = [described | {"event": event} for event in events]
     for message in messages:
         deliveries.enqueue(transaction, [target.key for target in targets], message)
