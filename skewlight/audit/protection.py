@@ -7,16 +7,24 @@ A protected feature's attribution is hidden too, because it would give the value
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from skewlight.audit.export import KnownModel
+from skewlight.tables.reading import loose_name
 
 #: The kind of the alert about a ratio of decision rates.
 FAIRNESS = "fairness"
-#: In an answer, these keys hold values by column, or a list of such rows.
-_KEYS_BY_COLUMN = ("features", "other_features", "context", "differences", "baseline")
-#: These hold values by player.
-_KEYS_BY_PLAYER = ("attributions", "totals", "error_by_attribution")
+#: In an answer, these keys hold values by column or by player, or a list of such rows.
+_KEYS_BY_NAME = (
+    "features",
+    "context",
+    "differences",
+    "baseline",
+    "attributions",
+    "totals",
+    "error_by_attribution",
+)
 #: What an alert about a protected column may say of its details.
 _SAFE_DETAILS = ("changed_decisions", "column", "ratio", "limit")
 
@@ -45,6 +53,18 @@ class Protection:
         }
         return Protection(frozenset(columns), frozenset(players))
 
+    def covers(self, name: str) -> bool:
+        """Whether a column or a player is protected. Letter case and spacing do not count.
+
+        >>> Protection(frozenset(["age_band"])).covers("Age band")
+        True
+        """
+        return loose_name(name) in self._loose_names
+
+    @cached_property
+    def _loose_names(self) -> frozenset[str]:
+        return frozenset(map(loose_name, self.columns | self.players))
+
     def hide(self, answer: Any) -> Any:
         """Copy a record, or a JSON document that has records, without what is protected.
 
@@ -65,15 +85,20 @@ class Protection:
         return hidden
 
     def _hide_under(self, key: str, value: Any) -> Any:
-        if key in _KEYS_BY_COLUMN:
-            return _without(value, self.columns)
-        if key in _KEYS_BY_PLAYER:
-            return _without(value, self.players)
+        if key in _KEYS_BY_NAME:
+            return self._without_protected(value)
         if key in ("reasons", "substituted") and isinstance(value, list):
-            names = (one.get("feature") if isinstance(one, dict) else one for one in value)
-            secret = self.columns | self.players
-            return [one for one, name in zip(value, names, strict=True) if name not in secret]
+            names = (one.get("feature", "") if isinstance(one, dict) else one for one in value)
+            return [one for one, name in zip(value, names, strict=True) if not self.covers(name)]
         return self.hide(value)
+
+    def _without_protected(self, values: Any) -> Any:
+        if isinstance(values, list):
+            return list(map(self._without_protected, values))
+        if not isinstance(values, dict):
+            return values
+        visible = (name for name in values if not self.covers(name))
+        return {name: self._without_protected(values[name]) for name in visible}
 
     def hide_in_model(self, model: KnownModel) -> KnownModel:
         """The version as a reviewer may know it: without those features' choices and baselines."""
@@ -82,7 +107,7 @@ class Protection:
         features = model.description["features"]
         visible = {
             "features": {name: features[name] for name in features if name not in self.columns},
-            "baseline": _without(model.description["baseline"], self.columns),
+            "baseline": self._without_protected(model.description["baseline"]),
             "protected": sorted(self.columns),
         }
         return model._replace(description=model.description | visible)
@@ -129,11 +154,3 @@ def _texts(document: Any) -> Iterator[str]:
     elif isinstance(document, list | tuple):
         for element in document:
             yield from _texts(element)
-
-
-def _without(values: Any, names: frozenset[str]) -> Any:
-    if isinstance(values, list):
-        return [_without(row, names) for row in values]
-    if isinstance(values, dict):
-        return {name: _without(value, names) for name, value in values.items() if name not in names}
-    return values

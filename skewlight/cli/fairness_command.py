@@ -54,7 +54,6 @@ def fairness(db: str, as_json: bool, **question: Any) -> None:
 
 def _show_column(groups: Sequence[Line], fewest_events: int) -> None:
     from skewlight.cli.console import say, show_table
-    from skewlight.drawing.formats import signed
 
     first = groups[0]
     is_regression = first["decision"] is None
@@ -74,8 +73,8 @@ def _show_column(groups: Sequence[Line], fewest_events: int) -> None:
     if explained := [group for group in groups if group["gap_by_feature"]]:
         say(f"The largest parts of each group's gap to everyone else, in {first['scale']}:")
     for group in explained:
-        gaps = list(group["gap_by_feature"].items())[:_NAMED_GAPS]
-        say(f"  {group['group']}: " + ", ".join(f"{name} {signed(gap)}" for name, gap in gaps))
+        features = list(group["gap_by_feature"])[:_NAMED_GAPS]
+        say(f"  {group['group']}: " + ", ".join(_gap(group, feature) for feature in features))
 
 
 def _figure(group: Line, name: str) -> str:
@@ -83,6 +82,19 @@ def _figure(group: Line, name: str) -> str:
 
     if group[name] is None:
         return "-"
-    digits = 3 if name in _REGRESSION_TITLES else 2
-    value, *ends = (number(one, digits) for one in (group[name], *group["intervals"].get(name, ())))
-    return f"{value} ({' to '.join(ends)})" if ends else value
+    values = [group[name], *group["intervals"].get(name, ())]
+    if name.endswith("_rate"):
+        value, *ends = (f"{100 * share:.1f}" for share in values)
+        value += "%"
+    else:
+        value, *ends = map("{:.2f}".format if name == "ratio" else number, values)
+    separator = " to " if name in _REGRESSION_TITLES else "-"
+    return f"{value} ({separator.join(ends)})" if ends else value
+
+
+def _gap(group: Line, feature: str) -> str:
+    from skewlight.drawing.formats import number, signed
+
+    gap = group["gap_by_feature"][feature]
+    ends = group["gap_intervals"].get(feature)
+    return f"{feature} {signed(gap)}" + (f" \u00b1{number(ends[1] - gap, 2)}" if ends else "")

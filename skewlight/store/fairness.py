@@ -16,9 +16,9 @@ def read_progress(transaction: Transaction, model_id: int) -> tuple[int, dict[st
     return (row.serial, row.state) if row else (0, {})
 
 
-def read_findings(transaction: Transaction, model_id: int) -> list[dict[str, Any]]:
-    query = sa.select(fairness_watches.c.findings).filter_by(model_id=model_id)
-    return transaction.scalar(query) or []
+def read_outcome(transaction: Transaction, model_id: int) -> dict[str, Any] | None:
+    """Return what the latest look has found."""
+    return transaction.scalar(sa.select(fairness_watches.c.outcome).filter_by(model_id=model_id))
 
 
 def advance(
@@ -27,10 +27,10 @@ def advance(
     start: int,
     end: int,
     state: dict[str, Any],
-    findings: list[dict[str, Any]],
+    outcome: dict[str, Any],
 ) -> None:
     """Store what the rows after `start` gave, unless another process has judged them first."""
-    values = {"serial": end, "state": state, "findings": findings}
+    values = {"serial": end, "state": state, "outcome": outcome}
     statement = insert(transaction, fairness_watches).values(model_id=model_id, **values)
     is_unchanged = fairness_watches.c.serial == start
     transaction.execute(

@@ -45,5 +45,5 @@ def guarded(
 def refuse_protected(protection: Protection, *names: str | None) -> None:
     """Answer 403 if a request searches, sorts or filters by a protected column, or sets one."""
     for name in names:
-        if name in protection.columns | protection.players:
+        if name and protection.covers(name):
             raise HTTPException(403, f"{name!r} is protected. Only an admin may use it here.")

@@ -49,6 +49,14 @@ class _State(msgspec.Struct):
     by_column: dict[str, _ColumnState] = {}
 
 
+class Outcome(msgspec.Struct):
+    """What holds after the latest look, which came after so many predictions and at this time."""
+
+    findings: list[Finding]
+    events: int
+    time: float
+
+
 def limits_of(model: KnownModel, limits: Limits) -> dict[str, float]:
     """The limits that apply to a version, by column. A regression has no decisions to compare."""
     names = model.description.get("protected", ()) if model.description["classes"] else ()
@@ -70,10 +78,14 @@ def check_limits(database: Database, limits: Limits) -> None:
         raise SkewlightError("--fairness-limit needs the ledger. Run with `--ledger on`.")
 
 
-def read_findings(transaction: Transaction, model_id: int, limits: Limits) -> list[Finding]:
-    stored = fairness.read_findings(transaction, model_id) if limits else []
-    findings = msgspec.convert(stored, list[Finding])
-    return [finding for finding in findings if "" in limits or finding.scope in limits]
+def read_outcome(transaction: Transaction, model_id: int, limits: Limits) -> Outcome | None:
+    """The findings of a column that has lost its limit are left out."""
+    stored = fairness.read_outcome(transaction, model_id)
+    if stored is None:
+        return None
+    outcome = msgspec.convert(stored, Outcome)
+    outcome.findings = [one for one in outcome.findings if limits.keys() & {"", one.scope}]
+    return outcome
 
 
 class FairnessWatch:
@@ -111,9 +123,12 @@ class FairnessWatch:
         watch = _VersionWatch(model, msgspec.convert(stored_state, _State), self._limits)
         table = self._read(model.id, watch.columns, start, end)
         reached = watch.judge(table, start, end, self._database.clock.now()) if table else end
-        state, findings = msgspec.to_builtins((watch.state(), watch.findings()))
+        state = watch.state()
+        outcome = Outcome(watch.findings(), reached, state.clock or 0.0)
         with self._database.write() as transaction:
-            fairness.advance(transaction, model.id, start, reached, state, findings)
+            fairness.advance(
+                transaction, model.id, start, reached, *msgspec.to_builtins((state, outcome))
+            )
         return True
 
     def _read(self, model_id: int, wanted: list[str], start: int, end: int) -> pa.Table | None:

@@ -75,5 +75,6 @@ def test_it_pages_once_ignores_a_backfill_and_resolves(database, register):
     assert (alert["severity"], alert["cause"], alert["state"]) == ("page", "decay", "open")
     assert alert["details"]["groups"] == ["Vorlon", "Xeelee"]
     assert alert["details"]["ratio"] < 0.4
+    assert 6_000 < alert["events_seen"] < 7_500
     assert [alert["state"] for alert in alerts_after(5_000, proxy=0, is_old=True)] == ["open"]
     assert [alert["state"] for alert in alerts_after(3_000, proxy=0)] == ["resolved"]

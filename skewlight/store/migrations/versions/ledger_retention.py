@@ -31,5 +31,5 @@ def upgrade() -> None:
         sa.Column("model_id", sa.BigInteger(), primary_key=True, autoincrement=False),
         sa.Column("serial", sa.BigInteger(), nullable=False),
         sa.Column("state", sa.JSON(), nullable=False),
-        sa.Column("findings", sa.JSON(), nullable=False),
+        sa.Column("outcome", sa.JSON(), nullable=False),
     )
