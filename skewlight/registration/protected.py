@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.features import Schema
+from skewlight.tables.reading import loose_name
 
 #: Fairness is also judged for every two columns together, so the work grows with the square.
 MAX_PROTECTED_COLUMNS = 8
@@ -25,7 +26,7 @@ def read_protected(schema: Schema, names: Sequence[str]) -> tuple[str, ...]:
                 "option for more."
             )
         # A misspelled feature would be taken for a context field, and its values would be shown.
-        lookalikes = [other for other in features if other.casefold() == name.casefold()]
+        lookalikes = [other for other in features if loose_name(other) == loose_name(name)]
         if lookalikes and name not in features:
             raise SkewlightError(f"--protected {name}: the feature is spelled {lookalikes[0]!r}.")
     if set(schema.names) <= set(columns):

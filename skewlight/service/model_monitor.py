@@ -31,7 +31,7 @@ from skewlight.monitors.state import DetectorState
 from skewlight.monitors.traffic.sample_review import SampleReview
 from skewlight.monitors.traffic.watch import TrafficWatch
 from skewlight.monitors.window_store import WindowStore
-from skewlight.quality.fairness.watch import read_findings
+from skewlight.quality.fairness.watch import read_outcome
 from skewlight.schema.arrays import Array
 from skewlight.service.sample_judge import SampleJudge
 from skewlight.store import monitor_state, monitored_records
@@ -105,7 +105,7 @@ class ModelMonitor:
             monitor_state.require_revision(transaction, self._id, self._revision)
             progress = monitor_state.read_progress(transaction, self._id)
             arrivals = self._windows.read_arrivals(transaction, self._traffic.state.present, final)
-            unfairness = read_findings(transaction, self._id, self._model.policy.fairness_limits)
+            fairness = read_outcome(transaction, self._id, self._model.policy.fairness_limits)
         changes.cells = arrivals.assigned
         self._traffic.note(arrivals, self._history.events)
         open_kinds = self._correlator.open_kinds()
@@ -139,7 +139,9 @@ class ModelMonitor:
                 self._correlator.resolve(alert, wall_time)
         else:
             self._correlator.update(operational, wall_time, operations.KINDS)
-            self._correlator.update(unfairness, self._event_time(), [FAIRNESS])
+            if fairness:
+                looked_at = Moment(self._history.now, fairness.events, fairness.time)
+                self._correlator.update(fairness.findings, looked_at, [FAIRNESS])
             is_last = final and not arrivals.has_progress
             if is_last or self._database.clock.monotonic() > self._labels_due_at:
                 changes.performance = self._judge_labels(progress.explained, open_kinds)

@@ -471,10 +471,10 @@ ledger_id_filters = Table(
 )
 
 #: How far a version's ratios of decision rates have been followed. `serial` moves only by
-#: compare-and-set. The version's monitor turns `findings` into alerts.
+#: compare-and-set. The version's monitor turns the findings in `outcome` into alerts.
 fairness_watches = Table(
     "fairness_watches",
     metadata,
     *_key(model_id=BigInteger),
-    *_required(serial=BigInteger, state=JSON, findings=JSON),
+    *_required(serial=BigInteger, state=JSON, outcome=JSON),
 )

@@ -35,7 +35,7 @@ def queue_page(
         recent_ids = [model.id for model in chosen_models[-_RECENT_VERSION_COUNT:]]
         sortable_fields = listings.sortable_fields(transaction, recent_ids)
     protection = site.protection(query.model)
-    sortable_fields = [name for name in sortable_fields if name not in protection.columns]
+    sortable_fields = [name for name in sortable_fields if not protection.covers(name)]
     # The field that the queue is sorted by is always among the columns.
     context_columns = [name for name in dict.fromkeys([query.sort, *sortable_fields]) if name]
     return site.render(
