@@ -5,11 +5,12 @@ gives the alert its words. Its *holders* are the members that keep it open. All 
 side effects.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import msgspec
 
+from skewlight.alerts.assessment import Assessment
 from skewlight.monitors.findings import RARE_SCOPE, Cause, Finding, Severity
 from skewlight.schema.times import format_time
 from skewlight.store.alerts import AlertRow
@@ -61,9 +62,10 @@ class TrackedAlert:
     acknowledged: bool = False
     #: The `labels` that targets were last told of.
     announced_labels: dict[str, str] | None = None
+    assessment: Assessment | None = None
 
     def __post_init__(self) -> None:
-        # The first release stored neither of the last two fields.
+        # The first release stored neither `acknowledged` nor `announced_labels`.
         self.acknowledged |= self.state == "acknowledged"
         if self.announced and self.announced_labels is None:
             self.announced_labels = {"severity": self.announced}
@@ -72,7 +74,32 @@ class TrackedAlert:
     def from_row(row: AlertRow) -> "TrackedAlert":
         alert = msgspec.convert(row.body, TrackedAlert)
         alert.id = row.id
+        alert.take_up(row.assessment)
         return alert
+
+    @property
+    def subject(self) -> str:
+        return f"{self.cause} of {self.head.key}"
+
+    @property
+    def current_assessment(self) -> Assessment | None:
+        is_current = self.assessment is not None and self.assessment.subject == self.subject
+        return self.assessment if is_current else None
+
+    def take_up(self, stored_assessment: dict[str, Any] | None) -> None:
+        """Use the assessment that is stored beside the alert, unless that one is void."""
+        if stored_assessment and stored_assessment["subject"] == self.subject:
+            self.assessment = msgspec.convert(stored_assessment, Assessment)
+
+    def assessed_head(self) -> Finding:
+        """The head, with the words and figures that the ledger's rows give it."""
+        assessment = self.current_assessment
+        if assessment is None or assessment.summary is None:
+            return self.head
+        details = self.head.details | (assessment.details or {})
+        return replace(
+            self.head, summary=assessment.summary, since=assessment.since, details=details
+        )
 
     @property
     def cause(self) -> Cause:
@@ -129,7 +156,7 @@ class TrackedAlert:
         return {"severity": self.severity, "cause": self.cause, **subject}
 
     def describe(self, model: str, version: str) -> dict[str, Any]:
-        head = self.head
+        head = self.assessed_head()
         others = [member.finding for key, member in self.members.items() if key != head.key]
         others.sort(key=priority, reverse=True)
         holder_keys = {member.finding.key for member in self.holders()}

@@ -41,6 +41,9 @@ class DecisionChanges:
     def share(self) -> float:
         return self.changed / self.decisions if self.decisions else 0.0
 
+    def __add__(self, other: "DecisionChanges") -> "DecisionChanges":
+        return DecisionChanges(self.counts + other.counts)
+
     def within(self, share: float) -> "DecisionChanges":
         """The same changes, if they cover this share of a traffic whose rest is unchanged."""
         counts = self.counts * share
@@ -78,7 +81,9 @@ def tally(output: Output, sound: Array, faulty: Array, weights: Array) -> Decisi
     """
     size = len(output.classes) or TOO_HIGH + 1
     cells, weights = np.broadcast_arrays(sound * size + faulty, weights)
-    return DecisionChanges(np.bincount(cells.ravel(), weights.ravel(), size**2).reshape(size, size))
+    return DecisionChanges(
+        np.bincount(cells.ravel(), weights.ravel(), size**2).astype(float).reshape(size, size)
+    )
 
 
 def rate_in_words(bundle: Bundle, changes: DecisionChanges) -> str:
@@ -105,7 +110,7 @@ def total_in_words(
     else:
         has_changed = f"{'was' if changed < 2 else 'were'} {_off_by(bundle)}"
     if changed == 0:
-        return f"{opening} {'' if is_exact else 'almost '}none of {decisions} {has_changed}."
+        return f"{opening} {'' if is_exact else 'probably '}none of {decisions} {has_changed}."
     return (
         f"{opening} {'' if is_exact else 'about '}{changed:,} of {decisions} {has_changed}: "
         f"{_directions(bundle.output, changes, 'went', 'were')}."

@@ -82,7 +82,9 @@ class BackgroundScorer:
             row_effects = curves[others, bins[piece][:, others]].reshape(len(bins[piece]), -1)
             distances = (effects**2).sum(axis=1) - 2 * row_effects @ effects.T
             # Shape (backgrounds, rows, watched outputs).
-            moves = sum(backgrounds.responses[column][:, bins[piece, column]] for column in self._columns)
+            moves = sum(
+                backgrounds.responses[column][:, bins[piece, column]] for column in self._columns
+            )
             misses = (backgrounds.scores @ contrast)[:, None] + moves - scores[piece] @ contrast
             distances += np.nan_to_num(misses**2).sum(axis=2).T
             nearest = neighbours[piece] = distances.argmin(axis=1)

@@ -58,7 +58,8 @@ def assess(
     table = thinned(table, most_rows)
     comparison = compare(bundle, table, incident.repair, scorer)
     changes = comparison.changes.scaled(count)
-    is_exact = with_model and len(table) == count and comparison.is_certain
+    is_exact = with_model and len(table) == count
+    is_exact &= incident.has_exact_repair and comparison.is_certain
     return replace(
         blank,
         summary=incident.headline(changes, is_exact),

@@ -1,5 +1,6 @@
 """A repair from the user's own table: `id`, and the right values of some features."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from skewlight.analysis.impact.repair import Repaired
 from skewlight.analysis.impact.traffic import BEGINNING, END, Position, Traffic
 from skewlight.bundle.bundle import Bundle
+from skewlight.consumer.table_cells import Problems, read_ids, read_indexes
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.rows import Rows
@@ -30,22 +32,23 @@ class Corrections:
             for column, feature in enumerate(self._features)
             if loose_name(feature.name) in present - {"id"} and not feature.is_media
         )
-        ids = table[find_column(table, "id", "the predictions to correct")]
+        ids = _read(read_ids, table, find_column(table, "id", "the predictions to correct"))
         if not self.columns:
             raise SkewlightError(
                 f"The corrected table has none of the model's features. Its columns are "
                 f"{quoted(table.column_names)}, and the features are {quoted(bundle.schema.names)}."
             )
-        if not len(table) or ids.null_count:
-            raise SkewlightError("The corrected table needs rows, and an id in each of them.")
+        if not len(table):
+            raise SkewlightError("The corrected table has no rows.")
         self._rows = to_rows(table, tuple(self._features[column] for column in self.columns))
-        key_columns = {"id": as_ids(ids)}
+        key_columns = {"id": ids}
         feature_names = set(map(loose_name, bundle.schema.names))
         if "time" in present - feature_names:
             times = to_times(table, find_column(table, "time", "the predictions' times"))
             key_columns["time"] = columns.from_seconds(times)
         if "index" in present - feature_names:
-            key_columns["index"] = table[find_column(table, "index", "the places in a request")]
+            name = find_column(table, "index", "the places in a request")
+            key_columns["index"] = _read(read_indexes, table, name)
         self._key_names = list(key_columns)
         self._keys = self._keys_of(pa.table(key_columns)).combine_chunks()
         self._place_of_key = _PlaceFinder(self._keys)
@@ -127,6 +130,15 @@ class Corrections:
                 f"Several predictions have the id {self._shown(int(places[is_ambiguous][0]))}. "
                 "Add a column `time` or `index` to the corrected table, to say which is meant."
             )
+
+
+def _read(reader: Callable[[pa.Array], tuple[Any, Problems]], table: pa.Table, name: str) -> Any:
+    """Read a column as a table of predictions would have it read."""
+    values, problems = reader(table[name].combine_chunks())
+    if problems:
+        row = min(problems)
+        raise SkewlightError(f"Row {row + 1} of the corrected table: {problems[row]}")
+    return values
 
 
 class _PlaceFinder:

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skewlight.analysis.impact.faults import recoded, replaced, rescaled, swapped, unexplained
-from skewlight.analysis.impact.faults.base import EVERY_ROW, Fault, best_share, log_likelihoods
+from skewlight.analysis.impact.faults.base import Fault
 from skewlight.analysis.impact.marginals import decimal_step, distance
+from skewlight.analysis.impact.mixture import EVERY_ROW, best_share, log_likelihoods
 from skewlight.analysis.impact.normal import Normal, Observed
 from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
@@ -29,16 +30,20 @@ _PARTIAL_COMPLEXITY = 0.5
 #: A fault is taken to hit every row unless a smaller share gains this much for each row.
 _PARTIAL_COST_PER_ROW = 0.01
 _LEAST_SCORE = 6.0
+#: An alert quotes a stuck value, so that must not be one person's.
+_FEWEST_AFFECTED_ROWS = 5
 #: A rival whose score is this close fits as well.
 _TIE_SCORE = 2.0
 #: Two faults are the same diagnosis if they repair this share of the affected rows alike.
 _SAME_REPAIR_SHARE = 0.9
-#: Repaired numbers are alike if they differ by less than this share of the feature's spread.
-_ALIKE_SPREAD_SHARE = 0.1
+#: Repaired numbers are alike within this share of the repair, or else of the feature's spread.
+_ALIKE_SHARE = 0.1
 #: After a repair, a feature may be this far from normal: so many times its own drift, plus so many
 #: standard errors of a share.
 _DRIFT_FACTOR = 1.5
 _STANDARD_ERRORS = 3.0
+_LEAST_DRIFT = 0.02
+_LEAST_DRIFT_FROM_TRAINING = 0.08
 #: A repair must remove at least this share of the foreign values, or else of the distance.
 _LEAST_MENDED_SHARE = 0.5
 _SEASONAL_DRIFT = 0.25
@@ -51,6 +56,12 @@ class Diagnosis:
     share: float
     #: The log-likelihood ratio against "nothing changed", less the cost of the fault's complexity.
     score: float = 0.0
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the repair gives the true values themselves, and no estimate of them."""
+        is_fitted = isinstance(self.fault, rescaled.Rescaled) and self.fault.complexity >= 1
+        return not (is_fitted or self.fault.loses_values)
 
     @property
     def is_known(self) -> bool:
@@ -73,7 +84,8 @@ def diagnose(normal: Normal, rows: Rows, column: int) -> Diagnosis:
         (_fitted(fault, observed) for fault in _proposals(observed)), key=lambda fit: -fit.score
     )
     best, *rivals = candidates
-    is_sure = best.score >= _LEAST_SCORE and _restores_normal(best, observed)
+    is_sure = best.score >= _LEAST_SCORE and best.share * len(rows) >= _FEWEST_AFFECTED_ROWS
+    is_sure &= _restores_normal(best, observed)
     is_sure &= not _may_be_a_season(best.fault, observed)
     ties = [rival for rival in rivals if rival.score > best.score - _TIE_SCORE]
     if is_sure and all(_repair_alike(best, rival, observed) for rival in ties):
@@ -98,10 +110,12 @@ def _fitted(fault: Fault, observed: Observed) -> Diagnosis:
     drift = observed.normal.drift(fault.column)
     cost_per_row = _COST_PER_ROW + _COST_PER_SQUARED_DRIFT * drift**2
     complexity = fault.complexity + _PARTIAL_COMPLEXITY * (share < EVERY_ROW)
-    cost = complexity * (_COST + cost_per_row * share * np.count_nonzero(ratios != 1))
     # Drift can explain a value that is merely more frequent than before, but not a foreign one.
     trust = np.where(observed.is_foreign, 1, 1 / (1 + (drift / _HALF_TRUSTED_DRIFT) ** 2))
-    return Diagnosis(fault, share, float(trust @ log_likelihoods(ratios, share) - cost * trust.min()))
+    diagnosis = Diagnosis(fault, share)
+    affected_rows = trust @ (diagnosis.chances(ratios) * (ratios != 1))
+    cost = complexity * (_COST + cost_per_row * affected_rows)
+    return replace(diagnosis, score=float(trust @ log_likelihoods(ratios, share) - cost))
 
 
 def _proposals(observed: Observed) -> list[Fault]:
@@ -131,9 +145,10 @@ def _repair_alike(one: Diagnosis, other: Diagnosis, observed: Observed) -> bool:
     if one.fault.loses_values or other.fault.loses_values:
         return False
     chances, values = _repaired(one, observed)
-    tolerance = 0.0
+    tolerance: Array | float = 0.0
     if not observed.rows.features[observed.column].categorical:
-        tolerance = _ALIKE_SPREAD_SHARE * observed.normal.numbers(observed.column).spread
+        spread = observed.normal.numbers(observed.column).spread
+        tolerance = _ALIKE_SHARE * np.fmax(spread, np.abs(values[:, 0] - observed.values))
     other_values = _repaired(other, observed)[1]
     is_alike = np.isclose(values[:, 0], other_values[:, 0], 0, tolerance, equal_nan=True)
     return bool(chances @ is_alike >= _SAME_REPAIR_SHARE * chances.sum())
@@ -144,49 +159,62 @@ def _may_be_a_season(fault: Fault, observed: Observed) -> bool:
     normal = observed.normal
     if normal.is_live or not isinstance(fault, rescaled.Rescaled):
         return False
-    if normal.drift(fault.column) < _SEASONAL_DRIFT or fault.complexity < 1 and observed.is_foreign.any():
+    is_usual_unit = fault.complexity < 1 and observed.is_foreign.any()
+    if is_usual_unit or normal.drift(fault.column) < _SEASONAL_DRIFT:
         return False
-    known = normal.numbers(fault.column).known
-    middle = (known[0] + known[-1]) / 2
-    return bool(abs(middle * (fault.factor - 1) + fault.offset) < (known[-1] - known[0]) * min(abs(fault.factor), 1))
+    low, high = normal.numbers(fault.column).known[[0, -1]]
+    movement = (low + high) / 2 * (fault.factor - 1) + fault.offset
+    return bool(abs(movement) < (high - low) * min(abs(fault.factor), 1))
 
 
 def _restores_normal(diagnosis: Diagnosis, observed: Observed) -> bool:
-    """Whether undoing the fault leaves no more than drift, or removes values that were foreign."""
+    """Whether undoing the fault removes values that were foreign, or leaves no more than drift."""
     fault = diagnosis.fault
-    marginal = observed.normal.marginal(observed.column)
-    is_category = observed.rows.features[observed.column].categorical
-    values = observed.values
-    normal_values = observed.normal.rows.values[:, observed.column]
-    chances, true_values = _repaired(diagnosis, observed)
     if isinstance(fault, replaced.Replaced):
-        if np.isnan(fault.value):
-            return True
-        if diagnosis.share < observed.normal.drift(fault.column) and not observed.is_foreign.any():
-            return False
-        # Nothing is known of the replaced rows, so the other rows must look normal.
-        repaired = values[~fault.matches(values)]
-        weights = np.ones(len(repaired))
-        normal_values = normal_values[~fault.matches(normal_values)]
-    else:
-        repaired = np.r_[true_values[:, 0], values]
-        weights = np.r_[chances, 1 - chances]
-    foreign_before = observed.is_foreign.sum()
-    foreign_after = weights @ marginal.is_foreign(repaired)
-    changed_rows = chances @ (fault.loses_values | (true_values[:, 0] != values))
-    if foreign_before > _LEAST_MENDED_SHARE * changed_rows:
-        if foreign_before - foreign_after > _LEAST_MENDED_SHARE * changed_rows:
+        return _is_only_excess(fault, diagnosis.share, observed)
+    marginal = observed.normal.marginal(observed.column)
+    chances, true_values = _repaired(diagnosis, observed)
+    repaired = np.r_[true_values[:, 0], observed.values]
+    weights = np.r_[chances, 1 - chances]
+    telling_rows = _LEAST_MENDED_SHARE * (chances @ (true_values[:, 0] != observed.values))
+    foreign_rows = observed.is_foreign.sum()
+    # Any free factor or offset can bring values into range, so only a pattern confirms it.
+    if foreign_rows > telling_rows and (marginal.has_pattern or fault.complexity < 1):
+        if foreign_rows - weights @ marginal.is_foreign(repaired) > telling_rows:
             return True
         if observed.normal.is_live:
             return False
-    if weights.sum() < 1 or not len(normal_values):
+    normal_values = observed.normal.rows.values[:, observed.column]
+    return _is_within_drift(fault, observed, normal_values, repaired, weights)
+
+
+def _is_only_excess(fault: replaced.Replaced, share: float, observed: Observed) -> bool:
+    """Whether one value is far too frequent, and all the others look normal."""
+    is_replaced = fault.matches(observed.values)
+    if np.isnan(fault.value):
         return True
-    drift = observed.normal.drift(observed.column)
+    if observed.is_foreign[is_replaced].any():
+        return bool(observed.is_foreign[~is_replaced].sum() < is_replaced.sum() / 2)
+    if share < _DRIFT_FACTOR * observed.normal.drift(fault.column, of_single_values=True):
+        return False
+    normal_values = observed.normal.rows.values[:, observed.column]
+    normal_values = normal_values[~fault.matches(normal_values)]
+    others = observed.values[~is_replaced]
+    if not len(others) or not len(normal_values):
+        return True
+    return _is_within_drift(fault, observed, normal_values, others, np.ones(len(others)))
+
+
+def _is_within_drift(
+    fault: Fault, observed: Observed, normal_values: Array, values: Array, weights: Array
+) -> bool:
+    is_category = observed.rows.features[observed.column].categorical
     error = np.sqrt((1 / weights.sum() + 1 / len(normal_values)) / 4)
-    allowed = _DRIFT_FACTOR * drift + _STANDARD_ERRORS * error
+    allowed = _DRIFT_FACTOR * observed.normal.drift(observed.column) + _STANDARD_ERRORS * error
+    allowed += _LEAST_DRIFT if observed.normal.is_live else _LEAST_DRIFT_FROM_TRAINING
     if fault.complexity < 1:
         # With so little freedom, a fault does not mend most of a change by chance.
-        all_normal_values = observed.normal.rows.values[:, observed.column]
-        at_first = distance(all_normal_values, values, np.ones(len(values)), is_category)
+        before = observed.normal.rows.values[:, observed.column]
+        at_first = distance(before, observed.values, np.ones(len(observed.values)), is_category)
         allowed = max(allowed, (1 - _LEAST_MENDED_SHARE) * at_first)
-    return bool(distance(normal_values, repaired, weights, is_category) <= allowed)
+    return bool(distance(normal_values, values, weights, is_category) <= allowed)

@@ -5,8 +5,9 @@ from typing import Any
 
 from skewlight.alerts.tracked_alert import TrackedAlert
 from skewlight.analysis.impact.corrections import Corrections
-from skewlight.analysis.impact.faults.base import EVERY_ROW, PAST, PRESENT
+from skewlight.analysis.impact.faults.base import PAST, PRESENT
 from skewlight.analysis.impact.investigation import Investigation, investigate
+from skewlight.analysis.impact.mixture import EVERY_ROW
 from skewlight.analysis.impact.repair import DiagnosedRepair, NoRepair, Repair
 from skewlight.analysis.impact.segments import Segment
 from skewlight.analysis.impact.suspicion import Suspicion, suspect_columns, suspicion_of
@@ -40,6 +41,11 @@ class Incident:
     def has_ended(self) -> bool:
         is_over = self.investigation is not None and self.investigation.has_ended
         return is_over or self.alert.state == "resolved"
+
+    @property
+    def has_exact_repair(self) -> bool:
+        diagnoses = self.investigation.diagnoses if self.investigation else ()
+        return all(diagnosis.is_exact for diagnosis in diagnoses)
 
     def headline(self, changes: DecisionChanges, is_exact: bool) -> str:
         bundle = self.traffic.bundle
@@ -76,11 +82,17 @@ class Incident:
         when = f"Since {wording.moment(self.start.seconds)}"
         tense = PRESENT
         if investigation.has_ended:
-            when = f"From {formats.moment(self.start.seconds)} to {wording.moment(self.stop.seconds)}"
+            when = (
+                f"From {formats.moment(self.start.seconds)} to {wording.moment(self.stop.seconds)}"
+            )
             tense = PAST
         clauses = [
             f"{diagnosis.fault.in_words(investigation.sample, tense)} in "
-            + ("every event" if diagnosis.share >= EVERY_ROW else f"{wording.percent(diagnosis.share)} of events")
+            + (
+                "every event"
+                if diagnosis.share >= EVERY_ROW
+                else f"{wording.percent(diagnosis.share)} of events"
+            )
             for diagnosis in investigation.diagnoses[:_NAMED_FAULTS]
         ]
         if segment := self.traffic.segment:
@@ -90,7 +102,9 @@ class Incident:
             sentence += f" {unnamed} other feature{'s' if unnamed > 1 else ''} broke too."
         if not investigation.diagnoses[0].is_known:
             values = self.alert.head.details.get("values")
-            sentence += f" More of its values {'were' if tense is PAST else 'are'} {values}." * bool(values)
+            sentence += (
+                f" More of its values {'were' if tense is PAST else 'are'} {values}." * bool(values)
+            )
             sentence += " Skewlight cannot tell what went wrong."
         return sentence
 
@@ -138,4 +152,6 @@ def _suspicion(traffic: Traffic, alert: TrackedAlert, until: float | None) -> Su
         rows = alerts.read_resolved(transaction, traffic.model_id)
     others = [TrackedAlert.from_row(row) for row in rows if row.id != alert.id]
     suspicion = suspicion_of(traffic.bundle, alert, others)
-    return replace(suspicion, stop=min(suspicion.stop, END if until is None else Position.after(until)))
+    return replace(
+        suspicion, stop=min(suspicion.stop, END if until is None else Position.after(until))
+    )

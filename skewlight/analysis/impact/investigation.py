@@ -24,6 +24,9 @@ from skewlight.store.ledger.columns import to_rows
 _COMPARED_ROWS = 4_000
 #: An alert's own time may be late. So at first, this share of the rows before it is not trusted.
 _DOUBTED_SHARE = 0.25
+#: An alert dates a break by blocks, and so is rarely late by more rows than this.
+_ALERT_ERROR_ROWS = 500
+_ALERT_ERROR_SEGMENT_ROWS = 100
 #: The end of a fault is searched for row by row between this many sampled rows on each side.
 _END_MARGIN_ROWS = 100
 
@@ -55,7 +58,7 @@ def investigate(traffic: Traffic, suspicion: Suspicion) -> Investigation | None:
 
     look = _Look(traffic, suspicion, first_look.table, start, is_first=False)
     head = look.diagnose(suspicion.columns[0])
-    if not head.is_known and rough.is_known:
+    if not head.is_known and rough.is_known and rough.fault.complexity < 1:
         # A later change may hide what was clear when the alert was raised.
         look = first_look
         head = rough
@@ -83,7 +86,9 @@ def investigate(traffic: Traffic, suspicion: Suspicion) -> Investigation | None:
             if companion.is_known and repaired.isdisjoint(companion.fault.columns):
                 diagnoses.append(companion)
     start = Position.of(look.table, first)
-    return Investigation(traffic, look.normal, tuple(diagnoses), start, stop, last is not None, sample)
+    return Investigation(
+        traffic, look.normal, tuple(diagnoses), start, stop, last is not None, sample
+    )
 
 
 def with_codes_of(normal: Normal, table: pa.Table) -> Rows:
@@ -125,6 +130,9 @@ class _Look:
 
         first = len(self.table) - len(later)
         self._last_seen = max(int(is_before(self.table, suspicion.seen).sum()) - 1, first)
+        before_alert = int(is_before(self.table, suspicion.since).sum())
+        error_rows = _ALERT_ERROR_ROWS if traffic.segment is None else _ALERT_ERROR_SEGMENT_ROWS
+        self._unlikely_before = max(before_alert - error_rows, 0)
         if is_first:
             seen = self.rows[first : self._last_seen + 1]
             self._compared = seen[:: -(-len(seen) // _COMPARED_ROWS)]
@@ -144,18 +152,24 @@ class _Look:
     def first_affected(self, diagnosis: Diagnosis) -> int:
         """The index in `table` of the first affected row."""
         ratios = diagnosis.likelihood_ratios(self.normal, self.rows[: self._last_seen + 1])
-        return period.first_affected(ratios, diagnosis.share)
+        return period.first_affected(ratios, diagnosis.share, self._unlikely_before)
 
     def stop_after(self, diagnosis: Diagnosis, last: int, is_thinned: bool) -> Position:
         """The place after the fault's last row, given the last affected row of the sample."""
-        if is_thinned:
-            margins = np.clip([last - _END_MARGIN_ROWS, last + _END_MARGIN_ROWS], 0, len(self.rows) - 1)
-            start, stop = (Position.of(self.table, int(row)) for row in margins)
-            if table := self._traffic.sample(start, stop)[0]:
-                ratios = diagnosis.likelihood_ratios(self.normal, with_codes_of(self.normal, table))
-                exact = period.last_affected(ratios, diagnosis.share)
-                return stop if exact is None else Position.of(table, exact).next()
-        return Position.of(self.table, last).next()
+        table = self.table
+        while is_thinned:
+            margins = np.clip([last - _END_MARGIN_ROWS, last + _END_MARGIN_ROWS], 0, len(table) - 1)
+            closer, count = self._traffic.sample(*(Position.of(table, int(row)) for row in margins))
+            if closer is None:
+                break
+            ratios = diagnosis.likelihood_ratios(self.normal, with_codes_of(self.normal, closer))
+            exact = period.last_affected(ratios, diagnosis.share)
+            if exact is None:
+                break
+            table = closer
+            last = exact
+            is_thinned = count > len(closer)
+        return Position.of(table, last).next()
 
 
 def _normal_rows(traffic: Traffic, suspicion: Suspicion, stop: Position) -> pa.Table | None:

@@ -9,6 +9,7 @@ and a smooth density for all the rest.
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from skewlight.analysis.impact.mixture import best_share
 from skewlight.schema.arrays import Array
 
 #: Two numbers are the same if they differ by this share. That allows for 32-bit floats.
@@ -18,16 +19,19 @@ ABSOLUTE_ROUNDING = 1e-10
 #: The probability of what normal traffic never showed, such as a first missing value.
 NEVER = 1e-7
 
-#: A grid must hold this share of the values. A few that are off it may be imputed means.
-_ON_GRID_SHARE = 0.99
+#: Among more distinct values than this, one may be off the grid, such as an imputed mean.
+_VALUES_WITH_AN_EXCEPTION = 10
+#: A feature has a pattern without a grid if this share of its values repeat earlier ones.
+_REPEATING_SHARE = 0.8
 #: The probability that is left for values off the grid.
 _OFF_GRID = 1e-4
 #: However often values repeat, this much probability is left for new ones.
 _LEAST_NEW_SHARE = 0.01
 _DENSITY_POINTS = 512
 #: The density is a mixture of a fine kernel, a wide one that allows for drift, and a heavy tail.
-_WIDE_KERNEL_FACTOR = 4
-_MIXTURE = (0.79, 0.2, 0.01)
+_WIDE_KERNEL_FACTOR = 8
+_MOST_WIDE_SHARE = 0.5
+_TAIL_SHARE = 0.005
 #: A negative value is this much less likely in a feature that never had one.
 _NEGATIVE_FACTOR = 1e-3
 #: The probability of a new category is taken to be spread over this many names.
@@ -38,8 +42,8 @@ def rounding_error(values: Array) -> Array:
     return np.asarray(RELATIVE_ROUNDING * np.abs(values) + ABSOLUTE_ROUNDING)
 
 
-def decimal_step(values: Array, share: float = 1.0) -> float:
-    """The largest power of ten of which this share of the values are multiples, or 0 if none is.
+def decimal_step(values: Array, exceptions: int = 0) -> float:
+    """The largest power of ten of which the values are multiples, or 0 if there is none.
 
     >>> decimal_step(np.array([1.25, 3.0, 0.1])), decimal_step(np.array([1 / 3, 2 / 3]))
     (0.01, 0.0)
@@ -51,7 +55,7 @@ def decimal_step(values: Array, share: float = 1.0) -> float:
         if not len(values) or step < 20 * np.median(errors):
             break
         fits = np.abs(values - step * np.round(values / step)) <= errors
-        if fits.mean() >= share and np.any(fits & (np.abs(values) > step / 2)):
+        if np.count_nonzero(~fits) <= exceptions and np.any(fits & (np.abs(values) > step / 2)):
             return step
     return 0.0
 
@@ -65,55 +69,68 @@ def distance(normal_values: Array, values: Array, weights: Array, is_category: b
 
 
 class NumberMarginal:
-    """The distribution of a number. `values` are in time order, with NaN for missing."""
+    """The distribution of a number. `values` are in time order, with NaN for missing.
 
-    def __init__(self, values: Array):
+    `drift` is how far the distribution moves by itself. The density is wider to allow for that.
+    """
+
+    def __init__(self, values: Array, drift: float):
         present = values[np.isfinite(values)]
         self.missing_share = max(1 - len(present) / len(values), NEVER)
         present = present if len(present) else np.zeros(1)
         self.known, self.known_counts = np.unique(present, return_counts=True)
         self._share_below = np.r_[0, np.cumsum(self.known_counts)] / len(present)
-        self.step = decimal_step(present, _ON_GRID_SHARE)
+        self.step = decimal_step(self.known, int(len(self.known) > _VALUES_WITH_AN_EXCEPTION))
         if len(self.known) == 1:
             self.step = min(self.step or 1.0, 1.0)
-        earlier, later = np.array_split(present, [len(present) * 3 // 4])
-        #: The share of values that repeat an earlier one.
-        self.repeat_share = min(float(np.isin(later, earlier).mean()), 1 - _LEAST_NEW_SHARE)
         low, self.median, high = np.quantile(present, [0.25, 0.5, 0.75])
         self.spread = max(float(high - low) or float(present.std()), self.step, ABSOLUTE_ROUNDING)
-        self._fit_density(self._compressed(present))
+        self._fit_density(self._compressed(present), min(drift, _MOST_WIDE_SHARE))
+
+        earlier, later = np.array_split(present, [len(present) * 3 // 4])
+        earlier = np.sort(earlier)
+        repeats = np.searchsorted(earlier, later, "right") - np.searchsorted(earlier, later)
+        #: Whether a value can be told from normal ones by its digits alone.
+        self.has_pattern = bool(self.step or np.mean(repeats > 0) >= _REPEATING_SHARE)
+        # The weight of the known values is the one under which the later values are likeliest.
+        ratios = repeats / max(len(earlier), 1) / self._as_new(later, rounding_error(later))
+        self._known_weight = min(best_share(ratios), 1 - _LEAST_NEW_SHARE)
 
     def probability(self, values: Array, step: float = 0.0) -> Array:
         """The probability of each value, if numbers are rounded to this decimal step."""
         return self.probability_within(values, np.maximum(rounding_error(values), step / 2))
 
-    def probability_within(self, values: Array, half_width: Array) -> Array:
-        """The probability of a value within `half_width` of each of these, or of a missing one."""
+    def probability_within(
+        self, values: Array, half_width: Array, slack: Array | float = 0.0
+    ) -> Array:
+        """The probability of a value within `half_width` of each of these, or of a missing one.
+
+        A known value or a point of the grid also matches if it is up to `slack` further away.
+        """
         is_missing = np.isnan(values)
         values = np.nan_to_num(values)
         half_width = np.nan_to_num(half_width)
-        low = values - half_width
-        high = values + half_width
-        width = 2 * half_width
-        if self.step:
-            grid_points = np.floor(high / self.step) - np.floor(low / self.step)
-            width = grid_points * self.step + _OFF_GRID * width
-        new = np.minimum(self._density(values) * width, 1)
-        present = self.repeat_share * self._known_share(low, high) + (1 - self.repeat_share) * new
-        present *= max(1 - self.missing_share, NEVER)
-        return np.where(is_missing, self.missing_share, np.maximum(present, 1e-100))
+        known = self._known_share(values - half_width - slack, values + half_width + slack)
+        new = self._as_new(values, half_width, slack)
+        present = self._known_weight * known + (1 - self._known_weight) * new
+        return np.where(
+            is_missing, self.missing_share, present * max(1 - self.missing_share, NEVER)
+        )
 
     def is_foreign(self, values: Array) -> Array:
-        """Which values break the feature's pattern, wherever in its range they lie."""
-        is_missing = np.isnan(values)
-        values = np.nan_to_num(values)
+        """Which values no drift would bring: those off the pattern, or far outside the range."""
         errors = rounding_error(values)
         is_foreign = self._known_share(values - errors, values + errors) == 0
+        is_foreign &= self.has_pattern
         if self.step:
             is_foreign &= np.abs(values - self.step * np.round(values / self.step)) > errors
-        elif self.repeat_share < 0.8:
-            is_foreign[:] = False
-        return np.where(is_missing, self.missing_share <= NEVER, is_foreign)
+        low, high = self.known[[0, -1]]
+        width = max(high - low, self.spread)
+        is_foreign |= (values < low - width) | (values > high + width)
+        if 0 <= low <= width / 100:
+            # Values that pile up just above zero are amounts or counts.
+            is_foreign |= values < -errors
+        return np.where(np.isnan(values), self.missing_share <= NEVER, is_foreign)
 
     def snapped(self, values: Array, half_width: Array) -> Array:
         """Move each value onto a known one or onto the grid, if one is within `half_width`.
@@ -128,6 +145,15 @@ class NumberMarginal:
         on_grid = np.round(values, -round(np.log10(self.step)))
         return np.where(np.abs(on_grid - values) <= half_width, on_grid, snapped)
 
+    def _as_new(self, values: Array, half_width: Array, slack: Array | float = 0.0) -> Array:
+        """The probabilities from the density and the grid alone."""
+        width = 2 * half_width
+        if self.step:
+            grid_points = np.floor((values + half_width + slack) / self.step)
+            grid_points -= np.floor((values - half_width - slack) / self.step)
+            width = grid_points * self.step + _OFF_GRID * width
+        return np.clip(self._density(values) * width, 1e-100, 1)
+
     def _known_share(self, low: Array, high: Array) -> Array:
         below_high = self._share_below[np.searchsorted(self.known, high, "right")]
         return np.asarray(below_high - self._share_below[np.searchsorted(self.known, low, "right")])
@@ -136,22 +162,22 @@ class NumberMarginal:
         """A scale on which a long tail is short."""
         return np.arcsinh((values - self.median) / self.spread)
 
-    def _fit_density(self, compressed: Array) -> None:
-        """A Gaussian kernel density on the compressed scale, with Silverman's bandwidth."""
-        bandwidth = max(compressed.std() * len(compressed) ** -0.2, self.step / self.spread / 2)
+    def _fit_density(self, compressed: Array, wide_share: float) -> None:
+        """A Gaussian kernel density on the compressed scale, with half of Scott's bandwidth."""
+        bandwidth = max(compressed.std() * len(compressed) ** -0.2, self.step / self.spread) / 2
         bandwidth = bandwidth or 1.0
         margin = 4 * _WIDE_KERNEL_FACTOR * bandwidth
         span = (compressed.min() - margin, compressed.max() + margin)
         histogram, edges = np.histogram(compressed, _DENSITY_POINTS, span, density=True)
         points = bandwidth / (edges[1] - edges[0])
         self._points = (edges[:-1] + edges[1:]) / 2
-        self._smoothed = _MIXTURE[0] * gaussian_filter1d(histogram, points)
-        self._smoothed += _MIXTURE[1] * gaussian_filter1d(histogram, _WIDE_KERNEL_FACTOR * points)
+        self._smoothed = (1 - wide_share) * gaussian_filter1d(histogram, points)
+        self._smoothed += wide_share * gaussian_filter1d(histogram, _WIDE_KERNEL_FACTOR * points)
 
     def _density(self, values: Array) -> Array:
         compressed = self._compressed(values)
         density = np.interp(compressed, self._points, self._smoothed, left=0, right=0)
-        density += _MIXTURE[2] * np.exp(-np.abs(compressed)) / 2
+        density += _TAIL_SHARE * np.exp(-np.abs(compressed)) / 2
         density /= np.hypot(values - self.median, self.spread)
         if self.known[0] >= 0:
             density *= np.where(values < -self.step / 2 - ABSOLUTE_ROUNDING, _NEGATIVE_FACTOR, 1)
@@ -160,6 +186,8 @@ class NumberMarginal:
 
 class CategoryMarginal:
     """The distribution of a category's codes. The first `trained` codes are those of training."""
+
+    has_pattern = True
 
     def __init__(self, codes: Array, trained: int):
         present = codes[~np.isnan(codes)].astype(int)

@@ -8,7 +8,12 @@ from itertools import pairwise
 import numpy as np
 
 from skewlight.analysis.impact.conditional import Conditional, Levels
-from skewlight.analysis.impact.marginals import CategoryMarginal, NumberMarginal, decimal_step, distance
+from skewlight.analysis.impact.marginals import (
+    CategoryMarginal,
+    NumberMarginal,
+    decimal_step,
+    distance,
+)
 from skewlight.bundle.bundle import Bundle
 from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
@@ -40,7 +45,7 @@ class Normal:
         ]
         self._marginals: dict[int, NumberMarginal | CategoryMarginal] = {}
         self._conditionals: dict[int, tuple[Levels, Conditional]] = {}
-        self._drifts: dict[int, float] = {}
+        self._drifts: dict[tuple[int, bool], float] = {}
 
     def marginal(self, column: int) -> NumberMarginal | CategoryMarginal:
         if column not in self._marginals:
@@ -49,7 +54,7 @@ class Normal:
             self._marginals[column] = (
                 CategoryMarginal(values, len(feature.categories))
                 if feature.categorical
-                else NumberMarginal(values)
+                else NumberMarginal(values, self.drift(column))
             )
         return self._marginals[column]
 
@@ -58,16 +63,18 @@ class Normal:
         assert isinstance(marginal, NumberMarginal)
         return marginal
 
-    def drift(self, column: int) -> float:
-        """The largest distance between the values of two neighbouring stretches of time."""
-        if column not in self._drifts:
+    def drift(self, column: int, of_single_values: bool = False) -> float:
+        """The largest distance between neighbouring stretches of time, less what chance gives."""
+        as_category = of_single_values or self.rows.features[column].categorical
+        if (column, as_category) not in self._drifts:
             stretches = np.array_split(self.rows.values[:, column], _DRIFT_STRETCHES)
-            is_category = self.rows.features[column].categorical
-            self._drifts[column] = max(
-                distance(earlier, later, np.ones(len(later)), is_category)
+            largest = max(
+                distance(earlier, later, np.ones(len(later)), as_category)
                 for earlier, later in pairwise(stretches)
             )
-        return self._drifts[column]
+            by_chance = np.sqrt(2 / len(stretches[0])) * (0.5 if as_category else 1)
+            self._drifts[column, as_category] = max(largest - by_chance, 0.0)
+        return self._drifts[column, as_category]
 
     def conditional(self, column: int) -> tuple[Levels, Conditional]:
         if column not in self._conditionals:
@@ -146,7 +153,9 @@ def _draw_codes(bundle: Bundle, column: int, bins: Array, random: np.random.Gene
     by_bin = np.argsort(bin_of_code, kind="stable")
     first = np.searchsorted(bin_of_code[by_bin], bins)
     count = np.searchsorted(bin_of_code[by_bin], bins, "right") - first
-    return np.r_[by_bin, np.nan][np.where(count > 0, first + random.integers(count + (count == 0)), -1)]
+    return np.r_[by_bin, np.nan][
+        np.where(count > 0, first + random.integers(count + (count == 0)), -1)
+    ]
 
 
 def _draw_numbers(bundle: Bundle, column: int, bins: Array, random: np.random.Generator) -> Array:

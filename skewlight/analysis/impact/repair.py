@@ -35,7 +35,9 @@ class LostValues:
     probabilities: Array
 
     def __getitem__(self, rows: Array | slice) -> "LostValues":
-        return LostValues(self.columns, self.is_lost[rows], self.candidates, self.probabilities[rows])
+        return LostValues(
+            self.columns, self.is_lost[rows], self.candidates, self.probabilities[rows]
+        )
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,9 @@ class DiagnosedRepair:
                 arrived = rows.values[:, fault.columns]
                 true = np.where(hit[:, None], fault.true_values(self._normal, rows), arrived)
                 values[:, fault.columns] = true
-                may_differ |= ((true != arrived) & ~(np.isnan(true) & np.isnan(arrived))).any(axis=1)
+                may_differ |= ((true != arrived) & ~(np.isnan(true) & np.isnan(arrived))).any(
+                    axis=1
+                )
         indexes = np.flatnonzero(may_differ)
         sound = rows.with_values(values[indexes])
         lost = None

@@ -93,9 +93,13 @@ class ModelScorer:
         candidates, matrix = np.split(encoded.matrix, [len(candidates)])
         is_lost = np.zeros(rows.values.shape, bool)
         is_lost[:, lost.columns] = lost.is_lost
-        scores = encoded.score(matrix[:1]) - sum(forest.sums(matrix[:1]) for forest in model.forests)
+        scores = encoded.score(matrix[:1]) - sum(
+            forest.sums(matrix[:1]) for forest in model.forests
+        )
         for forest in model.forests:
-            scores = scores + sums_with_candidates(forest, matrix, is_lost[:, model.owner], candidates)
+            scores = scores + sums_with_candidates(
+                forest, matrix, is_lost[:, model.owner], candidates
+            )
         return np.asarray(scores)
 
 
@@ -115,9 +119,8 @@ class Comparison:
 
     @property
     def is_certain(self) -> bool:
-        """Whether no values were lost, and the doubts add up to less than one decision."""
-        doubts = np.minimum(self.chances, 1 - self.chances).sum()
-        return self.repaired.lost is None and bool(doubts < 0.5)
+        """Whether the doubts add up to less than half a decision."""
+        return bool(np.minimum(self.chances, 1 - self.chances).sum() < 0.5)
 
 
 def compare(bundle: Bundle, table: pa.Table, repair: Repair, scorer: Scorer) -> Comparison:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skewlight.analysis.impact.faults.base import best_share, log_likelihoods
+from skewlight.analysis.impact.mixture import best_share, log_likelihoods
 from skewlight.bundle.manifest import Manifest, Slice
 from skewlight.consumer.segments import segment_column
 from skewlight.drawing import formats
@@ -88,7 +88,9 @@ def find_segment(
 
 def _fields(manifest: Manifest, broken: list[str]) -> Iterator[str]:
     categorical = [feature.name for feature in manifest.schema.features if feature.categorical]
-    return (name for name in dict.fromkeys([*manifest.segments, *categorical]) if name not in broken)
+    excluded = {*broken, *manifest.protected}
+    fields = dict.fromkeys([*manifest.segments, *categorical])
+    return (name for name in fields if name not in excluded)
 
 
 def _texts(table: pa.Table, column: str) -> pa.ChunkedArray:

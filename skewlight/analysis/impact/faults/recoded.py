@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from skewlight.analysis.impact.faults.base import EVERY_ROW, Fault, Tense, named_value, value_in_words
+from skewlight.analysis.impact.faults.base import Fault, Tense, named_value, value_in_words
+from skewlight.analysis.impact.mixture import EVERY_ROW
 from skewlight.analysis.impact.normal import Normal, Observed
 from skewlight.drawing import formats
 from skewlight.schema.arrays import Array
@@ -23,8 +24,9 @@ _SHARES = (0.1, 0.3, 0.6, EVERY_ROW)
 #: second part allows for drift.
 _MATCH_COST = 5.0
 _MATCH_COST_PER_ROW = 0.1
-#: Matches that can be exchanged for a loss of less than this are guesses.
+#: Two matches are guesses if exchanging them loses less than this, plus so much for each row.
 _LEAST_MARGIN = 3.0
+_MARGIN_PER_ROW = 0.015
 #: A renaming is not proposed if more than this share of its rows are matched by guesses.
 _MOST_GUESSED_SHARE = 0.1
 _NAMED_CODES = 3
@@ -104,7 +106,11 @@ def propose(observed: Observed, step: float) -> list[Fault]:
         tuple(sorted(pairs.items(), key=lambda pair: rank.get(pair[0], len(rank))))
         for pairs in proposals
     )
-    return [Recoded(observed.column, step, pairs, dict(pairs) == respelled) for pairs in distinct if pairs]
+    return [
+        Recoded(observed.column, step, pairs, dict(pairs) == respelled)
+        for pairs in distinct
+        if pairs
+    ]
 
 
 def _respelled(observed: Observed) -> dict[float, float]:
@@ -195,8 +201,9 @@ class _Matcher:
         moved = moved[choices[moved] < len(targets)]
         chosen = gains[moved][:, choices[moved]]
         losses = np.add.outer(chosen.diagonal(), chosen.diagonal()) - chosen - chosen.T
-        is_guess = (losses < _LEAST_MARGIN).sum(axis=1) > 1
+        margins = _LEAST_MARGIN + _MARGIN_PER_ROW * totals[sources[moved], None]
+        is_guess = (losses < margins).sum(axis=1) > 1
         if totals[sources[moved]] @ is_guess > _MOST_GUESSED_SHARE * totals[sources[moved]].sum():
             return {}
-        true_codes = self._codes[targets[choices[moved]]]
-        return settled | dict(zip(self._codes[sources[moved]].tolist(), true_codes.tolist()))
+        pairs = self._codes[np.c_[sources[moved], targets[choices[moved]]]]
+        return settled | dict(pairs.tolist())

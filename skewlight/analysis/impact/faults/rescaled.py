@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.analysis.impact.faults.base import Fault, Tense, rough_gain
+from skewlight.analysis.impact.faults.base import Fault, Tense
 from skewlight.analysis.impact.marginals import RELATIVE_ROUNDING, NumberMarginal, rounding_error
+from skewlight.analysis.impact.mixture import rough_gain
 from skewlight.analysis.impact.normal import Normal, Observed
 from skewlight.drawing import formats
 from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows
 
-#: Powers of ten, units of time and of bytes, and imperial units of length, weight and speed.
-_UNITS = np.array(
-    [*10.0 ** np.arange(1, 10), 2, 7, 8, 12, 24, 60, 365, 1024, 3600, 86_400]
-    + [2.54, 25.4, 0.3048, 1.609344, 1.852, 0.45359237, 3.6, 3.785411784]
-)
+_OF_TIME_AND_BYTES = (7, 12, 24, 60, 365, 3600, 86_400, 8, 1024)
+_IMPERIAL = (2.54, 25.4, 0.3048, 1.609344, 1.852, 0.45359237, 3.785411784)
+_UNITS = np.r_[10.0 ** np.arange(1, 10), 2, 3.6, _OF_TIME_AND_BYTES, _IMPERIAL]
 _USUAL_FACTORS = np.r_[_UNITS, 1 / _UNITS, -1]
 #: A factor and an offset, by the scale in which a temperature arrives and the one that it should.
 _TEMPERATURES = {
@@ -29,7 +28,7 @@ _TEMPERATURES = {
     ("Celsius", "kelvins"): (1.0, -273.15),
 }
 #: Parameters are searched for on this many rows.
-_SEARCHED_ROWS = 600
+_SEARCHED_ROWS = 1_500
 _LEVELS = np.array([0.01, 0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95, 0.99])
 #: Each of the commonest strange values is tried as the image of each of the commonest normal ones.
 _STRANGE_MODES = 3
@@ -59,16 +58,15 @@ class Rescaled(Fault):
         return by_factor * (self.factor != 1) + (self.offset != 0) * (1 + (self.factor != 1))
 
     def likelihood_ratios(self, observed: Observed) -> Array:
-        values = observed.values
-        undone, half_widths = _undo(values, self.factor, self.offset, self.step)
-        with_fault = observed.given_the_row(
-            undone, observed.normal.numbers(self.column).probability_within(undone, half_widths)
-        )
-        return np.asarray(with_fault / observed.probability(values, self.step))
+        undone, *errors = _undo(observed.values, self.factor, self.offset, self.step)
+        overall = observed.normal.numbers(self.column).probability_within(undone, *errors)
+        normally = observed.probability(observed.values, self.step)
+        return np.asarray(observed.given_the_row(undone, overall) / normally)
 
     def true_values(self, normal: Normal, rows: Rows) -> Array:
-        undone, half_widths = _undo(rows.values[:, self.column], self.factor, self.offset, self.step)
-        return normal.numbers(self.column).snapped(undone, half_widths)[:, None]
+        values = rows.values[:, self.column]
+        undone, half_widths, slack = _undo(values, self.factor, self.offset, self.step)
+        return normal.numbers(self.column).snapped(undone, half_widths + slack)[:, None]
 
     def in_words(self, rows: Rows, tense: Tense) -> str:
         name = rows.features[self.column].name
@@ -76,9 +74,11 @@ class Rescaled(Fault):
             if conversion == (self.factor, self.offset):
                 return f"{name} {tense.arrives} as if in {wrong} instead of {right}"
         factor = formats.number(self.factor)
-        offset = formats.number(abs(self.offset))
+        offset = formats.number(abs(self.offset), 2)
         if self.factor == 1:
-            return f"{name} {tense.arrives} about {offset} too {'high' if self.offset > 0 else 'low'}"
+            return (
+                f"{name} {tense.arrives} about {offset} too {'high' if self.offset > 0 else 'low'}"
+            )
         if self.offset:
             sign = "plus" if self.offset > 0 else "minus"
             return f"{name} {tense.arrives} as about {factor} times its true value {sign} {offset}"
@@ -97,10 +97,10 @@ class Rescaled(Fault):
 
 def _undo(
     values: Array, factor: Array | float, offset: Array | float, step: float
-) -> tuple[Array, Array]:
-    """The true values, and how far from each the truth may lie because of rounding."""
-    errors = np.maximum(rounding_error(values) + RELATIVE_ROUNDING * np.abs(offset), step / 2)
-    return (values - offset) / factor, errors / np.abs(factor)
+) -> tuple[Array, Array, Array]:
+    """The true values, and how far off the rounding of the values and of the offset leaves them."""
+    half_widths = np.maximum(rounding_error(values), step / 2) / np.abs(factor)
+    return (values - offset) / factor, half_widths, RELATIVE_ROUNDING * np.abs(offset / factor)
 
 
 def propose(observed: Observed, step: float) -> list[Fault]:
@@ -189,8 +189,8 @@ class _Search:
         is_usable = np.isfinite(factors) & np.isfinite(offsets) & (factors != 0)
         factors = np.r_[1.0, factors[is_usable]]
         offsets = np.r_[0.0, offsets[is_usable]]
-        undone, half_widths = _undo(self._values, factors[:, None], offsets[:, None], self._step)
-        ratios = self._marginal.probability_within(undone, half_widths) / self._normally
+        undone = _undo(self._values, factors[:, None], offsets[:, None], self._step)
+        ratios = self._marginal.probability_within(*undone) / self._normally
         winner = rough_gain(ratios, self._counts).round(1).argmax()
         return float(factors[winner]), float(offsets[winner])
 
@@ -206,7 +206,10 @@ class _Search:
         size = self._marginal.spread / max(abs(self._marginal.median), self._marginal.spread)
         return self._refined(
             self.best(np.unique(starts), 0.0),
-            lambda factor, _: (_with_roundings(factor * 2.0 ** (size * np.r_[0, _MOVES] / 2), 1), 0.0),
+            lambda factor, _: (
+                _with_roundings(factor * 2.0 ** (size * np.r_[0, _MOVES] / 2), 1),
+                0.0,
+            ),
         )
 
     def any_offset(self) -> tuple[float, float]:

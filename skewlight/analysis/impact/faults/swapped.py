@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from skewlight.analysis.impact.faults.base import Fault, Tense, rough_gain
+from skewlight.analysis.impact.faults.base import Fault, Tense
+from skewlight.analysis.impact.mixture import rough_gain
 from skewlight.analysis.impact.normal import Normal, Observed
 from skewlight.schema.arrays import Array
 from skewlight.schema.rows import Rows

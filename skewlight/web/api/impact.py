@@ -1,0 +1,54 @@
+"""The API for the decisions that a break changed."""
+
+from typing import Any, Literal
+
+from fastapi import APIRouter, Response
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+
+from skewlight.analysis import decision_tables
+from skewlight.analysis.impact.listing import log_export, read_alert
+from skewlight.analysis.paging import read_pages
+from skewlight.audit.export_files import FORMATS
+from skewlight.store.ledger import parts
+from skewlight.web.access import Reviewer
+from skewlight.web.api import inputs, monitoring
+from skewlight.web.api.log import download_headers
+from skewlight.web.site import CurrentSite
+
+router = APIRouter(prefix="/api", tags=["monitoring"])
+
+
+class Corrections(inputs.Form):
+    """The right values, in place of the diagnosed repair."""
+
+    corrected: list[dict[str, Any]] = Field(
+        min_length=1, description="Rows with `id` and the right values of some features."
+    )
+
+
+@router.post("/alerts/{id}/impact", response_class=StreamingResponse)
+def impact(
+    site: CurrentSite,
+    user: Reviewer,
+    id: inputs.PathNumber,
+    format: Literal["jsonl", "csv", "parquet"] = "jsonl",
+    body: Corrections | None = None,
+) -> Response:
+    """Download the decisions that would have been different without an alert's fault.
+
+    A worker repairs the ledger's rows and scores them again. The download is logged as an export.
+    """
+    alert = monitoring.alert(site, id)
+    read_alert(site.database, id)  # This raises if the alert is about no model.
+    model = site.find_model(alert["model"], alert["version"])
+    with site.database.read() as transaction:
+        last_serial = parts.head(transaction, model.id, "predictions")
+    question = {"alert": id, "last_serial": last_serial, "corrected": body and body.corrected}
+    tables = read_pages(
+        lambda cursor: site.ask_worker(model, "impact", question | {"cursor": cursor})
+    )
+    log_export(site.database, user.name, id)
+    headers = download_headers(f"skewlight-impact-{id}.{format}")
+    chunks = decision_tables.write(tables, format)
+    return StreamingResponse(chunks, 200, headers, FORMATS[format].media_type)
