@@ -17,6 +17,7 @@ from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.sources.files import LineSource
 from skewlight.demo.flights import write_events
 from skewlight.monitors.findings import Policy
+from skewlight.service.assessments import Reassessor
 from skewlight.service.monitor import Monitor
 from skewlight.store.catalog import Catalog
 from skewlight.store.database import Database
@@ -36,6 +37,7 @@ class Pipeline:
         self.worker = Worker(database, self.catalog, lease=30)
         self.labels = LabelMatcher(database)
         self.monitor = Monitor(database, self.catalog, policy or Policy(silent_after=0), targets)
+        self.rescorer = Reassessor(database, self.catalog, with_model=True)
         self.health_alerts = HealthAlerts(database, targets, is_monitor=True)
 
     def feed(self, features, times=None, served=None, prefix=None):
@@ -73,6 +75,12 @@ class Pipeline:
             pass
         assert not self.monitor.heartbeat.failures()
         self.health_alerts.step(final=True)
+        return self
+
+    def rescore(self):
+        """Let the worker count each break's changed decisions with the model."""
+        while self.rescorer.step(final=True):
+            pass
         return self
 
     def alerts(self):

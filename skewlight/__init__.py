@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from skewlight.analysis.decision.lime import lime
     from skewlight.analysis.examples.precedents import similar
     from skewlight.analysis.examples.queue_summary import summarise
+    from skewlight.analysis.impact.frame import impact
     from skewlight.analysis.notebook.connection import connect
     from skewlight.analysis.report.builder import report
     from skewlight.bundle.bundle import Bundle, load
@@ -32,6 +33,7 @@ __all__ = [
     "anchor",
     "connect",
     "counterfactuals",
+    "impact",
     "lime",
     "load",
     "register",
@@ -45,6 +47,7 @@ _HOMES = {
     "anchor": "analysis.decision.anchors",
     "connect": "analysis.notebook.connection",
     "counterfactuals": "analysis.decision.counterfactuals",
+    "impact": "analysis.impact.frame",
     "lime": "analysis.decision.lime",
     "report": "analysis.report.builder",
     "similar": "analysis.examples.precedents",

@@ -6,6 +6,7 @@ for verification offline.
 
 import csv
 import io
+import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,9 @@ _CHUNK_RECORDS = 250
 _ROW_GROUP_RECORDS = 5_000
 #: This many pixels or tokens take about as much room in a chunk as one plain record.
 _PIXELS_OR_TOKENS_PER_RECORD = 500
+_SPACES = "\\s\v\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
+#: Text that a spreadsheet would run as a formula. Python and Arrow read this pattern alike.
+FORMULA_PATTERN = f"^[\t\r\n']|^[{_SPACES}]*[-=+@]"
 #: The columns of CSV and Parquet, in order, with their Arrow types. A "json" cell holds JSON text.
 #: Parquet gives some of them the richer types of `typed_records`.
 #: docs/explanations.md says what the columns of an explanation mean.
@@ -132,8 +136,7 @@ def _csv_cells(record: Record) -> Record:
 
 def _escape_formula(cell: str) -> str:
     """Put a quote before text that a spreadsheet would otherwise run as a formula."""
-    risky = cell[:1] in tuple("\t\r\n'") or cell.lstrip()[:1] in tuple("=+-@")
-    return "'" + cell if risky else cell
+    return "'" + cell if re.match(FORMULA_PATTERN, cell) else cell
 
 
 def _write_csv(records: Iterator[Record], _: Sequence[KnownModel]) -> Iterator[bytes]:
@@ -155,7 +158,6 @@ def _read_csv(path: Path) -> Iterator[Record]:
 
 def _write_parquet(records: Iterator[Record], models: Sequence[KnownModel]) -> Iterator[bytes]:
     import pyarrow as pa
-    import pyarrow.parquet
 
     from skewlight.audit.typed_records import TypedCells, column_types
 
@@ -169,10 +171,21 @@ def _write_parquet(records: Iterator[Record], models: Sequence[KnownModel]) -> I
         description = descriptions.get(record["bundle_digest"], {})
         return _flat_cells(record, typed_columns) | typed_cells.of(record, description)
 
+    def row_groups() -> Iterator[pa.Table]:
+        while page := list(map(cells, _take(records, _ROW_GROUP_RECORDS))):
+            yield pa.Table.from_pylist(page, schema)
+
+    return parquet_bytes(row_groups(), schema)
+
+
+def parquet_bytes(tables: Iterable[Any], schema: Any) -> Iterator[bytes]:
+    """A Parquet file of these Arrow tables, in one piece for each."""
+    import pyarrow.parquet
+
     sink = io.BytesIO()
     with pyarrow.parquet.ParquetWriter(sink, schema) as writer:
-        while page := list(map(cells, _take(records, _ROW_GROUP_RECORDS))):
-            writer.write_table(pa.Table.from_pylist(page, schema))
+        for table in tables:
+            writer.write_table(table)
             yield sink.getvalue()
             # The writer tracks its offset in the file itself, so the buffer can be emptied.
             sink.seek(0)

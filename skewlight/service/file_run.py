@@ -66,6 +66,8 @@ def finish(roles: Roles) -> None:
             roles.labels.step,
             lambda: roles.monitor.step(final=True),
             lambda: _judge_fairness(roles),
+            lambda: _rescore(roles),
+            lambda: roles.estimator.step(final=True),
             roles.ledger.finish,
             roles.quality.finish,
             roles.sealing.step,
@@ -88,6 +90,11 @@ def _judge_fairness(roles: Roles) -> bool:
     while has_more and roles.monitor.step(final=True):
         pass
     return has_more
+
+
+def _rescore(roles: Roles) -> bool:
+    has_worker = "worker" in roles.plan.roles
+    return has_worker and roles.rescorer.step(final=True, skips=roles.worker.gave_up_on)
 
 
 def _model_failures(roles: Roles) -> list[str]:

@@ -33,6 +33,7 @@ from skewlight.monitors.traffic.watch import TrafficWatch
 from skewlight.monitors.window_store import WindowStore
 from skewlight.quality.fairness.watch import read_outcome
 from skewlight.schema.arrays import Array
+from skewlight.service.assessments import FirstAssessor
 from skewlight.service.sample_judge import SampleJudge
 from skewlight.store import monitor_state, monitored_records
 from skewlight.store.block_cells import Cell
@@ -69,6 +70,7 @@ class ModelMonitor:
         self._model = MonitoredModel(deployed.bundle, policy)
         self._targets = targets
         self._started_at = started_at
+        self._assessor = FirstAssessor(database, deployed)
         self._windows = WindowStore(deployed.id, deployed.bundle)
         with database.read() as transaction:
             stored = monitor_state.read_state(transaction, deployed.id)
@@ -146,6 +148,7 @@ class ModelMonitor:
             if is_last or self._database.clock.monotonic() > self._labels_due_at:
                 changes.performance = self._judge_labels(progress.explained, open_kinds)
         self._apply_silences()
+        self._assessor.prepare(self._correlator.alerts, self._event_time().time)
         has_news = any(delivery.announcement(alert) for alert in self._correlator.alerts)
         if has_news or changes != _Changes() or self._fingerprint() != fingerprint:
             self._save(changes)

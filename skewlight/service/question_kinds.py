@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from skewlight.analysis.impact import question as impact_question
 from skewlight.audit.prediction_search import QUESTION_KIND
 from skewlight.workers.questions import Answer, AskedQuestion
 from skewlight.workers.requests import answer_request
@@ -17,7 +18,11 @@ def _analyse(kind: str, asked: AskedQuestion) -> Any:
 
 #: A web role answers these itself if no worker does, because a complaint cannot wait.
 URGENT_ANSWERS: dict[str, Answer] = {QUESTION_KIND: answer_request}
-ANSWERS: dict[str, Answer] = {"what-if": what_if, **URGENT_ANSWERS} | {
+ANSWERS: dict[str, Answer] = {
+    "what-if": what_if,
+    "impact": impact_question.answer,
+    **URGENT_ANSWERS,
+} | {
     kind: partial(_analyse, kind)
     for kind in ("counterfactuals", "anchor", "lime", "similar", "report")
 }

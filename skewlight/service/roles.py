@@ -21,6 +21,7 @@ from skewlight.metrics import definitions as metrics
 from skewlight.quality.fairness.watch import FairnessWatch
 from skewlight.quality.refresh import QualityRefresher
 from skewlight.schema.errors import SkewlightError
+from skewlight.service.assessments import Reassessor
 from skewlight.service.ledger_role import LedgerRole
 from skewlight.service.loops import Loop
 from skewlight.service.monitor import Monitor
@@ -53,6 +54,8 @@ class Roles:
         self.consumers: list[Consumer] = []
         self.monitor = Monitor(database, catalog, plan.policy, plan.targets)
         self.worker = Worker(database, catalog, plan.lease, plan.model_timeout)
+        self.rescorer = Reassessor(database, catalog, True, plan.model_timeout)
+        self.estimator = Reassessor(database, catalog, with_model=False)
         self.health_alerts = HealthAlerts(database, plan.targets, "monitor" in plan.roles)
         pages_url = plan.pages_url
         self.dispatchers = [AlertDispatcher(database, target, pages_url) for target in plan.targets]
@@ -75,6 +78,7 @@ class Roles:
         if "worker" in plan.roles:
             self._add_loop("worker", self.worker.step, pace=0.1, rest=0.1)
             self._add_loop("worker", self.worker.gpu_step, pace=0.1, rest=0.1)
+            self._add_loop("assessor", self.rescorer.step, pace=1, rest=1)
         # Any role may be the one that is left to say that the monitor is gone.
         if not (plan.finite or plan.self_reliant):
             self._add_loop("health", self.health_alerts.step, pace=0, rest=_HEALTH_SECONDS)
@@ -149,6 +153,7 @@ class Roles:
 
     def _add_monitor(self) -> None:
         self._add_loop("monitor", self.monitor.step, pace=0.25, rest=0.25)
+        self._add_loop("assessor", self.estimator.step, pace=5, rest=5)
         for kind, count in Counter(target.kind for target in self.plan.targets).items():
             metrics.TARGETS.labels(kind).set(count)
         self._add_loop("sealer", self.sealing.step, pace=0, rest=1)

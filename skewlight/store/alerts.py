@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from skewlight.store.database import Transaction
 from skewlight.store.entries import ENTRIES, EntryRow, fetch_entries
 from skewlight.store.quoted_ids import without_erased
-from skewlight.store.tables import alerts, entries, models, monitors
+from skewlight.store.tables import alerts, assessments, entries, models, monitors
 
 
 class AlertRow(NamedTuple):
@@ -17,6 +17,7 @@ class AlertRow(NamedTuple):
     model_name: str
     model_version: str
     body: dict[str, Any]
+    assessment: dict[str, Any] | None
 
 
 _ALERT_ROWS = sa.select(
@@ -25,7 +26,12 @@ _ALERT_ROWS = sa.select(
     sa.func.coalesce(models.c.name, ""),
     sa.func.coalesce(models.c.version, ""),
     alerts.c.body,
-).outerjoin_from(alerts, models, models.c.id == alerts.c.model_id)
+    assessments.c.body,
+).select_from(
+    alerts.outerjoin(models, models.c.id == alerts.c.model_id).outerjoin(
+        assessments, assessments.c.alert_id == alerts.c.id
+    )
+)
 _IS_UNRESOLVED = alerts.c.state != "resolved"
 
 
@@ -45,6 +51,20 @@ def read_last_resolved(transaction: Transaction, model_id: int, limit: int = 100
     query = _ALERT_ROWS.where(alerts.c.model_id == model_id, ~_IS_UNRESOLVED)
     rows = transaction.execute(query.order_by(alerts.c.id.desc()).limit(limit)).all()
     return [AlertRow(*row) for row in reversed(rows)]
+
+
+def read_resolved(transaction: Transaction, model_id: int, limit: int = 200) -> list[AlertRow]:
+    """Return one model's resolved alerts, the latest first."""
+    query = _ALERT_ROWS.where(alerts.c.model_id == model_id, ~_IS_UNRESOLVED)
+    query = query.order_by(alerts.c.id.desc()).limit(limit)
+    return [AlertRow(*row) for row in transaction.execute(query)]
+
+
+def read_without_final_assessment(transaction: Transaction) -> list[AlertRow]:
+    """Return the alerts of models whose assessment may yet change, the oldest first."""
+    may_change = _IS_UNRESOLVED | assessments.c.is_final.is_not(True)
+    query = _ALERT_ROWS.where(may_change, models.c.id.is_not(None)).order_by(alerts.c.id)
+    return [AlertRow(*row) for row in transaction.execute(query)]
 
 
 def read_latest(

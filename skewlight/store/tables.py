@@ -367,6 +367,11 @@ alerts = Table(
     sqlite_autoincrement=True,
 )
 
+#: What the ledger's rows add to an alert. It is apart, so that workers never block the monitor.
+assessments = Table(
+    "assessments", metadata, *_key(alert_id=BigInteger), *_required(body=JSON, is_final=Boolean)
+)
+
 #: A silence belongs to the alert on which it was placed, and so to one version of a model.
 silences = Table(
     "silences",

@@ -10,7 +10,16 @@ from starlette.exceptions import HTTPException
 
 from skewlight.consumer.sources.http import PostSource
 from skewlight.web import media, sign_in
-from skewlight.web.api import analysis, decisions, fairness, log, monitoring, quality, records
+from skewlight.web.api import (
+    analysis,
+    decisions,
+    fairness,
+    impact,
+    log,
+    monitoring,
+    quality,
+    records,
+)
 from skewlight.web.errors import error_response
 from skewlight.web.ingest import ingest_routes
 from skewlight.web.pages import administration as administration_pages
@@ -29,6 +38,7 @@ from skewlight.web.site import Site
 WEB_ROUTERS = (
     monitoring.router,
     quality.router,
+    impact.router,
     records.router,
     decisions.router,
     media.router,

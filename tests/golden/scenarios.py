@@ -150,6 +150,7 @@ def replay(scenario):
     bundle_name, rate = SCENARIOS[scenario]
     with pipeline(skewlight.load(BUNDLES / bundle_name), rate=rate) as run:
         scenario(run)
+        run.rescore()
         with run.database.read() as connection:
             alerts = [read_alert(connection, alert["id"]) for alert in run.alerts()]
         (status,) = read_status(run.database)

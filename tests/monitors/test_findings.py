@@ -67,8 +67,8 @@ def test_a_fault_pages_once_says_why_and_resolves(database, bundle):
     run.feed(payments(3_000, 1)).feed(faulty, prefix="bad")
     (alert,) = run.alerts()
     assert (alert["feature"], alert["severity"], alert["events_seen"]) == ("amount", "page", 3_020)
-    assert alert["since"].startswith("2026-01-01T08:1")
-    assert "amount is" in alert["summary"]
+    assert alert["since"] == "2026-01-01T08:20:00Z"
+    assert "amount arrives about 100 times too small" in alert["summary"]
     assert "from class 1 to class 0" in alert["summary"]
     assert alert["details"]["rare_lost"] > 0.02
     assert {id[:3] for id in alert["details"]["examples"]} == {"bad"}
@@ -89,15 +89,15 @@ def test_a_fault_pages_once_says_why_and_resolves(database, bundle):
         (
             {"noise": lambda rows: rows.noise + 50},
             ("noise", "notice"),
-            "outside the training range",
+            "noise arrives about 50 too high",
         ),
-        ({"speed": np.nan}, ("speed", "page"), "missing in 100%"),
-        ({"shop": "South"}, ("shop", "page"), "unseen in training"),
-        ({"shop": "east"}, ("shop", "page"), "'east' in 100%"),
+        ({"speed": np.nan}, ("speed", "page"), "missing in every event"),
+        ({"shop": "South"}, ("shop", "page"), "stuck at 'South'"),
+        ({"shop": "east"}, ("shop", "page"), "stuck at 'east' in every event"),
         (
             {"age": lambda rows: rows.speed, "speed": lambda rows: rows.age * 0 + 45},
             ("speed", "page"),
-            "speed is above",
+            "speed and age arrive in each other's place",
         ),
     ],
 )
@@ -115,8 +115,8 @@ def test_a_fault_that_comes_and_goes_does_not_flap(run):
 
 def test_a_long_fault_keeps_its_beginning(run):
     (alert,) = run.feed(payments(3_000, 1)).feed(broken(60_000, 2, speed=np.nan)).alerts()
-    assert alert["since"].startswith("2026-01-01T08:1")
-    assert alert["summary"].startswith("Since 2026-01-01 08:1")
+    assert alert["since"] == "2026-01-01T08:20:00Z"
+    assert alert["summary"].startswith("Since 2026-01-01 08:20 UTC")
 
 
 def test_a_second_cause_is_a_second_alert(run):

@@ -26,7 +26,7 @@ ENTRIES_PER_PAGE = 50
 EntryCursor = Annotated[int | None, Query(ge=1, lt=inputs.NUMBER_LIMIT)]
 
 
-def _download_headers(file_name: str) -> dict[str, str]:
+def download_headers(file_name: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{file_name}"'}
 
 
@@ -59,7 +59,7 @@ def export(site: CurrentSite, user: Reviewer, query: Annotated[inputs.Export, Qu
     records = SealedExport(site.database, site.keys, selection, user.name, has_proofs)
     models = [site.protection(model.name).hide_in_model(model) for model in records.models]
     file_stem = "skewlight-audit" if records.has_proofs else "skewlight-audit-unproved"
-    headers = _download_headers(f"{file_stem}.{query.format}")
+    headers = download_headers(f"{file_stem}.{query.format}")
     file_format = FORMATS[query.format]
     chunks = file_format.write(map(site.hide, records), models)
     return StreamingResponse(chunks, 200, headers, file_format.media_type)
@@ -74,7 +74,7 @@ def reconcile(
     The report compares the flagged events with the records, the rejects and the gaps.
     """
     report = signed_reconciliation(site.database, site.keys, user.name, query.since, query.until)
-    return JSONResponse(report, headers=_download_headers("skewlight-reconciliation.json"))
+    return JSONResponse(report, headers=download_headers("skewlight-reconciliation.json"))
 
 
 @router.post("/erasures")

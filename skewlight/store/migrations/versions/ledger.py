@@ -62,6 +62,12 @@ def upgrade() -> None:
         sa.Column("bits", sa.LargeBinary(), nullable=False),
     )
     op.create_index("ledger_id_filters_by_part", "ledger_id_filters", ["part_id"])
+    op.create_table(
+        "assessments",
+        sa.Column("alert_id", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.Column("is_final", sa.Boolean(), nullable=False),
+    )
     if op.get_bind().dialect.name == "postgresql":
         # These values are compressed already, so PostgreSQL need not try again.
         for table in "ledger_batches", "ledger_contents":
