@@ -19,6 +19,7 @@ from benchmarks.command_line import make_parser, print_table, work_folder
 from harness.ledger_rows import LedgerWriter
 from harness.web import serving
 from skewlight.audit.ledger_folding import LedgerFolder
+from skewlight.quality.fairness.reading import FairnessQuestion, read_fairness
 from skewlight.quality.label_policy import LabelPolicy
 from skewlight.quality.reading import Question, read_quality
 from skewlight.quality.refresh import QualityRefresher
@@ -54,7 +55,11 @@ def write_year(url, folder, predictions):
     rows = rows.astype({"channel": str})
     validation = rows.assign(label=labels)[5_000:]
     bundle = skewlight.register(
-        "benchmarks.quality_speed:risk", rows[:5_000], folder / "bundle", validation=validation
+        "benchmarks.quality_speed:risk",
+        rows[:5_000],
+        folder / "bundle",
+        validation=validation,
+        protected=["channel", "region"],
     )
     count = predictions // DAYS
     with closing(Database(url)) as database:
@@ -78,6 +83,10 @@ def question(**options):
     return lambda database: lambda: sum(1 for _ in read_quality(database, Question(**options)))
 
 
+def fairness(database):
+    return lambda: read_fairness(database, FairnessQuestion())
+
+
 TASKS = {
     "Sum up every day, once": first_pass,
     "The Quality page": None,
@@ -86,6 +95,7 @@ TASKS = {
     "`quality --by x0`, a number": question(by="x0"),
     "`quality --by region`, a context field of 20 values": question(by="region"),
     "`quality --every 2000`": question(every=2000),
+    "`fairness`, by channel, by region and by both": fairness,
 }
 
 
