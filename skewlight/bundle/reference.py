@@ -128,6 +128,23 @@ class Movements:
 
 
 @dataclass(frozen=True)
+class Pairs:
+    """Pairs of features whose values go together (`stats/agreement.py`). An older bundle has none."""
+
+    #: Shape (pairs, 2).
+    columns: Array = field(default_factory=lambda: np.empty(0))
+    #: The score of each two bins, shape (pairs, BINS, BINS).
+    tables: Array = field(default_factory=lambda: np.empty(0))
+    #: The mean score of new rows, how far it falls if a pair's values come from different rows, and
+    #: the scores' standard deviation. Each has shape (pairs,).
+    means: Array = field(default_factory=lambda: np.empty(0))
+    spans: Array = field(default_factory=lambda: np.empty(0))
+    spreads: Array = field(default_factory=lambda: np.empty(0))
+    #: The largest changes of the mean score beyond chance, shape (pairs, AGREEMENT_COMPARISONS).
+    swings: Array = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True)
 class Reference:
     """All of a bundle's arrays about its training data."""
 
@@ -137,6 +154,7 @@ class Reference:
     sample: Sample
     outcomes: Outcomes
     movements: Movements
+    pairs: Pairs
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,10 @@ class AcceptedReference:
             return replace(accepted, summaries=sample.summaries, summary_weights=sample.weights)
         return accepted
 
+    def has_changed(self, scope: int, track: int, earlier_events: float) -> bool:
+        """Whether a change of this track was accepted since its counts summed to this number."""
+        return float(self.counts[scope, track].sum()) != earlier_events
+
     def pack(self) -> bytes:
         buffer = io.BytesIO()
         np.savez_compressed(buffer, **vars(self))

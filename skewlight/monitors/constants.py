@@ -37,7 +37,7 @@ CHECKPOINT_DENSITY = 16
 #: Live windows run from 500 events, for a gross fault, to 33 million, for a subtle one.
 LIVE_WINDOWS = tuple(2 * 4**power for power in range(9))
 #: A long window changes slowly, so it is tested only this many times within its own length.
-LOOKS_PER_WINDOW = 8
+LOOKS_PER_WINDOW = 4
 #: Until more than this share of a window has passed, the next shorter window covers the traffic.
 MIN_WINDOW_FILL = 1 / 4
 #: Independent events raise a false finding less than once in this many tests of one track. With
@@ -83,8 +83,73 @@ SPIKE_BLOCKS = 8
 REMEASURE_BLOCKS = 4
 #: The search for a change point reaches back this many windows, to include traffic from before.
 LOOKBACK_WINDOWS = 2
-#: A step stays open while the traffic is this near to the limit, measured from before the step.
+
+# Breaks
+
+#: A window is compared with its base at most this many times within its own length.
+BREAK_LOOKS_PER_WINDOW = 4
+#: The first traffic is compared with the reference for this long. By then it has a past of its own.
+START_BLOCKS = 48
+#: A change is a break if it passes chance by this many times the feature's own largest swing. A
+#: slow change of the values must be clearer than a step, since populations change slowly.
+SWING_FACTOR = 2.0
+SLOW_SWING_FACTOR = 2.5
+#: However sure a change is, it must have this size. There is one for each sign: missing, novel, far,
+#: stuck, peak, shape and distance. An angle of 2.8 is a share of 97%, and 0.4 is one of 4%.
+SMALLEST_STEP = (0.0, 0.0, 0.0, 2.8, 0.2, 0.2, 0.1)
+SMALLEST_SLOW_CHANGE = (0.4, 0.4, 0.0, 2.8, 0.75, 0.6, 0.2)
+#: A step from traffic that was normal needs only this share of its limit, if it passes the whole
+#: limit against the normal counts.
+NEARLY_SURE_STEP = 0.6
+#: Two histograms of one population seldom have a set of bins with a greater deviance than this.
+ALIKE_DEVIANCE = 16
+#: The reference's trend, less this many standard errors, may go on this many times as far again.
+TREND_CAUTION = 3
+TREND_REACH = 4
+#: Values are far if an empty stretch of this many training ranges lies between them and all others,
+#: or of this many times the feature's swing in distance.
+FAR_RANGES = 1 / 4
+FAR_SWINGS = 4
+#: A bin with a smaller share of the events holds only stray values.
+STRAY_SHARE = 0.005
+#: A value is not stuck if it already had this share of the events, or has stood for fewer blocks.
+STUCK_EARLIER_SHARE = 0.8
+STUCK_BLOCKS = 6
+#: Traffic that comes faster than the training rows did gets at most this many times their swings.
+MAX_HASTE_FACTOR = 8
+#: When a population moves, many features move. So the change of the feature in this place, by size,
+#: counts as a swing of those before it. Two swapped columns take the first two places.
+STIRRED_PLACE = 3
+#: A population that moves makes small steps, and finds a few new values. In such traffic a change
+#: under this angle is in doubt, and pages only if it does this many times the harm.
+DOUBTFUL_CHANGE = 0.6
+DOUBTFUL_HARM_FACTOR = 3
+#: A feature comes in bursts if it swings by more than this from one short window to the next.
+BURSTY_SWING = 0.1
+#: Such a feature has glitches that are over before anyone could act. Its break pages once it has
+#: lasted this many blocks, or has broken this many events and this share of the latest block.
+LASTING_BLOCKS = 4
+LASTING_EVENTS = 200
+LASTING_SHARE = 0.8
+#: A break of such a feature's values must also look mended for this long.
+SEASONAL_QUIET_BLOCKS = 8
+#: A jump stays open while the traffic is this near to the limit, measured from before the jump.
 STEP_HOLD_SHARE = 0.75
+#: The allowances of an older bundle are about this many times the swings that they came from.
+OLD_BUNDLE_MARGIN = 1.5
+
+# Disagreement between features
+
+#: A pair's mean score must fall by this many times its own largest swing, beyond chance.
+DISAGREEMENT_SWINGS = 2.5
+#: It must also fall by this many standard deviations of the scores: in a step, in a ramp, and at
+#: the start. Relations loosen with time, so slow changes must be larger.
+SMALLEST_DISAGREEMENT = (0.45, 0.55, 0.6)
+#: A disagreement is over when no more than this share of its fall is left in so many blocks.
+AGREEING_SHARE = 1 / 3
+AGREEING_BLOCKS = 4
+#: A number that disagrees in this share of the rows is taken as mixed up, and not as merely moved.
+MIXED_UP_SHARE = 0.75
 
 # Tabular features
 
@@ -304,49 +369,3 @@ NAMELESS_FOR_PAGE = 1_000
 
 #: At shutdown, rounds that are under way get this long to be stored.
 CLOSING_SECONDS = 10
-
-# Breaks
-
-#: A change is a break if it passes chance by this many times the feature's own largest swing. By
-#: sign: missing, novel, far, stuck, peak, shape, distance.
-STEP_SWINGS = (2.0, 2.0, 2.0, 0, 2.0, 2.0, 2.0)
-SLOW_SWINGS = (2.0, 2.0, 2.0, 0, 2.5, 2.5, 2.5)
-#: Populations make small steps too. A break of the values must pass these sizes.
-SMALLEST_STEP = (0.0, 0.0, 0.0, 2.8, 0.2, 0.2, 0.1)
-SMALLEST_SLOW_CHANGE = (0.4, 0.4, 0.0, 2.8, 0.75, 0.6, 0.2)
-#: Two histograms of one population seldom have a set of bins with a greater deviance than this.
-ALIKE_DEVIANCE = 16
-#: A value is not stuck if it already had this share of the events, or has stood for fewer blocks.
-STUCK_EARLIER_SHARE = 0.8
-STUCK_BLOCKS = 6
-#: A feature comes in bursts if it swings by more than this from one short window to the next.
-BURSTY_SWING = 0.1
-#: A glitch is over before anyone could act. A break pages once it has lasted this many blocks, or
-#: as soon as it has broken this many events and this share of the latest block.
-LASTING_BLOCKS = 4
-LASTING_EVENTS = 200
-LASTING_SHARE = 0.8
-#: When a population moves, many features move. So the change of the feature in this place, by size,
-#: counts as a swing of those before it. Two swapped columns take the first two places.
-STIRRED_PLACE = 3
-STIR_WEIGHT = 1
-#: A window is compared this many times within its own length.
-BREAK_LOOKS_PER_WINDOW = 4
-#: A break of values that swing by themselves must look mended for this long.
-SEASONAL_QUIET_BLOCKS = 8
-#: The allowances of an older bundle are about this many times the swings that they came from.
-OLD_BUNDLE_MARGIN = 1.5
-#: Standard errors that are taken off the reference's trend.
-TREND_CAUTION = 3
-#: The reference's trend may go on this many times as far again.
-TREND_REACH = 4
-#: Values are far if an empty stretch of this many training ranges lies between them and all others,
-#: or of this many times the feature's swing in distance.
-FAR_RANGES = 1 / 4
-FAR_SWINGS = 4
-#: A bin with a smaller share of the events holds only stray values.
-STRAY_SHARE = 0.005
-#: Traffic that comes faster than the training rows did gets at most this many times their swings.
-MAX_HASTE_FACTOR = 8
-#: The first traffic is compared with the reference for this long. By then it has a past of its own.
-START_BLOCKS = 48

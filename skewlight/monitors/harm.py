@@ -11,13 +11,13 @@ import numpy as np
 from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.reference import ALL
 from skewlight.monitors import decision_changes
-from skewlight.monitors.constants import MIN_RARE_BACKGROUNDS
+from skewlight.monitors.constants import MIN_RARE_BACKGROUNDS, MIXED_UP_SHARE
 from skewlight.monitors.decision_changes import DecisionChanges
 from skewlight.monitors.shift import Shift
 from skewlight.schema.arrays import Array
 from skewlight.stats.bins import BINS, FIRST_VALUE, shares
 from skewlight.stats.constants import DRAWS
-from skewlight.stats.transport import Movement, play_out
+from skewlight.stats.transport import Movement, mix_up, play_out
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,12 @@ class Harm:
 def play_out_shift(bundle: Bundle, shift: Shift, live: Array) -> Movement:
     """Move the backgrounds from the shift's base to the `live` counts, of shape (BINS,)."""
     reference = bundle.reference
+    is_mixed_up = bundle.binner.categorical[shift.track] or shift.share_change >= MIXED_UP_SHARE
+    if shift.partner is not None and is_mixed_up:
+        responses = reference.backgrounds.responses[shift.track]
+        sizes = np.abs(responses).mean(axis=0).T @ shares(shift.base)
+        output_index = int((sizes / reference.distributions.output_spread).argmax())
+        return mix_up(responses, shift.base, shift.share_change, output_index)
     return play_out(
         responses=reference.backgrounds.responses[shift.track],
         background_bins=reference.backgrounds.bins[:, shift.track],
@@ -49,6 +55,7 @@ def play_out_shift(bundle: Bundle, shift: Shift, live: Array) -> Movement:
         output_index=_most_moved_output(bundle, shift, live),
         unusual_families=shift.families,
         is_numeric=not bundle.binner.categorical[shift.track],
+        keeps_order=shift.keeps_order,
     )
 
 

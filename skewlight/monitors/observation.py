@@ -26,6 +26,9 @@ class Observation:
     def due_windows(self) -> list[int]:
         """The starts of the windows of counts to test now, the shortest window first."""
         history = self.history
+        # The shortest windows follow each other without overlap.
+        if history.now % constants.LIVE_WINDOWS[0]:
+            return []
         return [
             history.window_start(length)
             for length in constants.LIVE_WINDOWS
@@ -41,13 +44,17 @@ class Observation:
                 testable[track] = False
         return testable[self.model.alert_track]
 
+    def cleared_at(self, track: int) -> int:
+        """The block at which the last alert of this track, or of its feature, ended."""
+        return self.state.cleared_at(int(self.model.alert_track[track]))
+
     def seasonal_allowance(self, allowances: Array, start: int) -> Array:
         """Interpolate allowances, whose last axis is WINDOWS, to the length of this window.
 
         Traffic that comes faster than the training rows did sees less of a season in the same
         number of events. It gets the allowance of a reference window that is as long in time.
         """
-        blocks = min(self.history.now - start, self.reference_blocks(start))
+        blocks = min(self.history.now - start, self._reference_blocks(start))
         indexes = np.arange(len(WINDOWS))
         position = float(np.interp(np.log(max(blocks, 1e-9)), np.log(WINDOWS), indexes))
         lower = min(int(position), len(WINDOWS) - 2)
@@ -56,7 +63,16 @@ class Observation:
 
     def is_too_brief(self, start: int, reference_blocks: int = WINDOWS[0]) -> bool:
         """Whether this window lasts far less time than so many blocks of the reference did."""
-        return self.reference_blocks(start) < reference_blocks * constants.MIN_TIME_SHARE
+        return self._reference_blocks(start) < reference_blocks * constants.MIN_TIME_SHARE
+
+    def haste(self, window: int) -> float:
+        """How many times as much as in the reference a feature may swing in the latest window.
+
+        Traffic that comes faster than the training rows did sees less of the day or the season.
+        """
+        time_share = self._reference_blocks(self.history.window_start(window)) / window
+        factor = np.sqrt(constants.MIN_TIME_SHARE / max(time_share, 1e-9))
+        return float(np.clip(factor, 1, constants.MAX_HASTE_FACTOR))
 
     def patience(self, scope: int, window: int) -> int:
         """After how many blocks a finding that has not come again is over."""
@@ -72,7 +88,7 @@ class Observation:
             self.history.sample(start) if scope == ALL else None,
         )
 
-    def reference_blocks(self, start: int) -> float:
+    def _reference_blocks(self, start: int) -> float:
         """How many of the reference's blocks would pass in the time of this window."""
         rate = float(self.model.training.rows_per_second)
         return np.inf if np.isnan(rate) else self.history.seconds_since(start) * rate / BLOCK_EVENTS

@@ -39,6 +39,13 @@ class Shift:
     is_break: bool = True
     #: Whether a break may still prove to be a glitch that is over at once.
     is_brief: bool = False
+    #: Whether a break is so small that a moving population might have made it.
+    is_doubtful: bool = False
+    #: Whether a number's values seem to have moved along, as by a factor or an offset.
+    keeps_order: bool = False
+    #: The feature that it disagrees with, if that is what shows the break. `share_change` is then
+    #: the share of the rows that disagree.
+    partner: int | None = None
 
     def live_counts(self, history: CountHistory) -> Array:
         """The track's counts since the onset, shape (BINS,)."""

@@ -53,12 +53,13 @@ def find_shifts(observation: Observation) -> tuple[list[Shift], DetectorState]:
     young = {
         (known.scope, known.track)
         for known in state.breaks
-        if now - (known.lasting or now) < RECENT_BLOCKS
+        if now - max(known.lasting or now, known.onset) < RECENT_BLOCKS
     }
     due_breaks = [
         shift
         for shift in breaks
         if (shift.scope, shift.track) in young
+        or now - shift.onset < RECENT_BLOCKS
         or _is_due_for_measuring(observation, shift.scope, shift.track)
     ]
     return due_breaks + shifts, state
@@ -150,7 +151,7 @@ def _locate(
     clearest = max(windows, key=lambda window: window.ratios.max())
     changed_set = int(clearest.ratios.argmax())
     lookback = max(constants.LOOKBACK_WINDOWS * (history.now - clearest.start), RECENT_BLOCKS)
-    cleared = observation.state.cleared_at(int(model.alert_track[track]))
+    cleared = observation.cleared_at(track)
     blocks, counts = history.intervals(scope, track, max(history.now - lookback, cleared))
 
     base = observation.normal.counts[scope, track]

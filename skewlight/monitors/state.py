@@ -26,9 +26,27 @@ class Break:
     share: float
     #: The number of events in the track's normal counts then. Accepting a change alters it.
     normal_events: float
+    #: Whether the other features show a population that moves by itself.
+    is_restless: bool = False
     #: The blocks at which it proved to be more than a glitch, and at which it ended.
     lasting: int | None = None
     ended: int | None = None
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """A feature that has stopped agreeing with the rest of its row."""
+
+    track: int
+    #: The index of the reference's pair that showed it.
+    pair: int
+    onset: int
+    #: That pair's mean score before the onset, and how far it fell.
+    base_score: float
+    fall: float
+    #: These two are as in a `Break`.
+    base: list[float]
+    normal_events: float
 
 
 @dataclass(frozen=True)
@@ -49,6 +67,9 @@ class DetectorState:
     breaks: tuple[Break, ...] = ()
     #: The block from which breaks have been looked for. It is not 0 after an upgrade.
     watched_from: int | None = None
+    #: The mean score of each of the reference's pairs in each recent block, as an array's bytes.
+    pair_scores: bytes = b""
+    disagreements: tuple[Disagreement, ...] = ()
 
     def cleared_at(self, track: int) -> int:
         """The earliest block at which a window of this track may start."""

@@ -26,6 +26,7 @@ from skewlight.registration import category_reference, media_sample, probing
 from skewlight.registration.feature_responses import choose_backgrounds, measure_responses
 from skewlight.registration.reference_movements import count_by_block, measure_movements
 from skewlight.registration.reference_outcomes import bin_means, measure_outcomes
+from skewlight.registration.reference_pairs import measure_pairs
 from skewlight.registration.sample_sizes import sample_sizes
 from skewlight.registration.training import Training
 from skewlight.schema.arrays import Array
@@ -94,13 +95,15 @@ class ReferenceBuilder:
             background_weights,
             responses,
         )
+        movements = measure_movements(binner, rows.values, bins, scopes * self.training.weights)
         return Reference(
             binner.tracks,
             self._distributions(binner, bins, scopes),
             backgrounds,
             self._explain_sample(bins, is_rare, random),
             self._outcomes(feature_bins, predictions, labels),
-            measure_movements(binner, rows.values, bins, scopes * self.training.weights),
+            movements,
+            measure_pairs(binner, bins, movements.directions),
         )
 
     @property

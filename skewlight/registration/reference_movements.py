@@ -41,6 +41,10 @@ def measure_movements(binner: Binner, values: Array, bins: Array, masses: Array)
             track_swings[scope, track] = swings.reference_swings(
                 block_counts, binner.gaps[track], direction, novelty
             )
+        if not binner.categorical[track] and swings.is_sluggish(
+            count_by_block(bins[:, track], masses[ALL])
+        ):
+            track_swings[:, track, swings.SHORT_ROWS, PEAK] = np.pi
         if direction:
             _free_counter(track_swings[:, track], values[:, track])
         elif not binner.categorical[track] and novelty > constants.OPEN_RANGE_NOVELTY:

@@ -90,7 +90,22 @@ COUNTER_PARTS = 40
 COUNTER_STRAY_SHARE = 0.05
 #: A counter that has stayed at or under this may be a month, a week or a day, and start again.
 LARGEST_CALENDAR_NUMBER = 366
+#: A number is sluggish if a typical block has this much more in its fullest bin than all rows do.
+SLUGGISH_SHARE = 1 / 3
 #: A number that found new values in 5% of the reference's rows, which is this angle, will go on.
 OPEN_RANGE_NOVELTY = 0.45
 #: Parts with fewer rows than this have medians that are mostly noise.
 MIN_COUNTER_ROWS = 5
+
+# Agreement between features
+
+#: A number's bins are pooled into this many levels, so that a few thousand rows fill a table.
+AGREEMENT_LEVELS = 12
+#: Each cell of a table starts with this many rows that show no dependence.
+AGREEMENT_PRIOR_ROWS = 2
+#: Scores are kept within these bounds, so that a few odd rows do not outweigh the others.
+AGREEMENT_SCORE_RANGE = (-3, 2)
+#: Standard errors that are taken off a change of the mean score in the reference.
+AGREEMENT_CAUTION = 2.5
+#: Scores are compared in a step, in a ramp, and at the start with the reference.
+AGREEMENT_COMPARISONS = (STEP_COMPARISONS[1], RAMP_COMPARISON, (START_WINDOWS[1], 0, 0))

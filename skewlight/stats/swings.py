@@ -9,6 +9,7 @@ import numpy as np
 
 from skewlight.schema.arrays import Array
 from skewlight.stats import constants
+from skewlight.stats.bins import FIRST_VALUE, shares
 from skewlight.stats.changes import (
     FAR,
     NOVEL,
@@ -24,7 +25,11 @@ from skewlight.stats.constants import RAMP_COMPARISON, START_WINDOWS, STEP_COMPA
 #: The rows of a feature's swings: the steps, then the ramp, then the starts.
 RAMP_ROW = len(STEP_COMPARISONS)
 FIRST_START_ROW = RAMP_ROW + 1
-SWING_ROWS = FIRST_START_ROW + len(START_WINDOWS)
+WINDOW_OF_ROW = np.r_[
+    [lengths[0] for lengths in (*STEP_COMPARISONS, RAMP_COMPARISON)], START_WINDOWS
+]
+SWING_ROWS = len(WINDOW_OF_ROW)
+SHORT_ROWS = WINDOW_OF_ROW < WINDOW_OF_ROW.max()
 
 
 def largest_changes(
@@ -117,6 +122,16 @@ def counting_direction(values: Array) -> int:
         if highs[0] < lows[-1] and (np.diff(medians) >= 0).all():
             return direction
     return 0
+
+
+def is_sluggish(block_counts: Array) -> bool:
+    """Whether a number moves so slowly that a block seldom has more than a few of its bins.
+
+    Such a number, like the price of the day, may rest in any bin for a while.
+    """
+    block_peak = np.median(shares(block_counts[:, FIRST_VALUE:]).max(axis=1))
+    overall_peak = shares(block_counts[:, FIRST_VALUE:].sum(axis=0)).max()
+    return bool(block_peak - overall_peak > constants.SLUGGISH_SHARE)
 
 
 def _largest(changes: Changes) -> Array:

@@ -38,6 +38,7 @@ def play_out(
     output_index: int,
     unusual_families: Array,
     is_numeric: bool,
+    keeps_order: bool = False,
 ) -> Movement:
     """Move the backgrounds from the `base` counts to the `live` ones.
 
@@ -48,6 +49,9 @@ def play_out(
     backgrounds were drawn from. All counts have shape (BINS,). Only the `unusual_families` move,
     so that a few new missing values are not blamed for a seasonal change of the other values.
 
+    With `keeps_order`, a number's values keep their order instead, as under a factor or an offset.
+    That may cost more, where the output rises and falls along the feature.
+
     >>> responses = np.arange(96.0).reshape(1, 96, 1)  # The output equals the bin's number.
     >>> base, live = 1e6 * np.eye(96)[[40, 43]]
     >>> movement = play_out(responses, np.array([40]), base, base, live, 0, np.ones(3, bool), True)
@@ -56,6 +60,8 @@ def play_out(
     """
     response = responses[:, :, output_index]
     order = np.argsort(response, axis=1, kind="stable")
+    if keeps_order and is_numeric:
+        order = np.broadcast_to(np.arange(len(base)), order.shape)
     rows = np.arange(len(responses))[:, None]
     before = shares(base)
     source = np.cumsum(before[order], axis=1)
@@ -78,7 +84,20 @@ def play_out(
     draws = (np.arange(ranks.size).reshape(ranks.shape) * _GOLDEN_RATIO) % 1
     hit = np.searchsorted(np.cumsum(gained), draws, side="right")
     ends = np.where(hit < len(scattered), scattered[np.minimum(hit, len(scattered) - 1)], ends)
-    return Movement(output_index, size, responses[rows, ends] - responses[rows, starts])
+    outcomes = responses[rows, ends] - responses[rows, starts]
+    if keeps_order and is_numeric:
+        size = np.abs(outcomes[:, :, output_index]).mean(axis=1)
+    return Movement(output_index, size, outcomes)
+
+
+def mix_up(responses: Array, base: Array, share: float, output_index: int) -> Movement:
+    """Give this share of the backgrounds the values of other rows, drawn from the `base` counts."""
+    rows = np.arange(len(responses))[:, None]
+    draws = (np.arange(len(responses) * DRAWS).reshape(-1, DRAWS) * _GOLDEN_RATIO) % 1
+    # The draws below `share` are hit, and they spread evenly over the base's values.
+    bins = np.searchsorted(np.cumsum(shares(base)), np.minimum(draws / share, 1 - 1e-9))
+    outcomes = responses[rows, np.minimum(bins, len(base) - 1)] * (draws < share)[:, :, None]
+    return Movement(output_index, np.abs(outcomes[:, :, output_index]).mean(axis=1), outcomes)
 
 
 def _split_change(

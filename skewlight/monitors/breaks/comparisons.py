@@ -24,6 +24,11 @@ class Comparison:
     gap: int = 0
     before: int = 0
 
+    def is_due(self, block: int) -> bool:
+        """Whether to make this comparison at the end of this block."""
+        interval = -(-self.window // constants.BREAK_LOOKS_PER_WINDOW)
+        return block >= self.window and block % interval == 0
+
     @property
     def lengths(self) -> tuple[int, int, int]:
         return self.window, self.gap, self.before

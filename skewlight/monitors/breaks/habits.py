@@ -10,8 +10,8 @@ from skewlight.monitors import constants
 from skewlight.schema.arrays import Array
 from skewlight.stats.bins import BINS, OUT_OF_RANGE
 from skewlight.stats.changes import DISTANCE, NOVEL, NULLS, PEAK, SIGNS, STUCK, angles, onward_trend
-from skewlight.stats.constants import RAMP_COMPARISON, START_WINDOWS, STEP_COMPARISONS, WINDOWS
-from skewlight.stats.swings import RAMP_ROW
+from skewlight.stats.constants import WINDOWS
+from skewlight.stats.swings import RAMP_ROW, WINDOW_OF_ROW
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,7 @@ def _swings_from_allowances(training: Distributions) -> Array:
     A seasonal allowance is a deviance per event, which is about the square of a change of angle.
     The allowances and the step limits already include a margin, which is taken out again.
     """
-    windows = [*(lengths[0] for lengths in (*STEP_COMPARISONS, RAMP_COMPARISON)), *START_WINDOWS]
-    nearest = np.abs(np.log(np.divide.outer(windows, WINDOWS))).argmin(axis=1)
+    nearest = np.abs(np.log(np.divide.outer(WINDOW_OF_ROW, WINDOWS))).argmin(axis=1)
     by_family = np.sqrt(training.allowances[:, :, nearest]) / constants.OLD_BUNDLE_MARGIN
     missing, unseen, values = np.moveaxis(by_family, -1, 0)
     swings = np.zeros((*values.shape, len(SIGNS)))
@@ -69,6 +68,6 @@ def _swings_from_allowances(training: Distributions) -> Array:
     swings[..., PEAK:DISTANCE] = values[..., None]
     # No distance was measured between far times, so there it is taken as the angle allows.
     swings[..., DISTANCE] = np.minimum(values, 1)
-    step_limits = training.step_limits[:, nearest[:RAMP_ROW]] / constants.STEP_SWINGS[DISTANCE]
+    step_limits = training.step_limits[:, nearest[:RAMP_ROW]] / constants.SWING_FACTOR
     swings[:, :, :RAMP_ROW, DISTANCE] = np.minimum(swings[:, :, :RAMP_ROW, DISTANCE], step_limits)
     return swings

@@ -33,6 +33,7 @@ from skewlight.stats.changes import (
     SHAPE,
     STUCK,
     angles,
+    beyond_trend,
     measure_changes,
     onward_trend,
 )
@@ -77,7 +78,7 @@ def find_sign(
     from_normal = limit_ratios(observation, comparison, track, live, normal, swings)
     if comparison.kind == "step" and is_like(base, normal):
         # The normal counts are more exact, so they decide. The base only has to confirm.
-        ratios = np.maximum(ratios, from_normal * (ratios > constants.CONFIRMATION_SHARE))
+        ratios = np.maximum(ratios, from_normal * (ratios > constants.NEARLY_SURE_STEP))
     from_normal[PEAK:] = from_normal[PEAK:].max()
     from_normal[STUCK] *= from_normal[STUCK] > 1
     is_new = from_normal > constants.CONFIRMATION_SHARE
@@ -98,7 +99,7 @@ def find_sign(
     elif index == FAR:
         bins = _far_bins(observation, track, base, swings)
     else:
-        bins = _gaining_bins(live, base, index)
+        bins = _gaining_bins(live, base, index, observation.model.habits.directions[track])
     return Sign(index, float(ratios[index]), bins)
 
 
@@ -108,18 +109,10 @@ def is_like(counts: Array, normal: Array) -> bool:
 
 
 def reference_swings(observation: Observation, comparison: Comparison) -> Array:
-    """The swings that apply to the latest window, shape (scopes, tracks, SIGNS).
-
-    Traffic that comes faster than the training rows did sees less of the day or the season in a
-    window, so it swings more.
-    """
-    swings = observation.model.habits.swings[:, :, comparison.row]
-    start = observation.history.window_start(comparison.window)
-    time_share = observation.reference_blocks(start) / comparison.window
-    haste = np.sqrt(constants.MIN_TIME_SHARE / max(time_share, 1e-9))
-    factors = np.ones(swings.shape[-1])
-    factors[STUCK:] = np.clip(haste, 1, constants.MAX_HASTE_FACTOR)
-    return np.asarray(swings * factors)
+    """The swings that apply to the latest window, shape (scopes, tracks, SIGNS)."""
+    swings = observation.model.habits.swings[:, :, comparison.row].copy()
+    swings[..., STUCK:] *= observation.haste(comparison.window)
+    return swings
 
 
 def limit_ratios(
@@ -137,20 +130,21 @@ def limit_ratios(
     model = observation.model
     is_step = comparison.kind == "step"
     by_bin, by_edge = onward_trend(model.habits.directions) if is_step else model.habits.trend
+    novel_bins = _novel_bins(observation.normal.counts[ALL, tracks], base)
     sizes, errors = measure_changes(
         live,
         base,
         model.bundle.binner.gaps[tracks],
-        _novel_bins(observation.normal.counts[ALL, tracks], base),
+        novel_bins,
         _far_bins(observation, tracks, base, swings),
         (by_bin[tracks], by_edge[tracks]),
     )
-    fullest = (live * MAY_STICK).argmax(axis=-1, keepdims=True)
-    earlier_share = np.take_along_axis(shares(base), fullest, axis=-1)[..., 0]
-    sizes[..., STUCK] *= earlier_share < constants.STUCK_EARLIER_SHARE
-    # A value that changes by the day stays in one bin for a while by itself.
-    sizes[..., STUCK] *= comparison.window >= constants.STUCK_BLOCKS
-    margins = swings * (constants.STEP_SWINGS if is_step else constants.SLOW_SWINGS)
+    sizes[..., STUCK] *= comparison.window >= constants.STUCK_BLOCKS and _may_be_stuck(
+        live, base, novel_bins, swings
+    )
+    margins = swings * constants.SWING_FACTOR
+    if not is_step:
+        margins[..., PEAK:] = swings[..., PEAK:] * constants.SLOW_SWING_FACTOR
     # However freely a value goes missing, it is broken once it gets halfway to the greatest change.
     margins[..., NULLS] = np.minimum(margins[..., NULLS], (swings[..., NULLS] + np.pi) / 2)
     margins[..., STUCK] = (swings[..., STUCK] + np.pi) / 2
@@ -164,6 +158,14 @@ def limit_ratios(
     if comparison.kind == "creep":
         ratios[..., PEAK:] = 0
     return np.asarray(ratios)
+
+
+def _may_be_stuck(live: Array, base: Array, novel_bins: Array, swings: Array) -> Array:
+    """Whether the fullest bin is a new place to rest in. A sluggish number may rest in its range."""
+    is_fullest = np.arange(BINS) == (live * MAY_STICK).argmax(axis=-1, keepdims=True)
+    is_new = (shares(base) * is_fullest).sum(axis=-1) < constants.STUCK_EARLIER_SHARE
+    is_odd = (is_fullest & novel_bins).any(axis=-1) | is_fullest[..., MISSING]
+    return np.asarray(is_new & (is_odd | (swings[..., PEAK] < np.pi)))
 
 
 def _novel_bins(normal: Array, base: Array) -> Array:
@@ -188,7 +190,7 @@ def _far_bins(
     return np.asarray(bins & ~model.bundle.binner.categorical[tracks, None])
 
 
-def _gaining_bins(live: Array, base: Array, sign: int) -> Array:
+def _gaining_bins(live: Array, base: Array, sign: int, direction: Array) -> Array:
     """The bin that gained most for a peak, and else the side of the edge that gained most."""
     by_bin, by_edge = (now - before for now, before in zip(angles(live), angles(base), strict=True))
     positions = np.arange(BINS) - FIRST_VALUE
@@ -196,5 +198,6 @@ def _gaining_bins(live: Array, base: Array, sign: int) -> Array:
         return np.asarray(np.arange(BINS) == live.argmax())
     if sign == PEAK:
         return np.asarray(positions == by_bin[FIRST_VALUE:].argmax())
+    by_edge = beyond_trend(by_edge, onward_trend(direction)[1])
     edge = int(np.abs(by_edge).argmax())
     return np.asarray((positions >= 0) & ((positions <= edge) == (by_edge[edge] > 0)))

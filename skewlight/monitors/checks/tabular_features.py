@@ -49,6 +49,8 @@ def check(observation: Observation, shifts: Sequence[Shift]) -> CheckResult:
         urgency = max(
             _urgency(model, shift, assessment.alone), _urgency(model, shift, assessment.together)
         )
+        if shift.is_doubtful:
+            urgency /= constants.DOUBTFUL_HARM_FACTOR
         if urgency < 1 and abs(shift.share_change) < constants.SMALLEST_SHARE:
             continue
         skew = skews(shift.scope, shift.onset)[model.bundle.schema.player_of[shift.track]]
@@ -121,17 +123,15 @@ def _finding(
     scope_rate = float(observation.normal.rates[shift.scope])
     gained = harm.rare_gained * scope_rate
     lost = harm.rare_lost * scope_rate
-    summary = (
-        f"Since {wording.moment(since)}, {model.bundle.schema.names[shift.track]} is "
-        f"{change.words} in {wording.percent(change.share)} of events{wording.among(scope_name)}, "
-        f"against {wording.percent(change.normal_share)} {_base_in_words(observation, shift)}. "
-    )
+    summary = f"Since {wording.moment(since)}, {_change_in_words(observation, shift, change)}. "
     if count := assessment.companions:
         summary += f"{count} other feature{'s' if count > 1 else ''} changed with it. "
     # Which rows are rare is no part of the traffic that a person could name.
     changes = harm.changes.within(scope_rate) if shift.scope == RARE else harm.changes
     summary += decision_changes.rate_in_words(model.bundle, changes)
     is_break = shift.is_break and _may_be_the_cause(observation, shift, change)
+    if shift.is_doubtful and urgency < constants.HOLD_SHARE:
+        is_break = False
     pages = is_break and urgency >= 1 and not shift.is_brief
     return Finding(
         kind="drift" if shift.is_step else "skew",
@@ -151,12 +151,33 @@ def _finding(
         track=shift.track,
         details={
             **change.details(),
+            **_partner_details(model, shift),
             "output_shift": harm.mean_change,
             "changed_decisions": changes.share,
             "rare_gained": gained,
             "rare_lost": lost,
             "examples": examples(change.event_ids),
         },
+    )
+
+
+def _partner_details(model: MonitoredModel, shift: Shift) -> dict[str, str]:
+    names = model.bundle.schema.names
+    return {} if shift.partner is None else {"disagrees_with": names[shift.partner]}
+
+
+def _change_in_words(observation: Observation, shift: Shift, change: ValueChange) -> str:
+    names = observation.model.bundle.schema.names
+    if shift.partner is not None:
+        return (
+            f"{names[shift.track]} no longer fits {names[shift.partner]} in the same event, as if "
+            f"{wording.percent(shift.share_change)} of its values came from other events"
+        )
+    among = wording.among(observation.model.scope_names[shift.scope])
+    return (
+        f"{names[shift.track]} is {change.words} in {wording.percent(change.share)} of "
+        f"events{among}, against {wording.percent(change.normal_share)} "
+        f"{_base_in_words(observation, shift)}"
     )
 
 

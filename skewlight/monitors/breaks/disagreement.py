@@ -1,0 +1,174 @@
+"""Find a feature that no longer agrees with the rest of its row.
+
+Two swapped codes or a broken join can leave a feature's own histogram as it was. They show in the
+scores of the feature's pairs (`stats/agreement.py`). The state keeps each recent block's mean score
+for each pair.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from skewlight.bundle.reference import ALL
+from skewlight.monitors import constants
+from skewlight.monitors.observation import Observation
+from skewlight.monitors.shift import Shift
+from skewlight.monitors.state import DetectorState, Disagreement
+from skewlight.schema.arrays import Array
+from skewlight.stats import agreement
+from skewlight.stats.bins import BINS, FIRST_VALUE
+from skewlight.stats.changes import DISTANCE, PEAK
+from skewlight.stats.constants import AGREEMENT_COMPARISONS, BLOCK_EVENTS, RECENT_BLOCKS
+from skewlight.stats.g_test import FAMILIES, largest_value_deviance
+
+_STORED_TYPE = "<f2"
+_KEPT_BLOCKS = max(map(sum, AGREEMENT_COMPARISONS))
+
+
+def find_disagreements(
+    observation: Observation, broken_tracks: Collection[int]
+) -> tuple[list[Shift], DetectorState]:
+    """The disagreements that hold, and the state to carry over to the next block.
+
+    The counts have shown the `broken_tracks` to be broken. Their pairs say nothing about the others.
+    """
+    pairs = observation.model.bundle.reference.pairs
+    state = observation.state
+    if not len(pairs.columns):
+        return [], state
+    scores = _with_latest_block(observation)
+    # What was scored while a feature was broken is no base for later blocks either.
+    scores[:, np.isin(pairs.columns, list(broken_tracks)).any(axis=1)] = np.nan
+    known = []
+    for disagreement in state.disagreements:
+        if disagreement.track in broken_tracks:
+            continue
+        if _has_ended(observation, disagreement, scores):
+            scores[:, (pairs.columns == disagreement.track).any(axis=1)] = np.nan
+        else:
+            known.append(disagreement)
+    is_explained = np.isin(pairs.columns, [entry.track for entry in known]).any(axis=1)
+    if new := _find_new(observation, np.where(is_explained, np.nan, scores)):
+        known.append(new)
+    shifts = [
+        _as_shift(observation, entry, scores)
+        for entry in known
+        if not _is_accepted(observation, entry)
+        and state.cleared_at(entry.track) < observation.history.now
+    ]
+    stored = scores.astype(_STORED_TYPE).tobytes()
+    return shifts, replace(state, pair_scores=stored, disagreements=tuple(known))
+
+
+def _with_latest_block(observation: Observation) -> Array:
+    """The mean scores of the recent blocks, shape (_KEPT_BLOCKS, pairs). Unknown ones are NaN."""
+    pairs = observation.model.bundle.reference.pairs
+    scores = np.full((_KEPT_BLOCKS, len(pairs.columns)), np.nan)
+    if stored := observation.state.pair_scores:
+        scores[:-1] = np.frombuffer(stored, _STORED_TYPE).reshape(scores.shape)[1:]
+    if observation.history.binned:
+        bins = observation.history.binned[-1]["bins"]
+        first, second = pairs.columns.T
+        by_row = pairs.tables[np.arange(len(first)), bins[:, first], bins[:, second]]
+        scores[-1] = agreement.mean_of_known(by_row.astype(np.float32), axis=0)
+    return scores
+
+
+def _find_new(observation: Observation, scores: Array) -> Disagreement | None:
+    model = observation.model
+    pairs = model.bundle.reference.pairs
+    block_errors = pairs.spreads / np.sqrt(BLOCK_EVENTS)
+    is_early = observation.history.now <= constants.START_BLOCKS
+    for row, lengths in enumerate(AGREEMENT_COMPARISONS):
+        window, gap, before = lengths
+        if not (before or is_early):
+            continue
+        past = scores[: -window - gap]
+        base_blocks = (~np.isnan(past[-before:])).sum(axis=0) if before else np.inf
+        bases = pairs.means
+        if before:
+            bases = np.nansum(past[-before:], axis=0) / np.maximum(base_blocks, 1)
+            # A score that falls back to that of the reference is no fault.
+            bases = np.where(base_blocks >= window // 2, np.minimum(bases, pairs.means), np.nan)
+        falls = np.nan_to_num(bases - scores[-window:].mean(axis=0))
+        errors = block_errors * np.sqrt(1 / window + 1 / np.maximum(base_blocks, 1))
+        chance = np.sqrt(model.confirmation_limit) * errors
+        smallest = constants.SMALLEST_DISAGREEMENT[row] * pairs.spreads
+        factor = constants.DISAGREEMENT_SWINGS * observation.haste(window)
+        # A reference that is too short for a comparison lends the swing of its windows.
+        swings = np.maximum(pairs.swings[:, row], pairs.swings[:, -1] * (row > 0))
+        for pair in np.flatnonzero(falls > np.maximum(chance + factor * swings, smallest)):
+            live_swing = agreement.largest_change(past[:, pair], lengths, block_errors[pair])
+            # A fall in one or two blocks alone is a burst of unusual rows.
+            lasts = np.median(bases[pair] - scores[-window:, pair]) > falls[pair] / 2
+            if lasts and falls[pair] > chance[pair] + factor * live_swing * bool(before):
+                return _blame(observation, int(pair), scores, bases, falls / errors, window + gap)
+    return None
+
+
+def _blame(
+    observation: Observation, pair: int, scores: Array, bases: Array, falls: Array, reach: int
+) -> Disagreement:
+    """Of the pair's two features, take the one whose other pairs and own values changed more.
+
+    `falls` has each pair's fall in standard errors. The change began within `reach` blocks.
+    """
+    history = observation.history
+    columns = observation.model.bundle.reference.pairs.columns
+    shortfalls = np.nan_to_num(bases[pair] - scores[::-1, pair][: min(reach, history.now)])
+    blocks = 1 + int((np.cumsum(shortfalls) / np.sqrt(1 + np.arange(len(shortfalls)))).argmax())
+    onset = history.now - blocks
+    live = history.counts(onset)[ALL]
+    before = observation.normal.counts[ALL]
+    if onset >= RECENT_BLOCKS:
+        before = history.counts(max(onset - 2 * RECENT_BLOCKS, 0), onset)[ALL]
+
+    def evidence(track: int) -> float:
+        swing = observation.model.habits.swings[ALL, track, 1, PEAK:DISTANCE].max()
+        own_change = largest_value_deviance(live[track], before[track])
+        own_change /= 1 + live[track].sum() * swing**2
+        return own_change + float((np.maximum(falls, 0) ** 2) @ (columns == track).any(axis=1))
+
+    track = max(columns[pair].tolist(), key=evidence)
+    return Disagreement(
+        track=track,
+        pair=pair,
+        onset=onset,
+        base_score=float(bases[pair]),
+        fall=float(shortfalls[:blocks].mean()),
+        base=before[track].astype(float).tolist(),
+        normal_events=float(observation.normal.counts[ALL, track].sum()),
+    )
+
+
+def _is_accepted(observation: Observation, disagreement: Disagreement) -> bool:
+    return observation.normal.has_changed(ALL, disagreement.track, disagreement.normal_events)
+
+
+def _has_ended(observation: Observation, disagreement: Disagreement, scores: Array) -> bool:
+    latest = scores[-constants.AGREEING_BLOCKS :, disagreement.pair].mean()
+    is_back = disagreement.base_score - latest < disagreement.fall * constants.AGREEING_SHARE
+    return bool(is_back)
+
+
+def _as_shift(observation: Observation, disagreement: Disagreement, scores: Array) -> Shift:
+    pairs = observation.model.bundle.reference.pairs
+    latest = agreement.mean_of_known(scores[-RECENT_BLOCKS:, disagreement.pair], axis=0)
+    fall = np.fmax(disagreement.fall, disagreement.base_score - latest)
+    share = float(min(fall / pairs.spans[disagreement.pair], 1))
+    (partner,) = set(pairs.columns[disagreement.pair].tolist()) - {disagreement.track}
+    return Shift(
+        scope=ALL,
+        track=disagreement.track,
+        changed_bins=np.arange(BINS) >= FIRST_VALUE,
+        share_change=share,
+        families=np.arange(len(FAMILIES)) == FIRST_VALUE,
+        onset=max(disagreement.onset, observation.state.cleared_at(disagreement.track)),
+        window=RECENT_BLOCKS,
+        has_ended=False,
+        base=np.array(disagreement.base),
+        is_step=True,
+        keeps_order=True,
+        partner=partner,
+    )
