@@ -4,15 +4,12 @@ The rows are shuffled, so the live traffic differs from the training rows only b
 traffic also drifts; `alerts_ordered` measures that.
 """
 
-import json
 import shutil
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks import faults, rival_rules
+from benchmarks import faults, peer_monitors, rival_rules
 from benchmarks.command_line import make_parser, print_table, work_folder
 from benchmarks.training import MODEL_KINDS, shuffled_case
 from harness.pipeline import pipeline
@@ -36,8 +33,6 @@ MODELS = [
     for kind in MODEL_KINDS
 ] + [("outcomes", "network")]
 GRADES = ("harmful", "in between", "harmless")
-PEERS = ("evidently", "nannyml")
-_PEER_REFERENCE_ROWS = 24_000
 
 
 def explained_sample_after(position, run):
@@ -90,14 +85,15 @@ def run_group(group, options, work, window_folder):
             continue
         model = f"{table_name}-{kind}"
         bundle, training, live = shuffled_case(table_name, kind, options.data, work)
-        reference = training.features[:_PEER_REFERENCE_ROWS]
-        reference.to_parquet(window_folder / f"{model}.reference.parquet")
+        peer_monitors.save_reference(window_folder, model, training)
         for number in range(options.faults):
             random = np.random.default_rng([options.seed, model_index, number])
             result, window = run_trial(bundle, training, live, random)
             window_name = f"{model}.{number}"
             window.to_parquet(window_folder / f"{window_name}.parquet")
-            results.append(result | {"model": model, "window": window_name})
+            results.append(
+                result | {"model": model, "window": window_name, "columns": window.shape[1]}
+            )
     return pd.DataFrame(results)
 
 
@@ -129,13 +125,6 @@ def print_outcomes(group, trials):
     print(f"Pages before the fault began: {trials.pages_before_fault.sum()}")
 
 
-def run_peer(peer, python, window_folder):
-    """Return, for each window, the share of its columns that the peer flags."""
-    script = Path(__file__).with_name("drift_peers.py")
-    output = subprocess.check_output([python, "-I", script, peer, window_folder], text=True)
-    return json.loads(output.splitlines()[-1])
-
-
 def print_comparison(group, trials, options, window_folder):
     """Print how many faults of each grade Skewlight, the rival rules and the peers flag."""
     is_harmful = trials.grade == "harmful"
@@ -144,11 +133,10 @@ def print_comparison(group, trials, options, window_folder):
     for rule in rival_rules.RULES:
         threshold = rival_rules.best_threshold(trials[rule][is_harmful], trials[rule][is_harmless])
         flags_by_monitor[f"{rule}, best threshold"] = trials[rule] >= threshold
-    for peer in PEERS:
-        if python := getattr(options, peer):
-            flagged_shares = trials.window.map(run_peer(peer, python, window_folder))
-            flags_by_monitor[f"{peer}, any column"] = flagged_shares > 0
-            flags_by_monitor[f"{peer}, half of the columns"] = flagged_shares >= 0.5
+    for peer, columns_by_window in peer_monitors.run_all(options, window_folder):
+        flagged_shares = trials.window.map(columns_by_window).map(len) / trials["columns"]
+        flags_by_monitor[f"{peer}, any column"] = flagged_shares > 0
+        flags_by_monitor[f"{peer}, half of the columns"] = flagged_shares >= 0.5
     rows = [
         [
             monitor,
@@ -167,8 +155,7 @@ def main():
     parser.add_argument("--groups", nargs="+", choices=TABLE_GROUPS, default=list(TABLE_GROUPS))
     parser.add_argument("--faults", type=int, default=50, help="how many for each model")
     parser.add_argument("--seed", type=int, default=3)
-    for peer in PEERS:
-        parser.add_argument(f"--{peer}", metavar="PYTHON", help="the Python of its environment")
+    peer_monitors.add_options(parser)
     options = parser.parse_args()
     work = work_folder(options)
     for group in options.groups:

@@ -27,11 +27,6 @@ SOURCES = {
     "bank_marketing": Source("bank_marketing", "y", "date", ("duration",)),
     "bike": Source("bike", "count"),
     "spambase": Source("spambase", "Spam"),
-    "census": Source("ordered/census", "label", "time"),
-    "hospital": Source("ordered/hospital", "label", "time"),
-    "hotel": Source("ordered/hotel", "label", "time"),
-    "rain": Source("ordered/rain", "label", "time"),
-    "stops": Source("ordered/stops", "label", "time"),
 }
 
 #: A label with more distinct values than this is a quantity, not a class.
@@ -75,7 +70,8 @@ def read_parquet(data_folder, name):
 
 
 def load_table(name, data_folder):
-    source = SOURCES[name]
+    """Any other name than those in SOURCES is a table in `ordered/` with a time and a label."""
+    source = SOURCES.get(name) or Source(f"ordered/{name}", "label", "time")
     if source.file is None:
         frame = pd.concat(flights.split_flights(), ignore_index=True)
     else:

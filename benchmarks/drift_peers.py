@@ -2,7 +2,7 @@
 
 Each peer needs its own environment, so this script imports nothing from the project. The folder
 holds MODEL.reference.parquet and the windows MODEL.N.parquet. The last line of the output is a
-JSON object that gives, for each window, the share of the columns that the peer flags.
+JSON object that gives, for each window, the columns that the peer flags.
 
 Both peers keep their default thresholds. Their drift tests leave nulls out, so each is also
 asked about the share of nulls in every column.
@@ -79,13 +79,12 @@ def main(peer, folder):
     # Both peers would otherwise report their use to their makers.
     os.environ |= {"NML_DISABLE_USAGE_LOGGING": "1", "DO_NOT_TRACK": "1"}
     warnings.simplefilter("ignore")
-    flagged_shares = {}
+    columns_by_window = {}
     for reference_path in Path(folder).glob("*.reference.parquet"):
         flagged_columns = DETECTORS[peer](read_window(reference_path))
         for path in Path(folder).glob(reference_path.name.replace("reference", "[0-9]*")):
-            window = read_window(path)
-            flagged_shares[path.stem] = len(flagged_columns(window)) / window.shape[1]
-    print(json.dumps(flagged_shares))
+            columns_by_window[path.stem] = sorted(flagged_columns(read_window(path)))
+    print(json.dumps(columns_by_window))
 
 
 if __name__ == "__main__":

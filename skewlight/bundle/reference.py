@@ -129,7 +129,7 @@ class Movements:
 
 @dataclass(frozen=True)
 class Pairs:
-    """Pairs of features whose values go together (`stats/agreement.py`). An older bundle has none."""
+    """Pairs of features whose values go together (`stats/agreement.py`). Old bundles have none."""
 
     #: Shape (pairs, 2).
     columns: Array = field(default_factory=lambda: np.empty(0))

@@ -94,8 +94,8 @@ START_BLOCKS = 48
 #: slow change of the values must be clearer than a step, since populations change slowly.
 SWING_FACTOR = 2.0
 SLOW_SWING_FACTOR = 2.5
-#: However sure a change is, it must have this size. There is one for each sign: missing, novel, far,
-#: stuck, peak, shape and distance. An angle of 2.8 is a share of 97%, and 0.4 is one of 4%.
+#: However sure a change is, it must have this size. There is one for each sign: missing, novel,
+#: far, stuck, peak, shape and distance. An angle of 2.8 is a share of 97%, and 0.4 is one of 4%.
 SMALLEST_STEP = (0.0, 0.0, 0.0, 2.8, 0.2, 0.2, 0.1)
 SMALLEST_SLOW_CHANGE = (0.4, 0.4, 0.0, 2.8, 0.75, 0.6, 0.2)
 #: A step from traffic that was normal needs only this share of its limit, if it passes the whole

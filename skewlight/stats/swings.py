@@ -29,7 +29,7 @@ WINDOW_OF_ROW = np.r_[
     [lengths[0] for lengths in (*STEP_COMPARISONS, RAMP_COMPARISON)], START_WINDOWS
 ]
 SWING_ROWS = len(WINDOW_OF_ROW)
-SHORT_ROWS = WINDOW_OF_ROW < WINDOW_OF_ROW.max()
+SHORT_ROWS = WINDOW_OF_ROW.max() > WINDOW_OF_ROW
 
 
 def largest_changes(

@@ -31,7 +31,7 @@ def find_disagreements(
 ) -> tuple[list[Shift], DetectorState]:
     """The disagreements that hold, and the state to carry over to the next block.
 
-    The counts have shown the `broken_tracks` to be broken. Their pairs say nothing about the others.
+    The counts have shown the `broken_tracks` to be broken. Their pairs are left out.
     """
     pairs = observation.model.bundle.reference.pairs
     state = observation.state

@@ -161,7 +161,7 @@ def limit_ratios(
 
 
 def _may_be_stuck(live: Array, base: Array, novel_bins: Array, swings: Array) -> Array:
-    """Whether the fullest bin is a new place to rest in. A sluggish number may rest in its range."""
+    """Whether the fullest bin is an odd one to rest in. A sluggish number rests in its range."""
     is_fullest = np.arange(BINS) == (live * MAY_STICK).argmax(axis=-1, keepdims=True)
     is_new = (shares(base) * is_fullest).sum(axis=-1) < constants.STUCK_EARLIER_SHARE
     is_odd = (is_fullest & novel_bins).any(axis=-1) | is_fullest[..., MISSING]

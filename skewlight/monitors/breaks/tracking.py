@@ -12,6 +12,7 @@ from skewlight.monitors.breaks.disagreement import find_disagreements
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift
 from skewlight.monitors.state import Break, DetectorState
+from skewlight.schema.arrays import Array
 from skewlight.stats import change_point
 from skewlight.stats.bins import BINS, FIRST_VALUE, MISSING, UNSEEN, shares
 from skewlight.stats.changes import DISTANCE, NOVEL, NULLS, PEAK, SHAPE
