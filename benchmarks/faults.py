@@ -132,11 +132,14 @@ def _outputs_and_rare_flags(bundle, rows):
     return outputs, is_rare
 
 
-def measure_harm(bundle, clean_rows, faulty_rows):
-    """Compare the model's answers on the same rows with and without the fault."""
+def measure_harm(bundle, clean_rows, faulty_rows, fewest_rare=1):
+    """Compare the model's answers on the same rows with and without the fault.
+
+    Flipped decisions are a share of the rare ones, which count as `fewest_rare` at least.
+    """
     clean_outputs, was_rare = _outputs_and_rare_flags(bundle, clean_rows)
     faulty_outputs, is_rare = _outputs_and_rare_flags(bundle, faulty_rows)
     mean_changes = np.abs(faulty_outputs - clean_outputs).mean(axis=0)
     output_change = (mean_changes / bundle.reference.distributions.output_spread).max()
-    flipped_share = (was_rare != is_rare).sum() / max(was_rare.sum(), 1)
+    flipped_share = (was_rare != is_rare).sum() / max(was_rare.sum(), fewest_rare)
     return Harm(float(output_change), float(flipped_share))

@@ -19,6 +19,8 @@ ONSETS = ("step", "ramp", "from the start")
 _LEAD_EVENTS = 500
 #: Some models hardly depend on their features, so the search for harmful faults has a limit.
 _DRAWS_PER_FAULT = 20
+#: Out of season a window may have a single rare decision. Flipping that one is no great harm.
+_FEWEST_RARE = 40
 
 
 @dataclass
@@ -88,7 +90,9 @@ class FaultyStream:
             self.training, sound_rows, random, faults.ALL_KINDS, shares, ramp_events
         )
         last = slice(-WINDOW_EVENTS, None)
-        harm = faults.measure_harm(self.bundle, sound_rows[last], fault.faulty_rows[last])
+        harm = faults.measure_harm(
+            self.bundle, sound_rows[last], fault.faulty_rows[last], _FEWEST_RARE
+        )
         return Trial(onset, start, fault, harm)
 
     def _is_new(self, trial):

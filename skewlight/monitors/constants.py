@@ -145,6 +145,9 @@ DISAGREEMENT_SWINGS = 2.5
 #: It must also fall by this many standard deviations of the scores: in a step, in a ramp, and at
 #: the start. Relations loosen with time, so slow changes must be larger.
 SMALLEST_DISAGREEMENT = (0.45, 0.55, 0.6)
+#: In choosing which of two features to blame, a change of its own values weighs at most this much
+#: against their pair. A second pair that has fallen as far then outweighs it.
+OWN_CHANGE_WEIGHT = 1 / 2
 #: A disagreement is over when no more than this share of its fall is left in so many blocks.
 AGREEING_SHARE = 1 / 3
 AGREEING_BLOCKS = 4

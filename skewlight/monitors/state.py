@@ -26,6 +26,8 @@ class Break:
     share: float
     #: The number of events in the track's normal counts then. Accepting a change alters it.
     normal_events: float
+    #: The block at which the track had last been cleared then.
+    cleared: int = 0
     #: Whether the other features show a population that moves by itself.
     is_restless: bool = False
     #: The blocks at which it proved to be more than a glitch, and at which it ended.

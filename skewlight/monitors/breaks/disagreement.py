@@ -98,7 +98,8 @@ def _find_new(observation: Observation, scores: Array) -> Disagreement | None:
         factor = constants.DISAGREEMENT_SWINGS * observation.haste(window)
         # A reference that is too short for a comparison lends the swing of its windows.
         swings = np.maximum(pairs.swings[:, row], pairs.swings[:, -1] * (row > 0))
-        for pair in np.flatnonzero(falls > np.maximum(chance + factor * swings, smallest)):
+        fallen = np.flatnonzero(falls > np.maximum(chance + factor * swings, smallest))
+        for pair in fallen[np.argsort(-(falls / errors)[fallen])]:
             live_swing = agreement.largest_change(past[:, pair], lengths, block_errors[pair])
             # A fall in one or two blocks alone is a burst of unusual rows.
             lasts = np.median(bases[pair] - scores[-window:, pair]) > falls[pair] / 2
@@ -128,6 +129,8 @@ def _blame(
         swing = observation.model.habits.swings[ALL, track, 1, PEAK:DISTANCE].max()
         own_change = largest_value_deviance(live[track], before[track])
         own_change /= 1 + live[track].sum() * swing**2
+        # A sound feature may have shifted at the same time, so its own change counts only so far.
+        own_change = min(own_change, falls[pair] ** 2 * constants.OWN_CHANGE_WEIGHT)
         return own_change + float((np.maximum(falls, 0) ** 2) @ (columns == track).any(axis=1))
 
     track = max(columns[pair].tolist(), key=evidence)

@@ -118,7 +118,6 @@ def new_break(
     onset: int,
 ) -> Break:
     history = observation.history
-    onset = max(onset, observation.cleared_at(track))
     live = history.counts(max(onset, history.window_start(comparison.window)))[scope, track]
     return Break(
         scope=scope,
@@ -130,6 +129,7 @@ def new_break(
         bins=np.flatnonzero(sign.bins).tolist(),
         share=float(shares(live)[sign.bins].sum()),
         normal_events=float(observation.normal.counts[scope, track].sum()),
+        cleared=observation.cleared_at(track),
         is_restless=_is_restless(observation, track, onset),
     )
 

@@ -37,7 +37,7 @@ def find_breaks(observation: Observation) -> tuple[list[Shift], DetectorState]:
     shifts = [
         _as_shift(observation, known)
         for known in state.breaks
-        if _sound_from(observation, known) is None and known.onset < now
+        if _sound_from(observation, known) is None and known.cleared < now
     ]
     broken_tracks = {
         shift.track for shift in shifts if shift.scope == ALL and not shift.is_doubtful
@@ -122,7 +122,7 @@ def _follow(observation: Observation, known: Break) -> Break:
         return replace(known, base=[], bins=[])
     if _sound_from(observation, known) is not None:
         return known
-    if (cleared := observation.cleared_at(known.track)) > known.onset:
+    if (cleared := observation.cleared_at(known.track)) > known.cleared:
         # Its alert is over. Whatever is still wrong is found anew.
         return replace(known, ended=cleared)
     base = np.array(known.base)
