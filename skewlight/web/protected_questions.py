@@ -1,17 +1,22 @@
 """What someone who is not an admin may ask a worker about a model with protected columns."""
 
+import re
 from typing import Any
 
+import pyarrow as pa
 from fastapi import HTTPException
 
 from skewlight.audit.export import KnownModel
 from skewlight.audit.prediction_search import QUESTION_KIND
 from skewlight.audit.protection import Protection
+from skewlight.store.ledger.context import OTHER_CONTEXT
 
-#: `Protection.hide` takes all that is protected out of these answers.
-_HIDEABLE_KINDS = ("what-if", "counterfactuals", "similar", QUESTION_KIND)
+#: `Protection.hide` takes all that is protected out of these answers. For the packed tables of
+#: "impact", the route calls `hide_in_table`.
+_HIDEABLE_KINDS = ("what-if", "counterfactuals", "similar", "impact", QUESTION_KIND)
 #: These answers are built from the values of all features, but can do without a row's context.
 _FEATURE_KINDS = ("anchor", "lime", "report")
+_FIELD_COLUMN = re.compile(r"(?:context|feature|corrected_feature)_(.+)", re.DOTALL)
 
 
 def guarded(
@@ -28,6 +33,8 @@ def guarded(
         return body | {"without_context": sorted(protection.columns)}
     if kind == "counterfactuals":
         return body | {"fixed": [*body.get("fixed", ()), *features]}
+    if kind == "impact":
+        refuse_protected(protection, *{name for row in body["corrected"] or () for name in row})
     if kind != "what-if" or not features:
         return body
     # Someone who could try each value would see which one leaves a record's output as it is.
@@ -40,6 +47,19 @@ def guarded(
         "features": body["features"] | ({} if body.get("record") else typical),
         "baseline": body.get("baseline") and [row | typical for row in body["baseline"]],
     }
+
+
+def hide_in_table(protection: Protection, decisions: pa.Table) -> pa.Table:
+    """Drop a list of decisions' protected columns, and the one in which any field may be."""
+    if not protection:
+        return decisions
+    hidden = [
+        column
+        for column in decisions.column_names
+        if column == OTHER_CONTEXT
+        or ((field := _FIELD_COLUMN.fullmatch(column)) and protection.covers(field[1]))
+    ]
+    return decisions.drop_columns(hidden)
 
 
 def refuse_protected(protection: Protection, *names: str | None) -> None:

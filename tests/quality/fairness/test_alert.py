@@ -6,10 +6,10 @@ from scipy import optimize, special, stats
 
 from harness.ledger_rows import LedgerWriter
 from harness.pipeline import Pipeline
+from skewlight.monitors.fairness.evidence import log_evidence
+from skewlight.monitors.fairness.ratio_test import RatioState, RatioTest
+from skewlight.monitors.fairness.watch import FairnessWatch
 from skewlight.monitors.findings import Policy
-from skewlight.quality.fairness.evidence import log_evidence
-from skewlight.quality.fairness.ratio_test import RatioState, RatioTest
-from skewlight.quality.fairness.watch import FairnessWatch
 from tests.quality.fairness import loans
 
 

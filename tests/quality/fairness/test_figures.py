@@ -15,10 +15,12 @@ from harness.ledger_rows import LedgerWriter
 from harness.pipeline import pipeline
 from harness.running import cli
 from skewlight.cli.main import main
+from skewlight.monitors.fairness.watch import check_limits
 from skewlight.quality.fairness import figures
 from skewlight.quality.fairness.reading import FairnessQuestion, read_fairness
-from skewlight.quality.fairness.watch import check_limits
+from skewlight.quality.label_policy import LabelPolicy
 from skewlight.quality.metrics import Z
+from skewlight.quality.refresh import QualityRefresher
 from skewlight.stats.intervals import wilson
 from skewlight.store.database import Database
 from tests.quality.fairness import loans
@@ -84,6 +86,22 @@ def test_rates_equal_fairlearns_and_small_groups_are_withheld(database, register
     assert refused["decision_rate"] == pytest.approx(
         1 - decisions[3_000:][is_xeelee[3_000:]].mean()
     )
+
+
+def test_a_default_label_counts_only_for_mature_predictions(register):
+    rows = loans.applicants(2_000, 5)
+    scores = loans.approve(rows)
+    outcomes = (np.random.default_rng(0).random(len(rows)) < scores).astype(int)
+    only_positives = [outcome or None for outcome in outcomes.tolist()]
+    with pipeline(register("approve", "creed")) as run:
+        run.feed_bytes(loans.event_lines(rows, scores, only_positives))
+        assert by_group(run.database, "creed")["Xeelee"]["false_positive_rate"] is None
+        QualityRefresher(run.database, run.catalog, LabelPolicy(5_000, "0")).finish()
+        line = by_group(run.database, "creed")["Xeelee"]
+    mature = (rows["creed"] == "Xeelee") & (rows.index < 1_500)
+    assert line["labelled"] == mature.sum()
+    expected = fairlearn.false_positive_rate(outcomes[mature], (scores[mature] >= 0.5).astype(int))
+    assert line["false_positive_rate"] == pytest.approx(expected)
 
 
 def test_the_intervals_of_ratios_and_differences_cover():

@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from harness.web import Client, serving
 from skewlight.alerts.targets import Webhook
 from skewlight.audit import accounts, reviews
+from skewlight.monitors.fairness.watch import FairnessWatch
 from skewlight.monitors.findings import Policy
-from skewlight.quality.fairness.watch import FairnessWatch
 from skewlight.store import tables
 from skewlight.store.database import Database
 from tests.quality.fairness import loans
@@ -62,7 +62,8 @@ def installation(request, register, tmp_path_factory):
         options["slice"] = ("origin=Quenyan",)
     bundle = register("approve", *protected, **options)
     rows = loans.applicants(4_000, 1, proxy=2).assign(branch=7)
-    # Two breaks: a new value of `origin`, and a fault in one segment of `creed`.
+    # Three breaks: in all the traffic, in `origin`, and in one segment of `creed`.
+    rows.loc[400:1_000, "district"] -= 30
     rows.loc[1_500::3, "origin"] = "Klingon"
     rows.loc[(rows.index > 2_500) & (rows["creed"] == "Vorlon"), "income"] += 40
     served = loans.approve(rows)
@@ -116,7 +117,7 @@ def test_no_route_shows_a_protected_value(installation, role):
 
 
 def test_an_admin_sees_them_and_a_reviewer_can_still_work(installation):
-    _, clients, secret, protected = installation
+    log, clients, secret, protected = installation
     admin, reviewer = clients["admin"], clients["reviewer"]
     for path in "/records/1", "/api/records", "/alerts", "/fairness", "/api/decisions?id=e20":
         assert secret.search(admin.get(path).text), path
@@ -132,6 +133,8 @@ def test_an_admin_sees_them_and_a_reviewer_can_still_work(installation):
     for path in "/api/records/1/similar", "/records/1/counterfactuals", "/api/exports":
         assert reviewer.post(path, json={}).ok, path
     assert reviewer.post("/api/reports", json={}).ok == (protected == "context")
+    impacts = [reviewer.post(f"/api/alerts/{alert['id']}/impact") for alert in log.alerts()]
+    assert any('"context":{"branch":7}' in answer.text for answer in impacts)
     [alert] = [one for one in reviewer.json("GET", "/api/alerts") if one["kind"] == "fairness"][-1:]
     assert "decision rates by creed" in alert["summary"]
 

@@ -14,9 +14,9 @@ from skewlight.audit import export
 from skewlight.audit.export import KnownModel
 from skewlight.audit.protection import FAIRNESS
 from skewlight.drawing.formats import moment, percent
+from skewlight.monitors.fairness.ratio_test import RatioState, RatioTest, Violation
 from skewlight.monitors.findings import Finding, Rank
 from skewlight.quality.fairness.groups import Grouper, StoredGroups, judged_class, ledger_column
-from skewlight.quality.fairness.ratio_test import RatioState, RatioTest, Violation
 from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.times import format_time
 from skewlight.store import fairness
@@ -163,7 +163,7 @@ class _VersionWatch:
             if stored and stored.limit != limit:
                 ratios.violation = None
             self._groupers[name] = Grouper(
-                ledger_column(description, name), stored and stored.groups
+                ledger_column(description, name), stored.groups if stored else None
             )
             self._tests[name] = RatioTest(ratios, limit)
         group_columns = [grouper.column for grouper in self._groupers.values()]

@@ -10,8 +10,8 @@ import math
 import msgspec
 import numpy as np
 
+from skewlight.monitors.fairness.evidence import log_evidence
 from skewlight.monitors.history import lifetime
-from skewlight.quality.fairness.evidence import log_evidence
 from skewlight.quality.fairness.groups import LEFTOVERS, MIN_GROUP_EVENTS
 from skewlight.schema.arrays import Array
 
