@@ -20,6 +20,7 @@ from skewlight.monitors import constants, operations, performance
 from skewlight.monitors.accepted_reference import AcceptedReference
 from skewlight.monitors.checks import concept_drift
 from skewlight.monitors.detection import detect
+from skewlight.monitors.fairness.watch import read_outcome
 from skewlight.monitors.findings import Finding, Policy
 from skewlight.monitors.history import Block
 from skewlight.monitors.labelled import read_labelled
@@ -31,7 +32,6 @@ from skewlight.monitors.state import DetectorState
 from skewlight.monitors.traffic.sample_review import SampleReview
 from skewlight.monitors.traffic.watch import TrafficWatch
 from skewlight.monitors.window_store import WindowStore
-from skewlight.quality.fairness.watch import read_outcome
 from skewlight.schema.arrays import Array
 from skewlight.service.assessments import FirstAssessor
 from skewlight.service.sample_judge import SampleJudge

@@ -18,7 +18,7 @@ from skewlight.consumer.sources.dead_letter_source import RejectSource
 from skewlight.consumer.sources.file_addresses import open_files
 from skewlight.consumer.sources.http import PostSource
 from skewlight.metrics import definitions as metrics
-from skewlight.quality.fairness.watch import FairnessWatch
+from skewlight.monitors.fairness.watch import FairnessWatch
 from skewlight.quality.refresh import QualityRefresher
 from skewlight.schema.errors import SkewlightError
 from skewlight.service.assessments import Reassessor

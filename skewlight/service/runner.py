@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 from skewlight.audit.sealing.proofs import seal_if_able
 from skewlight.bundle.bundle import Bundle
-from skewlight.quality.fairness.watch import check_limits
+from skewlight.monitors.fairness.watch import check_limits
 from skewlight.schema.errors import SkewlightError
 from skewlight.service import file_run
 from skewlight.service.plan import Plan

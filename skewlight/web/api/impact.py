@@ -1,8 +1,9 @@
 """The API for the decisions that a break changed."""
 
+from functools import partial
 from typing import Any, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
@@ -14,6 +15,7 @@ from skewlight.store.ledger import parts
 from skewlight.web.access import Reviewer
 from skewlight.web.api import inputs, monitoring
 from skewlight.web.api.log import download_headers
+from skewlight.web.protected_questions import hide_in_table
 from skewlight.web.site import CurrentSite
 
 router = APIRouter(prefix="/api", tags=["monitoring"])
@@ -40,6 +42,8 @@ def impact(
     A worker repairs the ledger's rows and scores them again. The download is logged as an export.
     """
     alert = monitoring.alert(site, id)
+    if alert.get("protected"):
+        raise HTTPException(403, "This list would show who has a protected value. Ask an admin.")
     read_alert(site.database, id)  # This raises if the alert is about no model.
     model = site.find_model(alert["model"], alert["version"])
     with site.database.read() as transaction:
@@ -50,5 +54,6 @@ def impact(
     )
     log_export(site.database, user.name, id)
     headers = download_headers(f"skewlight-impact-{id}.{format}")
-    chunks = decision_tables.write(tables, format)
+    visible_tables = map(partial(hide_in_table, site.protection(model.name)), tables)
+    chunks = decision_tables.write(visible_tables, format)
     return StreamingResponse(chunks, 200, headers, FORMATS[format].media_type)
