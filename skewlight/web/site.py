@@ -67,7 +67,7 @@ class Site:
         self._is_admin = False
         self._protections: dict[str | None, Protection] = {}
         self._question_slots = threading.Semaphore(_MAX_OPEN_QUESTIONS)
-        self.templates = environment("skewlight.web")
+        self.templates = environment("skewlight.web", "skewlight.quality")
         self.templates.filters |= {
             "ago": partial(ago, clock=database.clock),
             "display": self.display_name,
