@@ -12,6 +12,11 @@ from skewlight.schema.arrays import Array
 MOST_CANDIDATES = 32
 #: This many rows' sums stay in the CPU's cache while every tree passes over them.
 _ROWS_PER_BLOCK = 64
+_ONE = np.uint64(1)
+#: The powers of two up to 2^32 all leave different remainders when divided by this number.
+_MODULUS = np.uint64(37)
+_POSITION_OF_BIT = np.zeros(_MODULUS, np.uint64)
+_POSITION_OF_BIT[2 ** np.arange(MOST_CANDIDATES + 1) % int(_MODULUS)] = range(MOST_CANDIDATES + 1)
 _FORK = np.dtype([("node", "u4"), ("candidates", "u4")])
 
 
@@ -28,7 +33,7 @@ def sums_with_candidates(
     is_ever_replaced = is_replaced.any(axis=0)
     candidates = np.ascontiguousarray(candidates, float)
     _find_left_sets(forest.nodes, forest.is_listed, is_ever_replaced, candidates, left_sets)
-    sums = np.zeros((len(matrix), forest.width, MOST_CANDIDATES))
+    steps = np.zeros((len(matrix), forest.width, MOST_CANDIDATES + 1))
     _add_leaves(
         *forest.arrays,
         np.ascontiguousarray(matrix, float),
@@ -36,9 +41,9 @@ def sums_with_candidates(
         left_sets,
         np.uint32(2 ** len(candidates) - 1),
         np.empty(MOST_CANDIDATES, _FORK),
-        sums,
+        steps,
     )
-    return sums[:, :, : len(candidates)].transpose(0, 2, 1)
+    return np.cumsum(steps[:, :, : len(candidates)], axis=2).transpose(0, 2, 1)
 
 
 @compiled
@@ -66,9 +71,13 @@ def _add_leaves(
     left_sets: Array,
     everyone: int,
     forks: Array,
-    sums: Array,
+    steps: Array,
 ) -> None:
-    """Add each leaf to the candidates that reach it. `forks` is the stack of branches to come."""
+    """Add each leaf to the candidates that reach it. `forks` is the stack of branches to come.
+
+    Candidates are usually sorted, so those that reach a leaf are one run of neighbours. `steps`
+    holds the differences between neighbours, and so changes only at the two ends of a run.
+    """
     for start in range(0, len(matrix), _ROWS_PER_BLOCK):
         for tree in range(len(roots)):
             for row in range(start, min(start + _ROWS_PER_BLOCK, len(matrix))):
@@ -93,9 +102,13 @@ def _add_leaves(
                         else:
                             left = goes_left(node, is_listed, matrix[row, column])
                         index = np.uint64(node.left if left else node.right)
-                    for output in range(values.shape[1]):
-                        target = np.uint64(first_outputs[tree] + output)
-                        value = values[index, output]
-                        for candidate in range(MOST_CANDIDATES):
-                            reaches = (walking >> candidate) & 1
-                            sums[row, target, np.uint64(candidate)] += value if reaches else 0.0
+                    edges = np.uint64(walking) ^ (np.uint64(walking) << _ONE)
+                    sign = 1.0
+                    while edges:
+                        lowest = edges & (~edges + _ONE)
+                        candidate = _POSITION_OF_BIT[lowest % _MODULUS]
+                        for output in range(values.shape[1]):
+                            target = np.uint64(first_outputs[tree] + output)
+                            steps[row, target, candidate] += sign * values[index, output]
+                        edges ^= lowest
+                        sign = -sign
