@@ -1,6 +1,5 @@
 """The queue of requested labels: which predictions wait, and storing an answer."""
 
-from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -43,9 +42,8 @@ def waiting_predictions(
     progress: Progress,
     after: int | None,
     limit: int,
-    hidden: Collection[str],
 ) -> list[dict[str, Any]]:
-    """The next in the queue, after the one with the serial `after`, without the `hidden` columns.
+    """The next in the queue, after the one with the serial `after`.
 
     They lack the model's answer, since a person who saw it would lean towards it.
     """
@@ -60,9 +58,7 @@ def waiting_predictions(
     shown = [name for name in names if columns.feature_column(name) in table.column_names]
     predictions = []
     for row, fields in zip(table.to_pylist(), context.to_contexts(table), strict=True):
-        if isinstance(fields, dict):
-            fields = {name: value for name, value in fields.items() if name not in hidden}
-        features = {name: row[columns.feature_column(name)] for name in shown if name not in hidden}
+        features = {name: row[columns.feature_column(name)] for name in shown}
         predictions.append(
             {key: row[key] for key in ("serial", "id", "index")}
             | {

@@ -1,13 +1,12 @@
 """The API for model quality, and for requests for labels."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from itertools import islice
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
-from skewlight.audit.accounts import User
 from skewlight.audit.export import KnownModel
 from skewlight.quality import constants, label_queue, reading
 from skewlight.quality.details import describe_details
@@ -87,14 +86,9 @@ class Requested(outputs.Answer):
 
 
 @router.get("/quality", response_model=list[Figure])
-def quality(
-    site: CurrentSite, request: Request, query: Annotated[QualityQuery, Query()]
-) -> list[dict[str, Any]]:
+def quality(site: CurrentSite, query: Annotated[QualityQuery, Query()]) -> list[dict[str, Any]]:
     """List a line for each version, period, segment and metric, as `skewlight quality` does."""
-    with site.database.read() as transaction:
-        known_models = site.known_models(transaction).values()
-    asked = [model for model in known_models if query.model in (None, model.name)]
-    check_breakdown(request.state.user, asked, query.by)
+    site.refuse_protected(query.model, query.by)
     question = reading.Question(**query.model_dump())
     lines = list(islice(reading.read_quality(site.database, question), _MOST_LINES + 1))
     if len(lines) > _MOST_LINES:
@@ -134,10 +128,8 @@ def label_requests(
     progresses = label_queue.progress_of(history)
     waiting = []
     for progress in [one for one in progresses if len(one.waiting)][:1]:
-        hidden = hidden_columns(user, model)
-        waiting = label_queue.waiting_predictions(
-            history, progress, query.after, query.limit, hidden
-        )
+        predictions = label_queue.waiting_predictions(history, progress, query.after, query.limit)
+        waiting = site.protection(model.name).hide(predictions)
     return {"requests": list(map(label_queue.describe_progress, progresses)), "waiting": waiting}
 
 
@@ -160,13 +152,3 @@ def open_history(site: Site, model: KnownModel, is_quick: bool = True) -> Qualit
 def measured_together(figures: Iterable[Figures]) -> Summary | None:
     summaries = [one.summary for one in figures if one.summary]
     return merge_summaries(summaries) if summaries else None
-
-
-def hidden_columns(user: User, model: KnownModel) -> Collection[str]:
-    """The protected features and context fields, unless the user is an admin."""
-    return () if user.may("admin") else model.description.get("protected", ())
-
-
-def check_breakdown(user: User, models: Iterable[KnownModel], column: str | None) -> None:
-    if any(column in hidden_columns(user, model) for model in models):
-        raise HTTPException(403, f"{column!r} is protected. Only an admin may break down by it.")

@@ -80,7 +80,7 @@ def quality_page(
     if not models:
         return site.render(request, "quality.html", model=None)
     model = site.find_model(query.model, query.version)
-    quality.check_breakdown(request.state.user, [model], query.by)
+    site.refuse_protected(model.name, query.by)
     variables: dict[str, Any] = {
         "model": model,
         "model_names": list(dict.fromkeys(known.name for known in models)),
@@ -93,7 +93,7 @@ def quality_page(
     if model.id in with_rows:
         history = quality.open_history(site, model)
         variables |= _figures(history, query)
-        hidden = quality.hidden_columns(request.state.user, model)
+        hidden = site.protection(model.name).columns
         variables["columns"] = [name for name in _columns(model, history) if name not in hidden]
     return site.render(request, "quality.html", **variables)
 
