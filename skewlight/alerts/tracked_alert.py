@@ -79,7 +79,8 @@ class TrackedAlert:
 
     @property
     def subject(self) -> str:
-        return f"{self.cause} of {self.head.key}"
+        segments = f" in {self.head.shown_scope}" if "segment" in self.head.details else ""
+        return f"{self.cause} of {self.head.key}{segments}"
 
     @property
     def current_assessment(self) -> Assessment | None:

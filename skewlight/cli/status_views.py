@@ -60,6 +60,8 @@ def _show_freshness(status: dict[str, Any]) -> None:
         say(f"{title}: {problem['cause']}", "bold red")
     if status["repeated"]:
         say(f"{title}: {status['repeated']:,} events were repeats, and changed nothing.")
+    if status["old"]:
+        say(f"{title}: {status['old']:,} events were old. They are kept, but raise no alerts.")
     if status["suppressed"]:
         say(f"{title}: {status['suppressed']:,} events were left out as erased or expired.")
     if status["deferred"]:

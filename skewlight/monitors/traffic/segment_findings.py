@@ -48,26 +48,36 @@ def with_segments(
                 [known for known in state.segment_breaks if known.field == window.field],
             )
         ]
-    by_key = {finding.key: finding for finding in confined(observation, windows, findings, state)}
+    by_key = {finding.key: finding for finding in _confined(observation, windows, findings, state)}
+    # A known break in all traffic is reported only now and then. Its segments wait for that.
+    widespread = {
+        known.track
+        for known in observation.state.breaks
+        if known.scope == ALL and known.ended is None and known.track in state.unconfined
+    }
     for finding in _segment_findings(observation, windows, state.segment_breaks):
         overall = by_key.get(finding.key)
-        is_wider = overall is not None and overall.cause == "break"
-        if overall is not None and "segment" in overall.details:
-            is_wider &= overall.details["segment"] != finding.details["segment"]
-            is_wider |= overall.severity == "page" and finding.severity != "page"
-        if not is_wider or (overall and overall.severity != "page" and finding.severity == "page"):
+        if _says_more(finding, overall) if overall else finding.track not in widespread:
             by_key[finding.key] = finding
     return _without_side_effects_of_mix(observation, list(by_key.values()), state)
+
+
+def _says_more(of_segment: Finding, overall: Finding) -> bool:
+    """A page goes first. Otherwise a segment's finding wins unless the break reaches further."""
+    if of_segment.severity != overall.severity:
+        return of_segment.severity == "page"
+    is_same_traffic = overall.details.get("segment") == of_segment.details["segment"]
+    return overall.cause != "break" or is_same_traffic
 
 
 def with_segments_in_run(
     observation: Observation, run: CountHistory, findings: Sequence[Finding], state: TrafficState
 ) -> list[Finding]:
     """The findings of a short run, which is the last block of `run`."""
-    return confined(observation, segment_windows(observation, run), findings, state)
+    return _confined(observation, segment_windows(observation, run), findings, state)
 
 
-def confined(
+def _confined(
     observation: Observation,
     windows: list[SegmentWindow],
     findings: Sequence[Finding],
@@ -84,7 +94,7 @@ def confined(
             summary = f"{finding.summary} The cause is a larger share of traffic with {segments}."
             named.append(replace(_as_shift(finding), summary=summary))
         else:
-            named.append(_named(finding, confinement.field, confinement.values, "It shows only in"))
+            named.append(_named(finding, confinement.field, confinement.values))
     return named
 
 
@@ -104,7 +114,7 @@ def _confinement(
         return None
     known = state.confinements.get(finding.track)
     has_lost_its_past = windows[0].blocks[0] > max(finding.onset - constants.CONFINEMENT_BLOCKS, 1)
-    if has_lost_its_past and known and known.onset == finding.onset:
+    if has_lost_its_past and known and known.onset == finding.onset and known.is_population:
         return known
     candidates = [
         confinement
@@ -113,10 +123,15 @@ def _confinement(
         and (confinement := confine(observation, window, finding.track, finding.onset))
     ]
     state.confinements.pop(finding.track, None)
+    state.unconfined = [track for track in state.unconfined if track != finding.track]
     if not candidates:
+        state.unconfined = sorted([*state.unconfined, finding.track])
         return None
     # A field that shows a real change within a segment goes before one that shows only a new mix.
     best = min(candidates, key=lambda entry: (entry.is_population, len(entry.values)))
+    if has_lost_its_past and known and not known.is_population:
+        # No segment has a past any more, so each would pass for a population of its own.
+        best = replace(best, is_population=False)
     state.confinements[finding.track] = best
     return best
 
@@ -191,12 +206,12 @@ def _finding(
             patience=max(finding.patience, int(blocks_per_event * constants.MIN_REST_EVENTS)),
         )
         values = sorted(entry.value for entry in broken)
-        return _named(finding, window.field, values, "These figures are for the broken")
+        return _named(finding, window.field, values, ", and these figures are for that traffic")
     return None
 
 
-def _named(finding: Finding, field: str, values: list[str], opening: str) -> Finding:
-    summary = f"{finding.summary} {opening} traffic with {_in_words(field, values)}."
+def _named(finding: Finding, field: str, values: list[str], remark: str = "") -> Finding:
+    summary = f"{finding.summary} Only traffic with {_in_words(field, values)} is affected{remark}."
     segment = {"field": field, "values": list(map(shown, values))}
     return replace(finding, summary=summary, details=finding.details | {"segment": segment})
 

@@ -71,6 +71,8 @@ class TrafficState:
     segment_breaks: list[SegmentBreak] = field(default_factory=list)
     #: By track. They outlast the events that they were judged on.
     confinements: dict[int, Confinement] = field(default_factory=dict)
+    #: The tracks whose last break was found not to be confined.
+    unconfined: list[int] = field(default_factory=list)
     #: The pauses between the events' own times, and between their arrivals.
     event_rhythm: Rhythm = field(default_factory=Rhythm)
     arrival_rhythm: Rhythm = field(default_factory=Rhythm)
