@@ -116,6 +116,8 @@ def _confinement(
     has_lost_its_past = windows[0].blocks[0] > max(finding.onset - constants.CONFINEMENT_BLOCKS, 1)
     if has_lost_its_past and known and known.onset == finding.onset and known.is_population:
         return known
+    if has_lost_its_past and finding.track in state.unconfined:
+        return None
     candidates = [
         confinement
         for window in windows
