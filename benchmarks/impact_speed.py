@@ -4,12 +4,13 @@ import os
 import subprocess
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.command_line import make_parser, print_table, work_folder
+from benchmarks.processes import megabytes
 from benchmarks.training import shuffled_case
 from harness.incidents import START, StoredTraffic
 from harness.running import command
@@ -43,20 +44,22 @@ def store_break(url, bundle, live, fault, row_count):
 
 def measure(url, alert_id, out):
     """Return the command's seconds, its processor seconds, its peak megabytes, and its lines."""
+    processor_before = sum(os.times()[2:4])
     started = time.perf_counter()
-    with out.open("wb") as file:
-        arguments = command("impact", str(alert_id), "--json", "--db", url)
-        process = subprocess.Popen(arguments, stdout=file)
-        _, status, usage = os.wait4(process.pid, 0)
+    peak_megabytes = 0
+    arguments = command("impact", str(alert_id), "--json", "--db", url)
+    with out.open("wb") as file, subprocess.Popen(arguments, stdout=file) as process:
+        while process.poll() is None:
+            # A process that has just ended has no figures for its memory.
+            with suppress(IndexError):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak_megabytes = megabytes(status, "VmHWM")
+            time.sleep(0.05)
     seconds = time.perf_counter() - started
-    assert status == 0
+    assert process.returncode == 0
     with out.open("rb") as file:
-        return (
-            seconds,
-            usage.ru_utime + usage.ru_stime,
-            usage.ru_maxrss / 1024,
-            sum(1 for _ in file),
-        )
+        lines = sum(1 for _ in file)
+    return seconds, sum(os.times()[2:4]) - processor_before, peak_megabytes, lines
 
 
 def main():
@@ -71,8 +74,8 @@ def main():
             with tempfile.TemporaryDirectory(dir=work) as folder:
                 url = f"sqlite:///{folder}/db"
                 alert_id = store_break(url, bundle, live, fault, row_count)
-                seconds, processor, megabytes, lines = measure(url, alert_id, Path(folder) / "out")
-            figures = f"{lines:,}", f"{seconds:.1f} s", f"{processor:.1f} s", f"{megabytes:,.0f} MB"
+                seconds, processor, memory, lines = measure(url, alert_id, Path(folder) / "out")
+            figures = f"{lines:,}", f"{seconds:.1f} s", f"{processor:.1f} s", f"{memory:,} MB"
             results.append([name, f"{row_count:,}", *figures])
     print_table(["Fault", "Rows", "Listed", "Time", "Processor time", "Memory"], results)
 

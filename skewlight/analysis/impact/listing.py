@@ -55,7 +55,7 @@ class ChangedDecisions:
 
     def summary(self) -> dict[str, Any]:
         incident = self._incident
-        summary = {"summary": incident.headline(self._changes, self._is_certain)}
+        summary: dict[str, Any] = {"summary": incident.headline(self._changes, self._is_certain)}
         if isinstance(incident.repair, Corrections):
             summary["unmatched"] = incident.repair.unmatched
         return summary | incident.details(self._changes, self._is_certain)
