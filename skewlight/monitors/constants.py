@@ -333,12 +333,6 @@ NEGLIGIBLE_GAIN_SHARE = 1e-3
 EDGE_DIGITS = 3
 #: Shares between these two are written with a decimal, since a whole percent would be too rough.
 DECIMAL_PERCENT_RANGE = (0.0005, 0.095)
-#: The output moves "both ways" if its mean change is under this share of its mean absolute change.
-ONE_WAY_SHARE = 1 / 3
-#: A smaller change of the output is rounding error.
-NEGLIGIBLE_CHANGE = 1e-6
-#: Changed decisions are counted in this many events, so that rare ones come out as whole numbers.
-DECISION_COUNT_BASE = 10_000
 #: The charts on an alert's page have room for this many bars.
 CHART_VALUE_RANGES = 9
 CHART_CATEGORIES = 14

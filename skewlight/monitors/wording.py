@@ -97,22 +97,3 @@ def output_name(bundle: Bundle, output_index: int) -> str:
         return "the prediction" if output.link == "identity" else "the prediction's logarithm"
     class_index = bundle.manifest.watched[output_index] if output.task == "multiclass" else 1
     return f"the {output.scale.removeprefix('centered-')} of class {output.classes[class_index]}"
-
-
-def consequence(
-    output: str, mean_change: float, mean_absolute_change: float, gained: float, lost: float
-) -> str:
-    """`gained` and `lost` are rare decisions per event."""
-    direction = "up" if mean_change > 0 else "down"
-    if abs(mean_change) < mean_absolute_change * constants.ONE_WAY_SHARE:
-        direction = "both ways"
-    movement = f"That moves {output} {direction} by at least {mean_absolute_change:.2g} on average"
-    if mean_absolute_change < constants.NEGLIGIBLE_CHANGE:
-        movement = f"That hardly moves {output}"
-    events = constants.DECISION_COUNT_BASE
-    if max(gained, lost) < 0.5 / events:
-        return f"{movement}, and changes almost no rare decision."
-    return (
-        f"{movement}; in {events:,} events about {gained * events:,.0f} rare decisions are gained "
-        f"and {lost * events:,.0f} lost."
-    )
