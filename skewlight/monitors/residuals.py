@@ -84,7 +84,7 @@ def calibrated_residuals(
 def score_groups(
     bundle: Bundle, labelled: Labelled, residuals: Residuals, track: int
 ) -> ResidualTest:
-    group_of_bin = _group_of_bin(bundle, track)
+    group_of_bin = groups_of_bins(bundle, track)
     groups = group_of_bin[labelled.sample.bins[residuals.rows, track]]
     sizes = np.bincount(groups, minlength=BINS)
     training_means, training_sizes = _in_training(bundle, track, residuals, group_of_bin)
@@ -109,7 +109,7 @@ def score_groups(
     return ResidualTest(track, residuals, group_of_bin, groups, sums, errors, scores)
 
 
-def _group_of_bin(bundle: Bundle, track: int) -> Array:
+def groups_of_bins(bundle: Bundle, track: int) -> Array:
     """A number's bins are joined into ranges that held about equally many training rows."""
     group_of_bin = np.arange(BINS)
     if not bundle.binner.categorical[track]:

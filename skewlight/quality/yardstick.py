@@ -80,7 +80,7 @@ def from_bundle(bundle: Bundle, has_scores: bool) -> Yardstick:
     """`has_scores` is False if the version's server gives only classes."""
     output = bundle.output
     reference = bundle.reference
-    columns = _calibrated_columns(bundle)
+    columns = influential_columns(bundle)[: constants.CALIBRATED_FEATURES]
     yardstick = without_bundle(output, has_scores)
     category_bins = [bundle.binner.category_tables[column] for column in columns]
     yardstick = replace(
@@ -115,7 +115,8 @@ def from_bundle(bundle: Bundle, has_scores: bool) -> Yardstick:
     return yardstick.calibrated_on(rows, validation.labels)
 
 
-def _calibrated_columns(bundle: Bundle) -> list[int]:
+def influential_columns(bundle: Bundle) -> list[int]:
+    """The features whose bins can tell about outcomes, the most influential first."""
     schema = bundle.schema
     influences = [bundle.manifest.influence[schema.players[player]] for player in schema.player_of]
     usable = [
@@ -124,7 +125,7 @@ def _calibrated_columns(bundle: Bundle) -> list[int]:
         if not feature.is_media and len(feature.categories) <= _MOST_CATEGORIES
     ]
     usable.sort(key=lambda column: -influences[column])
-    return usable[: constants.CALIBRATED_FEATURES]
+    return usable
 
 
 def _score_references(
