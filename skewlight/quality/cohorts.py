@@ -14,7 +14,7 @@ from skewlight.quality.segments import MAX_SEGMENTS, Segmenter
 from skewlight.quality.tally import LedgerRows, Tally, groups_of, merge_tallies
 from skewlight.schema.arrays import Array
 from skewlight.store.ledger import parts
-from skewlight.store.ledger.parts import DAY_SECONDS, MICROSECONDS
+from skewlight.store.ledger.parts import MICROSECONDS
 
 #: To bound memory, one pass over the ledger fills this many periods; fewer if they have segments.
 _PERIODS_PER_PASS = 500
@@ -109,6 +109,7 @@ class _CohortReader:
         self._pieces: defaultdict[tuple[int, int, bool], list[Tally]] = defaultdict(list)
 
     def by_time(self, edges: Array) -> Iterator[Cohort]:
+        day_seconds = self._history.day_seconds
         for window in self._windows(edges):
             to_scan = []
             keys_by_day = {}
@@ -116,7 +117,7 @@ class _CohortReader:
                 if tally.latest < window[0] or tally.earliest >= window[-1]:
                     continue
                 first, last = np.searchsorted(window, [tally.earliest, tally.latest], "right") - 1
-                day = int(tally.earliest // DAY_SECONDS)
+                day = int(tally.earliest // day_seconds)
                 if self._segmenter or first != last or self._must_be_split(tally):
                     to_scan.append(day)
                 else:
@@ -124,8 +125,8 @@ class _CohortReader:
             for day, tally in self._history.tallies(list(keys_by_day)):
                 self._add(keys_by_day[day], tally)
             for first_day, last_day in self._history.runs(to_scan):
-                since = max(first_day * DAY_SECONDS, window[0])
-                until = min((last_day + 1) * DAY_SECONDS, window[-1])
+                since = max(first_day * day_seconds, window[0])
+                until = min((last_day + 1) * day_seconds, window[-1])
                 for rows, is_estimated in self._scan(since, until):
                     self._add_rows(rows, _places(window, rows.times), is_estimated)
             yield from self._finish(window)

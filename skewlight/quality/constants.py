@@ -58,7 +58,7 @@ BELIEF_SPREADS = ((0, 0, 0, 0.01), (0.4, 0.3, 0.25, 0.1), (1.5, 1.2, 0.5, 0.3))
 REGRESSION_BELIEF_SPREADS = (0, 0.3, 3.0)
 #: Earlier labels correct an estimate. They are those of the last week that is fully labelled, so
 #: that every weekday counts, or of more days if that takes more to have this many labels.
-EARLIER_DAYS = 7
+EARLIER_SECONDS = 7 * 86_400
 FEWEST_EARLIER_LABELS = 2_000
 #: They count as at most this many.
 MOST_EARLIER_LABELS = 20_000

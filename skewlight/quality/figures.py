@@ -193,7 +193,8 @@ class Judge:
         labels = 0.0
         for number, day in reversed(history.days.items()):
             tally = day.tally
-            if labels >= constants.FEWEST_EARLIER_LABELS and len(numbers) >= constants.EARLIER_DAYS:
+            is_long = len(numbers) * history.day_seconds >= constants.EARLIER_SECONDS
+            if is_long and labels >= constants.FEWEST_EARLIER_LABELS:
                 break
             is_mature = tally.latest <= history.maturity.until or history.is_complete(tally)
             is_covered = tally.summary.rows >= constants.FULL_COVERAGE * tally.events

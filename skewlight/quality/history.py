@@ -1,4 +1,8 @@
-"""One version's daily tallies. They come from the database where they are up to date."""
+"""One version's daily tallies. They come from the database where they are up to date.
+
+Where traffic is thin, a tally holds several days, since a tally costs far more than a few rows. In
+this package such a run of days is called a day too, and `day_seconds` is its length.
+"""
 
 import hashlib
 import math
@@ -33,6 +37,9 @@ from skewlight.store.model_versions import StoredVersion
 from skewlight.store.quality import DayStamp
 
 _DAYS_PER_READ = 32
+#: Days are taken together until there is at most one tally for this many rows, or this many in all.
+_ROWS_PER_TALLY = 2_000
+_FEW_TALLIES = 40
 #: A stream is live if its last event came within this many seconds of its own time.
 _LIVE_SECONDS = 3_600
 
@@ -69,16 +76,23 @@ class QualityHistory:
         self.ledger = Ledger(database)
         self._bundle = bundle
         self.fresh_rows = fresh_rows
-        self.revisions = self.ledger.day_revisions(version.id)
+        revisions = self.ledger.day_revisions(version.id)
         with database.read() as transaction:
             self.state = quality.read_state(transaction, version.id)
             self.breaks = read_breaks(transaction, version.id)
+            written = parts.head(transaction, version.id, "predictions")
             self.requests = quality.read_requests(transaction, version.id)
             versions = model_versions.read(transaction, name=version.name)
             ids = [row.id for row in versions]
             spans = [span for id, span in parts.spans(transaction).items() if id in ids]
             ids.remove(version.id)
             self.other_delays = tuple(quality.read_delays(transaction, ids))
+        days_per_tally = _days_per_tally(list(revisions), written)
+        self.day_seconds = days_per_tally * DAY_SECONDS
+        #: For each day with predictions, tokens that change when they or their labels do.
+        self.revisions: dict[int, list[str]] = {}
+        for day, revision in revisions.items():
+            self.revisions.setdefault(day // days_per_tally, []).append(revision)
         #: The times of the model's first and last prediction, in any version.
         self.span = (
             min((first for first, _ in spans), default=0.0),
@@ -105,11 +119,13 @@ class QualityHistory:
         calibration = self.yardstick.calibration
         calibrated_on = calibration and calibration.labelled
         references = len(self.yardstick.score_references)
-        settings = _digest(PACKING_FORMAT, calibrated_on, references, self._default_label())
+        settings = _digest(
+            PACKING_FORMAT, self.day_seconds, calibrated_on, references, self._default_label()
+        )
         stamps = {}
         for day, revision in self.revisions.items():
-            start = day * DAY_SECONDS
-            end = start + DAY_SECONDS
+            start = day * self.day_seconds
+            end = start + self.day_seconds
             breaks = [
                 (max(since, start), min(until, end))
                 for _, since, until in self.breaks
@@ -181,12 +197,16 @@ class QualityHistory:
         names = tallier.columns(tallier.has_use_for_expectations)
         pieces: defaultdict[int, list[Day]] = defaultdict(list)
         for first, last in self.runs(numbers):
-            since = first * DAY_SECONDS
-            for rows in self.scan(names, since, (last + 1) * DAY_SECONDS):
+            since = first * self.day_seconds
+            for rows in self.scan(names, since, (last + 1) * self.day_seconds):
                 is_asked = self._are_asked_for(rows)
-                for number, chosen in groups_of(parts.days_of(rows.table)):
+                for number, chosen in groups_of(
+                    np.floor(rows.times / self.day_seconds).astype(int)
+                ):
                     unasked = chosen[~is_asked[chosen]]
-                    arrivals = maturity.count_arrivals(self.yardstick.output, rows, unasked)
+                    arrivals = maturity.count_arrivals(
+                        self.yardstick.output, rows, unasked, self.day_seconds
+                    )
                     pieces[number].append(Day(tallier.tally(rows, chosen, True), arrivals))
                     pieces[number] = [_merge_days(pieces[number])]
         return {number: day for number, (day,) in pieces.items()}
@@ -253,12 +273,12 @@ class QualityHistory:
     ) -> tuple[ScoredRows, Array]:
         """The first mature rows that are under no break, and whose labels nobody asked for."""
         tallier = self.tallier
-        complete_days = np.floor_divide(complete_times, DAY_SECONDS)
+        complete_days = np.floor_divide(complete_times, self.day_seconds)
         chunks = []
         for rows in self.scan(tallier.columns(True), days[0].earliest, days[-1].latest + 1):
             labels = np.where(np.isnan(rows.labels), tallier.default_label, rows.labels)
             is_usable = (rows.times <= self.maturity.until) & ~self._are_asked_for(rows)
-            is_usable |= np.isin(rows.times // DAY_SECONDS, complete_days)
+            is_usable |= np.isin(rows.times // self.day_seconds, complete_days)
             is_usable &= ~np.isnan(labels) & ~tallier.are_broken(rows.times)
             chosen = np.flatnonzero(is_usable)
             chosen = chosen[np.argsort(rows.times[chosen], stable=True)][:room]
@@ -298,6 +318,18 @@ class QualityHistory:
             return yardstick.from_bundle(bundle, has_scores)
         except (SkewlightError, OSError):
             return yardstick.without_bundle(output, has_scores)
+
+
+def _days_per_tally(days: Sequence[int], rows: int) -> int:
+    """A power of four, so that it seldom changes as rows are added.
+
+    >>> _days_per_tally(range(365), 50_000_000), _days_per_tally(range(365), 10_000)
+    (1, 16)
+    """
+    length = 1
+    while len({day // length for day in days}) > max(rows / _ROWS_PER_TALLY, _FEW_TALLIES):
+        length *= 4
+    return length
 
 
 def _merge_days(pieces: Sequence[Day]) -> Day:

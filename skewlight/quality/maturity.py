@@ -18,14 +18,12 @@ from skewlight.quality.tally import LedgerRows
 from skewlight.schema.arrays import Array
 from skewlight.schema.outputs import Output
 from skewlight.store.ledger.columns import to_seconds
-from skewlight.store.ledger.parts import DAY_SECONDS
 
 #: Delays are counted in bins that grow by a tenth, from one second to over thirty years.
 _BINS_PER_DOUBLING = 8
 _DELAY_BINS = 30 * _BINS_PER_DOUBLING
-#: Coverage is counted for each five minutes of a day.
-_SLOT_SECONDS = 300
-_SLOTS = DAY_SECONDS // _SLOT_SECONDS
+#: Coverage is counted in this many slots of a day, which are five minutes of a single day.
+_SLOTS = 288
 #: A shortfall of labels must be this many standard deviations to count.
 _SHORTFALL_DEVIATIONS = 3
 #: Even where every row usually gets a label, this share may go astray.
@@ -44,6 +42,7 @@ class Arrivals:
     latest_labelled: float
     #: Shape (2, slots): the predictions, and the labelled ones, by time of day.
     coverage: Array
+    slot_seconds: int
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Maturity:
     is_one_sided: bool = False
 
 
-def count_arrivals(output: Output, rows: LedgerRows, chosen: Array) -> Arrivals:
+def count_arrivals(output: Output, rows: LedgerRows, chosen: Array, day_seconds: int) -> Arrivals:
     """`chosen` has the positions of rows of one day."""
     times = rows.times[chosen]
     labels = rows.labels[chosen]
@@ -69,12 +68,14 @@ def count_arrivals(output: Output, rows: LedgerRows, chosen: Array) -> Arrivals:
     class_count = len(output.classes) if 0 < len(output.classes) <= MAX_RANKED_CLASSES else 1
     if class_count > 1:
         cells += labels[is_labelled].astype(int) * _DELAY_BINS
-    slots = (times / _SLOT_SECONDS).astype(int) % _SLOTS
+    slot_seconds = day_seconds // _SLOTS
+    slots = np.floor(times / slot_seconds).astype(int) % _SLOTS
     return Arrivals(
         delays=np.bincount(cells, minlength=class_count * _DELAY_BINS).reshape(class_count, -1),
         first_label_time=float(label_times.min(initial=math.inf)),
         last_label_time=float(label_times.max(initial=-math.inf)),
         latest_labelled=float(times[is_labelled].max(initial=-math.inf)),
+        slot_seconds=slot_seconds,
         coverage=np.array(
             [np.bincount(part, None, _SLOTS) for part in (slots, slots[is_labelled])]
         ),
@@ -87,6 +88,7 @@ def merge_arrivals(arrivals: Sequence[Arrivals]) -> Arrivals:
         first_label_time=min(part.first_label_time for part in arrivals),
         last_label_time=max(part.last_label_time for part in arrivals),
         latest_labelled=max(part.latest_labelled for part in arrivals),
+        slot_seconds=arrivals[0].slot_seconds,
         coverage=np.sum([part.coverage for part in arrivals], axis=0),
     )
 
@@ -125,7 +127,8 @@ def find_maturity(
     usual_until = _end_of_usual_coverage(arrivals_by_day)
     latest_labelled = max((day.latest_labelled for day in days), default=-math.inf)
     if not known_delays:
-        is_abrupt = abs(latest_labelled - usual_until) <= _SLOT_SECONDS
+        slot_seconds = max((day.slot_seconds for day in days), default=0)
+        is_abrupt = abs(latest_labelled - usual_until) <= slot_seconds
         return Maturity(
             latest_labelled if is_abrupt else usual_until, "coverage", None, is_one_sided
         )
@@ -167,5 +170,7 @@ def _end_of_usual_coverage(arrivals_by_day: dict[int, Arrivals]) -> float:
     deviation = np.sqrt(events[start:].sum() * usual * (1 - usual) + 1)
     if shortfalls[start] <= _SHORTFALL_DEVIATIONS * deviation:
         return math.inf
-    began = days[start // _SLOTS] * DAY_SECONDS + start % _SLOTS * _SLOT_SECONDS
+    began = (days[start // _SLOTS] * _SLOTS + start % _SLOTS) * arrivals_by_day[
+        days[0]
+    ].slot_seconds
     return math.nextafter(began, -math.inf)

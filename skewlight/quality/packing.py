@@ -10,7 +10,7 @@ import numpy as np
 Packed = TypeVar("Packed")
 
 #: Raise this when a packed class changes. What was stored before is then made again.
-PACKING_FORMAT = 1
+PACKING_FORMAT = 2
 
 
 def pack(value: Any) -> bytes:

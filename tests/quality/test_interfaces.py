@@ -53,6 +53,12 @@ def test_a_run_on_tables_ends_with_its_quality(validated, tmp_path):
     [status] = map(json.loads, command("status", "--db", url, "--json").splitlines())
     assert {line["basis"] for line in status["quality"]} == {"mixed"}
 
+    table.assign(label=labels)[["id", "label"]].to_csv(tmp_path / "b.csv", index=False)
+    command("run", "--source", tmp_path / "b.csv", "--db", url)
+    lines = map(json.loads, command("quality", "--db", url, "--json").splitlines())
+    [f1] = [line for line in lines if line["metric"] == "f1"]
+    assert f1["value"] == pytest.approx(truth(scores, labels)["f1"])
+
 
 def test_python_gives_frames_with_real_types(store, half_labelled):
     scores, labels = half_labelled

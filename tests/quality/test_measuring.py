@@ -14,6 +14,7 @@ from skewlight.quality.label_requests import request_labels
 from skewlight.quality.reading import Question, read_quality
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.times import format_time
+from skewlight.store import quality
 from skewlight.store.ledger.reading import Ledger
 from skewlight.store.status import read_status
 from tests.quality import payments
@@ -83,6 +84,20 @@ def test_stored_days_are_used_until_their_labels_change(database, validated, mon
     refresh(database)
     [latest] = [line for line in read_status(database)[0]["quality"] if line["metric"] == "f1"]
     assert latest["value"] == pytest.approx(truth(scores[-2_000:], labels[-2_000:])["f1"])
+
+
+def test_quiet_days_share_a_stored_tally(store, validated):
+    rows, times, scores, labels = traffic(3_000, days=3_000)
+    LedgerWriter(store, validated).predict(rows, times - 40_000 * DAY, outcomes=labels)
+    refresh(store)
+    years = (times - 40_000 * DAY).astype("datetime64[s]").astype("datetime64[Y]")
+
+    lines = ask(store, every="1y")
+
+    expected = [truth(scores[years == y], labels[years == y])["f1"] for y in np.unique(years)]
+    assert [line["value"] for line in lines] == pytest.approx(expected)
+    with store.read() as transaction:
+        assert len(quality.read_stamps(transaction, 1)) <= 40
 
 
 def test_since_and_until_cut_within_a_day(store, validated):
