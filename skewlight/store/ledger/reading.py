@@ -184,7 +184,10 @@ class Ledger:
         tested = self._read_batch(part, ["serial", column])
         if column not in tested.column_names or not pc.any(condition(tested[column])).as_py():
             return _NO_ROWS
-        return self._read_batch(part, columns).filter(condition(tested[column]))
+        table = self._read_batch(part, columns).filter(condition(tested[column]))
+        # A file gives its columns in the order in which they were asked for.
+        names = dict.fromkeys([*(columns or ()), *table.column_names])
+        return table.select([name for name in names if name in table.column_names])
 
     def _read_batch(self, part: Part, columns: Sequence[str] | None) -> pa.Table:
         with self._database.read() as transaction:
