@@ -1,66 +1,33 @@
 """The Quality page, and the queue of requested labels."""
 
-from itertools import groupby, islice
+from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
 from skewlight.audit.export import KnownModel
-from skewlight.drawing.charts import Line
 from skewlight.quality import label_queue, reading
 from skewlight.quality.details import describe_details
-from skewlight.quality.figures import Figures, Judge
+from skewlight.quality.figures import Judge
 from skewlight.quality.history import QualityHistory
 from skewlight.quality.metrics import measure
+from skewlight.quality.presentation import (
+    LEADING_METRICS,
+    METRIC_TITLES,
+    coverage_line,
+    metric_lines,
+    suitable_period,
+)
 from skewlight.schema.errors import SkewlightError
 from skewlight.store import quality as stored_quality
 from skewlight.store.ledger import location, parts
-from skewlight.store.ledger.parts import DAY_SECONDS
 from skewlight.web.access import Reviewer
 from skewlight.web.api import inputs, quality
 from skewlight.web.site import CurrentSite, Site
 
 router = APIRouter(include_in_schema=False)
 
-METRIC_TITLES = {
-    "auc": "AUC",
-    "gini": "Gini",
-    "ks": "KS",
-    "average_precision": "Average precision",
-    "precision": "Precision",
-    "recall": "Recall",
-    "f1": "F1",
-    "accuracy": "Accuracy",
-    "log_loss": "Log loss",
-    "brier": "Brier score",
-    "mae": "MAE",
-    "rmse": "RMSE",
-    "bias": "Bias",
-    "psi": "PSI of the score",
-}
-#: The page charts the first two of these that the model has, and its tables show the first four.
-_LEADING_METRICS = ("auc", "f1", "precision", "recall", "accuracy", "mae", "rmse", "bias")
-#: The lengths of period that the page chooses from, with about their seconds.
-_SECONDS_BY_PERIOD = {
-    "1h": 3_600,
-    "6h": 21_600,
-    "1d": DAY_SECONDS,
-    "1w": 7 * DAY_SECONDS,
-    "1mo": 30 * DAY_SECONDS,
-    "3mo": 91 * DAY_SECONDS,
-    "1y": 365 * DAY_SECONDS,
-}
-#: The page takes the shortest period that gives at most so many, with so many events in each.
-_MOST_CHOSEN_PERIODS = 31
-_FEWEST_PERIOD_EVENTS = 500
-#: Periods under a day are read from the ledger each time, so they are chosen only for few rows.
-_MOST_SCANNED_EVENTS = 300_000
 _MOST_PERIODS = 400
-_LINE_STYLES = {
-    "labels": ("Measured", "s0"),
-    "estimate": ("Estimate", "s1"),
-    "mixed": ("Estimate with requested labels", "s2"),
-}
 
 
 class PageQuery(quality.DetailsQuery):
@@ -117,7 +84,7 @@ def _versions(site: Site, versions: list[KnownModel]) -> list[dict[str, Any]]:
         for model in sorted(versions, key=lambda model: -model.id):
             lines = stored_quality.read_latest(transaction, model.id) or []
             oldest = {line["metric"]: line for line in reversed(lines)}
-            leading = [oldest[name] for name in _LEADING_METRICS if name in oldest][:2]
+            leading = [oldest[name] for name in LEADING_METRICS if name in oldest][:2]
             described.append({"model": model, "lines": leading})
     return described
 
@@ -131,7 +98,7 @@ def _columns(model: KnownModel, history: QualityHistory) -> list[str]:
 def _figures(history: QualityHistory, query: PageQuery) -> dict[str, Any]:
     judge = Judge(history)
     output = history.yardstick.output
-    every = query.every or _suitable_period(history, query)
+    every = query.every or suitable_period(history, query.since, query.until)
     question = reading.Question(every=every, since=query.since, until=query.until)
     periods = list(islice(reading.figures_for(history, judge, question), _MOST_PERIODS + 1))
     if len(periods) > _MOST_PERIODS:
@@ -143,7 +110,7 @@ def _figures(history: QualityHistory, query: PageQuery) -> dict[str, Any]:
         question = reading.Question(by=query.by, since=query.since, until=query.until)
         segments = list(reading.figures_for(history, judge, question))
     names = judge.names(periods[-1].cohort.tally) if periods else []
-    leading = [name for name in _LEADING_METRICS if name in names][:4]
+    leading = [name for name in LEADING_METRICS if name in names][:4]
     charted = list(dict.fromkeys([query.metric, *leading] if query.metric in names else leading))
     summary = quality.measured_together(periods)
     return {
@@ -152,8 +119,8 @@ def _figures(history: QualityHistory, query: PageQuery) -> dict[str, Any]:
         "segments": segments,
         "names": names,
         "leading": leading,
-        "charts": {name: _metric_lines(periods, name) for name in charted[:2]},
-        "coverage": _coverage_line(periods),
+        "charts": {name: metric_lines(periods, name) for name in charted[:2]},
+        "coverage": coverage_line(periods),
         "measured": measure(output, summary) if summary else {},
         "validation": judge.validation,
         "details": summary and describe_details(output, summary, query.target, query.threshold),
@@ -162,57 +129,3 @@ def _figures(history: QualityHistory, query: PageQuery) -> dict[str, Any]:
         "stale_days": history.stale_days,
         "requests": list(map(label_queue.describe_progress, judge.requests[::-1])),
     }
-
-
-def _suitable_period(history: QualityHistory, query: PageQuery) -> str:
-    days = [
-        day.tally
-        for day in history.days.values()
-        if (query.since is None or day.tally.latest >= query.since)
-        and (query.until is None or day.tally.earliest < query.until)
-    ]
-    if not days:
-        return "1d"
-    events = sum(tally.events for tally in days)
-    seconds = days[-1].latest - days[0].earliest
-    most = min(_MOST_CHOSEN_PERIODS, max(events // _FEWEST_PERIOD_EVENTS, 1))
-    is_small = events <= _MOST_SCANNED_EVENTS
-    if is_small and seconds < 4 * _SECONDS_BY_PERIOD["1h"]:
-        return str(max(int(float(f"{events / 12:.1g}")), _FEWEST_PERIOD_EVENTS))
-    fitting = (
-        name
-        for name, length in _SECONDS_BY_PERIOD.items()
-        if seconds <= most * length and (is_small or length >= DAY_SECONDS)
-    )
-    return next(fitting, "1y")
-
-
-def _steps(periods: list[Figures]) -> list[float]:
-    """The times of each period's first and last prediction, so that a period is drawn as a step."""
-    tallies = (figures.cohort.tally for figures in periods)
-    return [time for tally in tallies for time in (tally.earliest, tally.latest)]
-
-
-def _metric_lines(periods: list[Figures], name: str) -> list[Line]:
-    """A line for each run of periods with the same basis. A period without the metric is a gap."""
-    lines: list[Line] = []
-    for basis, run in groupby(periods, lambda one: one.basis if name in one.metrics else None):
-        if basis:
-            figures = list(run)
-            intervals = [one.metrics[name] for one in figures for _ in range(2)]
-            title, tone = _LINE_STYLES["labels" if name == "psi" else basis]
-            lines.append(
-                Line(
-                    "" if any(line.tone == tone for line in lines) else title,
-                    _steps(figures),
-                    [interval.value for interval in intervals],
-                    tone,
-                    ([one.low for one in intervals], [one.high for one in intervals]),
-                )
-            )
-    return lines
-
-
-def _coverage_line(periods: list[Figures]) -> Line:
-    tallies = [figures.cohort.tally for figures in periods for _ in range(2)]
-    return Line("", _steps(periods), [100 * tally.labelled / tally.events for tally in tallies])
