@@ -145,6 +145,10 @@ DISAGREEMENT_SWINGS = 2.5
 #: It must also fall by this many standard deviations of the scores: in a step, in a ramp, and at
 #: the start. Relations loosen with time, so slow changes must be larger.
 SMALLEST_DISAGREEMENT = (0.45, 0.55, 0.6)
+#: A relation is tight if mixing its values up lowers the score by this many standard deviations. A
+#: looser one is judged only while its numbers have changed by less than this angle.
+TIGHT_RELATION = 2
+SETTLED_CHANGE = 0.3
 #: In choosing which of two features to blame, a change of its own values weighs at most this much
 #: against their pair. A second pair that has fallen as far then outweighs it.
 OWN_CHANGE_WEIGHT = 1 / 2

@@ -27,6 +27,8 @@ FAR_OUT = np.r_[FIRST_VALUE : FIRST_INSIDE - 2, FIRST_ABOVE + 2 : BINS]
 #: The numbers of values for which comparing with every edge pays, and still fits the cache.
 _FEWEST_TO_COMPARE = 3_000
 _COMPARED_AT_ONCE = 16_384
+#: The bins that lie outside the training range by less than its width.
+NEAR_OUT = np.r_[FIRST_INSIDE - 5 : FIRST_INSIDE, FIRST_ABOVE : FIRST_ABOVE + 5]
 _INNER_EDGES = FIRST_ABOVE - FIRST_INSIDE - 1
 _QUANTILES = np.r_[0.001, 0.004, 0.015, np.arange(1, 24) / 24, 0.985, 0.996, 0.999]
 #: Edges at even steps resolve gaps and long tails, which quantiles skip. They avoid round numbers.

@@ -12,13 +12,14 @@ import numpy as np
 
 from skewlight.bundle.reference import ALL
 from skewlight.monitors import constants
+from skewlight.monitors.breaks.comparisons import STARTS
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift
 from skewlight.monitors.state import DetectorState, Disagreement
 from skewlight.schema.arrays import Array
 from skewlight.stats import agreement
 from skewlight.stats.bins import BINS, FIRST_VALUE
-from skewlight.stats.changes import DISTANCE, PEAK
+from skewlight.stats.changes import DISTANCE, PEAK, SHAPE, measure_changes
 from skewlight.stats.constants import AGREEMENT_COMPARISONS, BLOCK_EVENTS, RECENT_BLOCKS
 from skewlight.stats.g_test import FAMILIES, largest_value_deviance
 
@@ -103,9 +104,29 @@ def _find_new(observation: Observation, scores: Array) -> Disagreement | None:
             live_swing = agreement.largest_change(past[:, pair], lengths, block_errors[pair])
             # A fall in one or two blocks alone is a burst of unusual rows.
             lasts = np.median(bases[pair] - scores[-window:, pair]) > falls[pair] / 2
-            if lasts and falls[pair] > chance[pair] + factor * live_swing * bool(before):
+            is_unusual = falls[pair] > chance[pair] + factor * live_swing * bool(before)
+            if lasts and is_unusual and _is_dependable(observation, pair, window):
                 return _blame(observation, int(pair), scores, bases, falls / errors, window + gap)
     return None
+
+
+def _is_dependable(observation: Observation, pair: int, window: int) -> bool:
+    """Whether the pair's relation can be relied on. A loose one holds only where it was measured.
+
+    So it says nothing about a number that follows the seasons or has moved since.
+    """
+    model = observation.model
+    pairs = model.bundle.reference.pairs
+    if pairs.spans[pair] >= constants.TIGHT_RELATION * pairs.spreads[pair]:
+        return True
+    tracks = pairs.columns[pair]
+    numbers = tracks[~model.bundle.binner.categorical[tracks]]
+    live = observation.history.counts(observation.history.window_start(window))[ALL, numbers]
+    sizes, _ = measure_changes(
+        live, model.training.counts[ALL, numbers], model.bundle.binner.gaps[numbers]
+    )
+    swings = model.habits.swings[ALL, numbers, STARTS[1].row, SHAPE]
+    return bool((np.maximum(sizes[:, SHAPE], swings) < constants.SETTLED_CHANGE).all())
 
 
 def _blame(

@@ -8,10 +8,12 @@ from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.reference import ALL, Distributions
 from skewlight.monitors import constants
 from skewlight.schema.arrays import Array
-from skewlight.stats.bins import BINS, OUT_OF_RANGE
+from skewlight.stats.bins import BINS, FIRST_VALUE, OUT_OF_RANGE, shares
 from skewlight.stats.changes import DISTANCE, NOVEL, NULLS, PEAK, SIGNS, STUCK, angles, onward_trend
 from skewlight.stats.constants import WINDOWS
 from skewlight.stats.swings import RAMP_ROW, WINDOW_OF_ROW
+
+_QUANTILES = 200
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Habits:
             tracks = swings.shape[1]
             return Habits(swings, _trend(np.zeros((2, tracks, BINS))), np.zeros(tracks))
         by_bin, by_edge = _trend(movements.ends)
+        for track in np.flatnonzero(by_edge.any(axis=1) & ~bundle.binner.categorical):
+            moved = _moved_along(movements.ends[:, track], bundle.reference.tracks.typical[track])
+            by_edge[track] = np.where(np.abs(moved) > np.abs(by_edge[track]), moved, by_edge[track])
+            # Values that move along fill the bins that they move into.
+            inflow = np.maximum(np.abs(np.r_[0, moved]), np.abs(np.r_[moved, 0]))
+            by_bin[track, FIRST_VALUE:] = np.maximum(by_bin[track, FIRST_VALUE:], inflow)
         onward_by_bin, onward_by_edge = onward_trend(movements.directions)
         # A range that has been growing brings new values just past its ends.
         is_open = movements.swings[ALL, :, -1, NOVEL, None] >= np.float32(np.pi)
@@ -50,6 +58,21 @@ def _trend(ends: Array) -> tuple[Array, Array]:
 
     by_bin, by_edge = angles(ends)
     return carried_on(by_bin), carried_on(by_edge)
+
+
+def _moved_along(ends: Array, typical: Array) -> Array:
+    """The change of each edge's angle if a number's quantiles go on moving as they have.
+
+    This carries a trend on to values that the reference hardly had, as when a cohort ages.
+    """
+    values = typical[FIRST_VALUE:]
+    levels = np.linspace(0, 1, _QUANTILES + 2)[1:-1]
+    cumulative = np.cumsum(shares(ends[:, FIRST_VALUE:]), axis=1)
+    first, last = (np.interp(levels, shares_below, values) for shares_below in cumulative)
+    onward = np.sort(last + (last - first) * constants.TREND_REACH)
+    below = np.searchsorted(onward, (values[:-1] + values[1:]) / 2) / _QUANTILES
+    usual = cumulative.mean(axis=0)[:-1].clip(0, 1)
+    return np.asarray(2 * (np.arcsin(np.sqrt(below)) - np.arcsin(np.sqrt(usual))))
 
 
 def _swings_from_allowances(training: Distributions) -> Array:

@@ -14,7 +14,7 @@ from skewlight.monitors.state import Break
 from skewlight.schema.arrays import Array
 from skewlight.stats import change_point
 from skewlight.stats.bins import shares
-from skewlight.stats.changes import DISTANCE, PEAK, SHAPE, angle, measure_changes
+from skewlight.stats.changes import DISTANCE, NOVEL, PEAK, SHAPE, angle, measure_changes
 from skewlight.stats.constants import RECENT_BLOCKS, SWING_CAUTION
 from skewlight.stats.g_test import deviance, set_counts
 from skewlight.stats.swings import largest_changes
@@ -89,8 +89,9 @@ def examine(
 
     live = history.counts(start)[scope, track]
     sign = signs.find_sign(observation, scope, track, live, base, comparison, swings)
-    if sign and sign.index >= PEAK:
-        swings[PEAK:DISTANCE] += _stir(observation, comparison)
+    gains = shares(live) - shares(base)
+    if sign and signs.may_be_natural(observation, track, sign.index, gains * sign.bins):
+        swings[[NOVEL, PEAK, SHAPE]] += _stir(observation, comparison)
         sign = signs.find_sign(observation, scope, track, live, base, comparison, swings)
     if sign is None:
         return None

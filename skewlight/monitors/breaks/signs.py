@@ -10,7 +10,7 @@ import numpy as np
 
 from skewlight.bundle.reference import ALL
 from skewlight.monitors import constants
-from skewlight.monitors.breaks.comparisons import STEPS, Comparison
+from skewlight.monitors.breaks.comparisons import STARTS, STEPS, Comparison
 from skewlight.monitors.observation import Observation
 from skewlight.schema.arrays import Array
 from skewlight.stats.bins import (
@@ -20,6 +20,7 @@ from skewlight.stats.bins import (
     FIRST_VALUE,
     LADDER,
     MISSING,
+    NEAR_OUT,
     UNSEEN,
     shares,
 )
@@ -103,6 +104,19 @@ def find_sign(
     return Sign(index, float(ratios[index]), bins)
 
 
+def may_be_natural(observation: Observation, track: int, sign: int, gains: Array) -> bool:
+    """Whether a population could show this sign. `gains` has the share that each bin gained.
+
+    Its values may move, its range may grow a little, and it may go on finding new categories.
+    """
+    if sign != NOVEL:
+        return sign >= PEAK
+    model = observation.model
+    if model.bundle.binner.categorical[track]:
+        return bool(model.habits.swings[ALL, track, STARTS[0].row, NOVEL] > 0)
+    return bool(gains[NEAR_OUT].sum() > gains.sum() / 2)
+
+
 def is_like(counts: Array, normal: Array) -> bool:
     """Whether chance explains all that differs between two histograms of shape (BINS,)."""
     return bool(deviance(*set_counts(counts), *set_counts(normal)).max() < constants.ALIKE_DEVIANCE)
@@ -131,11 +145,13 @@ def limit_ratios(
     is_step = comparison.kind == "step"
     by_bin, by_edge = onward_trend(model.habits.directions) if is_step else model.habits.trend
     novel_bins = _novel_bins(observation.normal.counts[ALL, tracks], base)
+    # Values that the trend leads to are not novel.
+    off_trend_bins = novel_bins & ((by_bin[tracks] <= 0) | (np.arange(BINS) == UNSEEN))
     sizes, errors = measure_changes(
         live,
         base,
         model.bundle.binner.gaps[tracks],
-        novel_bins,
+        off_trend_bins,
         _far_bins(observation, tracks, base, swings),
         (by_bin[tracks], by_edge[tracks]),
     )

@@ -15,7 +15,7 @@ from skewlight.monitors.state import Break, DetectorState
 from skewlight.schema.arrays import Array
 from skewlight.stats import change_point
 from skewlight.stats.bins import BINS, FIRST_VALUE, MISSING, UNSEEN, shares
-from skewlight.stats.changes import DISTANCE, NOVEL, NULLS, PEAK, SHAPE
+from skewlight.stats.changes import DISTANCE, FAR, NOVEL, NULLS, PEAK, SHAPE, STUCK
 
 
 def find_breaks(observation: Observation) -> tuple[list[Shift], DetectorState]:
@@ -91,15 +91,24 @@ def _examine(
         has_base = earlier.base and not _is_accepted(observation, earlier)
         sound = search.SoundTraffic(sound_from, np.array(earlier.base) if has_base else None)
         return search.examine(observation, comparison, *key, sound)
-    # A small break may last for good. It must not hide a large one, nor its own growth.
-    if search.size_of(earlier) >= constants.DOUBTFUL_CHANGE:
-        return None
     larger = search.examine(observation, comparison, *key, search.SoundTraffic())
     if larger is None or search.size_of(larger) < constants.DOUBTFUL_CHANGE:
         return None
-    has_grown = larger.sign == earlier.sign and set(larger.bins) & set(earlier.bins)
-    if has_grown and larger.onset - earlier.onset <= constants.START_BLOCKS:
-        return replace(larger, onset=earlier.onset, base=earlier.base, lasting=earlier.lasting)
+    return _replacement(earlier, larger)
+
+
+def _replacement(known: Break, larger: Break) -> Break | None:
+    """What takes the place of an open break when a large change shows in the same track.
+
+    A harmless break may last for good. It must not hide a later one, nor its own growth.
+    """
+    overlaps = bool(set(larger.bins) & set(known.bins))
+    delay = larger.onset - known.onset
+    if search.size_of(known) >= constants.DOUBTFUL_CHANGE:
+        is_another = known.sign >= PEAK or not overlaps
+        return larger if larger.sign < PEAK and is_another and delay > known.window else None
+    if larger.sign == known.sign and overlaps and delay <= constants.START_BLOCKS:
+        return replace(larger, onset=known.onset, base=known.base, lasting=known.lasting)
     return larger
 
 
@@ -220,8 +229,8 @@ def _as_shift(observation: Observation, known: Break) -> Shift:
     # New values may stand where nulls did.
     families[MISSING] |= families[FIRST_VALUE] and change[MISSING] < 0
     size = search.size_of(known, max(known.share, shares(live)[changed_bins].sum()))
-    may_be_natural = known.sign >= PEAK or (known.sign == NOVEL and swings[NOVEL] > 0)
-    is_plain = known.sign >= PEAK and ratios[:PEAK].max() > 1
+    may_be_natural = signs.may_be_natural(observation, known.track, known.sign, gains)
+    is_plain = ratios[[NULLS, FAR, STUCK]].max() > 1
     return Shift(
         scope=known.scope,
         track=known.track,
