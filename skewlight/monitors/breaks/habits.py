@@ -1,6 +1,7 @@
 """What each track did by itself in the reference: its swings and its trend."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,12 +9,32 @@ from skewlight.bundle.bundle import Bundle
 from skewlight.bundle.reference import ALL, Distributions
 from skewlight.monitors import constants
 from skewlight.schema.arrays import Array
-from skewlight.stats.bins import BINS, FIRST_VALUE, OUT_OF_RANGE, shares
-from skewlight.stats.changes import DISTANCE, NOVEL, NULLS, PEAK, SIGNS, STUCK, angles, onward_trend
+from skewlight.stats.bins import (
+    BINS,
+    FIRST_ABOVE,
+    FIRST_INSIDE,
+    FIRST_VALUE,
+    LADDER,
+    OUT_OF_RANGE,
+    shares,
+)
+from skewlight.stats.changes import (
+    DISTANCE,
+    NOVEL,
+    NULLS,
+    PEAK,
+    SHAPE,
+    SIGNS,
+    STUCK,
+    angles,
+    onward_trend,
+)
 from skewlight.stats.constants import WINDOWS
 from skewlight.stats.swings import RAMP_ROW, WINDOW_OF_ROW
 
 _QUANTILES = 200
+#: Rounding gives smaller angles than this, and a single quantile a larger one.
+_SLIGHT_ANGLE = 0.01
 
 
 @dataclass(frozen=True)
@@ -25,6 +46,15 @@ class Habits:
     #: In which direction each track counts, if it is a counter. Shape (tracks,).
     directions: Array
 
+    @cached_property
+    def trend_bins(self) -> Array:
+        """The bins outside the training range that the trend reaches, shape (tracks, BINS)."""
+        by_edge = self.trend[1] * (self.directions == 0)[:, None]
+        bins = np.zeros((len(by_edge), BINS), bool)
+        bins[:, FIRST_VALUE:FIRST_INSIDE] = by_edge[:, : len(LADDER)] > _SLIGHT_ANGLE
+        bins[:, FIRST_ABOVE:] = by_edge[:, -len(LADDER) :] < -_SLIGHT_ANGLE
+        return bins
+
     @staticmethod
     def of(bundle: Bundle) -> "Habits":
         movements = bundle.reference.movements
@@ -33,7 +63,8 @@ class Habits:
             tracks = swings.shape[1]
             return Habits(swings, _trend(np.zeros((2, tracks, BINS))), np.zeros(tracks))
         by_bin, by_edge = _trend(movements.ends)
-        for track in np.flatnonzero(by_edge.any(axis=1) & ~bundle.binner.categorical):
+        is_trending = np.abs(by_edge).max(axis=1) >= constants.SMALLEST_SLOW_CHANGE[SHAPE]
+        for track in np.flatnonzero(is_trending & ~bundle.binner.categorical):
             moved = _moved_along(movements.ends[:, track], bundle.reference.tracks.typical[track])
             by_edge[track] = np.where(np.abs(moved) > np.abs(by_edge[track]), moved, by_edge[track])
             # Values that move along fill the bins that they move into.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skewlight.bundle.reference import ALL
+from skewlight.bundle.reference import ALL, RARE
 from skewlight.monitors import constants
 from skewlight.monitors.breaks import signs
 from skewlight.monitors.breaks.comparisons import Comparison
@@ -102,9 +102,14 @@ def examine(
     inside = counts[:, sign.bins].sum(axis=1)
     first = change_point.onset(inside, counts.sum(axis=1), base[sign.bins].sum(), base.sum())
     candidate = new_break(observation, comparison, scope, track, sign, base, starts[first])
-    is_natural = sign.index >= PEAK and (
-        (comparison.kind == "step" and _has_crept(observation, candidate, base_start))
+    if not signs.may_be_natural(observation, track, sign.index, gains * sign.bins):
+        return candidate
+    is_slight = sign.index == NOVEL and size_of(candidate) < constants.SMALLEST_SLOW_CHANGE[NOVEL]
+    is_natural = (
+        (candidate.is_restless and is_slight)
+        or (comparison.kind == "step" and _has_crept(observation, candidate, base_start))
         or (scope != ALL and _is_everywhere(observation, candidate))
+        or _follows_a_mend(observation, candidate, base_start)
     )
     return None if is_natural else candidate
 
@@ -196,6 +201,19 @@ def _is_everywhere(observation: Observation, change: Break) -> bool:
     inside = (shares(live[change.scope]) - shares(normal[change.scope]))[change.bins].sum()
     outside = (shares(live[ALL] - live[change.scope]) - shares(normal[ALL]))[change.bins].sum()
     return bool(outside > inside * constants.HOLD_SHARE > 0)
+
+
+def _follows_a_mend(observation: Observation, change: Break, base_start: int) -> bool:
+    """Whether it is a change of the predictions, or among the rare ones, since a feature's mend."""
+    model = observation.model
+    is_side_effect = change.scope == RARE or change.track == model.prediction_track
+    return is_side_effect and any(
+        known.scope == ALL
+        and known.track != model.prediction_track
+        and (known.ended or observation.history.now) > base_start
+        and known.onset < change.onset - constants.SAME_ONSET_BLOCKS
+        for known in observation.state.breaks
+    )
 
 
 def _is_restless(observation: Observation, track: int, onset: int) -> bool:

@@ -145,14 +145,14 @@ def limit_ratios(
     is_step = comparison.kind == "step"
     by_bin, by_edge = onward_trend(model.habits.directions) if is_step else model.habits.trend
     novel_bins = _novel_bins(observation.normal.counts[ALL, tracks], base)
-    # Values that the trend leads to are not novel.
-    off_trend_bins = novel_bins & ((by_bin[tracks] <= 0) | (np.arange(BINS) == UNSEEN))
+    # Given time, the trend leads to values that were never seen.
+    is_off_trend = is_step or ~model.habits.trend_bins[tracks]
     sizes, errors = measure_changes(
         live,
         base,
         model.bundle.binner.gaps[tracks],
-        off_trend_bins,
-        _far_bins(observation, tracks, base, swings),
+        novel_bins & is_off_trend,
+        _far_bins(observation, tracks, base, swings) & is_off_trend,
         (by_bin[tracks], by_edge[tracks]),
     )
     sizes[..., STUCK] *= comparison.window >= constants.STUCK_BLOCKS and _may_be_stuck(
