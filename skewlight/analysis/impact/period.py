@@ -11,6 +11,7 @@ from skewlight.schema.arrays import Array
 
 #: A row is almost surely affected if the fault makes it this much likelier.
 _SURE_RATIO = 1_000
+_TELLING_RATIO = 2
 #: A roll-out begins with few rows, and a fault may come and go. So the period also takes in sure
 #: rows that are this much thinner, if they raise the log-likelihood by so much.
 _THINNER_SHARES = (1 / 8, 1 / 64)
@@ -49,6 +50,9 @@ def last_affected(ratios: Array, share: float) -> int | None:
 def _length(ratios: Array, share: float) -> int:
     """For how many rows the fault lasts, from the first of these."""
     length = int(np.r_[0, np.cumsum(log_likelihoods(ratios, share))].argmax())
+    if (ratios[:length] > _SURE_RATIO).any():
+        # A zero stays zero under any factor. Such a row at the edge was not affected.
+        length = int(np.flatnonzero(ratios[:length] > _TELLING_RATIO)[-1]) + 1
     sure_ratios = _if_sure(ratios)
     for thinner in _THINNER_SHARES:
         gains = np.r_[0, np.cumsum(log_likelihoods(sure_ratios[length:], share * thinner))]
