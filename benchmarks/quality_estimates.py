@@ -250,7 +250,7 @@ def main():
     )
     parser.add_argument("--nannyml", type=Path, metavar="PYTHON", help="a Python that has NannyML")
     parser.add_argument("--windows", type=int, default=30, help="the most windows of a stream")
-    parser.add_argument("--draws", type=int, default=60, help="requests for labels on each stream")
+    parser.add_argument("--draws", type=int, default=40, help="requests for labels on each stream")
     options = parser.parse_args()
     work = work_folder(options)
     streams = [

@@ -20,6 +20,8 @@ from skewlight.stats.bins import BINS, FIRST_ABOVE, FIRST_INSIDE, FIRST_VALUE, M
 
 #: What is expected of a regression, in this order.
 LOSS_FAMILIES: dict[str, glm.Family] = {"mae": "gamma", "mse": "gamma", "bias": "normal"}
+#: A loss of zero has no logarithm, so this stands for it.
+SMALLEST_LOSS = 1e-30
 #: The score's slope may differ by feature only within this many standard deviations.
 _SLOPE_REACH = 2.0
 #: Where only a class is served and nothing else is known, this is taken as its probability.
@@ -243,7 +245,7 @@ def _fit_outcome(
         centre=centre,
         spread=spread,
         knots=(np.quantile(scores, constants.KNOT_SHARES) - centre) / spread,
-        unit=float(units[family]) or 1e-150,
+        unit=float(units[family]) or SMALLEST_LOSS,
         has_slopes=is_only_outcome,
     )
     strata = targets.astype(int) if family == "binomial" else np.zeros(len(targets), int)

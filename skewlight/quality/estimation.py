@@ -9,16 +9,13 @@ import numpy as np
 from scipy import special
 
 from skewlight.quality import constants, drift, formulas
-from skewlight.quality.calibration import LOSS_FAMILIES, Calibration
+from skewlight.quality.calibration import LOSS_FAMILIES, SMALLEST_LOSS, Calibration
 from skewlight.quality.evidence import EarlierLabels, Evidence
 from skewlight.quality.expectation import Expectation, Points
 from skewlight.quality.metrics import CONFIDENCE, DECISION_METRICS, RANKING_METRICS
 from skewlight.schema.arrays import Array
 from skewlight.schema.outputs import Output
 from skewlight.stats.intervals import Interval
-
-#: A loss of zero has no logarithm, so this stands for it.
-_SMALLEST_LOSS = 1e-100
 
 
 def estimate(
@@ -137,11 +134,11 @@ def _simulate_losses(
         measurement = None
         if evidence:
             measured, variance, foreseen = evidence.mean_loss(output, position, expectation)
-            measured = max(measured, _SMALLEST_LOSS) if is_factor else measured
+            measured = max(measured, SMALLEST_LOSS) if is_factor else measured
             if beliefs[0] == 0:
                 # Nothing is known but the answers, not even the losses' order of size.
                 mean = foreseen = measured
-                unit = measured if is_factor else max(float(np.sqrt(variance)), _SMALLEST_LOSS)
+                unit = measured if is_factor else max(float(np.sqrt(variance)), SMALLEST_LOSS)
             measurement = ((measured - foreseen) / unit, variance / unit**2)
             if is_factor:
                 measurement = (float(np.log(measured / foreseen)), variance / measured**2)

@@ -44,15 +44,20 @@ class QualityRefresher:
         for version in self._versions():
             is_due = self._database.clock.monotonic() >= self._due_at.get(version.id, 0)
             if is_due or self._tasks.is_running(version.id):
-                title = f"{version.name} version {version.version}"
-                self._tasks.run(version.id, title, partial(self._refresh, version))
+                self._run(version)
         return False
 
     def finish(self) -> bool:
-        """Refresh every version now, and wait for that."""
+        """Refresh every version now, and wait for that. A failure is logged, and stops nothing."""
         for version in self._versions():
-            self._refresh(version)
+            self._run(version)
+            while self._tasks.is_running(version.id):
+                self._run(version)
         return False
+
+    def _run(self, version: StoredVersion) -> None:
+        title = f"{version.name} version {version.version}"
+        self._tasks.run(version.id, title, partial(self._refresh, version))
 
     def _versions(self) -> list[StoredVersion]:
         """Also those of the catalog's models whose bundles are gone."""
