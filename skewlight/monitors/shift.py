@@ -39,7 +39,8 @@ class Shift:
     is_break: bool = True
     #: Whether a break may still prove to be a glitch that is over at once.
     is_brief: bool = False
-    #: Whether a break is so small that a moving population might have made it.
+    #: Whether a moving population might have made this break, and whether it is small too.
+    may_be_natural: bool = False
     is_doubtful: bool = False
     #: Whether a number's values seem to have moved along, as by a factor or an offset.
     keeps_order: bool = False

@@ -30,7 +30,7 @@ from skewlight.stats.changes import (
     onward_trend,
 )
 from skewlight.stats.constants import WINDOWS
-from skewlight.stats.swings import RAMP_ROW, WINDOW_OF_ROW
+from skewlight.stats.swings import FIRST_START_ROW, RAMP_ROW, WINDOW_OF_ROW
 
 _QUANTILES = 200
 #: Rounding gives smaller angles than this, and a single quantile a larger one.
@@ -112,8 +112,10 @@ def _swings_from_allowances(training: Distributions) -> Array:
     A seasonal allowance is a deviance per event, which is about the square of a change of angle.
     The allowances and the step limits already include a margin, which is taken out again.
     """
-    nearest = np.abs(np.log(np.divide.outer(WINDOW_OF_ROW, WINDOWS))).argmin(axis=1)
+    nearest = np.searchsorted(WINDOWS, WINDOW_OF_ROW, side="right") - 1
     by_family = np.sqrt(training.allowances[:, :, nearest]) / constants.OLD_BUNDLE_MARGIN
+    # An allowance compares a window with all the rest. Two windows may lie to either side of that.
+    by_family[:, :, :FIRST_START_ROW] *= constants.OLD_BUNDLE_MARGIN
     missing, unseen, values = np.moveaxis(by_family, -1, 0)
     swings = np.zeros((*values.shape, len(SIGNS)))
     swings[..., NULLS] = missing

@@ -229,8 +229,11 @@ def _as_shift(observation: Observation, known: Break) -> Shift:
     # New values may stand where nulls did.
     families[MISSING] |= families[FIRST_VALUE] and change[MISSING] < 0
     size = search.size_of(known, max(known.share, shares(live)[changed_bins].sum()))
-    may_be_natural = signs.may_be_natural(observation, known.track, known.sign, gains)
-    is_plain = ratios[[NULLS, FAR, STUCK]].max() > 1
+    may_be_natural = bool(
+        known.is_restless
+        and signs.may_be_natural(observation, known.track, known.sign, gains)
+        and ratios[[NULLS, FAR, STUCK]].max() <= 1
+    )
     return Shift(
         scope=known.scope,
         track=known.track,
@@ -243,11 +246,7 @@ def _as_shift(observation: Observation, known: Break) -> Shift:
         base=base,
         is_step=known.sign == DISTANCE,
         is_brief=known.lasting is None,
-        is_doubtful=bool(
-            known.is_restless
-            and may_be_natural
-            and not is_plain
-            and size < constants.DOUBTFUL_CHANGE
-        ),
+        may_be_natural=may_be_natural,
+        is_doubtful=may_be_natural and size < constants.DOUBTFUL_CHANGE,
         keeps_order=known.sign in (NOVEL, SHAPE, DISTANCE),
     )

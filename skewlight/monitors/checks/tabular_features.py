@@ -130,7 +130,8 @@ def _finding(
     changes = harm.changes.within(scope_rate) if shift.scope == RARE else harm.changes
     summary += decision_changes.rate_in_words(model.bundle, changes)
     is_break = shift.is_break and _may_be_the_cause(observation, shift, change)
-    if shift.is_doubtful and urgency < constants.HOLD_SHARE:
+    if shift.may_be_natural and (shift.is_brief or urgency < constants.HOLD_SHARE):
+        # Nobody would act on it, and the data may well be sound.
         is_break = False
     pages = is_break and urgency >= 1 and not shift.is_brief
     return Finding(
