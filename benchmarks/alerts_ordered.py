@@ -134,8 +134,8 @@ def print_faults(results):
     confirmed = results.dropna(subset="in_pipeline")
     if len(confirmed):
         print(
-            f"The real pipeline caught {fraction(confirmed.in_pipeline.astype(bool))} of the faults "
-            f"sent through it, and the checks alone {fraction(confirmed.caught)}."
+            f"The real pipeline caught {fraction(confirmed.in_pipeline.astype(bool))} of the "
+            f"faults sent through it, and the checks alone {fraction(confirmed.caught)}."
         )
 
 

@@ -13,7 +13,7 @@ from benchmarks import faults, peer_monitors, rival_rules
 from benchmarks.command_line import make_parser, print_table, work_folder
 from benchmarks.training import MODEL_KINDS, shuffled_case
 from harness.pipeline import pipeline
-from skewlight.monitors.window_store import to_explained
+from skewlight.monitors.cell_reader import to_explained
 from skewlight.store.monitored_records import EXPLAINED_RECORDS, as_columns
 from skewlight.store.tables import records
 

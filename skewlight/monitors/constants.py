@@ -110,6 +110,8 @@ TREND_REACH = 4
 #: or of this many times the feature's swing in distance.
 FAR_RANGES = 1 / 4
 FAR_SWINGS = 4
+#: A distance counts only if this share of the values has moved past some edge.
+MOST_VALUES_SHARE = 0.9
 #: A bin with a smaller share of the events holds only stray values.
 STRAY_SHARE = 0.005
 #: A value is not stuck if it already had this share of the events, or has stood for fewer blocks.

@@ -87,6 +87,9 @@ def find_sign(
     is_new[DISTANCE] |= swings[DISTANCE] > 0
     is_new[SHAPE:] |= bool(observation.model.habits.directions[track])
     ratios = ratios * is_new
+    # A change of unit moves nearly every value. A downpour only moves some values far.
+    moved = np.cumsum(shares(live[FIRST_VALUE:]) - shares(base[FIRST_VALUE:]))
+    ratios[DISTANCE] *= np.abs(moved).max() > constants.MOST_VALUES_SHARE
     if ratios.max() <= 1:
         return None
     # The plainer signs come first. Of a peak and a change of shape, the clearer one is taken.
