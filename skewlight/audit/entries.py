@@ -36,6 +36,7 @@ Kind = Literal[
     "ledger",
     "finish",
     "repair",
+    "validation",
 ]
 #: The kinds that the log's own page lists. Verdicts and labels are shown with their records.
 #: Folding makes a `ledger` entry every few minutes, which would bury all the others.
@@ -170,6 +171,9 @@ def _in_words(entry: dict[str, Any]) -> str:
             return f"{verb} the ledger; files added: {added:,}, removed: {removed:,}"
         case "finish":
             return f"Finished erasure {', '.join(map(str, entry['erasures']))} in the ledger"
+        case "validation":
+            scope = {name: entry[name] for name in ("model", "since", "until")}
+            return f"Made a validation report on {_filter_in_words(scope)}"
         case _:
             return f"Made a {entry['kind']}"
 

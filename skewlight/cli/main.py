@@ -19,6 +19,7 @@ from skewlight.cli import (
     quality_commands,
     run_commands,
     status_commands,
+    validation_command,
 )
 from skewlight.cli.audit.group import audit
 
@@ -68,6 +69,7 @@ for command in (
     *status_commands.COMMANDS,
     *quality_commands.COMMANDS,
     fairness_command.fairness,
+    validation_command.validation_report,
     impact_command.impact,
     audit,
     *account_commands.COMMANDS,

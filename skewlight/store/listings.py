@@ -28,7 +28,7 @@ MOST_COUNTED = 10_000
 #: The reason of a record that someone asked for. It is no part of the sample.
 REQUESTED = "requested"
 #: The `rare` column holds the part of the queue, which follows from the record's reason.
-_PART_BY_REASON = {"rare": 1, "sampled": 0, REQUESTED: -1}
+PART_BY_REASON = {"rare": 1, "sampled": 0, REQUESTED: -1}
 
 
 class ListingRow(NamedTuple):
@@ -79,7 +79,7 @@ def rows_of(
     leading: int,
 ) -> list[tuple[Any, ...]]:
     """A record's rows, in the table's order of columns."""
-    rare = _PART_BY_REASON.get(reason, 0)
+    rare = PART_BY_REASON.get(reason, 0)
     rows = [(record_id, BY_TIME, model_id, rare, time, time, decision, leading, verdict)]
     context = _read_context(event).context if b'"context"' in event else None
     for field, value in context.items() if type(context) is dict else ():
@@ -167,9 +167,9 @@ def find(
     order = [column if search.ascending else column.desc() for column in columns]
     page: list[ListingRow] = []
     # The rare records come first, and then the sampled ones. Requested ones must be asked for.
-    reasons = list(_PART_BY_REASON) if search.id is not None else ["rare", "sampled"]
+    reasons = list(PART_BY_REASON) if search.id is not None else ["rare", "sampled"]
     for reason in [search.reason] if search.reason else reasons:
-        rare = _PART_BY_REASON[reason]
+        rare = PART_BY_REASON[reason]
         if (after and rare > after[0]) or len(page) >= most:
             continue
         part: list[ListingRow] = []

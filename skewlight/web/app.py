@@ -19,6 +19,7 @@ from skewlight.web.api import (
     monitoring,
     quality,
     records,
+    validation,
 )
 from skewlight.web.errors import error_response
 from skewlight.web.ingest import ingest_routes
@@ -43,6 +44,7 @@ WEB_ROUTERS = (
     decisions.router,
     media.router,
     log.router,
+    validation.router,
     analysis.router,
     monitoring_pages.router,
     quality_pages.router,

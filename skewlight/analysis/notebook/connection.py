@@ -12,7 +12,9 @@ import pyarrow as pa
 from skewlight.alerts.records import read_alerts
 from skewlight.analysis.notebook import frames
 from skewlight.analysis.requested import decisions
+from skewlight.analysis.validation.report import ReportRequest, make_report
 from skewlight.audit import export
+from skewlight.audit.accounts import system_user
 from skewlight.audit.export import KnownModel
 from skewlight.audit.prediction_search import PredictionQuery, search
 from skewlight.audit.sealing.keys import Keys
@@ -29,6 +31,7 @@ from skewlight.store.ledger.context import context_column
 from skewlight.store.ledger.reading import Ledger
 from skewlight.store.listings import REQUESTED, Selection
 from skewlight.store.suppression import erased_rows
+from skewlight.tables.private_files import write_private
 
 #: A date, a datetime, a text such as "2026-03-01", or seconds since 1970. No zone means UTC.
 Time = date | str | float | None
@@ -154,6 +157,25 @@ class Connection:
         period = _seconds(since), _seconds(until)
         question = FairnessQuestion(model, _text(version), *period, _text(decision))
         return pd.DataFrame(read_fairness(self.database, question))
+
+    def validation_report(
+        self,
+        out: str | PathLike[str],
+        model: str | None = None,
+        *,
+        since: Time = None,
+        until: Time = None,
+        fairness: bool = True,
+        keys: str | PathLike[str] | None = None,
+    ) -> Path:
+        """Write the signed file of `skewlight validation-report`. Making it is logged."""
+        request = ReportRequest(model, _seconds(since), _seconds(until), fairness)
+        log_keys = Keys(self.database, Path(keys) if keys else None)
+        report = make_report(self.database, log_keys, system_user(), request)
+        write_private(Path(out), report.html)
+        if report.log_problems:
+            raise SkewlightError(f"The log is not as it was sealed, so {out} will not verify.")
+        return Path(out)
 
     def decision(
         self, id: str | int, *, bundles: str | PathLike[str] | None = None

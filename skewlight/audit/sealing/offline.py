@@ -1,4 +1,4 @@
-"""Verifying an exported file or a reconciliation with only the public keys, and no database.
+"""Verifying an export, a reconciliation or a validation report with only the public keys.
 
 Each line of an export carries the sealed leaves of its record and entries. The check proves those
 leaves, describes the record again from them, and compares the result with the line. See
@@ -15,6 +15,7 @@ import msgspec
 
 from skewlight.audit import entries, export
 from skewlight.audit.export_files import FORMATS, AsRead
+from skewlight.audit.sealing import signed_document
 from skewlight.audit.sealing.checkpoints import Checkpoint, PublicKeys
 from skewlight.audit.sealing.prover import Proof
 from skewlight.audit.sealing.sealed_export import Seal
@@ -41,13 +42,16 @@ class _Unproved(Exception):
 
 
 def verify_file(path: Path, trusted: PublicKeys) -> Verification:
-    """Verify an export or a reconciliation. The content decides the format, not the file's name."""
+    """Verify one of those files. The content decides the format, not the file's name."""
     with path.open("rb") as file:
         beginning = file.read(_SNIFFED_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
     kind = _format_of(beginning)
     check = _FileCheck(trusted)
     line_count = 0
     try:
+        if beginning.startswith(signed_document.DOCTYPE):
+            check.check_validation_report(path.read_bytes())
+            return check.result
         if b'"reconciliation"' in beginning:
             check.check_reconciliation(msgspec.json.decode(path.read_text("utf-8-sig")))
             return check.result
@@ -149,6 +153,22 @@ class _FileCheck:
         )
         self.result.remarks.append(
             "Its counts of events, repeats, rejects and gaps come from tables that are not sealed."
+        )
+
+    def check_validation_report(self, document: bytes) -> None:
+        try:
+            body, proof = signed_document.split(document)
+            entry = entries.describe(self._proved_entry(proof))
+        except _MALFORMED:
+            raise _Unproved("has no signature that can be read") from None
+        digest = signed_document.digest_of(body)
+        is_signed = entry["kind"] == "validation" and entry["digest"] == digest
+        block = signed_document.signature_block(proof, entry["entry"], digest)
+        if not (is_signed and document == body + block):
+            raise _Unproved("was changed after it was signed")
+        self._refuse_damaged_log(entry["log_problems"], "its figures may be wrong")
+        self.result.remarks.append(
+            f"{entry['actor']} made this validation report on {entry['model']} at {entry['time']}."
         )
 
     def _refuse_damaged_log(self, problem_count: int | None, consequence: str) -> None:

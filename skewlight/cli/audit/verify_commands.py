@@ -33,7 +33,7 @@ def verify(
     db: str,
     keys: Path | None,
 ) -> None:
-    """Prove that the log is as it was sealed; or that FILE, an export or a reconciliation, is.
+    """Prove that the log is as it was sealed; or that FILE, an export or a signed report, is.
 
     With FILE and --public-key it needs no database. It changes nothing, and exits with 1 if
     anything is wrong.

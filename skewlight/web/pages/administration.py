@@ -14,7 +14,11 @@ def log_page(
     site: CurrentSite, request: Request, user: Reviewer, before: log.EntryCursor = None
 ) -> Response:
     log_state = log.log(site, user, before)
-    return site.render(request, "log.html", log=log_state, page_size=log.ENTRIES_PER_PAGE)
+    with site.database.read() as transaction:
+        model_names = sorted({model.name for model in site.known_models(transaction).values()})
+    return site.render(
+        request, "log.html", log=log_state, page_size=log.ENTRIES_PER_PAGE, model_names=model_names
+    )
 
 
 @router.get("/api")
