@@ -246,7 +246,8 @@ def test_a_database_finishes_its_work_and_takes_more_events(installation):
     installation.consume("events/first.jsonl", "events/second.jsonl", "later.jsonl")
 
     after = installation.status("2")
-    assert after["events"] == before["events"] + 300 + 2
+    assert after["events"] == before["events"] + 300 + 1
+    assert after["suppressed"] == 1
     assert after["pending"] == 0
     assert after["rejected"] == before["rejected"]
     assert installation.status("1")["events"] == 200
