@@ -64,7 +64,9 @@ class DecayRole:
                         writer.read(),
                         retirement and retirement.remark,
                     )
-                    _judge(watch, writer, counted_until, now, bool(retirement and retirement.is_over))
+                    _judge(
+                        watch, writer, counted_until, now, bool(retirement and retirement.is_over)
+                    )
                 shift_notes.update_notes(history)
                 self._inputs[version.id] = inputs
             is_over = not is_on or (retirement and retirement.is_over)
@@ -109,6 +111,9 @@ def _judge(
         return
     for time, serial in watch.advance(counted_until or math.inf):
         writer.save(watch, Moment(0, serial, time), may_page=not is_over)
+    if is_over and watch.state.episodes:
+        watch.state.episodes.clear()
+        watch.state.reported_until = math.inf
     writer.save(watch, now, may_page=not is_over)
 
 
@@ -148,7 +153,7 @@ class _Writer:
             findings = [replace(finding, severity="notice") for finding in findings]
         episodes = {test: one.without_examples() for test, one in watch.state.episodes.items()}
         state = pack(replace(watch.state, episodes=episodes))
-        if state == self._state and (not may_page or not self._changes(findings, now)):
+        if state == self._state and not self._changes(findings, now):
             return
         norm = None if self._norm is watch.detectors.norm else pack(watch.detectors.norm)
         cursor = watch.state.labelled

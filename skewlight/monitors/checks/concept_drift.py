@@ -1,6 +1,7 @@
 """A feature whose meaning changed while its distribution did not. Only labels can show that.
 
 Labels come at their own pace, so this check runs when new ones are in, and is not in `CHECKS`.
+It has only the sample's labels, and runs only with the ledger off. Otherwise `monitors/decay` does.
 """
 
 import numpy as np

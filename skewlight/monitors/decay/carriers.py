@@ -15,11 +15,12 @@ from skewlight.schema.arrays import Array
 
 def losing_segments(
     features: WatchedFeatures, period: Period, losses: Array
-) -> list[dict[str, Any]]:
+) -> tuple[list[dict[str, Any]], Array]:
     """The segments with far more than their share of `losses`, at most one of each column.
 
     `losses` has each row's loss beyond what was expected. Each further segment must also stand out
     among the rows outside those before it, so a column that only goes along is not named.
+    Also returns which rows are in those segments. Without any segment, all rows are.
     """
     candidates = list(_columns(features, period))
     is_left = np.ones(len(losses), bool)
@@ -41,7 +42,7 @@ def losing_segments(
             }
         )
         is_left &= ~is_in
-    return named
+    return named, ~is_left if named else is_left
 
 
 def misleading_features(
@@ -57,7 +58,9 @@ def misleading_features(
     if not len(outcomes.scores):
         return []
     residuals = outcomes.actual[output_index] - outcomes.expected[output_index]
-    variances = outcomes.variances[output_index] if bundle.output.classes else np.ones(len(residuals))
+    variances = (
+        outcomes.variances[output_index] if bundle.output.classes else np.ones(len(residuals))
+    )
     effects = _effects(features, output_index)[np.arange(len(features.tracks)), period.rows.bins]
     if ignores_level:
         effects -= variances @ effects / variances.sum()

@@ -85,10 +85,15 @@ class Cusums:
         weights: Array,
         material: Array | float,
         start: float,
+        opposites: Array | None = None,
         learning_blocks: int = constants.LEARNING_BLOCKS,
         burst_share: float = constants.BURST_SHARE,
     ) -> None:
-        """Judge the block that begins at `start`. A signal of weight 0 was not measured."""
+        """Judge the block that begins at `start`. A signal of weight 0 was not measured.
+
+        `opposites` has, for each signal, the one that measures the same the other way round, or
+        itself. A change that is under test in one direction is not learnt as a swing in the other.
+        """
         limit = constants.EVIDENCE_LIMIT
         steps = self._log_likelihood_ratios(values, weights, material)
         steps = self._within_burst(steps, start, burst_share * limit)
@@ -97,12 +102,14 @@ class Cusums:
         self.evidence = np.clip(self.evidence + np.maximum(steps, -recovery), 0, limit)
 
         strongest = self.evidence.max(axis=0)
-        self.undecided = self.undecided + _moments(values, weights)
-        cleared = self.undecided * ((strongest == 0) & ~self.is_alarmed)
-        self.usual = self.usual + cleared * (self.usual[0] < learning_blocks)
-        self.harmless = self.harmless + cleared
-        self.undecided = self.undecided * (strongest > 0)
         self.is_alarmed = (strongest >= limit) | (self.is_alarmed & (strongest > 0))
+        either = np.arange(len(values)) if opposites is None else opposites
+        is_clear = (strongest == 0) & (strongest[either] == 0)
+        is_harmful = self.is_alarmed | self.is_alarmed[either]
+        undecided = self.undecided + _moments(values, weights)
+        self.usual = self.usual + undecided * (is_clear & (self.usual[0] < learning_blocks))
+        self.harmless = self.harmless + undecided * is_clear
+        self.undecided = undecided * ~(is_clear | is_harmful)
 
     def forget(self, signals: Array) -> None:
         """Let the evidence fade for signals that no longer apply."""

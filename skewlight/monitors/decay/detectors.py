@@ -94,6 +94,8 @@ class Detectors:
         self.estimated_signals = [Signal("ranking", index) for index in classes]
         self.estimated_signals = self.estimated_signals or [Signal("error", 0)]
         self._is_partial = np.array([signal.is_partial for signal in self.measured_signals])
+        steps = [{"more": 1, "fewer": -1}.get(signal.aspect, 0) for signal in self.measured_signals]
+        self._opposites = np.arange(len(steps)) + steps
 
     @classmethod
     def from_reference(
@@ -158,11 +160,12 @@ class Detectors:
         applies = self._is_partial == is_partly_labelled(rows)
         material = self._material(self.measured_signals)
         self.tests.measured.forget(~applies)
-        self.tests.measured.look(values, weights * applies, material, start)
+        self.tests.measured.look(values, weights * applies, material, start, self._opposites)
         self.tests.meaning.look(
             *signals.group_changes(self.features, rows, outcomes),
             constants.GROUP_CHANGE * self._tolerance,
             start,
+            opposites=np.arange(len(self.tests.meaning.is_alarmed)).reshape(2, -1)[::-1].ravel(),
             learning_blocks=constants.GROUP_LEARNING_BLOCKS,
         )
 
@@ -229,5 +232,7 @@ class Detectors:
         auc_falls = np.clip(
             constants.AUC_FALL_SHARE * lacks, constants.LEAST_AUC_FALL, constants.AUC_FALL
         )
-        sizes = [_MATERIAL.get(signal.aspect) or auc_falls[signal.output_index] for signal in judged]
+        sizes = [
+            _MATERIAL.get(signal.aspect) or auc_falls[signal.output_index] for signal in judged
+        ]
         return self._tolerance * np.array(sizes)

@@ -120,7 +120,11 @@ def _unit(detectors: Detectors, period: Period) -> float:
     if output.classes:
         return 1.0 if output.link == "logit" else float(period.outcomes.variances.mean())
     deviation = float(np.sqrt(period.outcomes.variances).mean())
-    return deviation / float(np.abs(period.rows.predictions).mean()) if output.link == "log" else deviation
+    return (
+        deviation / float(np.abs(period.rows.predictions).mean())
+        if output.link == "log"
+        else deviation
+    )
 
 
 def _outcomes_in_words(

@@ -17,7 +17,7 @@ from skewlight.quality.summary import summarise
 from skewlight.schema.arrays import Array
 from skewlight.schema.times import format_time
 
-KIND = "quality"
+KIND = "decay"
 _TITLES = {
     "auc": "the AUC",
     "precision": "precision",
@@ -64,12 +64,13 @@ def measured_report(
         is_in_outcomes = bool(has_moved and own_move > 0.5 and not signal.is_partial)
 
     losses = _excess(detectors, period, signal)
-    segments = carriers.losing_segments(detectors.features, period, losses)
+    segments, is_carrier = carriers.losing_segments(detectors.features, period, losses)
     features = carriers.misleading_features(detectors.features, period, index, is_in_outcomes)
     since = float(rows.times[0])
+    figures = "; ".join(clauses) or "the errors are larger than they were"
     sentences = [
         f"Since {wording.moment(since)}, the model's answers have got worse.",
-        f"In {len(rows):,} labelled predictions, {'; '.join(clauses or ['the errors are larger'])}.",
+        f"In {len(rows):,} labelled predictions, {figures}.",
         *_carriers_in_words(segments, features),
     ]
     if signal.is_partial:
@@ -88,9 +89,9 @@ def measured_report(
         "segments": segments,
         "features": features,
         "outcomes": _outcomes_by_score(detectors, period, index),
-        "examples": period.examples(losses * _is_wrong(detectors, period)),
+        "examples": period.examples(losses * _is_wrong(detectors, period) * is_carrier),
     }
-    feature = features[0] if features else None
+    feature = features[0] if len(features) == 1 else None
     finding = decay_finding(KIND, not is_calm_season, sentences, feature, since, details)
     return Report(finding, since, is_in_outcomes)
 
@@ -107,10 +108,12 @@ def estimated_report(detectors: Detectors, period: Period, signal: Signal) -> Re
         value = formulas.ranking_metrics(*(np.bincount(places, side) for side in sides))["auc"]
     features = carriers.moved_features(detectors, period, index)
     since = float(period.rows.times[0])
+    figure = _against(detectors, name, float(value), "about ")
+    where = f", most of all in {listed(features)}" if features else ""
     sentences = [
         f"Since {wording.moment(since)}, the model's answers are estimated to have got worse.",
-        f"In {len(period.rows):,} predictions, {_against(detectors, name, float(value), 'about ')}.",
-        f"The traffic has moved to harder cases{f', most of all in {listed(features)}' * bool(features)}.",
+        f"In {len(period.rows):,} predictions, {figure}.",
+        f"The traffic has moved to harder cases{where}.",
         "No labels confirm this yet.",
     ]
     details = {
@@ -119,7 +122,7 @@ def estimated_report(detectors: Detectors, period: Period, signal: Signal) -> Re
         "segments": [],
         "features": features,
     }
-    feature = features[0] if features else None
+    feature = features[0] if len(features) == 1 else None
     return Report(decay_finding(KIND, True, sentences, feature, since, details), since)
 
 

@@ -105,13 +105,14 @@ class WatchedFeatures:
         )
 
     def of_validation(self) -> JudgedRows | None:
-        """None if there are none, or if weights say that they are unlike the traffic."""
+        """Weighted rows are thinned until they are like the traffic."""
         validation = self.bundle.validation
-        if validation is None or np.ptp(validation.weights):
+        if validation is None:
             return None
         predictions = validation.predictions.astype(float)
         numbers = np.arange(len(predictions))
-        return JudgedRows(
+        chances = validation.weights / validation.weights.max()
+        rows = JudgedRows(
             times=np.zeros(len(numbers)),
             serials=numbers,
             predictions=predictions,
@@ -120,6 +121,7 @@ class WatchedFeatures:
             bins=validation.bins[:, self.tracks],
             covered=np.ones(len(numbers), int),
         )
+        return rows[np.random.default_rng(0).random(len(rows)) < chances]
 
 
 class RowReader:
@@ -133,8 +135,12 @@ class RowReader:
         self, after: Position, until: float, labelled: bool
     ) -> Iterator[tuple[JudgedRows, int]]:
         """Chunks of the judged rows up to a time, each with the most rows of one of its days."""
+        first, last = self._history.span
+        if until < max(after[0], first):
+            return
         unlabelled_before = 0
-        for since, end, day_rows in self._spans(after[0], just_after(until)):
+        spans = self._spans(max(after[0], first), just_after(min(until, last)))
+        for since, end, day_rows in spans:
             pieces = [rows for rows, _ in self.scan(since, end)]
             if not pieces:
                 continue

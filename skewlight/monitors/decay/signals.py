@@ -146,7 +146,7 @@ def error_ratio(errors: Array, usual_error: float, spread: float) -> Measurement
 
 
 def own_residuals(outcomes: Outcomes, index: int, is_regression: bool) -> tuple[Array, Array]:
-    """The residuals and their variances, less what a new level or slope of all rows explains.
+    """The residuals and their variances, less what a new calibration of all rows explains.
 
     A regression's residuals are in typical errors.
     """
@@ -159,11 +159,19 @@ def own_residuals(outcomes: Outcomes, index: int, is_regression: bool) -> tuple[
     else:
         # Where a rare class has become more frequent, its outcomes also vary more.
         rarer = min(outcomes.actual[index].mean(), 1 - outcomes.actual[index].mean())
-        variances = variances * max(min(residuals @ residuals, rarer * len(residuals)) / variances.sum(), 1)
+        variances = variances * max(
+            min(residuals @ residuals, rarer * len(residuals)) / variances.sum(), 1
+        )
     scores = outcomes.scores[index]
-    centred = scores - scores @ variances / variances.sum()
-    slope = residuals @ centred / max(variances @ centred**2, 1e-200)
-    return residuals - variances * (residuals.sum() / variances.sum() + slope * centred), variances
+    centred = (scores - scores.mean()) / (scores.std() or 1)
+    terms = [variances, variances * centred]
+    if not is_regression:
+        # A large change is far from a small step along the logit.
+        terms += [np.ones(len(scores)), outcomes.expected[index]]
+    basis = np.column_stack(terms)
+    weights = 1 / np.sqrt(variances + variances.mean() / 4)
+    coefficients = np.linalg.lstsq(basis * weights[:, None], residuals * weights, 1e-6)[0]
+    return residuals - basis @ coefficients, variances
 
 
 def group_changes(

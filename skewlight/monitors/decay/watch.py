@@ -219,8 +219,10 @@ class DecayWatch:
         for day in history.days.values():
             if day.tally.summary.rows:
                 has_default = day.tally.summary.rows > day.tally.labelled
-                latest_labelled = day.tally.latest if has_default else max(
-                    day.arrivals.latest_labelled, latest_labelled
+                latest_labelled = (
+                    day.tally.latest
+                    if has_default
+                    else max(day.arrivals.latest_labelled, latest_labelled)
                 )
             if day.tally.latest > until and is_unbroken:
                 is_unbroken = history.is_complete(day.tally)
@@ -245,7 +247,7 @@ class DecayWatch:
         return None
 
     def _has_missed_labels(self) -> bool:
-        """Whether many labels have come for rows that were already passed, or the default changed."""
+        """Whether rows that were passed have got many labels since, or another default label."""
         cursor = self.state.labelled
         tallies = (day.tally for day in self._history.days.values())
         passed = sum(tally.summary.rows for tally in tallies if tally.latest <= cursor.position[0])
