@@ -37,6 +37,16 @@ class Member:
         return self.expires is not None and self.expires <= block
 
 
+@dataclass(frozen=True)
+class QualityNote:
+    """What a shift does to quality."""
+
+    sentence: str
+    #: The start of the rows that it is about, and how many predictions and labels they then had.
+    since: float
+    evidence: int
+
+
 @dataclass
 class TrackedAlert:
     """Its field names are a stored format."""
@@ -62,6 +72,7 @@ class TrackedAlert:
     acknowledged: bool = False
     #: The `labels` that targets were last told of.
     announced_labels: dict[str, str] | None = None
+    quality_note: QualityNote | None = None
     assessment: Assessment | None = None
 
     def __post_init__(self) -> None:
@@ -161,6 +172,7 @@ class TrackedAlert:
         others = [member.finding for key, member in self.members.items() if key != head.key]
         others.sort(key=priority, reverse=True)
         holder_keys = {member.finding.key for member in self.holders()}
+        note = self.quality_note if self.cause == "shift" else None
         return {
             "id": self.id,
             "model": model,
@@ -180,7 +192,7 @@ class TrackedAlert:
             "resolved": self.resolved_time and format_time(self.resolved_time),
             "acknowledged": self.acknowledged,
             "accepted": self.accepted,
-            "summary": head.summary,
+            "summary": f"{head.summary} {note.sentence}" if note else head.summary,
             "details": head.details,
             "related": [
                 {

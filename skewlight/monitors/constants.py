@@ -17,6 +17,7 @@ DEFAULT_TOLERANCES = {
     "missing": 1.0,
     "unseen": 1.0,
     "step": 1.0,
+    "decay": 1.0,
 }
 
 # Merging counts

@@ -124,3 +124,9 @@ def read_for_change(transaction: Transaction, alert_id: int) -> AlertRow | None:
 def lock_all(transaction: Transaction) -> None:
     """Keep people and other processes from changing any alert until the transaction ends."""
     transaction.execute(sa.select(monitors.c.model_id).order_by("model_id").with_for_update())
+
+
+def lock_model(transaction: Transaction, model_id: int) -> None:
+    """Like `lock_all`, for the alerts of one version."""
+    query = sa.select(monitors.c.model_id).filter_by(model_id=model_id)
+    transaction.execute(query.with_for_update())

@@ -483,3 +483,11 @@ fairness_watches = Table(
     *_key(model_id=BigInteger),
     *_required(serial=BigInteger, state=JSON, outcome=JSON),
 )
+
+decay_watches = Table(
+    "decay_watches",
+    metadata,
+    *_key(model_id=BigInteger),
+    *_required(revision=BigInteger, norm=LargeBinary, state=LargeBinary),
+    *_optional(judged_until=Double),
+)

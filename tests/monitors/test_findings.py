@@ -310,13 +310,11 @@ def test_chargebacks_count_only_once_mature_and_can_be_corrected(database, bundl
     rows = payments(3_000, 1)
     policy = Policy(silent_after=0, maturity=10_000, default_label="0")
     labels = outcomes(rows, 1)
+    reported = [(row, 1) for row in range(3_000) if labels[row] or row % 7 == 0]
+    withdrawn = [(row, 0) for row in range(0, 3_000, 7) if not labels[row]]
     run = Pipeline(database, bundle, rate=0.1, policy=policy)
-    run.feed_bytes(
-        label_lines("e", [(row, 1) for row in range(3_000) if labels[row] or row % 7 == 0], time=1)
-    )
-    run.feed(rows, prefix="e").feed_bytes(
-        label_lines("e", [(row, 0) for row in range(0, 3_000, 7) if not labels[row]], time=2)
-    )
+    run.feed_bytes(label_lines("e", reported, time="2026-01-02T00:00:00Z"))
+    run.feed(rows, prefix="e").feed_bytes(label_lines("e", withdrawn, time="2026-01-03T00:00:00Z"))
     (cohort,) = read_status(database)[0]["performance"]["cohorts"]
     mature = [record for record in audit_log(database).values() if record["time"] <= cohort["to"]]
     assert 1_900 < max(int(record["id"][1:]) for record in mature) < 2_000

@@ -14,6 +14,8 @@ from skewlight.schema.times import format_time, parse_time
 from skewlight.store import listings
 from skewlight.store.status import read_window
 from skewlight.web.api import inputs, monitoring, records
+from skewlight.web.pages.decay import decay_examples
+from skewlight.web.pages.quality import METRIC_TITLES
 from skewlight.web.pages.review import table_rows
 from skewlight.web.site import CurrentSite, Site
 
@@ -106,6 +108,12 @@ def alert_page(site: CurrentSite, request: Request, id: inputs.PathNumber) -> Re
             request, "alert.html", alert=alert, history=None, is_tabular=False, **answers
         )
     model = site.find_model(alert["model"], alert["version"])
+    if "basis" in alert["details"]:
+        answers["examples"] = decay_examples(site, model, alert)
+        answers["metric_titles"] = METRIC_TITLES
+        return site.render(
+            request, "alert.html", alert=alert, history=None, is_tabular=False, **answers
+        )
     raised_at = parse_time(alert["raised"])
     changed_at = parse_time(alert["since"]) if alert["since"] else None
     resolved_at = parse_time(alert["resolved"]) if alert["resolved"] else None
