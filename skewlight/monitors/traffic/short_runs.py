@@ -119,6 +119,10 @@ def _confirm(
     gain = share - shares(base)[sign.bins].sum()
     if affected < constants.MIN_RUN_EVENTS:
         return None
+    gains = (shares(live) - shares(base)) * sign.bins
+    if signs.may_be_natural(observation, track, sign.index, gains):
+        # A population finds values just past its range too, so they count as any others do.
+        sign = replace(sign, index=max(sign.index, PEAK))
     if sign.index >= STUCK and share < constants.CROWDED_SHARE:
         # By the time of day alone, one category may have most of a few events.
         is_steady_number = not observation.model.bundle.binner.categorical[track] and not any(
