@@ -18,11 +18,12 @@ from skewlight.monitors.breaks.comparisons import STARTS, STEPS, Comparison
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.traffic import constants
 from skewlight.monitors.traffic.segment_window import SegmentWindow, impossible_bins
+from skewlight.monitors.traffic.short_runs import has_had_bursts
 from skewlight.monitors.traffic.state import SegmentBreak
 from skewlight.schema.arrays import Array
 from skewlight.stats import change_point
 from skewlight.stats.bins import BINS, shares
-from skewlight.stats.changes import FAR, NULLS, STUCK
+from skewlight.stats.changes import FAR, NOVEL, NULLS, STUCK
 from skewlight.stats.constants import RECENT_BLOCKS, STEP_COMPARISONS
 
 #: Its window is long enough for a stuck value to count.
@@ -162,6 +163,8 @@ def _examine(
     if sign is None:
         return None
     bins = sign.bins if bins is None else bins
+    if not _is_gross(observation, track, sign, shares(live)[bins].sum(), shares(base)[bins].sum()):
+        return None
 
     is_inside = bins[window.events["bins"][:, track]]
     searched = look.rows[-2 * look.length :] if has_past else look.rows
@@ -171,8 +174,6 @@ def _examine(
     run = searched[onset:]
     share = float(is_inside[run].mean())
     change = share - shares(base)[bins].sum()
-    if has_past and not _is_gross(observation, track, sign, share, change):
-        return None
     if len(run) < constants.MIN_RUN_EVENTS:
         return None
     if not _is_rest_sound(window, look, is_inside, run, change):
@@ -193,12 +194,16 @@ def _examine(
 
 
 def _is_gross(
-    observation: Observation, track: int, sign: signs.Sign, share: float, change: float
+    observation: Observation, track: int, sign: signs.Sign, share: float, base_share: float
 ) -> bool:
-    """A small population can change quickly, as when a route gets a new airline."""
-    if observation.model.bundle.binner.categorical[track]:
-        return sign.index < STUCK or share >= constants.CROWDED_SHARE
-    return sign.index in (NULLS, FAR) or change >= constants.SEGMENT_STEP_SHARE
+    """A small population can change quickly, as when a route gets a new airline or a storm."""
+    is_categorical = observation.model.bundle.binner.categorical[track]
+    if sign.index in (NULLS, FAR) or (is_categorical and sign.index == NOVEL):
+        return True
+    if sign.index >= STUCK and has_had_bursts(observation, track, sign.index):
+        return False
+    is_large = share - base_share >= constants.SEGMENT_STEP_SHARE
+    return is_large and (share >= constants.CROWDED_SHARE or not is_categorical)
 
 
 def _has_room(
