@@ -1,10 +1,12 @@
 """The background step that keeps each version's daily tallies and latest figures up to date."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from skewlight.bundle.bundle import Bundle
 from skewlight.quality import constants
 from skewlight.quality.cohorts import cohorts, just_after
 from skewlight.quality.figures import Judge
@@ -26,11 +28,22 @@ _LEAST_REST_SECONDS = 5
 #: Days are stored after this many, so that a first pass over years keeps its progress.
 _DAYS_PER_WRITE = 32
 
+#: It is called after each refresh with the history, the version's bundle if that is open, and a
+#: value that changes whenever the history does.
+Follower = Callable[[QualityHistory, Bundle | None, object], None]
+
 
 class QualityRefresher:
     """Any number may run at once. Each stores a day with the stamp of what it read."""
 
-    def __init__(self, database: Database, catalog: Catalog, policy: LabelPolicy):
+    def __init__(
+        self,
+        database: Database,
+        catalog: Catalog,
+        policy: LabelPolicy,
+        follower: Follower | None = None,
+    ):
+        self._follower = follower
         self._database = database
         self._catalog = catalog
         self._policy = policy
@@ -84,6 +97,8 @@ class QualityRefresher:
             self._store_state(history)
             self._inputs[version.id] = inputs
         rest = max(_REST_FACTOR * (clock.monotonic() - started), _LEAST_REST_SECONDS)
+        if self._follower:
+            self._follower(history, bundles.get(version.id), inputs)
         self._due_at[version.id] = clock.monotonic() + rest
         return False
 
