@@ -22,8 +22,7 @@ def show_quality(lines: Iterable[Line]) -> None:
     is_empty = True
     for (model, version), of_version in groupby(lines, itemgetter("model", "version")):
         is_empty = False
-        by_cohort = groupby(of_version, itemgetter("from", "until", "segment", "basis"))
-        cohorts = [list(cohort) for _, cohort in by_cohort]
+        cohorts = _by_cohort(of_version)
         say(f"\n{model} {version}, with 90% intervals", "bold")
         if len(cohorts) <= _MOST_DETAILED_PERIODS:
             for cohort in cohorts:
@@ -37,7 +36,7 @@ def show_quality(lines: Iterable[Line]) -> None:
 def show_latest(lines: Sequence[Line]) -> None:
     """The lines that `status` has for one version."""
     say(f"\n{lines[0]['model']} {lines[0]['version']}, quality with 90% intervals:", "bold")
-    _show_cohorts([list(cohort) for _, cohort in groupby(lines, itemgetter("basis"))])
+    _show_cohorts(_by_cohort(lines))
 
 
 def show_request(lines: Sequence[Line]) -> None:
@@ -56,6 +55,18 @@ def show_request(lines: Sequence[Line]) -> None:
         f"Label these {len(lines):,} in this order. Send the labels as usual, or give them on the "
         "Quality page. `skewlight quality` then corrects its estimate."
     )
+
+
+def _by_cohort(lines: Iterable[Line]) -> list[list[Line]]:
+    """Periods of one batch can have the same times. So a repeated metric also starts a cohort."""
+    cohorts: list[dict[str, Line]] = []
+    for _, run in groupby(lines, itemgetter("from", "until", "segment", "basis")):
+        cohorts.append({})
+        for line in run:
+            if line["metric"] in cohorts[-1]:
+                cohorts.append({})
+            cohorts[-1][line["metric"]] = line
+    return [list(cohort.values()) for cohort in cohorts]
 
 
 def _interval(line: Line) -> str:
