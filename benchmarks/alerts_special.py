@@ -106,7 +106,7 @@ def wide(options, work):
     print_table(["Change, 300 features", "Events", "Harm", "Flipped", "Pages", "First"], results)
 
 
-def _most_harmful_even_swap(bundle, training, live):
+def most_harmful_even_swap(bundle, training, live):
     """Among the pairs of equally common categories, find the one whose swap does most harm.
 
     Return the swap as an argument for `DataFrame.replace`, and its harm.
@@ -125,7 +125,7 @@ def _most_harmful_even_swap(bundle, training, live):
 def labelled(options, work):
     """Run on adult, which is a tuning table. Every event gets a label."""
     bundle, training, live = shuffled_case("adult", "trees", options.data, work)
-    swap, swap_harm = _most_harmful_even_swap(bundle, training, live)
+    swap, swap_harm = most_harmful_even_swap(bundle, training, live)
 
     # Each change takes a chunk of rows, and the rows' positions since the change began.
     def hours_in_minutes(rows, positions):
