@@ -111,6 +111,9 @@ TREND_REACH = 4
 #: or of this many times the feature's swing in distance.
 FAR_RANGES = 1 / 4
 FAR_SWINGS = 4
+#: A number that swings by this much, as rain does, may have a record this many ranges further out.
+WILD_SWING = 2
+BURST_RANGES = 2
 #: A distance counts only if this share of the values has moved past some edge.
 MOST_VALUES_SHARE = 0.9
 #: A bin with a smaller share of the events holds only stray values.

@@ -27,8 +27,6 @@ FAR_OUT = np.r_[FIRST_VALUE : FIRST_INSIDE - 2, FIRST_ABOVE + 2 : BINS]
 #: The numbers of values for which comparing with every edge pays, and still fits the cache.
 _FEWEST_TO_COMPARE = 3_000
 _COMPARED_AT_ONCE = 16_384
-#: The bins that lie outside the training range by less than its width.
-NEAR_OUT = np.r_[FIRST_INSIDE - 5 : FIRST_INSIDE, FIRST_ABOVE : FIRST_ABOVE + 5]
 _INNER_EDGES = FIRST_ABOVE - FIRST_INSIDE - 1
 _QUANTILES = np.r_[0.001, 0.004, 0.015, np.arange(1, 24) / 24, 0.985, 0.996, 0.999]
 #: Edges at even steps resolve gaps and long tails, which quantiles skip. They avoid round numbers.
@@ -39,6 +37,14 @@ _FREQUENT_SHARE = 1 / 16
 _MOST_SINGLE_CATEGORIES = 64
 #: A category with fewer rows than this may be among the most frequent only by chance.
 _FEWEST_ROWS_FOR_A_BIN = 30
+
+
+def out_of_range_within(widths: float) -> Array:
+    """The bins that lie outside the training range by less than so many of its widths."""
+    rungs = int(np.searchsorted(LADDER, widths))
+    return np.arange(BINS)[
+        np.r_[FIRST_INSIDE - rungs : FIRST_INSIDE, FIRST_ABOVE : FIRST_ABOVE + rungs]
+    ]
 
 
 def numeric_bins(values: Array, weights: Array) -> tuple[Array, Array]:

@@ -47,6 +47,11 @@ class Habits:
     directions: Array
 
     @cached_property
+    def has_wild_bursts(self) -> Array:
+        """A mask over the tracks: those whose values change wholesale within a short window."""
+        return np.asarray(self.swings[ALL, :, 0, SHAPE] > constants.WILD_SWING)
+
+    @cached_property
     def trend_bins(self) -> Array:
         """The bins outside the training range that the trend reaches, shape (tracks, BINS)."""
         by_edge = self.trend[1] * (self.directions == 0)[:, None]

@@ -20,8 +20,8 @@ from skewlight.stats.bins import (
     FIRST_VALUE,
     LADDER,
     MISSING,
-    NEAR_OUT,
     UNSEEN,
+    out_of_range_within,
     shares,
 )
 from skewlight.stats.changes import (
@@ -117,7 +117,10 @@ def may_be_natural(observation: Observation, track: int, sign: int, gains: Array
     model = observation.model
     if model.bundle.binner.categorical[track]:
         return bool(model.habits.swings[ALL, track, STARTS[0].row, NOVEL] > 0)
-    return bool(gains[NEAR_OUT].sum() > gains.sum() / 2)
+    near_bins = out_of_range_within(
+        constants.BURST_RANGES if model.habits.has_wild_bursts[track] else 1
+    )
+    return bool(gains[near_bins].sum() > gains.sum() / 2)
 
 
 def is_like(counts: Array, normal: Array) -> bool:
@@ -201,7 +204,10 @@ def _far_bins(
     is_occupied = shares(base) >= constants.STRAY_SHARE
     model = observation.model
     stride = np.maximum(swings[..., DISTANCE], np.abs(model.habits.directions[tracks]))
-    width = np.maximum(constants.FAR_RANGES, constants.FAR_SWINGS * stride[..., None])
+    least = np.where(
+        model.habits.has_wild_bursts[tracks], constants.BURST_RANGES, constants.FAR_RANGES
+    )
+    width = np.maximum(least, constants.FAR_SWINGS * stride)[..., None]
     bins = np.zeros(base.shape, bool)
     for rungs in slice(FIRST_INSIDE - 1, FIRST_VALUE - 1, -1), slice(FIRST_ABOVE, None):
         reach = (is_occupied[..., rungs] * np.arange(1, len(_RUNG_ENDS))).max(axis=-1)
