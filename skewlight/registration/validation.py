@@ -1,6 +1,6 @@
 """Reading `--validation`: labelled rows that the model was not fitted on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,8 @@ class ValidationRows:
 
     def binned(self, binner: Binner) -> Validation:
         """What the bundle keeps. It has the features' bins, and none of their values."""
-        bins = binner.feature_bins(self.rows)
+        # A text feature has learnt its key tokens since these rows were read.
+        bins = binner.feature_bins(replace(self.rows, features=binner.schema.features))
         return Validation(bins, self.predictions, self.labels, self.weights)
 
 

@@ -65,3 +65,8 @@ def three_way(rows):
 
 def area(rows):
     return models.product(np.asarray(rows))
+
+
+def tone(rows):
+    notes = rows["note"] if hasattr(rows, "columns") else rows
+    return special.expit([note.count("good") - note.count("bad") + 0.1 for note in notes])

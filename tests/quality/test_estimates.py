@@ -1,8 +1,10 @@
 """Estimates before the labels, and with a few that were requested."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import skewlight
 from harness.ledger_rows import LedgerWriter
 from skewlight.quality.label_choice import draw_systematically, rate_for
 from skewlight.quality.label_requests import request_labels
@@ -142,6 +144,28 @@ def test_a_request_stands_for_all_rows_though_some_have_labels_already(store, tm
     [line] = ask(store, "precision")
     assert line["basis"] == "mixed"
     assert line["value"] == pytest.approx(truth(scores, labels)["precision"], abs=0.08)
+
+
+def test_a_model_of_texts_is_estimated_from_its_scores(store, tmp_path):
+    random = np.random.default_rng(0)
+    words = ["good", "bad", "the", "film", "was", "so"]
+    rows = pd.DataFrame({"note": [" ".join(random.choice(words, 6)) for _ in range(3_100)]})
+    scores = payments.tone(rows)
+    labels = (random.random(len(rows)) < scores**2).astype(int)
+    bundle = skewlight.register(
+        "tests.quality.payments:tone",
+        rows[:100],
+        tmp_path / "bundle",
+        text=["note"],
+        validation=rows.assign(label=labels)[100:1_100],
+    )
+    times = np.full(2_000, float(payments.START))
+    LedgerWriter(store, bundle).predict(rows[1_100:], times, scores[1_100:])
+
+    [line] = ask(store)
+
+    assert line["basis"] == "estimate"
+    assert line["value"] == pytest.approx(truth(scores, labels, 0.5)["f1"], abs=0.05)
 
 
 def test_each_row_is_drawn_with_its_stated_probability():
