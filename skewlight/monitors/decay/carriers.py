@@ -10,6 +10,7 @@ from skewlight.monitors.decay import constants
 from skewlight.monitors.decay.detectors import Detectors
 from skewlight.monitors.decay.period import Period, group_in_words
 from skewlight.monitors.decay.rows import WatchedFeatures
+from skewlight.monitors.decay.signals import Outcomes
 from skewlight.schema.arrays import Array
 
 
@@ -68,6 +69,7 @@ def misleading_features(
     information = np.maximum(variances @ effects**2, 1e-300)
     scores = sums / np.sqrt(np.maximum(residuals**2 @ effects**2, 1e-300))
     is_contradicted = (scores >= constants.NAMING_SCORE) & (sums >= information / 2)
+    is_contradicted &= sums >= constants.NAMED_LOSS_SHARE * (residuals @ residuals)
     return _leaders(features, np.where(is_contradicted, sums, 0))
 
 
@@ -80,6 +82,14 @@ def moved_features(detectors: Detectors, period: Period, output_index: int) -> l
     moves = np.bincount(features.feature_of_group, changes, len(features.tracks)) / 2
     influences = np.abs(_effects(features, output_index)).mean(axis=1)
     return _leaders(features, np.where(moves >= constants.NAMED_MOVE, moves * influences, 0))
+
+
+def excess_losses(outcomes: Outcomes, output_index: int, is_classifier: bool) -> Array:
+    """Each row's log loss or absolute error, less what was expected of it."""
+    if not is_classifier:
+        return outcomes.errors - outcomes.expected_errors
+    expected = outcomes.expected[output_index].clip(1e-4, 1 - 1e-4)
+    return (outcomes.actual[output_index] - expected) * np.log((1 - expected) / expected)
 
 
 def _columns(features: WatchedFeatures, period: Period) -> Iterator[tuple[str, list[str], Array]]:
@@ -99,7 +109,7 @@ def _scores(segments: Array, losses: Array, all_losses: Array) -> Array:
     outside = np.maximum(len(losses) - counts, 1)
     gaps = sums / inside - (losses.sum() - sums) / outside
     variances = squares / inside**2 + np.maximum(losses @ losses - squares, 0) / outside**2
-    least_shares = np.minimum(constants.CARRIED_FACTOR * counts / len(all_losses), 0.9)
+    least_shares = constants.CARRIED_FACTOR * counts / len(all_losses)
     carries = sums >= all_losses.sum() * np.maximum(least_shares, constants.CARRIED_SHARE)
     return np.where(carries & (counts < len(losses)), gaps / np.sqrt(variances + 1e-300), 0)
 

@@ -19,8 +19,10 @@ MOST_BLOCK_FACTOR = 8
 REPORTED_BLOCKS = 64
 #: It looks for the start from this many blocks before the evidence began to grow.
 ONSET_BLOCKS = 8
-#: A notice is reported once more after this many blocks. A fall that outlasts a break by as many
-#: is not that break's doing.
+#: A notice is reported again after so many blocks, whose rows may show that it should page.
+REVIEW_BLOCKS = (4, 8, 16, 32)
+#: A fall that outlasts a break by this many blocks is not that break's doing. A version whose
+#: labels have filled as many counts as judged.
 SETTLING_BLOCKS = 16
 #: All is judged anew if the rows that were passed now have this many times as many labels.
 MISSED_LABELS_FACTOR = 1.5
@@ -70,6 +72,8 @@ HARMLESS_SIZE = 0.5
 #: A change must also exceed this many of the usual swings, and of the usual value's own errors.
 SWING_MARGIN = 1.0
 ERROR_MARGIN = 1.0
+#: A group must differ from its usual value by this many standard errors, since there are many.
+GROUP_SCORE = 4.0
 #: An alert holds while the change has this share of the size that raises it.
 HOLD_SHARE = 0.6
 #: Outcomes come in bursts if their blocks vary this many times as much as chance explains.
@@ -88,13 +92,19 @@ LARGEST_RESIDUAL = 3.0
 #: A feature or a segment is named from this many standard errors. Many are tried.
 NAMING_SCORE = 4.0
 #: A change of meaning pages if a second group moves the other way by this many standard errors,
-#: and if that undoes this share of the model's difference between the two. A swap undoes it twice.
+#: and if that undoes the model's difference between the two so many times. A swap does it twice.
 SWAP_SCORE = 2.5
-REVERSED_SHARE = 1.0
+REVERSED_RANGE = (1.0, 5.0)
+#: The other rows must not lose by this many standard errors.
+WIDER_LOSS_SCORE = 3.0
+#: It must also put the output this many standard deviations off, on average over all rows.
+MEANING_FLOOR = 0.025
 #: A segment carries the loss if it has this share of it, and this many times its share of the rows.
 CARRIED_SHARE = 0.3
 CARRIED_FACTOR = 1.5
 MOST_NAMED = 3
+#: A feature is named if what it adds to the loss is this share of the squared residuals.
+NAMED_LOSS_SHARE = 0.02
 #: A feature is named for an estimated fall if this share of its values has moved.
 NAMED_MOVE = 0.1
 #: A page shows the outcomes of this many groups.

@@ -55,7 +55,11 @@ class Cusums:
 
     @property
     def usual_values(self) -> Array:
-        return self.usual[2] / np.maximum(self.usual[1], _TINY)
+        return _means(self.usual)
+
+    def usual_variances(self) -> Array:
+        """The squared standard errors of the usual values."""
+        return _mean_variances(self.usual, self.swing_variances())
 
     def swing_variances(self) -> Array:
         """The variance between blocks, as far as it is more than one standard error from none."""
@@ -88,11 +92,14 @@ class Cusums:
         opposites: Array | None = None,
         learning_blocks: int = constants.LEARNING_BLOCKS,
         burst_share: float = constants.BURST_SHARE,
+        least_score: float = -np.inf,
     ) -> None:
         """Judge the block that begins at `start`. A signal of weight 0 was not measured.
 
         `opposites` has, for each signal, the one that measures the same the other way round, or
         itself. A change that is under test in one direction is not learnt as a swing in the other.
+        Among hundreds of signals, some usual values are far off by chance. So a change must also
+        have `least_score` standard errors. If it goes on without reaching those, it is learnt.
         """
         limit = constants.EVIDENCE_LIMIT
         steps = self._log_likelihood_ratios(values, weights, material)
@@ -101,12 +108,18 @@ class Cusums:
         self.began = np.where(self.evidence > 0, self.began, start)
         self.evidence = np.clip(self.evidence + np.maximum(steps, -recovery), 0, limit)
 
+        undecided = self.undecided + _moments(values, weights)
+        swings = self.swing_variances()
+        errors = np.sqrt(_mean_variances(undecided, swings) + _mean_variances(self.usual, swings))
+        is_sure = _means(undecided) - self.usual_values >= least_score * errors
+        self.evidence = self.evidence * (
+            is_sure | self.is_alarmed | (undecided[0] <= 2 * self.usual[0])
+        )
         strongest = self.evidence.max(axis=0)
-        self.is_alarmed = (strongest >= limit) | (self.is_alarmed & (strongest > 0))
+        self.is_alarmed = ((strongest >= limit) & is_sure) | (self.is_alarmed & (strongest > 0))
         either = np.arange(len(values)) if opposites is None else opposites
         is_clear = (strongest == 0) & (strongest[either] == 0)
         is_harmful = self.is_alarmed | self.is_alarmed[either]
-        undecided = self.undecided + _moments(values, weights)
         self.usual = self.usual + undecided * (is_clear & (self.usual[0] < learning_blocks))
         self.harmless = self.harmless + undecided * is_clear
         self.undecided = undecided * ~(is_clear | is_harmful)
@@ -120,9 +133,9 @@ class Cusums:
     def _log_likelihood_ratios(
         self, values: Array, weights: Array, material: Array | float
     ) -> Array:
-        blocks, usual_weights = self.usual[:2]
+        blocks = self.usual[0]
         swings = self.swing_variances()
-        errors = np.sqrt(1 / np.maximum(usual_weights, _TINY) + swings / np.maximum(blocks, 1))
+        errors = np.sqrt(_mean_variances(self.usual, swings))
         margins = constants.SWING_MARGIN * np.sqrt(swings) + constants.ERROR_MARGIN * errors
         boundaries = material * (_SIZES + constants.HARMLESS_SIZE) / 2 + margins
         boundaries *= np.where(self.is_alarmed, constants.HOLD_SHARE, 1)
@@ -144,3 +157,11 @@ class Cusums:
 
 def _moments(values: Array, weights: Array) -> Array:
     return np.array([weights > 0, weights, weights * values, weights * values**2, weights**2])
+
+
+def _means(moments: Array) -> Array:
+    return moments[2] / np.maximum(moments[1], _TINY)
+
+
+def _mean_variances(moments: Array, swings: Array) -> Array:
+    return 1 / np.maximum(moments[1], _TINY) + swings / np.maximum(moments[0], 1)

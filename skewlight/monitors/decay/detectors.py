@@ -82,7 +82,7 @@ class Detectors:
         self.norm = norm
         self.tests = tests
         self._output = features.bundle.output
-        self._tolerance = tolerance
+        self.tolerance = tolerance
         classes = range(len(norm.outcome_rates))
         aspects = [(aspect, index) for index in classes for aspect in signals.CLASS_ASPECTS]
         aspects = aspects or [("error", 0)]
@@ -163,10 +163,11 @@ class Detectors:
         self.tests.measured.look(values, weights * applies, material, start, self._opposites)
         self.tests.meaning.look(
             *signals.group_changes(self.features, rows, outcomes),
-            constants.GROUP_CHANGE * self._tolerance,
+            constants.GROUP_CHANGE * self.tolerance,
             start,
             opposites=np.arange(len(self.tests.meaning.is_alarmed)).reshape(2, -1)[::-1].ravel(),
             learning_blocks=constants.GROUP_LEARNING_BLOCKS,
+            least_score=constants.GROUP_SCORE,
         )
 
     def look_at_estimate(self, rows: JudgedRows, outcomes: Outcomes) -> None:
@@ -235,4 +236,4 @@ class Detectors:
         sizes = [
             _MATERIAL.get(signal.aspect) or auc_falls[signal.output_index] for signal in judged
         ]
-        return self._tolerance * np.array(sizes)
+        return self.tolerance * np.array(sizes)

@@ -8,7 +8,7 @@ from skewlight.bundle.reference import ALL
 from skewlight.drawing.formats import number, percent
 from skewlight.monitors import wording
 from skewlight.monitors.checks.concept_drift import KIND
-from skewlight.monitors.decay import constants, reports, signals
+from skewlight.monitors.decay import carriers, constants, reports, signals
 from skewlight.monitors.decay.detectors import Detectors
 from skewlight.monitors.decay.period import Period, group_in_words
 from skewlight.monitors.decay.reports import Report
@@ -34,10 +34,13 @@ class _Changes:
         residuals, variances = signals.own_residuals(period.outcomes, index, is_regression)
         groups = features.groups(period.rows)
         weights = np.maximum(features.sum_by_group(groups, variances), 1e-12)
-        usual = detectors.tests.meaning.usual_values.reshape(2, -1, len(weights))[0, index]
+        tests = detectors.tests.meaning
+        usual = tests.usual_values.reshape(2, -1, len(weights))[0, index]
+        usual_variances = tests.usual_variances().reshape(2, -1, len(weights))[0, index]
         sizes = features.sum_by_group(groups, residuals) / weights - usual
-        # One more unit of weight keeps a group of a few rows from seeming sure.
-        return cls(groups, residuals, variances, sizes, sizes * weights / np.sqrt(weights + 1))
+        # The last term keeps a group of a few rows from seeming sure.
+        errors = np.sqrt(usual_variances + 1 / weights + 1 / weights**2)
+        return cls(groups, residuals, variances, sizes, sizes / errors)
 
 
 def meaning_report(detectors: Detectors, period: Period, alarmed: Array) -> Report:
@@ -59,12 +62,16 @@ def meaning_report(detectors: Detectors, period: Period, alarmed: Array) -> Repo
 
     name = features.features[position].name
     since = float(period.rows.times[0])
-    clauses = [_outcomes_in_words(detectors, period, index, group, groups) for group in named]
+    # Where all outcomes have risen, a group that fell behind the others may still be no lower.
+    misses = period.outcomes.actual[index] - period.outcomes.expected[index]
+    told = [group for group in named if misses[groups == group].sum() * sizes[group] > 0]
+    clauses = [_outcomes_in_words(detectors, period, index, one, groups) for one in told or named]
     sentences = [
         f"Since {wording.moment(since)}, {name} no longer means what it did: outcomes are "
         f"{', and '.join(clauses)}."
     ]
     is_reversed = _is_reversed(detectors, changes.sizes * _unit(detectors, period), named, index)
+    is_reversed &= not _others_lose_too(detectors, period[~np.isin(groups, named)], index)
     if is_reversed and features.features[position].categorical:
         sentences.append("Their codes may have been swapped.")
     by_size = np.argsort(-np.bincount(groups, minlength=group_count), stable=True).tolist()
@@ -79,9 +86,10 @@ def meaning_report(detectors: Detectors, period: Period, alarmed: Array) -> Repo
         "outcomes": reports.outcome_table(detectors, period, index, name, rows_by_name),
         "examples": period.examples(np.sign(sizes[groups]) * changes.residuals),
     }
-    finding = reports.decay_finding(KIND, is_reversed, sentences, name, since, details)
     spread = features.bundle.reference.distributions.output_spread[index]
     effect = float(np.abs(sizes[groups]).mean() * _unit(detectors, period) / spread)
+    pages = is_reversed and effect >= constants.MEANING_FLOOR * detectors.tolerance
+    finding = reports.decay_finding(KIND, pages, sentences, name, since, details)
     return Report(replace(finding, effect=effect), since)
 
 
@@ -111,7 +119,15 @@ def _is_reversed(detectors: Detectors, sizes: Array, named: list[int], index: in
         for group in named
     )
     undone = (sizes[named[1]] - sizes[named[0]]) / (first - second or 1)
-    return bool(undone >= constants.REVERSED_SHARE)
+    least, most = constants.REVERSED_RANGE
+    return bool(least <= undone <= most)
+
+
+def _others_lose_too(detectors: Detectors, others: Period, index: int) -> bool:
+    """If so, the model has failed more widely, and the named groups are only part of that."""
+    is_classifier = bool(detectors.features.bundle.output.classes)
+    losses = carriers.excess_losses(others.outcomes, index, is_classifier)
+    return bool(losses.sum() > constants.WIDER_LOSS_SCORE * np.sqrt(losses @ losses))
 
 
 def _unit(detectors: Detectors, period: Period) -> float:

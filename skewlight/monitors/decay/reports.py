@@ -57,7 +57,7 @@ def measured_report(
         if has_moved or not clauses:
             clauses.insert(
                 len(clauses) if signal.aspect in ("ranking", "precision") else 0,
-                f"the outcome is {class_name(detectors, index)} in {percent(actual)} of them, "
+                f"{percent(actual)} have the outcome {class_name(detectors, index)}, "
                 f"where {percent(expected)} was expected",
             )
         own_move = (actual - detectors.norm.outcome_rates[index]) / (actual - expected or 1)
@@ -186,9 +186,7 @@ def _excess(detectors: Detectors, period: Period, signal: Signal) -> Array:
     index = signal.output_index
     residuals = outcomes.actual[index] - outcomes.expected[index]
     if signal.aspect == "ranking":
-        # This is the log loss, less its expectation.
-        expected = outcomes.expected[index].clip(1e-4, 1 - 1e-4)
-        return residuals * np.log((1 - expected) / expected)
+        return carriers.excess_losses(outcomes, index, is_classifier=True)
     if signal.aspect == "precision":
         return -residuals * outcomes.is_decided[index]
     return residuals if signal.aspect == "more" else -residuals

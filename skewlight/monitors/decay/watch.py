@@ -30,6 +30,7 @@ from skewlight.monitors.decay.signals import Outcomes
 from skewlight.monitors.findings import Finding
 from skewlight.quality.history import QualityHistory
 from skewlight.schema.arrays import Array
+from skewlight.store import quality
 
 
 @dataclass
@@ -83,6 +84,11 @@ class DecayWatch:
         self._retirement = retirement
         self._reader = RowReader(history, features)
         self._stored = stored
+        with history.database.read() as transaction:
+            alerts = quality.read_alert_times(transaction, history.version.id)
+        paged = {alert["id"] for alert in alerts if alert["severity"] == "page"}
+        #: A break that was only a notice woke nobody, and was thought to do no harm.
+        self._breaks = [one for one in history.breaks if one.alert_id in paged]
         self.state: WatchState
         self.detectors: Detectors
 
@@ -121,7 +127,7 @@ class DecayWatch:
     def findings(self) -> list[Finding]:
         cursor = self.state.labelled if self.state.labelled.starts else self.state.estimated
         recent_time = cursor.start_before(math.inf, constants.SETTLING_BLOCKS)
-        circumstances = Circumstances(self._history.breaks, recent_time, self._retirement)
+        circumstances = Circumstances(self._breaks, recent_time, self._retirement)
         return findings_of(self.state.episodes, circumstances)
 
     def _follow(self, cursor: Cursor, until: float, labelled: bool) -> Iterator[Position]:
@@ -178,7 +184,7 @@ class DecayWatch:
             if not state.episodes[test].pages:
                 state.episodes[test] = episode
             state.episodes[test].signals = episode.signals | alarmed
-        elif cursor.blocks == episode.block + constants.SETTLING_BLOCKS and not episode.pages:
+        elif cursor.blocks - episode.block in constants.REVIEW_BLOCKS and not episode.pages:
             # More rows may show what the first report could not.
             report = self._report(test, episode.report.since, alarmed, block)
             episode.report = report or episode.report
@@ -231,7 +237,7 @@ class DecayWatch:
 
     def _first_labelled(self) -> JudgedRows | None:
         """The first mature labels, once there are enough. A break that is over is left out."""
-        ended = [one for one in self._history.breaks if one.until < math.inf]
+        ended = [one for one in self._breaks if one.until < math.inf]
         past_breaks = replace(self._history.tallier, breaks=ended)
         pieces = []
         for rows, _ in self._reader.in_order(BEGINNING, self._mature_until(), labelled=True):
