@@ -18,9 +18,11 @@ from skewlight.consumer.sources.files import LineSource
 from skewlight.demo.flights import write_events
 from skewlight.monitors.findings import Policy
 from skewlight.service.assessments import Reassessor
+from skewlight.service.decay_role import quality_role
 from skewlight.service.monitor import Monitor
 from skewlight.store.catalog import Catalog
 from skewlight.store.database import Database
+from skewlight.store.ledger import parts
 from skewlight.workers.worker import Worker
 
 logging.getLogger("skewlight").setLevel(logging.ERROR)
@@ -36,7 +38,9 @@ class Pipeline:
         self.sampling = Sampling(rate)
         self.worker = Worker(database, self.catalog, lease=30)
         self.labels = LabelMatcher(database)
-        self.monitor = Monitor(database, self.catalog, policy or Policy(silent_after=0), targets)
+        self.policy = policy or Policy(silent_after=0)
+        self.monitor = Monitor(database, self.catalog, self.policy, targets)
+        self.quality = quality_role(database, self.catalog, self.policy, targets)
         self.rescorer = Reassessor(database, self.catalog, with_model=True)
         self.health_alerts = HealthAlerts(database, targets, is_monitor=True)
 
@@ -74,6 +78,11 @@ class Pipeline:
         while self.monitor.step(final=True):
             pass
         assert not self.monitor.heartbeat.failures()
+        with self.database.read() as transaction:
+            has_labels = any(parts.heads(transaction, "labels").values())
+        # This takes time, so a run without labels calls it only if it is about quality.
+        if has_labels:
+            self.quality.finish()
         self.health_alerts.step(final=True)
         return self
 

@@ -70,6 +70,8 @@ def finish(roles: Roles) -> None:
             lambda: roles.estimator.step(final=True),
             roles.ledger.finish,
             roles.quality.finish,
+            # A retired version's decay is over once a later version has been judged.
+            roles.quality.finish,
             roles.sealing.step,
             lambda: roles.health_alerts.step(final=True),
             *(dispatcher.step for dispatcher in roles.dispatchers),

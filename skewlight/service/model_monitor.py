@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from skewlight.alerts import acceptances, delivery, health_alerts, records, silences
+from skewlight.alerts import acceptances, decay_alerts, delivery, health_alerts, records, silences
 from skewlight.alerts.correlation import AlertCorrelator, Moment, TrackedAlert
 from skewlight.alerts.evidence import gather_evidence
 from skewlight.alerts.targets import Target
@@ -39,6 +39,7 @@ from skewlight.store import monitor_state, monitored_records
 from skewlight.store.block_cells import Cell
 from skewlight.store.catalog import Deployed
 from skewlight.store.database import Database
+from skewlight.store.ledger import location
 
 
 @dataclass
@@ -79,6 +80,7 @@ class ModelMonitor:
             review_state = self._traffic.state.review
             self._history, explained_history = self._windows.load(transaction, review_state.block)
             alerts = records.load_active(transaction, deployed.id)
+            self._has_ledger = location.is_on(transaction)
         self._revision = stored.revision
         self._state = msgspec.convert(stored.state, DetectorState, str_keys=True)
         self._normal = (
@@ -86,8 +88,9 @@ class ModelMonitor:
             if stored.normal
             else AcceptedReference.from_training(self._model)
         )
+        kept_elsewhere = (*health_alerts.KINDS, *decay_alerts.kinds(self._has_ledger))
         self._correlator = AlertCorrelator(
-            alert for alert in alerts if alert.head.kind not in health_alerts.KINDS
+            alert for alert in alerts if alert.head.kind not in kept_elsewhere
         )
         self._review = SampleReview(explained_history, review_state, self._state)
         self._sample_judge = SampleJudge(database, deployed.id, self._review, self._correlator)
@@ -230,7 +233,10 @@ class ModelMonitor:
         return new_normal
 
     def _judge_labels(self, explained: int, open_kinds: set[str]) -> dict[str, Any] | None:
-        """Check for concept drift, and return the performance. None if nothing is new."""
+        """Return the sample's performance, or None if nothing is new.
+
+        Without the ledger, also check the sample for concept drift.
+        """
         bundle = self._model.bundle
         policy = self._model.policy
         now = self._event_time()
@@ -243,8 +249,9 @@ class ModelMonitor:
                 return None
             labelled = read_labelled(transaction, self._id, bundle, policy, now.time)
         self._labels_judged = last_entry, explained
-        findings = concept_drift.check(self._model, labelled, concept_drift.KIND in open_kinds)
-        self._correlator.update(findings, now, [concept_drift.KIND])
+        if not self._has_ledger:
+            findings = concept_drift.check(self._model, labelled, concept_drift.KIND in open_kinds)
+            self._correlator.update(findings, now, [concept_drift.KIND])
         summary = performance.summarise(bundle, labelled)
         seconds = self._database.clock.monotonic() - started
         self._labels_due_at += seconds / constants.LABEL_TIME_SHARE

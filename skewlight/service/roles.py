@@ -19,9 +19,9 @@ from skewlight.consumer.sources.file_addresses import open_files
 from skewlight.consumer.sources.http import PostSource
 from skewlight.metrics import definitions as metrics
 from skewlight.monitors.fairness.watch import FairnessWatch
-from skewlight.quality.refresh import QualityRefresher
 from skewlight.schema.errors import SkewlightError
 from skewlight.service.assessments import Reassessor
+from skewlight.service.decay_role import quality_role
 from skewlight.service.ledger_role import LedgerRole
 from skewlight.service.loops import Loop
 from skewlight.service.monitor import Monitor
@@ -65,7 +65,7 @@ class Roles:
         self.retention = Retention(database, plan.retention, self.keys) if plan.retention else None
         self.ledger = LedgerRole(database, self.retention)
         self.fairness = FairnessWatch(database, catalog, plan.policy.fairness_limits)
-        self.quality = QualityRefresher(database, catalog, plan.policy.for_labels())
+        self.quality = quality_role(database, catalog, plan.policy, plan.targets)
         self.loops: list[Loop] = []
         self.started = False
 

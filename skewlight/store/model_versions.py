@@ -9,7 +9,7 @@ from skewlight.store.database import Transaction, clock_of
 from skewlight.store.sql import insert
 from skewlight.store.tables import models, monitors
 
-#: A shadow version never pages. A retired one is still audited, but raises no alerts.
+#: A shadow version never pages. A retired one is still audited, and alerts only about decay.
 Stage = Literal["shadow", "live", "retired"]
 
 
