@@ -1,0 +1,1 @@
+"""The principal reasons for a decision, in words for the person whom it concerns."""
