@@ -25,7 +25,30 @@ PICKS = {
 }
 
 
-def answered(outcome: Json) -> str:
+def class_name(value: Any, description: Json | None = None) -> str:
+    """What people call a class. `description` is its model's, which may have names for classes."""
+    return str((description or {}).get("class_names", {}).get(str(value), value))
+
+
+def class_label(value: Any, description: Json | None = None) -> str:
+    """A class as a sentence names it. Only one that has no name is called "class 1"."""
+    name = class_name(value, description)
+    return f"class {name}" if name.isdecimal() else f"\u201c{name}\u201d"
+
+
+def goal(text: str, description: Json | None = None) -> str:
+    """A `Goal`'s text, with its class by name.
+
+    >>> goal("class 1", {"class_names": {"1": "declined"}}), goal("a class other than late")
+    ('“declined”', 'anything but “late”')
+    """
+    for prefix, opening in ("class ", ""), ("a class other than ", "anything but "):
+        if text.startswith(prefix):
+            return opening + class_label(text.removeprefix(prefix), description)
+    return text
+
+
+def answered(outcome: Json, description: Json | None = None) -> str:
     """A prediction with its decision.
 
     It has five digits, because a counterfactual only just crosses the threshold.
@@ -35,7 +58,28 @@ def answered(outcome: Json) -> str:
     if decision is None:
         return number(prediction, 5)
     probability = max(prediction) if isinstance(prediction, list) else prediction
-    return f"class {decision} (prediction {number(probability, 5)})"
+    return f"{class_label(decision, description)} (prediction {number(probability, 5)})"
+
+
+def reasons_basis(record: Json, description: Json) -> str:
+    """What a record's principal reasons were measured against, and how sure their order is."""
+    statement = record["statement"]
+    if statement["baseline"] is None:
+        return "The model\u2019s reasons would not be those of this decision, so none are given."
+    if statement["baseline_decision"] is not None:
+        rival = class_label(statement["baseline_decision"], description)
+        basis = f"\u201cTypical\u201d is the model\u2019s baseline, which gets {rival}."
+        if statement["baseline_source"] == "typical":
+            basis = f"\u201cTypical\u201d is a typical case among those that get {rival}."
+    elif description["classes"]:
+        basis = "No baseline with another decision was found, so the model\u2019s own was used."
+    else:
+        basis = "These move the prediction away from that of the model\u2019s baseline."
+    if not record["reasons"]:
+        return f"No feature argues for this outcome more than a typical value would. {basis}"
+    if statement["order_is_sure"]:
+        return basis
+    return f"{basis} Some reasons are so close in strength that their order is not sure."
 
 
 def share(interval: Json) -> str:

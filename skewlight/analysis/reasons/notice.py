@@ -65,17 +65,17 @@ def _outcome(writer: Writer, answer: Mapping[str, Any]) -> str:
     return writer.number(round(number, 2) if abs(number) >= 1 else float(rounded(number, 3)))
 
 
-def _change(
-    bundle: Bundle, record: Mapping[str, Any], row: Rows, writer: Writer
-) -> dict[str, Any]:
+def _change(bundle: Bundle, record: Mapping[str, Any], row: Rows, writer: Writer) -> dict[str, Any]:
     """The smallest change that gives the baseline's decision. It leaves protected values alone."""
     from skewlight.analysis.decision.counterfactuals import counterfactuals
 
+    if bundle.schema.media:
+        return {"changes": [], "change_result": None}
     protected = [name for name in bundle.manifest.protected if name in bundle.schema.names]
     rival = record["statement"]["baseline_decision"]
     goal = None if rival is None else str(rival)
     ways = []
-    # There is no search for an image or a text, nor where every feature is fixed.
+    # The search refuses a row whose features are all fixed.
     with suppress(SkewlightError):
         ways = counterfactuals(bundle, row, count=1, fixed=protected, to=goal).found
     if not ways or ways[0].implausible:

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from skewlight.analysis.wording import class_label
+from skewlight.audit import given_reasons
 from skewlight.audit.export import StoredRecord
 from skewlight.drawing.formats import rounded
 from skewlight.schema.arrays import Array
@@ -32,6 +33,16 @@ class Override(TypedDict):
     model_decision: Any
     model_prediction: float | list[float] | None
     text: str
+
+
+def override_of(stored: StoredRecord) -> Override | None:
+    """What was found when the reasons were given, or else what the record itself shows."""
+    try:
+        statement = given_reasons.read(stored.entries, "reasons")
+        return statement["override"] if statement else find_override(stored)
+    except (ValueError, TypeError, LookupError):
+        # The record is damaged, and its page must still open to show the broken seal.
+        return None
 
 
 def find_override(stored: StoredRecord, output: Output | None = None) -> Override | None:

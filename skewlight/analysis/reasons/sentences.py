@@ -1,6 +1,5 @@
 """Putting a row's values and a reason into words, in the bundle's wording."""
 
-import math
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,6 +15,7 @@ from skewlight.schema.times import parse_time
 _FAR_FACTOR = 3
 #: Smaller whole numbers may be years, which are written without a separator.
 _SMALLEST_SEPARATED_NUMBER = 10_000
+_DAY_SECONDS = 86_400
 _MOST_NAMED_PARTS = 3
 _LONGEST_VALUE_CHARACTERS = 80
 _NO_WORDING = FeatureWording()
@@ -40,7 +40,7 @@ class Writer:
         plain = self.wording.phrase("yes" if name == "True" else "no")
         return self.wording.classes.get(name, plain if name in ("True", "False") else name)
 
-    def number(self, number: float) -> str:
+    def number(self, number: float, may_be_year: bool = True) -> str:
         """Write every digit of a number.
 
         >>> writer = Writer(Schema(()), Wording(), {})
@@ -48,7 +48,8 @@ class Writer:
         ['2013', '52,000', '12,345,678.9', '-0.012345']
         """
         digits, _, decimals = shown(abs(number)).partition(".")
-        if digits.isdigit() and (decimals or abs(number) >= _SMALLEST_SEPARATED_NUMBER):
+        is_like_year = may_be_year and not decimals and abs(number) < _SMALLEST_SEPARATED_NUMBER
+        if digits.isdigit() and not is_like_year:
             digits = f"{int(digits):,}".replace(",", self.wording.thousands_separator)
         sign = "-" if number < 0 else ""
         return sign + digits + (self.wording.decimal_mark + decimals if decimals else "")
@@ -69,7 +70,8 @@ class Writer:
         text = shown(value)[:_LONGEST_VALUE_CHARACTERS]
         if feature and feature.kind == "numeric":
             with suppress(ValueError, TypeError):
-                text = self.number(value if isinstance(value, int) else float(value))
+                number = value if isinstance(value, int) else float(value)
+                text = self.number(number, may_be_year=not given.unit)
         if "{value}" in given.unit:
             return fill(given.unit, value=text)
         return f"{text} {given.unit}".rstrip()
@@ -92,9 +94,7 @@ class Writer:
                 return fill(text, **{"value": "", "typical": ""} | values)
         return self.wording.phrase(phrase, **values)
 
-    def _compare(
-        self, name: str, row: Row, baselines: Sequence[Row]
-    ) -> tuple[str, dict[str, str]]:
+    def _compare(self, name: str, row: Row, baselines: Sequence[Row]) -> tuple[str, dict[str, str]]:
         """Return the phrase that fits, and the values of its placeholders."""
         if name in self._groups:
             return self._compare_group(name, row, baselines[0])
@@ -106,7 +106,8 @@ class Writer:
             tokens = value[:_MOST_NAMED_PARTS] if isinstance(value, list) else []
             quotes = ", ".join(f"\u201c{token}\u201d" for token in tokens)
             return "contains" if tokens else "other", values | {"value": quotes}
-        others = [row[name] for row in baselines if isinstance(row.get(name), str | int | float)]
+        cells = (baseline.get(name) for baseline in baselines)
+        others = [cell for cell in cells if isinstance(cell, str | int | float)]
         is_answer = self._is_answer(name, value)
         values["value"] = self.value(name, value)
         if not others:
@@ -117,6 +118,8 @@ class Writer:
             typical = Counter(others).most_common(1)[0][0]
         elif feature.is_time:
             typical = statistics.median(map(parse_time, others))
+            if value is None or parse_time(value) % _DAY_SECONDS == 0:
+                typical -= typical % _DAY_SECONDS
         else:
             typical = _short_typical(statistics.median(map(float, others)), value)
         values["typical"] = self.value(name, typical, is_answer)
@@ -166,6 +169,4 @@ def _short_typical(typical: float, value: Any) -> float:
 def _relation(number: float, typical: float) -> str:
     # A ratio says nothing where the typical value is near zero, as that of a z-score is.
     is_far = typical >= 1 and not typical / _FAR_FACTOR < number < typical * _FAR_FACTOR
-    if math.isnan(number):
-        return "missing"
     return ("far_" if is_far else "") + ("above" if number > typical else "below")

@@ -56,7 +56,9 @@ def state_reasons(
         "baseline": explanation["baseline"],
         "baseline_source": "bundle" if contrast.baseline is None else "typical",
         "baseline_decision": None if rival is None else output.class_value(rival),
-        "attributions": dict(zip(bundle.schema.players, ranking.attributions.tolist(), strict=True)),
+        "attributions": dict(
+            zip(bundle.schema.players, ranking.attributions.tolist(), strict=True)
+        ),
         "method": explanation["method"],
         "error": explanation["error"],
         "order_is_sure": ranking.is_sure,
