@@ -22,6 +22,7 @@ from benchmarks.measuring import timed_call
 from benchmarks.processes import megabytes
 from benchmarks.training import trained_bundle
 from harness.running import ROOT, cli
+from skewlight.analysis.reasons import giving
 from skewlight.analysis.requested import decisions
 from skewlight.audit.erasure import erase
 from skewlight.audit.labels import LabelMatcher
@@ -130,12 +131,14 @@ def explain(database, row_count):
 
     def explain_one(event_id):
         matches = search(database, PredictionQuery(event_id))
-        [record], _ = decisions.explained(
-            database,
-            keys,
-            matches,
-            lambda _, wanted: explain_requested(database, model.bundle, matches, wanted),
-        )
+
+        def ask(_, kind, body):
+            if kind == giving.QUESTION_KIND:
+                return giving.answer(database, model.bundle, body)
+            return explain_requested(database, model.bundle, matches, matches.keys)
+
+        request = giving.ReasonsRequest("benchmark")
+        [record], _ = decisions.explained(database, keys, matches, ask, request)
         assert (record["reason"], record["seal"]["state"]) == ("requested", "sealed")
 
     return median_over_ids(explain_one, row_count)

@@ -36,12 +36,16 @@ Kind = Literal[
     "ledger",
     "finish",
     "repair",
+    "reasons",
+    "notice",
     "validation",
 ]
-#: The kinds that the log's own page lists. Verdicts and labels are shown with their records.
+#: The kinds that the log's own page lists. Those of a record are shown with that record.
 #: Folding makes a `ledger` entry every few minutes, which would bury all the others.
 ADMINISTRATIVE = tuple(
-    kind for kind in get_args(Kind) if kind not in ("verdict", "label", "ledger")
+    kind
+    for kind in get_args(Kind)
+    if kind not in ("verdict", "label", "reasons", "notice", "ledger")
 )
 #: The longest note that a person may write, in characters.
 MAX_NOTE_LENGTH = 10_000

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from skewlight.audit import entries
+from skewlight.audit import entries, given_reasons
 from skewlight.audit.sealing.leaves import page_size
 from skewlight.explainers import details
 from skewlight.schema.errors import SkewlightError
@@ -65,7 +65,7 @@ def known_models(transaction: Transaction) -> dict[int, KnownModel]:
 
 
 class StoredRecord(NamedTuple):
-    """A record with its verdicts and labels, the oldest first."""
+    """A record with its verdicts, labels and reasons, the oldest first."""
 
     record: RecordRow
     model: KnownModel
@@ -187,6 +187,7 @@ def _describe(stored: StoredRecord, whole: bool) -> dict[str, Any]:
         "verdict": verdicts[-1]["verdict"] if verdicts else None,
         "verdicts": verdicts,
         "label": msgspec.json.decode(labels[-1]) if labels else None,
+        **given_reasons.describe(stored.entries),
     } | media_details
 
 

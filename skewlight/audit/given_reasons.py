@@ -28,7 +28,7 @@ def read(record_entries: Sequence[EntryRow], kind: Kind) -> dict[str, Any] | Non
 
 
 def describe(record_entries: Sequence[EntryRow]) -> dict[str, Any]:
-    """Return a record's keys `reasons`, `statement` and `notice`. Each is None until it is given."""
+    """Return a record's keys `reasons`, `statement` and `notice`. Each is None until given."""
     statement = read(record_entries, "reasons")
     return {
         "reasons": statement.pop("reasons") if statement else None,

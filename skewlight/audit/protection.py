@@ -25,6 +25,8 @@ _KEYS_BY_NAME = (
     "totals",
     "error_by_attribution",
 )
+#: These keys hold a list of names, or of objects that are each about some features.
+_LISTS_ABOUT_FEATURES = ("reasons", "further_reasons", "changes", "substituted")
 #: What an alert about a protected column may say of its details.
 _SAFE_DETAILS = ("changed_decisions", "column", "ratio", "limit")
 
@@ -79,6 +81,10 @@ class Protection:
         if isinstance(answer, list):
             return [self.hide(element) for element in answer]
         hidden = {key: self._hide_under(key, value) for key, value in answer.items()}
+        if further := (hidden.get("statement") or {}).get("further_reasons"):
+            # A gap among the reasons would show that a protected value is not the baseline's.
+            hidden["reasons"] = (hidden["reasons"] + further)[: len(answer["reasons"])]
+            hidden["statement"]["further_reasons"] = []
         if isinstance(answer.get("baseline_output"), int | float):
             totals = answer.get("totals") or answer.get("attributions") or {}
             hidden["baseline_output"] += sum(totals.get(player, 0) for player in self.players)
@@ -87,9 +93,8 @@ class Protection:
     def _hide_under(self, key: str, value: Any) -> Any:
         if key in _KEYS_BY_NAME:
             return self._without_protected(value)
-        if key in ("reasons", "substituted") and isinstance(value, list):
-            names = (one.get("feature", "") if isinstance(one, dict) else one for one in value)
-            return [one for one, name in zip(value, names, strict=True) if not self.covers(name)]
+        if key in _LISTS_ABOUT_FEATURES and isinstance(value, list):
+            return [one for one in value if not any(map(self.covers, _features_of(one)))]
         return self.hide(value)
 
     def _without_protected(self, values: Any) -> Any:
@@ -143,6 +148,10 @@ class Protection:
             )
         blanks = {"summary": summary, "details": details, "scope": None, "evidence": None}
         return visible | {key: blanks[key] for key in blanks if key in alert} | {"protected": True}
+
+
+def _features_of(item: Any) -> list[str]:
+    return item.get("features") or [item.get("feature", "")] if isinstance(item, dict) else [item]
 
 
 def _texts(document: Any) -> Iterator[str]:

@@ -6,6 +6,7 @@ The names and the order of the fields are part of the stored format.
 from dataclasses import dataclass, field
 from typing import Any
 
+from skewlight.bundle.wording import Wording
 from skewlight.models.base import Emits
 from skewlight.models.files import ModelFile
 from skewlight.models.untouched.base import EarlyStopping
@@ -68,6 +69,8 @@ class Manifest:
     segments: tuple[str, ...] = ()
     #: The features and context fields by which fairness is judged. Only admins see their values.
     protected: tuple[str, ...] = ()
+    #: The codes and words in which reasons are given.
+    wording: Wording = field(default_factory=Wording)
     #: The SHA-256 of every other file. The manifest's digest therefore covers the whole bundle.
     files: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT_VERSION

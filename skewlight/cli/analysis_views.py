@@ -17,7 +17,7 @@ _MOST_FEATURES = 20
 
 
 def show_counterfactuals(answer: "CounterfactualResult") -> None:
-    say(f"From {wording.answered(vars(answer))} to {answer.goal}:")
+    say(f"From {wording.answered(vars(answer))} to {wording.goal(answer.goal)}:")
     for counterfactual in answer.found:
         changes = (
             f"{change.feature} from {shown(change.before)} to {shown(change.after)}"

@@ -75,6 +75,9 @@ _MEDIA_ROWS_PER_STEP = 64
     metavar="ROWS",
     help=f"Rows to use in place of the medians and modes; or {_SHADES}.",
 )
+@option(
+    "--reasons", metavar="FILE", help="Codes and wording for the reasons of decisions, in TOML."
+)
 @option("--calibrator", metavar="FILE", help="What the server does to the model's answer.")
 @option("--method", default=defaults.METHOD, help=_METHODS + ".")
 @option("--max-error", default=defaults.MAX_ERROR, help="The bound on each audit record's error.")

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from skewlight.cli import media_views
 from skewlight.cli.console import say, show_table
+from skewlight.drawing import formats
 
 if TYPE_CHECKING:
     from skewlight.bundle.bundle import Bundle
@@ -21,11 +22,10 @@ def shown(value: Any) -> str:
     """A feature's value, short enough for a table's cell."""
     if isinstance(value, dict) and "sha256" in value:
         return f"image {value['sha256'][:12]}"
-    if isinstance(value, str | list | tuple | dict) and not 0 < len(str(value)) <= _LONGEST_VALUE:
-        return str(value)[: _LONGEST_VALUE - 3] + "..." if value else "empty"
-    if value is None:
-        return "missing"
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+    text = formats.shown(value)
+    if len(text) > _LONGEST_VALUE:
+        return text[: _LONGEST_VALUE - 3] + "..."
+    return text or "empty"
 
 
 def _shown_baseline(baselines: Any, name: str) -> str:
@@ -170,5 +170,5 @@ def show_explanation(title: str, explanation: dict[str, Any], values: dict[str, 
 def show_record(record: dict[str, Any]) -> None:
     title = f"Record {record['id']} ({record['reason']}) of {record['time']}"
     has_prediction = record["prediction"] is not None
-    answer = shown(record["prediction"]) if has_prediction else f"class {record['decision']}"
+    answer = shown(record["prediction"]) if has_prediction else repr(record["decision"])
     show_explanation(f"{title}, served as {answer}", record, record["features"])

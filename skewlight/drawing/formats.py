@@ -1,7 +1,10 @@
 """Formats numbers, feature values and times for people to read."""
 
+import json
 import math
+import struct
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 from skewlight.schema.clock import SYSTEM_CLOCK, Clock
@@ -10,6 +13,10 @@ from skewlight.schema.times import format_time, parse_time
 _MINUS = "\N{MINUS SIGN}"
 #: Below this size a float holds every whole number exactly, so all its digits are worth showing.
 _EXACT_INTEGER_LIMIT = 1e15
+#: A smaller number would be a long row of zeros without an exponent.
+_SMALLEST_PLAIN_NUMBER = 1e-9
+#: Nobody sends this many digits of a number that fits into 32 bits. They come from widening it.
+_WIDENED_DIGITS = 14
 _SECONDS_BY_UNIT = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 
 
@@ -46,21 +53,54 @@ def percent(share: float) -> str:
 
 
 def shown(value: Any) -> str:
-    """Format a feature's value. A whole number keeps every digit, because it may be a code.
+    """Format a value as it came: a number with all its digits, and a nested value as JSON.
 
-    >>> shown(90210.0), shown(None)
-    ('90210', 'missing')
+    >>> shown(90210.0), shown(12345678.9), shown(0.00001), shown(None)
+    ('90210', '12345678.9', '0.00001', 'missing')
+    >>> shown({"city": "Zürich", "new": True, "tags": [1.5, None]})
+    '{"city": "Zürich", "new": true, "tags": [1.5, null]}'
     """
     if value is None:
         return "missing"
     # A record refers to a stored image by the image's digest.
     if isinstance(value, dict) and list(value) == ["sha256"]:
         return f"#{str(value['sha256'])[:8]}"
+    if isinstance(value, bool | dict | list | tuple):
+        return json.dumps(value, ensure_ascii=False, default=str)
     if not isinstance(value, float):
         return str(value)
-    if value.is_integer() and abs(value) < _EXACT_INTEGER_LIMIT:
-        return str(int(value))
-    return f"{value:.7g}"
+    if value and not _SMALLEST_PLAIN_NUMBER <= abs(value) < _EXACT_INTEGER_LIMIT:
+        return repr(float(value))
+    return f"{Decimal(_digits(value + 0.0)).normalize():f}"
+
+
+def _digits(value: float) -> str:
+    """The shortest digits of a number, without those that arithmetic or widening has added.
+
+    >>> _digits(0.1 + 0.2), _digits(0.10000000149011612), _digits(0.1234567890123456)
+    ('0.3', '0.1', '0.1234567890123456')
+    """
+    exact = repr(float(value))
+    if value.is_integer() or len(Decimal(exact).as_tuple().digits) < _WIDENED_DIGITS:
+        return exact
+    if math.isclose(float(short := f"{value:.12g}"), value, rel_tol=5e-16):
+        return short
+    narrow = struct.pack("f", value)
+    if struct.unpack("f", narrow)[0] != value:
+        return exact
+    candidates = (f"{value:.{digits}g}" for digits in range(1, 10))
+    return next(text for text in candidates if struct.pack("f", float(text)) == narrow)
+
+
+def rounded(value: Any, digits: int = 7) -> str:
+    """Format a value that was computed, such as a bin's edge. Its whole part keeps every digit.
+
+    >>> rounded(2 / 3), rounded(123456789.123)
+    ('0.6666667', '123456789')
+    """
+    if not (isinstance(value, float) and math.isfinite(value)):
+        return shown(value)
+    return shown(float(round(value) if abs(value) >= 10**digits else f"{value:.{digits}g}"))
 
 
 def listed(phrases: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Ranking what argues for one row's decision, with as much work as it takes to be sure of the order.
+"""Ranking what argues for one row's decision, and refining it until the order is sure.
 
 Shapley values are exact for trees and for few players. Otherwise the row is explained several times
 with independent seeds. Two reasons are in a sure order if a paired t-test tells them apart.
@@ -18,6 +18,8 @@ from skewlight.schema.seeds import split_seeds
 MOST_REASONS = 4
 #: What has a smaller share of all that argues for a decision is no principal reason.
 _SMALLEST_SHARE = 0.01
+#: All coalitions of this many players take no more evaluations than the default budget.
+_MOST_EXACT_PLAYERS = 16
 _REPLICATES = 8
 #: The 99.95th percentile of Student's t with 7 degrees of freedom.
 _T_LIMIT = 5.41
@@ -46,7 +48,7 @@ def rank_reasons(
     if explainer.schema.media:
         # Pixels and tokens are too many to refine, so the bundle's own method and bound stay.
         return _rank(explainer.explain(row, config, seed), membership)
-    is_small = 2 ** len(reason_of) <= 2 * config.budget
+    is_small = len(reason_of) <= _MOST_EXACT_PLAYERS
     if explainer.model.forests or is_small:
         exact = replace(config, method="exact-shapley")
         return _rank(explainer.explain(row, exact, seed), membership)

@@ -34,6 +34,8 @@ class Options:
     segment: Sequence[str] = ()
     #: Features or context fields by which fairness is judged. Only admins see their values.
     protected: Sequence[str] = ()
+    #: A TOML file with the codes and words of reasons, or what it would hold.
+    reasons: Any = None
     task: Task | None = None
     classes: Sequence[str] = ()
     #: Of two classes, the one that the threshold and the explanations are about.

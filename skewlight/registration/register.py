@@ -43,6 +43,7 @@ from skewlight.registration.training import Training
 from skewlight.registration.typed_training import TypedTraining, read_typed_training
 from skewlight.registration.validation import read_validation
 from skewlight.registration.vertex_metadata import read_metadata
+from skewlight.registration.wording_file import load_document, read_wording
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.features import MAX_MAGNITUDE, Schema
@@ -91,6 +92,7 @@ def _build(
     """Write the bundle. Returns its explainer, so that the model need not be loaded again."""
     progress("Loading the model", 0)
     metadata = read_metadata(options.metadata)
+    wording_document = {} if options.reasons is None else load_document(options.reasons)
     options = replace(options, classes=options.classes or metadata.classes)
     file = replace(file, inputs=metadata.tensors, output=metadata.output, trees=options.trees)
     file, adapter, untouched = _open(file)
@@ -103,6 +105,7 @@ def _build(
     scores = score_all(reading.explainer, training.rows, progress)
     output, output_notes = settle_output(scores, reading, adapter.signature, untouched, options)
     explainer, scores = _with_output(reading.explainer, scores, output)
+    wording = read_wording(wording_document, training.schema, output)
     predictions = output.predictions(scores)
     rarity = output_inference.choose_rarity(output, predictions, training.weights, options)
     if untouched and untouched.detects_outliers:
@@ -139,6 +142,7 @@ def _build(
         slices=slices,
         segments=segments,
         protected=protected,
+        wording=wording,
         training_rows=sheet.table.num_rows,
         influence=_influence(training.schema, reference.sample),
         label=options.label,

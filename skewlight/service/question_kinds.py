@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from skewlight.analysis.impact import question as impact_question
+from skewlight.analysis.reasons import giving
 from skewlight.audit.prediction_search import QUESTION_KIND
 from skewlight.workers.questions import Answer, AskedQuestion
 from skewlight.workers.requests import answer_request
@@ -17,7 +18,10 @@ def _analyse(kind: str, asked: AskedQuestion) -> Any:
 
 
 #: A web role answers these itself if no worker does, because a complaint cannot wait.
-URGENT_ANSWERS: dict[str, Answer] = {QUESTION_KIND: answer_request}
+URGENT_ANSWERS: dict[str, Answer] = {
+    QUESTION_KIND: answer_request,
+    giving.QUESTION_KIND: lambda asked: giving.answer(asked.database, asked.bundle, asked.body),
+}
 ANSWERS: dict[str, Answer] = {
     "what-if": what_if,
     "impact": impact_question.answer,

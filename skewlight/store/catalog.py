@@ -88,6 +88,12 @@ def _describe(bundle: Bundle) -> dict[str, Any]:
         "threshold": output.threshold,
         "positive_first": output.positive_first,
         "original_classes": output.original_classes,
+        "serving": {
+            "calibrator": output.calibrator and asdict(output.calibrator),
+            "threshold_inclusive": output.threshold_inclusive,
+            "one_vs_rest": output.one_vs_rest,
+        },
+        "class_names": manifest.wording.classes,
         "rare": manifest.rarity.describe(output),
         "groups": dict(bundle.schema.groups),
         "features": {

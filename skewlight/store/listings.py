@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Protocol, get_args
 import msgspec
 import sqlalchemy as sa
 
+from skewlight.schema.amounts import read_amount
 from skewlight.store.database import Transaction, walk_indexes
 from skewlight.store.sql import among, insert_tuples, tuples
 from skewlight.store.tables import listings, records
@@ -77,13 +78,19 @@ def rows_of(
     decision: int,
     event: bytes,
     leading: int,
+    reads_amounts: bool = True,
 ) -> list[tuple[Any, ...]]:
-    """A record's rows, in the table's order of columns."""
+    """A record's rows, in the table's order of columns.
+
+    The first release listed records without `reads_amounts`, which is for text such as "1,234.50".
+    """
     rare = PART_BY_REASON.get(reason, 0)
     rows = [(record_id, BY_TIME, model_id, rare, time, time, decision, leading, verdict)]
     context = _read_context(event).context if b'"context"' in event else None
     for field, value in context.items() if type(context) is dict else ():
         number = value if type(value) is float else _number(value)
+        if number is None and reads_amounts and type(value) is str:
+            number = read_amount(value)
         if number is not None and 0 < len(field) <= _LONGEST_FIELD and "\0" not in field:
             rows.append(
                 (record_id, field, model_id, rare, number, time, decision, leading, verdict)

@@ -18,6 +18,7 @@ from skewlight.web.api import (
     log,
     monitoring,
     quality,
+    reasons,
     records,
     validation,
 )
@@ -29,6 +30,7 @@ from skewlight.web.pages import decisions as decision_pages
 from skewlight.web.pages import fairness as fairness_pages
 from skewlight.web.pages import monitoring as monitoring_pages
 from skewlight.web.pages import quality as quality_pages
+from skewlight.web.pages import reasons as reason_pages
 from skewlight.web.pages import review as review_pages
 from skewlight.web.parameters import StrictParameters
 from skewlight.web.probes import Probe, probe_routes
@@ -42,6 +44,7 @@ WEB_ROUTERS = (
     impact.router,
     records.router,
     decisions.router,
+    reasons.router,
     media.router,
     log.router,
     validation.router,
@@ -50,6 +53,7 @@ WEB_ROUTERS = (
     quality_pages.router,
     review_pages.router,
     decision_pages.router,
+    reason_pages.router,
     administration_pages.router,
     analysis_pages.router,
     fairness.router,

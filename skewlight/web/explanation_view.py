@@ -9,8 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from skewlight.analysis.wording import class_name
 from skewlight.audit.export import KnownModel
 from skewlight.drawing.formats import number, percent, shown
+from skewlight.schema.features import category_key
 
 #: A waterfall has a step for this many features, and one more step for all the others.
 _MAX_FEATURE_STEPS = 12
@@ -24,6 +26,7 @@ _MAX_GROUP_MEMBERS = 6
 #: This stands for the baseline's value when the baselines have more than two different values.
 _SEVERAL_VALUES = "several"
 _EMPTY_VALUE = "empty"
+_ANSWERS = {"1": "yes", "0": "no"}
 #: A smaller factor is easier to read as a percentage: "raises by 20%", not "multiplies by 1.2".
 _MIN_FACTOR = 1.5
 #: `math.exp` overflows a little above this.
@@ -107,7 +110,8 @@ def reasons(
         value, baseline = _value_and_baseline(explanation, name, model.description["groups"])
         if baseline == _SEVERAL_VALUES:
             baseline = "the baselines' values"
-        effect = _describe_effect(attribution, explanation["scale"], explanation["class"])
+        explained_class = class_name(explanation["class"], model.description)
+        effect = _describe_effect(attribution, explanation["scale"], explained_class)
         feature = display_name(name)
         if name in model.media_features:
             baseline = "no text" if baseline == _EMPTY_VALUE else baseline
@@ -125,19 +129,29 @@ def _value_and_baseline(
     baseline_rows = explanation["baseline"]
     if not isinstance(baseline_rows, list):
         baseline_rows = [baseline_rows]
-    distinct_values = list(dict.fromkeys(_value_text(row, features) for row in baseline_rows))
+    rows = [explanation["features"], *baseline_rows]
+    # An event may say true where the training table said 1.
+    answers = {name for name in features for row in rows if isinstance(row.get(name), bool)}
+    value, *baseline_values = (_value_text(row, features, answers) for row in rows)
+    distinct_values = list(dict.fromkeys(baseline_values))
     baseline = " and ".join(distinct_values) if len(distinct_values) <= 2 else _SEVERAL_VALUES
-    return _value_text(explanation["features"], features), baseline
+    return value, baseline
 
 
-def _value_text(row: dict[str, Any], features: list[str]) -> str:
-    text = ", ".join(shown(row.get(feature)) for feature in features[:_MAX_GROUP_MEMBERS])
+def _value_text(row: dict[str, Any], features: list[str], answers: set[str]) -> str:
+    """`answers` are the features whose values are yes and no."""
+    texts = []
+    for feature in features[:_MAX_GROUP_MEMBERS]:
+        value = row.get(feature)
+        answer = _ANSWERS.get(category_key(value)) if feature in answers else None
+        texts.append(answer or shown(value))
+    text = ", ".join(texts)
     if len(text) > _MAX_VALUE_CHARACTERS:
         return text[:_MAX_VALUE_CHARACTERS] + "\N{HORIZONTAL ELLIPSIS}"
     return text or _EMPTY_VALUE
 
 
-def _describe_effect(attribution: float, scale: str, explained_class: Any) -> str:
+def _describe_effect(attribution: float, scale: str, explained_class: str) -> str:
     """Say what an attribution does to the output, for example "raises the prediction by 20%"."""
     quoted_class = f"\u201c{explained_class}\u201d"
     subject_by_scale = {
@@ -146,9 +160,14 @@ def _describe_effect(attribution: float, scale: str, explained_class: Any) -> st
         "logit": f"the odds of {quoted_class}",
         "probability": f"the probability of {quoted_class}",
     }
-    subject = subject_by_scale.get(scale, f"the score of {quoted_class}")
+    if scale not in subject_by_scale:
+        # A centred logit has no unit that people know.
+        return f"makes {quoted_class} {'more' if attribution > 0 else 'less'} likely"
+    subject = subject_by_scale[scale]
     direction = "raises" if attribution > 0 else "lowers"
-    if scale not in ("logit", "log"):
+    if scale == "probability":
+        return f"{direction} {subject} by {number(100 * abs(attribution))} percentage points"
+    if scale == "value":
         return f"{direction} {subject} by {number(abs(attribution))}"
     # Adding on a logarithmic scale multiplies the odds or the prediction.
     factor = math.exp(min(abs(attribution), _MAX_EXPONENT))

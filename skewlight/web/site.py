@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Request
 from fastapi.responses import HTMLResponse
 
+from skewlight.analysis import wording
 from skewlight.audit import entries, export
 from skewlight.audit.accounts import User
 from skewlight.audit.export import KnownModel
@@ -61,7 +62,7 @@ class Site:
         self.database = database
         self.keys = keys
         self.access_control = access_control
-        self._display_names = display_names
+        self.display_names = display_names
         #: All views share this dictionary.
         self._models_by_id: dict[int, KnownModel] = {}
         self._is_admin = False
@@ -70,14 +71,16 @@ class Site:
         self.templates = environment("skewlight.web", "skewlight.quality")
         self.templates.filters |= {
             "ago": partial(ago, clock=database.clock),
+            "class_name": wording.class_name,
             "display": self.display_name,
             "field_time": _field_time,
             "in_words": entries.in_words,
         }
+        self.templates.globals["reasons_basis"] = wording.reasons_basis
         self.templates.globals["session_cookie"] = access_control.cookie_name
 
     def display_name(self, column: str) -> str:
-        return self._display_names.get(column, column)
+        return self.display_names.get(column, column)
 
     def for_user(self, user: User | None) -> "Site":
         """Return a view for one request."""

@@ -13,10 +13,17 @@ import numpy as np
 
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.envelopes import MAX_MEDIA_EVENT_BYTES, open_envelope
-from skewlight.consumer.events import EventDecoder
+from skewlight.consumer.events import EventDecoder, Predictions
 from skewlight.explainers.explanations import Explanations
+from skewlight.explainers.ranking import Ranking, rank_reasons
+from skewlight.schema.arrays import Array
+from skewlight.schema.errors import SkewlightError
+from skewlight.schema.rows import Rows
 from skewlight.schema.seeds import identity_seeds
+from skewlight.store import images
 from skewlight.store.blobs import pack_rows
+from skewlight.store.database import Database
+from skewlight.store.explained_records import RecordRow
 from skewlight.store.record_lookups import SampledRecord
 
 #: An error is only an estimate, so further digits would mean nothing.
@@ -46,10 +53,7 @@ def explain_records(
 
     Each record has a seed of its own, so its explanation does not depend on the rest of the batch.
     """
-    envelopes = [open_envelope(record.event, MAX_MEDIA_EVENT_BYTES) for record in records]
-    events, refusals = decoder.decode(envelopes, np.zeros(len(records)), stored_images)
-    if refusals:
-        raise ValueError(next(iter(refusals.values())))
+    events = _decode(decoder, records, stored_images)
     is_multiclass = bundle.output.task == "multiclass"
     config = replace(
         bundle.explain_config,
@@ -60,6 +64,51 @@ def explain_records(
     items = [record.item for record in records]
     seeds = identity_seeds(event_ids, items, bundle.digest)
     return bundle.explainer.explain(events.rows, config, seeds)
+
+
+def _decode(
+    decoder: EventDecoder, records: Sequence[StoredEvent], stored_images: Mapping[str, bytes] | None
+) -> Predictions:
+    envelopes = [open_envelope(record.event, MAX_MEDIA_EVENT_BYTES) for record in records]
+    events, refusals = decoder.decode(envelopes, np.zeros(len(records)), stored_images)
+    if refusals:
+        raise ValueError(next(iter(refusals.values())))
+    return events
+
+
+def row_of(database: Database, bundle: Bundle, record: RecordRow) -> Rows:
+    """A record's values, as its model takes them."""
+    with database.read() as transaction:
+        stored_images = images.of_records(transaction, [record])
+    decoder = EventDecoder(bundle.schema.features, bundle.output)
+    try:
+        return _decode(decoder, [record], stored_images).rows
+    except ValueError as error:
+        raise SkewlightError(f"Record {record.event_id!r} cannot be read: {error}") from error
+
+
+def reason_codes(bundle: Bundle) -> tuple[list[str], Array]:
+    """The codes of a bundle's reasons, and for each player the index of its code."""
+    given = bundle.manifest.wording.reasons
+    code_by_player = {player: code for code in given for player in given[code].features}
+    codes = [code_by_player.get(player, player) for player in bundle.schema.players]
+    index_by_code = {code: index for index, code in enumerate(dict.fromkeys(codes))}
+    return list(index_by_code), np.array([index_by_code[code] for code in codes])
+
+
+def rank_record(
+    bundle: Bundle, record: RecordRow, row: Rows, baseline: Rows | None, rival: int | None
+) -> Ranking:
+    """Rank what argues for a record's decision, against a baseline that gets the class `rival`."""
+    config = replace(
+        bundle.explain_config,
+        baselines=baseline,
+        classes=record.decision,
+        against=rival if bundle.output.task == "multiclass" else None,
+    )
+    seed = identity_seeds([record.event_id], [record.item], bundle.digest)
+    _, reason_of = reason_codes(bundle)
+    return rank_reasons(bundle.explainer, row, config, seed, reason_of)
 
 
 def explanation_rows(

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skewlight.audit import export
+from skewlight.audit import export, given_reasons
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.events import EventDecoder
 from skewlight.explainers import details
 from skewlight.explainers.explanations import Explanations
+from skewlight.explainers.ranking import MOST_REASONS
 from skewlight.schema.errors import SkewlightError
 from skewlight.store import images, model_versions
 from skewlight.store.blobs import unpack_rows
@@ -23,7 +24,8 @@ from skewlight.store.catalog import open_bundle
 from skewlight.store.database import Database
 from skewlight.store.explained_records import RecordRow
 from skewlight.store.listings import Selection
-from skewlight.workers.explaining import explain_records
+from skewlight.tables.columns import to_rows
+from skewlight.workers.explaining import explain_records, rank_record, reason_codes, row_of
 
 #: How much 32-bit arithmetic on another device may change the numbers, relative to their size.
 _ROUNDING_TOLERANCE = 1e-3
@@ -45,19 +47,24 @@ def replay(
             "still be pending, or was erased."
         )
     bundles = {}
-    for record, model, _ in selected:
+    for record, model, entries in selected:
         if model.id not in bundles:
             with database.read() as transaction:
                 [version] = model_versions.read(transaction, id=model.id)
             bundles[model.id] = open_bundle(version, shared)
         bundle = bundles[model.id]
         replayed = _explain_again(database, bundle, record)
+        comparison = _compare(bundle, record, replayed)
+        statement = given_reasons.read(entries, "reasons")
+        if statement and statement["baseline"] is not None:
+            comparison["reasons_match"] = _reasons_match(database, bundle, record, statement)
+            comparison["matches"] &= comparison["reasons_match"]
         yield {
             "model": model.name,
             "version": model.version,
             "id": record.event_id,
             "index": record.item,
-            **_compare(bundle, record, replayed),
+            **comparison,
         }
 
 
@@ -69,6 +76,32 @@ def _explain_again(database: Database, bundle: Bundle, record: RecordRow) -> Exp
         return explain_records(bundle, decoder, [record], stored_images)
     except ValueError as error:
         raise SkewlightError(f"Record {record.event_id!r} cannot be replayed: {error}") from error
+
+
+def _reasons_match(
+    database: Database, bundle: Bundle, record: RecordRow, statement: dict[str, Any]
+) -> bool:
+    """Whether the reasons that were given are the strongest against the stated baseline.
+
+    Reasons whose strengths differ by less than their errors may have changed places.
+    """
+    baseline = None
+    if statement["baseline_source"] != "bundle":
+        baseline = to_rows([statement["baseline"]], bundle.schema.features)
+    rival = statement["baseline_decision"]
+    rival_index = None if rival is None else bundle.output.class_index(str(rival))
+    ranking = rank_record(bundle, record, row_of(database, bundle, record), baseline, rival_index)
+    codes, reason_of = reason_codes(bundle)
+    strengths = dict(zip(codes, np.bincount(reason_of, ranking.attributions), strict=True))
+    given = [strengths.get(reason["code"], -np.inf) for reason in statement["reasons"]]
+    expected = [strengths[codes[reason]] for reason in ranking.order[:MOST_REASONS]]
+    missing = [0.0] * MOST_REASONS
+    share = _ROUNDING_TOLERANCE + float(ranking.explanation.error[0])
+    return np.allclose(
+        (given + missing)[:MOST_REASONS],
+        (expected + missing)[:MOST_REASONS],
+        atol=share * np.abs(ranking.attributions).sum(),
+    )
 
 
 def _compare(bundle: Bundle, record: RecordRow, replayed: Explanations) -> dict[str, Any]:

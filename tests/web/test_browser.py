@@ -91,7 +91,7 @@ def test_a_decision_without_a_record_is_found_and_explained(browser, log, web):
         page.goto(f"{web.url}/decisions?q=customer%3D7")
         page.get_by_role("button", name="Explain").click()
         expect(page.locator("h1")).to_have_text("common")
-        expect(page.locator("aside")).to_contain_text("Age in years, 79, is above the typical")
+        expect(page.locator(".principal")).to_contain_text("Age in years, 79, is above the typical")
 
 
 def test_markup_stays_text(browser, log, web):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skewlight.analysis.inputs.variables import Variable
-from skewlight.drawing.formats import shown
+from skewlight.drawing.formats import rounded
 from skewlight.schema.arrays import Array, Value
 from skewlight.schema.rows import Rows
 
@@ -37,16 +37,16 @@ def range_condition(variable: Variable, low: float, high: float, rows: Rows) -> 
     # This is also true where the ends are NaN.
     if not low < high:
         value = variable.value(low, rows.unseen)
-        text = f"{name} is missing" if value is None else f"{name} = {shown(value)}"
+        text = f"{name} is missing" if value is None else f"{name} = {rounded(value)}"
         return Condition(name, text, equals=value)
     lowest = float(low) if np.isfinite(low) else None
     highest = float(high) if np.isfinite(high) else None
     if lowest is None:
-        text = f"{name} \u2264 {shown(highest)}"
+        text = f"{name} \u2264 {rounded(highest)}"
     elif highest is None:
-        text = f"{name} \u2265 {shown(lowest)}"
+        text = f"{name} \u2265 {rounded(lowest)}"
     else:
-        text = f"{shown(lowest)} \u2264 {name} \u2264 {shown(highest)}"
+        text = f"{rounded(lowest)} \u2264 {name} \u2264 {rounded(highest)}"
     return Condition(name, text, lowest, highest)
 
 
@@ -57,7 +57,7 @@ def describe_bin(variable: Variable, code: int, bin_count: int, rows: Rows) -> s
         return f"{name} is missing"
     if variable.categorical:
         return range_condition(variable, code, code, rows).text
-    edges = [shown(edge) for edge in variable.edges(bin_count).tolist()]
+    edges = [rounded(edge) for edge in variable.edges(bin_count).tolist()]
     if not edges:
         return f"{name} is present"
     if code == 0:

@@ -17,7 +17,7 @@ from skewlight.analysis.model.reversals import (
 )
 from skewlight.analysis.report.explained_cases import ExplainedCases
 from skewlight.bundle.bundle import Bundle
-from skewlight.drawing.formats import shown
+from skewlight.drawing.formats import rounded
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.outputs import Output
@@ -161,7 +161,7 @@ def _baseline_mismatches(first: Bundle, second: Bundle, features: list[str]) -> 
     if len(first_baselines) != len(second_baselines):
         return [f"one has {len(first_baselines)} and the other {len(second_baselines)}"]
     return [
-        f"{name} is {shown(first_row[name])} in one and {shown(second_row[name])} in the other"
+        f"{name} is {rounded(first_row[name])} in one and {rounded(second_row[name])} in the other"
         for first_row, second_row in zip(first_baselines, second_baselines, strict=True)
         for name in features
         if first_row[name] != second_row[name]

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from skewlight.alerts.records import read_alerts
 from skewlight.analysis.notebook import frames
+from skewlight.analysis.reasons.giving import ReasonsRequest
 from skewlight.analysis.requested import decisions
 from skewlight.analysis.validation.report import ReportRequest, make_report
 from skewlight.audit import export
@@ -185,10 +186,11 @@ class Connection:
         matches = search(database, PredictionQuery(str(id)))
         explain = decisions.explain_anywhere(database, matches, Path(bundles) if bundles else None)
         explained, unexplained = decisions.explained(
-            database, Keys(database, None), matches, explain
+            database, Keys(database, None), matches, explain, ReasonsRequest(system_user())
         )
-        if unexplained:
-            raise SkewlightError(f"{id!r} cannot be explained. {unexplained[0]['problem']}")
+        for prediction in unexplained + explained:
+            if "problem" in prediction:
+                raise SkewlightError(f"{id!r} cannot be explained. {prediction['problem']}")
         return explained
 
     def close(self) -> None:

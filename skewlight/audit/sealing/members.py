@@ -102,15 +102,23 @@ class MemberCheck:
         """A false listing could hide a record from reviewers, or show the wrong verdict."""
         record_ids = [row[0] for row in rows]
         verdict_codes = _verdict_codes(transaction, record_ids)
-        expected = {
-            listing
-            for row in rows
-            for listing in listings.rows_of(
-                verdict_codes.get(row[0], _NO_VERDICT_CODE), *_listed_values(row)
-            )
-        }
-        differing = expected.symmetric_difference(listings.listing_tuples(transaction, record_ids))
-        for record_id in sorted({listing[0] for listing in differing}):
+        stored = set(listings.listing_tuples(transaction, record_ids))
+
+        def differing(reads_amounts: bool) -> set[int]:
+            expected = {
+                listing
+                for row in rows
+                for listing in listings.rows_of(
+                    verdict_codes.get(row[0], _NO_VERDICT_CODE),
+                    *_listed_values(row),
+                    reads_amounts=reads_amounts,
+                )
+            }
+            return {listing[0] for listing in expected ^ stored}
+
+        changed = differing(reads_amounts=True)
+        # A record may have been listed by the first release.
+        for record_id in sorted(changed and changed & differing(reads_amounts=False)):
             self.problems.append(
                 f"The queue's listing of record {record_id} was changed or removed."
             )

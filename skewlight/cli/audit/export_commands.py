@@ -9,6 +9,7 @@ import click
 
 from skewlight.cli.logged import actor, log_options, open_log
 from skewlight.cli.options import (
+    bundles_option,
     json_option,
     open_database,
     option,
@@ -35,12 +36,16 @@ _out_option = option("--out", type=Path, metavar="FILE", help="By default standa
 @option("--leading", metavar="FEATURE", help="The feature with the largest attribution.")
 @option("--verdict", type=click.Choice(["correct", "incorrect", "unsure", "none", "any"]))
 @option("--no-proofs", is_flag=True, help="About half the size, but it cannot be verified.")
+@option("--give-reasons", is_flag=True, help="First give every record its principal reasons.")
+@bundles_option
 @json_option
 @log_options
 def export(
     kind: str | None,
     out: Path | None,
     no_proofs: bool,
+    give_reasons: bool,
+    shared_bundles: Path | None,
     as_json: bool,
     db: str,
     keys: Path | None,
@@ -56,7 +61,12 @@ def export(
         raise click.UsageError("Parquet is binary: give --out FILE, or redirect the output.")
     for_reading = to_terminal and not (kind or as_json)
     proofs = not (no_proofs or for_reading)
-    sealed_export = SealedExport(*open_log(db, keys), Selection(**selection), actor(), proofs)
+    database, log_keys = open_log(db, keys)
+    if give_reasons:
+        from skewlight.analysis.requested.decisions import give_reasons_to_all
+
+        give_reasons_to_all(database, Selection(**selection), actor(), shared_bundles)
+    sealed_export = SealedExport(database, log_keys, Selection(**selection), actor(), proofs)
     if proofs and not sealed_export.has_proofs:
         click.echo("This export has no proofs: nothing is sealing the log. See --keys.", err=True)
     if for_reading:

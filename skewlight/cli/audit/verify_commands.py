@@ -115,7 +115,7 @@ def replay(db: str, shared_bundles: Path | None, as_json: bool, **selection: Any
 
 def _replay_in_words(result: dict[str, Any]) -> str:
     if not result["matches"]:
-        outcome = "differs"
+        outcome = "differs" if result.get("reasons_match", True) else "differs in its reasons"
     else:
         outcome = "matches" if result["identical"] else "matches within its error"
     return (

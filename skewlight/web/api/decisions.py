@@ -1,20 +1,17 @@
 """The API for any decision: finding it in the ledger, and having it explained."""
 
 import threading
-from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
+from skewlight.analysis.reasons.giving import ReasonsRequest
 from skewlight.analysis.requested import decisions
 from skewlight.audit.accounts import User
 from skewlight.audit.export import KnownModel
 from skewlight.audit.prediction_search import (
-    QUESTION_KIND,
     Matches,
-    PredictionKey,
     PredictionQuery,
     search,
 )
@@ -66,17 +63,12 @@ class Predictions(outputs.Answer):
     predictions: list[Prediction]
 
 
-class Reason(outputs.Answer):
-    feature: str
-    code: str
-    text: str
-
-
 class Decision(outputs.Explanation):
     """A record as an export has it, with the main reasons for its decision."""
 
     record: int
-    reasons: list[Reason]
+    reasons: list[outputs.Reason]
+    override: outputs.Override | None
     seal: outputs.SealState
 
 
@@ -104,15 +96,16 @@ def explain(site: CurrentSite, user: Reviewer, body: DecisionSearch) -> dict[str
     query = body.query
     errors = []
 
-    def ask_worker(model: KnownModel, _: Sequence[PredictionKey]) -> None:
+    def ask_worker(model: KnownModel, kind: str, question: dict[str, Any]) -> Any:
         try:
-            site.ask_worker(model, QUESTION_KIND, asdict(query))
+            return site.ask_worker(model, kind, question)
         except Exception as error:
             errors.append(error)
             raise
 
     matches = _search(site, user, query)
-    result = decisions.explained(site.database, site.keys, matches, ask_worker, site.display_name)
+    request = ReasonsRequest(user.name, display_names=site.display_names)
+    result = decisions.explained(site.database, site.keys, matches, ask_worker, request)
     if errors and not result.explained:
         raise errors[0]
     return {

@@ -38,6 +38,23 @@ class SealState(Answer):
     signature_checked: bool = Field(description="False if this server has no public key.")
 
 
+class Reason(Answer):
+    """One of the principal reasons for a decision."""
+
+    feature: str = Field(description="The strongest of `features`.")
+    code: str
+    text: str
+    features: list[str] = Field(description="All the features that share this reason.")
+
+
+class Override(Answer):
+    """How what was served differs from the registered model's answer."""
+
+    cause: Literal["rule", "prediction"]
+    changes_decision: bool
+    text: str
+
+
 class Record(Explanation):
     """A prediction that was kept in the audit log, with its explanation and verdicts."""
 
@@ -48,6 +65,8 @@ class Record(Explanation):
     context: Any
     verdict: Verdict | None
     verdicts: list[dict[str, Any]]
+    reasons: list[Reason] | None = Field(description="Null until they have been given.")
+    override: Override | None
     held_by: str | None = Field(description="The reviewer who has reserved the record.")
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import APIRouter, Query
 
+from skewlight.analysis.reasons.overrides import override_of
 from skewlight.audit import export, reviews
 from skewlight.audit.export import KnownModel, StoredRecord
 from skewlight.audit.reviews import NoSuchRecord
@@ -152,7 +153,7 @@ def _describe(
     """Return a record as an export has it, with its number and the reviewer who reserved it."""
     number = stored.record.id
     review_fields = {"record": number, "held_by": reviewer_by_record.get(number)}
-    return review_fields | export.describe(stored, whole)
+    return review_fields | export.describe(stored, whole) | {"override": override_of(stored)}
 
 
 def _parse_cursor(cursor: str) -> listings.Place:

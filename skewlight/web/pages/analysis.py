@@ -11,7 +11,7 @@ from skewlight.analysis import wording
 from skewlight.analysis.report import page
 from skewlight.web import explanation_view
 from skewlight.web.access import Reviewer
-from skewlight.web.api import analysis, inputs, monitoring
+from skewlight.web.api import analysis, inputs, monitoring, records
 from skewlight.web.site import CurrentSite, Site
 
 router = APIRouter(include_in_schema=False)
@@ -54,7 +54,9 @@ def _answer_fragment(
     site: Site, request: Request, number: int, kind: str, options: inputs.Form | None = None
 ) -> Response:
     answer = analysis.ask_about_record(site, number, kind, options)
-    return site.render(request, "record_answer.html", kind=kind, answer=answer, wording=wording)
+    description = records.stored_record(site, number).model.description
+    variables = {"kind": kind, "answer": answer, "description": description, "wording": wording}
+    return site.render(request, "record_answer.html", **variables)
 
 
 @router.post("/records/{number}/counterfactuals")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
+from skewlight.analysis.wording import class_name
 from skewlight.audit.accounts import User
 from skewlight.audit.prediction_search import NoSuchPrediction
 from skewlight.schema.errors import SkewlightError
@@ -61,4 +62,7 @@ def _find(site: Site, user: User, query: SearchBox) -> list[dict[str, Any]]:
 def _row(site: Site, prediction: dict[str, Any]) -> dict[str, Any]:
     description = site.find_model(prediction["model"], prediction["version"]).description
     served = prediction | {"class": prediction["decision"]}
-    return prediction | {"prediction_text": explanation_view.prediction_text(served, description)}
+    return prediction | {
+        "prediction_text": explanation_view.prediction_text(served, description),
+        "decision_name": class_name(prediction["decision"], description),
+    }

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
 
-from skewlight.analysis.requested.reasons import reasons_for
+from skewlight.analysis.wording import class_name
 from skewlight.audit import export
 from skewlight.audit.export import KnownModel
 from skewlight.store import listings
@@ -71,7 +71,6 @@ def record_page(site: CurrentSite, request: Request, number: inputs.PathNumber) 
         record=record,
         ranked_features=ranked_features,
         protection=site.protection(record["model"]),
-        decision_reasons=reasons_for(record, variables["description"], site.display_name),
         queue_query=_query_string_for(request, inputs.Order),
         **variables,
     )
@@ -115,6 +114,7 @@ def table_rows(site: Site, queue_records: list[dict[str, Any]]) -> list[dict[str
         description = description_by_digest[record["bundle_digest"]]
         row = {
             **record,
+            "decision_name": class_name(record["decision"], description),
             "prediction_text": explanation_view.prediction_text(record, description),
             "largest_attribution": explanation_view.ranked_attributions(record)[0],
         }

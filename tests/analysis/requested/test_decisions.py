@@ -11,6 +11,7 @@ from harness.pipeline import Pipeline
 from harness.running import cli, cli_json, event
 from harness.web import Client, serving
 from skewlight.analysis import log_reading
+from skewlight.analysis.reasons.giving import ReasonsRequest
 from skewlight.analysis.report.cases import read_cases
 from skewlight.analysis.requested import decisions
 from skewlight.audit import accounts, erasure, export, prediction_search, reviews
@@ -30,6 +31,7 @@ from skewlight.workers.replay import replay
 from tests.support import models
 from tests.support.logs import Log, write_export
 
+REQUEST = ReasonsRequest("reviewer")
 LATER = "2026-01-02T00:00:00Z"
 
 
@@ -57,7 +59,7 @@ def local_log(bundle, tmp_path):
 def ask(log, id=None, **conditions):
     matches = search(log.database, PredictionQuery(id, **conditions))
     explain = decisions.explain_anywhere(log.database, matches, None)
-    return decisions.explained(log.database, log.keys, matches, explain)
+    return decisions.explained(log.database, log.keys, matches, explain, REQUEST)
 
 
 def test_a_prediction_without_a_record_is_explained_and_sealed_once(log, bundle, tmp_path):
@@ -74,11 +76,11 @@ def test_a_prediction_without_a_record_is_explained_and_sealed_once(log, bundle,
     assert (record["reason"], record["inclusion_probability"]) == ("requested", None)
     assert (record["prediction"], record["decision"], record["label"]) == (0.1, 0, 1)
     assert (record["context"], record["seal"]["state"]) == ({"customer": 7}, "sealed")
-    assert [reason["feature"] for reason in record["reasons"]] == ["age", "amount"]
+    assert [reason["feature"] for reason in record["reasons"]] == ["amount", "age", "speed"]
     assert [one["identical"] for one in replay(log.database, Selection(id="a"), None)] == [True]
     exported = SealedExport(log.database, log.keys, Selection(), "auditor")
     path = write_export(tmp_path / "out.jsonl", exported)
-    assert set(record) == set(json.loads(path.read_bytes())) | {"record", "reasons"}
+    assert set(record) == set(json.loads(path.read_bytes())) | {"record", "override"}
     assert verify_file(path, log.trusted).problems == []
     log.add(b'{"id":"a","label":0}')
     assert ask(log, "a").explained[0]["label"] == 0
@@ -168,7 +170,7 @@ def test_an_erased_id_says_so_and_does_not_come_back(local_log):
     matches = search(log.database, PredictionQuery("a"))
     erasure.erase(log.database, "a", "admin", "", log.keys)
     explain = decisions.explain_anywhere(log.database, matches, None)
-    assert decisions.explained(log.database, log.keys, matches, explain).explained == []
+    assert decisions.explained(log.database, log.keys, matches, explain, REQUEST).explained == []
     assert log.event_ids() == []
     with pytest.raises(NoSuchPrediction, match="was erased"):
         ask(log, "a")
@@ -181,7 +183,7 @@ def test_the_command_needs_no_worker(local_log, tmp_path):
     [listed] = cli_json("decision", "--context", "customer=007", "--list", cwd=tmp_path)
     assert (listed["id"], listed["record"]) == ("a", None)
     text = cli("decision", "a", "--keys", "keys", cwd=tmp_path)
-    assert "1. The age, 79, is above the typical" in text
+    assert ". The age, 79, is above the typical" in text
     assert local_log.verify().unsealed == 0
 
 
