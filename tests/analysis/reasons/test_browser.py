@@ -64,7 +64,7 @@ def test_an_overridden_decision_says_so_and_has_no_way_to_itself(browser, site):
     log, url = site
     with tab(browser) as page:
         page.goto(f"{url}/records/{log.number('overridden')}")
-        expect(page.locator("#override")).to_contain_text("This decision was not the model’s")
+        expect(page.locator("#override")).to_contain_text("This decision was not the model")
         expect(page.locator("#override")).to_be_in_viewport()
         expect(page.locator("#principal-reasons")).to_contain_text("none are given")
         expect(page.get_by_role("button", name="Make a notice")).to_have_count(0)

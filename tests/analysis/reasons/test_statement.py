@@ -1,4 +1,4 @@
-"""The reasons are those of brute force, against a baseline with another decision, and are sealed."""
+"""Reasons agree with brute force, have a baseline with another decision, and are sealed."""
 
 import json
 
