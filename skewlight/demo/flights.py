@@ -22,10 +22,15 @@ FEATURES = CATEGORIES + NUMBERS
 LABEL = "cancelled"
 
 
+def read_flights() -> pd.DataFrame:
+    """All flights of the year, in order of time."""
+    with resources.as_file(resources.files("skewlight.demo") / "flights.parquet") as path:
+        return pd.read_parquet(path)
+
+
 def split_flights() -> tuple[pd.DataFrame, pd.DataFrame]:
     """The even weeks of the year, and the odd ones."""
-    with resources.as_file(resources.files("skewlight.demo") / "flights.parquet") as path:
-        flights = pd.read_parquet(path)
+    flights = read_flights()
     even = (flights["time"].dt.isocalendar().week % 2 == 0).to_numpy(bool)
     return flights[even].reset_index(drop=True), flights[~even].reset_index(drop=True)
 

@@ -3,20 +3,19 @@
 import shutil
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from skewlight.audit import owner
-from skewlight.audit.export import read_records
 from skewlight.bundle.storage import read_manifest
 from skewlight.schema import defaults
 from skewlight.schema.errors import SkewlightError
 from skewlight.store.database import Database
-from skewlight.store.listings import Selection
 
 MODEL_NAME = "flights"
 MODEL_FILE = "model.keras"
 TRAINING_FILE = "training.parquet"
+VALIDATION_FILE = "validation.parquet"
 EVENTS_FILE = "events.jsonl"
+LABELS_FILE = "labels.csv"
 BUNDLE_FOLDER = "bundle"
 #: This file is there once the flights have been sent to Kafka.
 FED_MARKER = ".fed"
@@ -44,10 +43,12 @@ def clear(folder: Path) -> None:
         raise SkewlightError(f"{folder} holds other files. Choose another --dir.")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _DEMO_MARKER).touch()
-    for name in BUNDLE_FOLDER, "skewlight-keys":
-        shutil.rmtree(folder / name, ignore_errors=True)
-    for path in *folder.glob(f"{defaults.DATABASE_FILE}*"), folder / FED_MARKER:
-        path.unlink(missing_ok=True)
+    for pattern in BUNDLE_FOLDER, "skewlight-keys", f"{defaults.DATABASE_FILE}*", FED_MARKER:
+        for path in list(folder.glob(pattern)):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
 
 def write_settings(path: Path) -> None:
@@ -61,9 +62,3 @@ def declare_public() -> None:
     _, digest = read_manifest(Path(BUNDLE_FOLDER), None)
     with closing(Database()) as database:
         owner.declare_public(database, digest)
-
-
-def first_rare_record() -> dict[str, Any]:
-    """Return a flagged flight from the demo in the current folder."""
-    with closing(Database()) as database:
-        return next(read_records(database, Selection(reason="rare")))
