@@ -18,7 +18,10 @@ import skewlight
 from benchmarks.command_line import make_parser, print_table, work_folder
 from harness.ledger_rows import LedgerWriter
 from harness.web import serving
+from skewlight.analysis.validation.report import ReportRequest, make_report
 from skewlight.audit.ledger_folding import LedgerFolder
+from skewlight.audit.sealing.keys import Keys
+from skewlight.audit.sealing.sealer import Sealer
 from skewlight.quality.fairness.reading import FairnessQuestion, read_fairness
 from skewlight.quality.label_policy import LabelPolicy
 from skewlight.quality.reading import Question, read_quality
@@ -87,6 +90,16 @@ def fairness(database):
     return lambda: read_fairness(database, FairnessQuestion())
 
 
+def validation_report(with_fairness):
+    def prepare(database):
+        keys = Keys(database)
+        Sealer(database, keys).catch_up()
+        request = ReportRequest(fairness=with_fairness)
+        return lambda: make_report(database, keys, "benchmark", request)
+
+    return prepare
+
+
 TASKS = {
     "Sum up every day, once": first_pass,
     "The Quality page": None,
@@ -96,6 +109,8 @@ TASKS = {
     "`quality --by region`, a context field of 20 values": question(by="region"),
     "`quality --every 2000`": question(every=2000),
     "`fairness`, by channel, by region and by both": fairness,
+    "`validation-report`": validation_report(True),
+    "`validation-report --no-fairness`": validation_report(False),
 }
 
 

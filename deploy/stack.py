@@ -57,7 +57,7 @@ class Stack:
             ),
             "Prometheus has the rules": lambda: get(rules)["data"]["groups"],
             "Grafana has the dashboards": lambda: (
-                len(self.ask_grafana("/api/search?tag=skewlight")) == 3
+                len(self.ask_grafana("/api/search?tag=skewlight")) == 4
             ),
             "Grafana reaches Prometheus": lambda: self.ask_grafana(source)["status"] == "OK",
             "The review pages need a sign-in": self.needs_sign_in,
@@ -119,7 +119,7 @@ def main() -> None:
         compose("--profile", "demo", "up", "--build", "--detach")
     except (FileNotFoundError, subprocess.CalledProcessError):
         sys.exit("The stack did not start. It needs Docker with Compose 2 or later.")
-    print("The demo trains its model and replays a year of flights, which takes about 5 minutes.")
+    print("The demo trains its model and replays a year of flights, which takes about 3 minutes.")
     stack.check()
     print(f"\nGrafana: {stack.grafana}, as admin, with the password in .env")
     print(f"Review pages: {stack.web}")

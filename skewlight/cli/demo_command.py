@@ -1,4 +1,4 @@
-"""`demo`: a year of flights through the ordinary commands, with two upstream changes."""
+"""`demo`: a year of flights through the ordinary commands, with three injected changes."""
 
 import contextlib
 import shlex
@@ -13,6 +13,7 @@ from skewlight.schema import defaults
 
 if TYPE_CHECKING:
     from skewlight.demo.scenario import Scenario
+    from skewlight.demo.tour import Tour
 
 
 @click.command()
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 def demo(
     no_serve: bool, folder: Path, feed: str | None, rate: int, kafka: Sequence[str], db: str
 ) -> None:
-    """Train a model on flights, break its inputs, and see which change pages."""
+    """Replay a year of flights with a shift, a decay and a break, and see what pages."""
     from skewlight.demo.folder import BUNDLE_FOLDER
 
     # A database knows a version by its bundle, so one that was fed before must stay as it is.
@@ -56,7 +57,14 @@ def _run_command(line: str) -> None:
 
 def _train_and_register(folder: Path) -> None:
     from skewlight.cli.console import progress_bar
-    from skewlight.demo.folder import BUNDLE_FOLDER, MODEL_FILE, MODEL_NAME, TRAINING_FILE, clear
+    from skewlight.demo.folder import (
+        BUNDLE_FOLDER,
+        MODEL_FILE,
+        MODEL_NAME,
+        TRAINING_FILE,
+        VALIDATION_FILE,
+        clear,
+    )
     from skewlight.demo.scenario import write_scenario
 
     clear(folder)
@@ -67,55 +75,72 @@ def _train_and_register(folder: Path) -> None:
         _run_command(
             f"register {MODEL_FILE} {TRAINING_FILE} --out {BUNDLE_FOLDER} --name {MODEL_NAME} "
             f"--label cancelled --time time --threshold {scenario.threshold} "
-            "--classes flown,cancelled"
+            f"--classes flown,cancelled --validation {VALIDATION_FILE}"
         )
 
 
 def _show_scenario(scenario: "Scenario") -> None:
     from skewlight.cli.console import say
+    from skewlight.demo.scenario import LABEL_DELAY
 
     say(
-        f"Trained on {scenario.training_flights:,} flights. {scenario.replayed_flights:,} others "
-        "are replayed, and upstream changes twice:"
+        f"A network predicts which of New York's flights of 2013 are cancelled. It is trained on "
+        f"{scenario.training_flights:,} flights and validated on {scenario.validation_flights:,}, "
+        f"drawn at random, so it knows the year's weather. {scenario.replayed_flights:,} others "
+        f"are replayed in order of time. Their labels are held back for {LABEL_DELAY.days} days."
     )
-    say(
-        f"- From event {scenario.harmless_events[0]:,} to {scenario.harmless_events[-1]:,}, "
-        f"{scenario.harmless_feature} is missing at LGA. Of all the numbers the model feels it "
-        f"least: losing it everywhere moves the output by {scenario.harmless_effect:.3f} of a "
-        "standard deviation."
-    )
-    say(
-        f"- From event {scenario.harmful_events[0]:,} on, humid is sent as a fraction instead of "
-        "a percentage."
-    )
+    _show_injections()
+
+
+def _show_injections() -> None:
+    from skewlight.cli.console import say
+    from skewlight.demo.scenario import INJECTIONS
+
+    say("\nThe demo injects three changes, and tells Skewlight nothing about them:", "bold")
+    for injection in INJECTIONS:
+        say(f"- {injection}")
 
 
 def _replay(folder: Path, serve: bool) -> None:
     from skewlight.cli.console import say
-    from skewlight.cli.views import show_record
     from skewlight.demo.folder import (
         BUNDLE_FOLDER,
         EVENTS_FILE,
+        LABELS_FILE,
         declare_public,
-        first_rare_record,
         write_settings,
     )
+    from skewlight.demo.tour import Tour
 
     database = f"--db {defaults.DATABASE_URL}"
     with contextlib.chdir(folder):
-        _run_command(f"run {BUNDLE_FOLDER} --source {EVENTS_FILE} {database}")
+        _run_command(
+            f"run {BUNDLE_FOLDER} --source {EVENTS_FILE} --source {LABELS_FILE} {database}"
+        )
         declare_public()
+        tour = Tour.read()
         _run_command(f"alerts {database}")
-        show_record(first_rare_record())
-        say(f"All of it is in {folder}. There, try `skewlight status` or `skewlight audit export`.")
+        if tour.break_alert:
+            _run_command(f"impact {tour.break_alert['id']} {database}")
+        _run_command(f"quality --every 1mo {database}")
         write_settings(DEFAULT_FILE)
+        _show_injections()
+        _show_tour(tour, folder)
         if serve:
             _run_command(f"serve {database} --log-format text")
         else:
-            say(
-                "For the review pages, run `skewlight serve` there and open "
-                f"http://{defaults.LISTEN_ADDRESS}"
-            )
+            say("For the pages, run `skewlight serve` in that folder.")
+
+
+def _show_tour(tour: "Tour", folder: Path) -> None:
+    from skewlight.cli.console import say
+
+    say("\nWhat to look at:", "bold")
+    for number, stop in enumerate(tour.stops(), 1):
+        say(f"{number}. {stop.text}")
+        say(f"   http://{defaults.LISTEN_ADDRESS}{stop.path}  or  skewlight {stop.command}", "cyan")
+    say("Any other alert comes from those changes too, or from the real data.")
+    say(f"Run the commands in the folder {folder}.")
 
 
 def _feed(folder: Path, address: str, rate: int, kafka: Sequence[str], db: str) -> None:

@@ -224,19 +224,26 @@ def test_a_service_over_http(bundle, tmp_path):
     assert "Private" not in log
 
 
-def test_the_demo_pages_on_humidity_alone(tmp_path):
+def test_the_demo_pages_on_its_break_and_its_decay_alone(tmp_path):
     pytest.importorskip("tensorflow")
-    assert "skew of humid" in cli("demo", "--no-serve", "--dir", "demo", cwd=tmp_path)
     folder = tmp_path / "demo"
+    # What an earlier demo has left must not be in the way.
+    (folder / "skewlight.db.ledger" / "old").mkdir(parents=True)
+    (folder / ".skewlight-demo").touch()
+    printed = cli("demo", "--no-serve", "--dir", "demo", cwd=tmp_path)
+    for sentence in "The break paged", "The shift is only a notice", "The decay paged":
+        assert sentence in printed
     with (
         closing(Database(f"sqlite:///{folder}/skewlight.db")) as database,
         serving(database, self_reliant=False) as server,
         Client(server.url) as visitor,
     ):
         assert visitor.get("/api/records").ok
-    assert [
-        alert["feature"] for alert in cli_json("alerts", cwd=folder) if alert["severity"] == "page"
-    ] == ["humid"]
+    pages = [alert for alert in cli_json("alerts", cwd=folder) if alert["severity"] == "page"]
+    broken, decayed = sorted(pages, key=lambda alert: alert["cause"])
+    assert (broken["cause"], broken["feature"], decayed["cause"]) == ("break", "humid", "decay")
+    assert "'DL'" in decayed["summary"]
+    assert f"skewlight impact {broken['id']} --out" in printed
     threshold = skewlight.load(folder / "bundle").output.threshold
     events = map(json.loads, (folder / "events.jsonl").read_text().splitlines())
     records = cli_json("audit", "export", "--reason", "rare", cwd=folder)

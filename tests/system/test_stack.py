@@ -139,7 +139,9 @@ def stack(tmp_path_factory, postgres, broker):
             "",
             *(f"http://{address[name]}" for name in ("web", "prometheus", "alertmanager")),
         )
-        wait_for(lambda: running.query("sum(skewlight_events_total) == 166896"), 120)
+        [events] = folder.glob("bundles/demo/events.jsonl")
+        flights = events.read_bytes().count(b"\n")
+        wait_for(lambda: running.query(f"sum(skewlight_events_total) == {flights}"), 120)
         yield SimpleNamespace(running=running, folder=folder, inbox=inbox, began=began)
 
 
@@ -173,7 +175,7 @@ def test_every_query_of_every_dashboard_returns_data(stack):
     boards = [
         json.loads(path.read_text()) for path in stack.folder.glob("provisioned/dashboards/*")
     ]
-    assert len(boards) == 3
+    assert len(boards) == 4
     for board in boards:
         for panel in board["panels"]:
             assert all(map(has_numbers, panel["targets"])), panel["title"]
@@ -186,15 +188,21 @@ def test_every_query_of_every_dashboard_returns_data(stack):
             assert values[label].replace(".*", "1") in label_values
 
 
-def test_the_skew_pages_once_and_resolves(stack):
-    (alert,) = [
-        alert
-        for alert in map(json.loads, stack.running.skewlight("alerts", "--json").splitlines())
-        if alert["severity"] == "page"
-    ]
-    wait_for(lambda: stack.inbox)
-    stack.running.skewlight("alerts", "accept", alert["id"])
-    wait_for(lambda: stack.inbox[-1]["status"] == "resolved")
-    told = [(message["status"], message["commonAnnotations"]["feature"]) for message in stack.inbox]
-    assert told == [("firing", "humid"), ("resolved", "humid")]
+def test_the_break_and_the_decay_page_once_and_the_break_resolves(stack):
+    def told(cause):
+        return [
+            (message["status"], message["commonAnnotations"].get("feature"))
+            for message in stack.inbox
+            if message["commonLabels"]["cause"] == cause
+        ]
+
+    wait_for(lambda: told("break") and told("decay"), 120)
+    alerts = map(json.loads, stack.running.skewlight("alerts", "--json").splitlines())
+    pages = [alert for alert in alerts if alert["severity"] == "page"]
+    pages.sort(key=lambda alert: alert["cause"])
+    assert [alert["cause"] for alert in pages] == ["break", "decay"]
+    stack.running.skewlight("alerts", "accept", pages[0]["id"])
+    wait_for(lambda: told("break")[-1][0] == "resolved")
+    assert told("break") == [("firing", "humid"), ("resolved", "humid")]
+    assert [status for status, _ in told("decay")] == ["firing"]
     assert not stack.running.query('max_over_time(ALERTS{alertstate="firing"}[1h])')
