@@ -15,7 +15,7 @@ from typing import Any, TextIO
 import msgspec
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -73,7 +73,8 @@ def print_json(objects: Iterable[Any]) -> None:
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float | None], None]]:
     """Yields a function of a stage's name and the share done. Shown only on a terminal."""
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    description = TextColumn("{task.description}", markup=False)
+    columns = description, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     console = _error_console()
     hidden = not console.is_terminal
     with Progress(

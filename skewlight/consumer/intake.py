@@ -18,6 +18,7 @@ from skewlight.consumer.events import EventDecoder
 from skewlight.consumer.message_reading import MessageReader
 from skewlight.consumer.refusals import Refused
 from skewlight.consumer.sources.base import Batch
+from skewlight.consumer.table_decoding import CannotScore
 from skewlight.consumer.table_reading import TableReader, as_table_batches
 from skewlight.schema.arrays import Array
 from skewlight.store.catalog import Catalog, Deployed, MissingBundle, ModelVersion
@@ -60,7 +61,7 @@ class Intake:
         self._decoders: dict[int, EventDecoder] = {}
 
     def prepare(self, batch: Batch, settings: IntakeSettings) -> PreparedBatch:
-        """The events of a model whose bundle is missing are deferred."""
+        """The events of a model whose bundle is missing, or that cannot score, are deferred."""
         prepared = PreparedBatch(batch)
         only_model_id = self.router.only_model()
         unrouted = [
@@ -79,8 +80,11 @@ class Intake:
             for model, places in self._group_by_model(prepared, reader, unrouted):
                 if isinstance(model, MissingBundle) or model.id in settings.deferring_ids:
                     prepared.deferred += reader.deferred(places.tolist(), model.id)
-                else:
+                    continue
+                try:
                     self._count(prepared, reader, model, places, settings)
+                except CannotScore:
+                    prepared.deferred += reader.deferred(places.tolist(), model.id)
         # These rejects belong to no model, so one is enough for all that read the file.
         prepared.rejects += [
             reject for reject in unrouted if not self.router.is_set_aside(reject.position)
@@ -92,7 +96,7 @@ class Intake:
     ) -> PreparedBatch:
         """Prepare deferred events. They go to the version that was chosen when they arrived.
 
-        Their labels were stored then.
+        Their labels were stored then. Raises CannotScore if the model still fails.
         """
         prepared = PreparedBatch(batch)
         for reader in self._readers(batch, MAX_MEDIA_EVENT_BYTES):

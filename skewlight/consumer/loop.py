@@ -3,8 +3,9 @@
 One transaction stores a poll's counts, its records, its rows of the ledger and the source's new
 positions. After a crash, each event is therefore counted exactly once.
 
-Events are deferred if their model's bundle is missing, or if only a file of the ledger that cannot
-be read could tell whether they are repeats. They wait in the database, and all others go on.
+Events are deferred if their model's bundle is missing, if they need a score that their model fails
+to give, or if only a file of the ledger that cannot be read could tell whether they are repeats.
+They wait in the database, and all others go on.
 """
 
 import logging
@@ -23,6 +24,7 @@ from skewlight.consumer.intake import Intake, IntakeSettings
 from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.sources.base import Batch, Source
 from skewlight.consumer.storing import PendingWrite
+from skewlight.consumer.table_decoding import CannotScore
 from skewlight.consumer.tally import (
     Tally,
     report_tally,
@@ -33,6 +35,7 @@ from skewlight.consumer.tally import (
 )
 from skewlight.metrics import definitions as metrics
 from skewlight.schema.errors import SkewlightError
+from skewlight.schema.failures import MODEL_FAILING, Failure
 from skewlight.store import deferred, fed_lines, queue, rejects, streams
 from skewlight.store.catalog import Deployed, ModelVersion
 from skewlight.store.database import Database, Transaction, WriteConflict, clock_of, lock
@@ -74,8 +77,10 @@ class Consumer:
         self._backlogs: dict[int, queue.Backlog] = {}
         self._with_ledger = True
         self._repeats = RepeatFinder(database)
-        #: By model id, when to try again with the events that wait for a file of the ledger.
+        #: By model id, when to try again with the events that wait for the ledger or a score.
         self._retry_at: dict[int, float] = {}
+        #: By id, the models that failed the last time that they were asked to score rows.
+        self.scoring_failures: dict[int, Failure] = {}
         self._last_poll_size = 0
         #: Whether the source is left unread, because no model's bundle can be opened.
         self.is_paused = False
@@ -113,7 +118,7 @@ class Consumer:
             self._backlogs = queue.backlogs(connection)
             self._with_ledger = location.is_on(connection)
         for model in deployed:
-            self.heartbeat.report(model.id)
+            self.heartbeat.report(model.id, self.scoring_failures.get(model.id))
         for missing_model in missing:
             self.heartbeat.report(missing_model.id, missing_model.failure)
         resumed = sum(map(self._resume, deployed))
@@ -202,6 +207,7 @@ class Consumer:
         """Count a model's oldest deferred events, and return how many those were."""
         if not self._backlogs[model.id].deferred:
             self._retry_at.pop(model.id, None)
+            self.scoring_failures.pop(model.id, None)
             return 0
         if self._clock.monotonic() < self._retry_at.get(model.id, -math.inf):
             return 0
@@ -216,10 +222,19 @@ class Consumer:
             for batch, are_exchanges in _by_stream(rows.values())
         ]
         settings = IntakeSettings(self._common_rate, self._with_ledger)
-        prepared = [
-            self._intake.prepare_deferred(model, translation.batches[0], settings)
-            for translation in translations
-        ]
+        try:
+            prepared = [
+                self._intake.prepare_deferred(model, translation.batches[0], settings)
+                for translation in translations
+            ]
+        except CannotScore as error:
+            if model.id not in self.scoring_failures:
+                log.error("%s: %s", model.title, error)
+            self.scoring_failures[model.id] = Failure(MODEL_FAILING, str(error))
+            self._retry_at[model.id] = self._clock.monotonic() + RETRY_SECONDS
+            return 0
+        if self.scoring_failures.pop(model.id, None):
+            del self._retry_at[model.id]
         write = PendingWrite(prepared, self._repeats, self._with_ledger)
         tally = Tally(Counter)
         tally[model.id]["deferred"] -= len(rows)

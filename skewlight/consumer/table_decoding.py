@@ -25,6 +25,10 @@ from skewlight.schema.rows import Rows
 from skewlight.store.ledger.columns import to_numpy
 
 
+class CannotScore(SkewlightError):
+    """The model itself fails, so the rows must wait for it."""
+
+
 def input_names(features: tuple[Feature, ...]) -> list[str]:
     """The names under which a model's features may come: their own, or those of their tensors."""
     names = [feature.name for feature in features]
@@ -123,8 +127,8 @@ def _require_working_model(bundle: Bundle) -> None:
     try:
         bundle.explainer.scores(bundle.examples[:2])
     except Exception as error:
-        raise SkewlightError(
-            f"The table has no prediction, and {bundle.name} cannot score it: {error}"
+        raise CannotScore(
+            f"Rows without a prediction wait, because the model cannot score them: {error}"
         ) from error
 
 

@@ -7,7 +7,7 @@ from skewlight.consumer.sources.file_outcomes import describe_files_without_even
 from skewlight.consumer.sources.file_sets import FileSetSource
 from skewlight.consumer.sources.files import LineSource
 from skewlight.schema.errors import SkewlightError
-from skewlight.schema.failures import BUNDLE_OUTDATED
+from skewlight.schema.failures import BUNDLE_OUTDATED, Failure
 from skewlight.service.roles import Roles
 from skewlight.store import model_progress, queue
 from skewlight.store.database import Database
@@ -48,14 +48,23 @@ def is_drained(roles: Roles) -> bool:
         backlogs = queue.backlogs(transaction)
     has_worker = "worker" in roles.plan.roles
     hopeless = {model.id for model in deployed if roles.worker.gave_up_on(model.id)}
+    unscored = _scoring_failures(roles)
     for model in deployed:
         backlog = backlogs[model.id]
         is_explaining = has_worker and (backlog.pending or roles.worker.is_busy_with(model.id))
-        if model.id not in hopeless and (backlog.deferred or is_explaining):
+        is_resuming = backlog.deferred and model.id not in unscored
+        if model.id not in hopeless and (is_resuming or is_explaining):
             return False
     in_use = {model.id for model in deployed if model.stage != "retired"}
     is_stuck = in_use <= hopeless and bool(hopeless or roles.catalog.missing())
     return all_read or is_stuck
+
+
+def _scoring_failures(roles: Roles) -> dict[int, Failure]:
+    failures: dict[int, Failure] = {}
+    for consumer in roles.consumers:
+        failures |= consumer.scoring_failures
+    return failures
 
 
 def finish(roles: Roles) -> None:
@@ -102,6 +111,7 @@ def _rescore(roles: Roles) -> bool:
 def _model_failures(roles: Roles) -> list[str]:
     """Describe each failure of a version that is live or still has work waiting."""
     failures = roles.monitor.heartbeat.failures() | roles.worker.heartbeat.failures()
+    failures |= _scoring_failures(roles)
     failures |= {model.id: model.failure for model in roles.catalog.missing()}
     with roles.database.read() as transaction:
         backlogs = queue.backlogs(transaction)

@@ -68,8 +68,10 @@ class Chunk:
         )
 
 
-def parquet_chunks(file: BinaryIO, after: int = 0, most_rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
-    """Yield the chunks that end past the position `after`."""
+def parquet_chunks(
+    file: BinaryIO, after: int = 0, most_rows: int = CHUNK_ROWS, columns: list[str] | None = None
+) -> Iterator[Chunk]:
+    """Yield the chunks that end past the position `after`, with these columns or with all."""
     import pyarrow.parquet
 
     metadata = pyarrow.parquet.read_metadata(file)
@@ -87,7 +89,10 @@ def parquet_chunks(file: BinaryIO, after: int = 0, most_rows: int = CHUNK_ROWS) 
     refuse_repeated_names(reader.schema_arrow.names)
     end = int(group_ends[first_group])
     remaining_groups = range(first_group, len(groups))
-    for batch in reader.iter_batches(max(int(chunk_rows), 1), remaining_groups, use_threads=False):
+    batches = reader.iter_batches(
+        max(int(chunk_rows), 1), remaining_groups, columns, use_threads=False
+    )
+    for batch in batches:
         positions = np.arange(end + 1, end + len(batch) + 1)
         end += len(batch)
         if end > after:

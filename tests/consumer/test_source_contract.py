@@ -28,6 +28,7 @@ from skewlight.consumer.sources.file_sets import FileSetSource
 from skewlight.consumer.sources.files import LineSource
 from skewlight.consumer.sources.http import PostSource
 from skewlight.consumer.sources.kafka import KafkaSource
+from skewlight.consumer.sources.sorted_tables import SortedTablesSource
 from skewlight.consumer.sources.tables import TableSettings, TableSource
 from skewlight.consumer.tally import Tally, store_rejects, store_tally
 from skewlight.schema.failures import Unavailable
@@ -101,6 +102,21 @@ class TableProducer(FolderProducer):
         [file] = FileListing(str(self.folder)).files()
         bundles = [model.bundle for model in self.catalog.deployed()]
         return TableSource(self.database, file, TableSettings(["payments"], bundles))
+
+
+class SortedTablesProducer(FolderProducer):
+    source_class = SortedTablesSource
+
+    def send(self, messages):
+        rows = [event | event["features"] for event in map(json.loads, messages)]
+        table = pd.DataFrame(rows).drop(columns="features")
+        table["time"] = pd.date_range("2026-03-01", periods=len(table), freq="min")
+        table.to_parquet(self.folder / f"{uuid.uuid4().hex}.parquet")
+
+    def open(self):
+        files = FileListing(str(self.folder / "*.parquet")).files()
+        bundles = [model.bundle for model in self.catalog.deployed()]
+        return SortedTablesSource(self.database, files, TableSettings(["payments"], bundles))
 
 
 class PipeProducer(Producer):
@@ -177,6 +193,7 @@ PRODUCERS = {
     "gzip": GzipProducer,
     "folder": FolderProducer,
     "table": TableProducer,
+    "sorted": SortedTablesProducer,
     "pipe": PipeProducer,
     "kafka": KafkaProducer,
     "http": HttpProducer,

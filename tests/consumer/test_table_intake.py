@@ -5,6 +5,7 @@ import shutil
 from contextlib import closing
 from datetime import date
 from decimal import Decimal
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -211,6 +212,25 @@ def test_a_row_that_the_model_cannot_score_spoils_no_other(databases, tmp_path):
     Feeder(databases[0], [bundle]).feed(pa.table(frame.assign(id=range(500))))
     assert list(reasons_by_position(databases[0])) == [5]
     assert counters(databases[0], "events") == [499]
+
+
+def test_a_model_that_cannot_score_holds_up_no_other(databases, clock, bundle, tmp_path):
+    features = models.payments(500, 2)
+    other = skewlight.register(
+        "tests.support.models:picky", features[["speed", "noise"]], tmp_path / "b", name="b"
+    )
+    table = payments_table().drop(columns="prediction").assign(model=["payments", "b"] * 200)
+    feeder = Feeder(databases[0], [bundle, other])
+    explainer = feeder.catalog.deployed()[0].bundle.explainer
+    with mock.patch.object(explainer, "scores", side_effect=OSError("The device is gone.")):
+        feeder.feed(pa.table(table[:200])).feed(pa.table(table[200:]))
+        [failure] = feeder.consumer.scoring_failures.values()
+    assert "The device is gone." in failure.cause
+    assert len(ledger_rows(databases[0], 2)) == 200
+    clock.advance(60)
+    feeder.feed(pa.table(table[:1]))
+    assert sorted(int(row["id"]) for row in ledger_rows(databases[0])) == list(range(0, 400, 2))
+    assert not feeder.consumer.scoring_failures
 
 
 def test_a_table_of_labels_may_have_other_columns(databases, bundle):

@@ -1,46 +1,126 @@
-"""Puts a folder's files in the order of their first events, since their names may be random."""
+"""Puts a folder's files in the order of their events' times, since their names may be random.
 
-import io
+The monitor takes events that come far behind the others for old ones. So tables that cover the same
+period, or whose rows are not in order, are marked to be sorted as they are read.
+"""
+
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
+from skewlight.consumer import table_cells
 from skewlight.consumer.sources import file_contents
 from skewlight.consumer.sources.file_listing import SourceFile
-from skewlight.consumer.sources.table_columns import ColumnNames
+from skewlight.consumer.sources.table_columns import CONTEXT_PREFIX, ColumnNames
+from skewlight.consumer.sources.table_values import CellReader
+from skewlight.schema.arrays import Array
 from skewlight.schema.times import parse_time
-from skewlight.tables.chunks import csv_chunks, parquet_chunks
-from skewlight.tables.reading import detect_encoding
-from skewlight.tables.time_columns import to_times
+from skewlight.tables.chunks import Chunk, csv_chunks, parquet_chunks
 
-#: A file's time is the earliest among this many first rows.
-_ROWS_TO_READ = 100
-
-
-def in_order(files: Sequence[SourceFile], names: ColumnNames) -> list[SourceFile]:
-    """Files whose first time cannot be told come last, in the order of their names."""
-    if len(files) < 2:
-        return list(files)
-    return sorted(files, key=lambda file: (_first_time(file, names), file.natural_order))
+#: Rows that are at most this late are in good enough order, unless their table is about as short.
+_TOLERATED_SECONDS = 600
+#: This many first rows of Parquet show which of its columns holds the time.
+_FIRST_ROWS = 100
 
 
-def _first_time(file: SourceFile, names: ColumnNames) -> float:
+@dataclass
+class FileGroup:
+    """Files that are read together. Without `needs_sorting` there is only one."""
+
+    files: list[SourceFile]
+    needs_sorting: bool = False
+    #: The span of the rows' times. It is infinite if it cannot be told.
+    earliest: float = math.inf
+    latest: float = -math.inf
+    #: Of a table of predictions, its columns other than context. Only like tables are merged.
+    columns: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def tolerance(self) -> float:
+        return min(_TOLERATED_SECONDS, (self.latest - self.earliest) / 2)
+
+
+def in_order(files: Sequence[SourceFile], names: ColumnNames) -> list[FileGroup]:
+    """Files whose times cannot be told come last, in the order of their names."""
+    singles = [_survey(file, names) for file in files]
+    singles.sort(key=lambda single: (single.earliest, single.files[0].natural_order))
+    groups = []
+    last_by_columns: dict[frozenset[str], FileGroup] = {}
+    for single in singles:
+        last = last_by_columns.get(single.columns)
+        if last and single.earliest <= last.latest - last.tolerance:
+            last.files += single.files
+            last.needs_sorting = True
+            last.latest = max(last.latest, single.latest)
+            continue
+        groups.append(single)
+        if single.columns:
+            last_by_columns[single.columns] = single
+    return groups
+
+
+def seconds_of(times: pa.ChunkedArray) -> Array:
+    """NaN where a row has no time that can be read."""
+    return table_cells.read_seconds(table_cells.plain(times), table_cells.event_seconds)[0]
+
+
+def _survey(file: SourceFile, names: ColumnNames) -> FileGroup:
+    single = FileGroup([file])
     try:
         head = file_contents.read_head(file)
         file_format = file_contents.format_of(file.name, head)
         if file_format == "events":
-            return parse_time(msgspec.json.decode(head.lstrip().partition(b"\n")[0])["time"])
-        if file_format == "parquet":
-            with file_contents.unpacked(file) as content:
-                chunk = next(parquet_chunks(content, most_rows=_ROWS_TO_READ))
+            first_event = msgspec.json.decode(head.lstrip().partition(b"\n")[0])
+            single.earliest = parse_time(first_event["time"])
         else:
-            lines = b"".join(head.splitlines(keepends=True)[:_ROWS_TO_READ])
-            encoding = detect_encoding(lines, file.name).encoding
-            chunk = next(csv_chunks(io.BytesIO(lines), encoding, len(lines)))
-        first_times = names.named(chunk.table, file.partitions)["time"]
-        return float(to_times(pa.table({"time": first_times}), "time").min())
-    except (*file_contents.CONTENT_ERRORS, OSError, LookupError, TypeError, StopIteration):
+            _survey_table(single, names, _chunks_with_times(file, names, file_format))
+    except (*file_contents.CONTENT_ERRORS, OSError, LookupError, TypeError):
         # Whatever is wrong with the file is reported when its turn comes.
-        return math.inf
+        pass
+    return single
+
+
+def _survey_table(single: FileGroup, names: ColumnNames, chunks: Iterator[Chunk]) -> None:
+    cells = CellReader((), lambda name: None)
+    partitions = single.files[0].partitions
+    columns = None
+    lateness = 0.0
+    for chunk in chunks:
+        named = names.named(chunk.table, partitions)
+        table = cells.table({"time": named["time"]}, chunk.table.schema.metadata)
+        seconds = seconds_of(table["time"])
+        seconds = seconds[~np.isnan(seconds)]
+        if not len(seconds):
+            continue
+        single.earliest = min(single.earliest, float(seconds.min()))
+        if columns is None and names.holds_only_labels(named):
+            return
+        columns = columns or [name for name in named if not name.startswith(CONTEXT_PREFIX)]
+        latest_so_far = np.maximum.accumulate(seconds).clip(min=single.latest)
+        lateness = max(lateness, float((latest_so_far - seconds).max()))
+        single.latest = float(latest_so_far[-1])
+    if columns:
+        single.columns = frozenset(columns)
+        single.needs_sorting = lateness > single.tolerance
+
+
+def _chunks_with_times(
+    file: SourceFile, names: ColumnNames, file_format: file_contents.Format
+) -> Iterator[Chunk]:
+    """The first chunk has all columns. The later ones may have only that of the time."""
+    with file_contents.unpacked(file) as content:
+        if file_format == "csv":
+            survey = file_contents.survey(content, None, ())
+            yield from csv_chunks(content, survey.encoding(file.name), survey.size)
+            return
+        for first in islice(parquet_chunks(content, most_rows=_FIRST_ROWS), 1):
+            yield first
+            times = names.named(first.table, file.partitions)["time"]
+            wanted = [name for name in first.table.column_names if first.table[name].equals(times)]
+            for chunk in parquet_chunks(content, first.end, columns=wanted or None):
+                yield chunk.between(first.end, chunk.end)

@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 
 from skewlight.consumer.sources.files import LineSource
+from skewlight.consumer.sources.sorted_tables import SortedTablesSource
 from skewlight.consumer.sources.tables import TableSource
 from skewlight.store import intake_activity, rejects
 from skewlight.store.database import Database, Transaction
 
+FileSource = LineSource | TableSource | SortedTablesSource
 
-def describe_files_without_events(
-    database: Database, files: Sequence[LineSource | TableSource]
-) -> list[str]:
+
+def describe_files_without_events(database: Database, files: Sequence[FileSource]) -> list[str]:
     """A sentence for each file that had new lines, none of which could be used."""
     with database.read() as connection:
         descriptions = [_describe(connection, file) for file in files if file.new_messages]
     return [description for description in descriptions if description]
 
 
-def _describe(connection: Transaction, file: LineSource | TableSource) -> str | None:
+def _describe(connection: Transaction, file: FileSource) -> str | None:
     """Why the file gave nothing, or None if it gave something."""
     since = file.opened_at
     if intake_activity.counted_events_since(connection, file.stream_id, since):
@@ -35,9 +36,9 @@ def _describe(connection: Transaction, file: LineSource | TableSource) -> str | 
 
 
 def _may_rightly_give_no_events(
-    connection: Transaction, file: LineSource | TableSource, has_rejects: bool
+    connection: Transaction, file: FileSource, has_rejects: bool
 ) -> bool:
-    if isinstance(file, TableSource):
+    if not isinstance(file, LineSource):
         # Its columns have been checked, so the other rows were labels or repeats.
         return True
     if not has_rejects and file.new_messages == file.catch_up_messages:

@@ -168,8 +168,12 @@ class FilePositions:
         later = [match.position for match in self._matches if match.position > start]
         return min(later, default=None)
 
-    def readers(self, start: int, end: int) -> Readers:
-        """Which models the lines after `start` are for. `end` must not be past the next stop."""
+    def readers(self, start: int, end: int, lines: tuple[int, int] | None = None) -> Readers:
+        """Which models the lines after `start` are for. `end` must not be past the next stop.
+
+        Where rows are read in another order than the file's, `lines` is the range of their lines.
+        """
+        lines = lines or (start, end)
         finished_names = frozenset(
             name for name, match in self._best_matches.items() if match.position > start
         )
@@ -182,7 +186,7 @@ class FilePositions:
         fed_again: set[int] = set()
         if stream_ids := [match.stream.id for match in self._matches if match.position > start]:
             with self._database.read() as connection:
-                for position, reject_id in streams.rejects_in(connection, stream_ids, start, end):
+                for position, reject_id in streams.rejects_in(connection, stream_ids, *lines):
                     earlier_rejects[position].append(reject_id)
                 for stream_id in stream_ids:
                     fed_again |= fed_lines.read(connection, stream_id)

@@ -1,4 +1,4 @@
-"""Reads the tables and the files of events that an address names, one file after another.
+"""Reads the tables and the files of events that an address names, in the order of their times.
 
 A file that cannot be read is reported, and the others go on. The database remembers the name, size
 and date of each finished file, so a later run need not open that file again.
@@ -16,9 +16,11 @@ from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.sources import event_files, file_contents, file_order
 from skewlight.consumer.sources.base import Batch
 from skewlight.consumer.sources.file_listing import FileListing, SourceFile
-from skewlight.consumer.sources.file_outcomes import describe_files_without_events
+from skewlight.consumer.sources.file_order import FileGroup
+from skewlight.consumer.sources.file_outcomes import FileSource, describe_files_without_events
 from skewlight.consumer.sources.files import LineSource
 from skewlight.consumer.sources.settling import SettlingFiles
+from skewlight.consumer.sources.sorted_tables import SortedTablesSource
 from skewlight.consumer.sources.tables import TableSettings, TableSource
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import Unavailable
@@ -41,9 +43,8 @@ _IDLE_SECONDS = 0.2
 _RETRY_SECONDS = 30
 
 
-class _OpenFile(NamedTuple):
-    file: SourceFile
-    source: LineSource | TableSource
+class _OpenGroup(NamedTuple):
+    source: FileSource
     model_names: Sequence[str]
 
 
@@ -59,8 +60,8 @@ class FileSetSource:
         self._clock = database.clock
         self._listing = FileListing(address, _own_paths(database, catalog))
         self._settling = SettlingFiles(self._clock) if watch else None
-        self._waiting: deque[SourceFile] = deque()
-        self._current: _OpenFile | None = None
+        self._waiting: deque[FileGroup] = deque()
+        self._current: _OpenGroup | None = None
         self._next_listing = 0.0
         #: By signature, when a file that was dealt with may be tried again.
         self._resting_until: dict[str, float] = {}
@@ -69,6 +70,7 @@ class FileSetSource:
         self._unstored_failure: Batch | None = None
         self._total_bytes = 0
         self._finished_bytes = 0
+        self._first_group_bytes = 0
         self.finished = False
         #: What went wrong, in a sentence for each file. A watched source only reports them.
         self.failures: list[str] = []
@@ -153,7 +155,7 @@ class FileSetSource:
     def share_read(self) -> float:
         """How much of the files' bytes has been read, from 0 to 1."""
         current = self._current
-        started_bytes = current.file.size * (current.source.share_read or 0) if current else 0
+        started_bytes = self._first_group_bytes * (current.source.share_read or 0) if current else 0
         return (
             (self._finished_bytes + started_bytes) / self._total_bytes if self._total_bytes else 1
         )
@@ -164,15 +166,18 @@ class FileSetSource:
         if not self._waiting:
             self._await_files()
             return []
-        file = self._waiting[0]
+        group = self._waiting[0]
         try:
-            self._current = self._current or self._open(file)
+            self._current = self._current or self._open(group)
             batches = self._current.source.poll()
         except (*file_contents.CONTENT_ERRORS, OSError) as error:
-            self._fail(file, error)
+            if group.needs_sorting:
+                self._read_unsorted(group, error)
+            else:
+                self._fail(group.files[0], error)
             return []
         if self._current.source.finished:
-            self._finish(self._current)
+            self._finish(group, self._current)
         return batches
 
     def _await_files(self) -> None:
@@ -183,12 +188,15 @@ class FileSetSource:
         else:
             self._clock.sleep(_IDLE_SECONDS)
 
-    def _open(self, file: SourceFile) -> _OpenFile:
+    def _open(self, group: FileGroup) -> _OpenGroup:
         settings = self._table_settings()
+        self._first_group_bytes = sum(file.size for file in group.files)
+        if group.needs_sorting:
+            tables = SortedTablesSource(self._database, group.files, settings)
+            return _OpenGroup(tables, settings.model_names)
+        [file] = group.files
         if file_contents.format_of(file.name, file_contents.read_head(file)) != "events":
-            return _OpenFile(
-                file, TableSource(self._database, file, settings), settings.model_names
-            )
+            return _OpenGroup(TableSource(self._database, file, settings), settings.model_names)
         model_ids = [model.id for model in self._catalog.versions()]
         content = event_files.unpack_if_gzip(file.open(), file.name)
         try:
@@ -196,16 +204,27 @@ class FileSetSource:
         except BaseException:
             content.close()
             raise
-        return _OpenFile(file, source, settings.model_names)
+        return _OpenGroup(source, settings.model_names)
 
-    def _finish(self, current: _OpenFile) -> None:
-        file = current.file
-        descriptions = describe_files_without_events(self._database, [current.source])
+    def _finish(self, group: FileGroup, current: _OpenGroup) -> None:
+        source = current.source
+        left_out = source.left_out if isinstance(source, SortedTablesSource) else []
+        files = [file for file in group.files if file not in left_out]
+        descriptions = describe_files_without_events(self._database, [source])
         with self._database.write() as transaction:
-            finished_files.add(transaction, file.signature, current.model_names)
+            for file in files:
+                finished_files.add(transaction, file.signature, current.model_names)
         for description in descriptions:
             self._report(description)
-        self._go_on(file, float("inf"))
+        self._go_on(files, float("inf"))
+        self._waiting.extendleft(FileGroup([file]) for file in reversed(left_out))
+
+    def _read_unsorted(self, group: FileGroup, error: BaseException) -> None:
+        log.warning(
+            "Cannot sort %s by time, so it is read as it is: %s", group.files[0].name, error
+        )
+        self._go_on([], float("inf"))
+        self._waiting.extendleft(FileGroup([file]) for file in reversed(group.files))
 
     def _fail(self, file: SourceFile, error: BaseException) -> None:
         """Report the file. Its rows up to the fault are stored, and are not counted again."""
@@ -217,7 +236,7 @@ class FileSetSource:
         self._report(description)
         is_content_bad = isinstance(error, file_contents.CONTENT_ERRORS)
         self._go_on(
-            file, float("inf") if is_content_bad else self._clock.monotonic() + _RETRY_SECONDS
+            [file], float("inf") if is_content_bad else self._clock.monotonic() + _RETRY_SECONDS
         )
 
     def _as_reject(self, file: SourceFile, description: str) -> Batch | None:
@@ -235,11 +254,12 @@ class FileSetSource:
         if not self._settling:
             self.failures.append(description)
 
-    def _go_on(self, file: SourceFile, resting_until: float) -> None:
+    def _go_on(self, files: list[SourceFile], resting_until: float) -> None:
         self.close()
         self._waiting.popleft()
-        self._finished_bytes += file.size
-        self._resting_until[file.signature] = resting_until
+        for file in files:
+            self._finished_bytes += file.size
+            self._resting_until[file.signature] = resting_until
 
     def stored(self, batches: list[Batch]) -> None:
         if self._current:

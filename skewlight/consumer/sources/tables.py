@@ -85,6 +85,11 @@ class TableSource:
         self._survey = self._survey_for(file_positions.read_streams(self._database, self._key))
         self._encoding = "" if self._is_parquet else self._survey.encoding("It")
 
+    @property
+    def identity(self) -> str:
+        """Two files have the same identity if they hold the same rows."""
+        return f"{self._key}:{self._survey.digest}"
+
     def _survey_for(self, known_streams: Sequence[StoredStream]) -> Survey:
         # What is added to a file after it was listed may be half written, and is left for later.
         size = None if isinstance(self._content, gzip.GzipFile) else self._file.size
@@ -98,11 +103,11 @@ class TableSource:
         if any(size < self._survey.size for size in sizes - surveyed):
             self._survey = self._survey_for(known_streams)
         matches = [match for stream in known_streams if (match := self._match(stream))]
-        self._positions = FilePositions(
+        self.positions = FilePositions(
             self._database, self._key, self._model_names, known_streams, matches
         )
-        self.stream_id = self._positions.stream_id
-        self._position = self._positions.start
+        self.stream_id = self.positions.stream_id
+        self._position = self.positions.start
         self._chunks = self._read_chunks(self._content, max(self._position, 0))
         self._chunk: Chunk | None = None
         self.finished = False
@@ -150,7 +155,7 @@ class TableSource:
                 self.finished = True
             return []
         start = self._position
-        chunk = self._chunk.between(start, self._positions.next_stop(start) or self._chunk.end)
+        chunk = self._chunk.between(start, self.positions.next_stop(start) or self._chunk.end)
         batch = self._as_batch(start, chunk)
         self._position = chunk.end
         self.share_read = chunk.share
@@ -174,7 +179,7 @@ class TableSource:
             positions=chunk.positions,
             arrivals=np.full(len(chunk.positions), self._database.clock.now()),
             fingerprint=f"{survey.size}:{survey.digest}{_UNENDED_MARK if is_unended else ''}",
-            readers=self._positions.readers(start, chunk.end),
+            readers=self.positions.readers(start, chunk.end),
             table=self._cells.table(named, chunk.table.schema.metadata) if has_rows else None,
             unreadable=[(row.position, self._payload(row), row.reason) for row in chunk.unreadable],
         )
