@@ -30,6 +30,8 @@ _PARTIAL_COMPLEXITY = 0.5
 #: A fault is taken to hit every row unless a smaller share gains this much for each row.
 _PARTIAL_COST_PER_ROW = 0.01
 _LEAST_SCORE = 6.0
+_LEAST_SCORE_PER_ROW = 0.01
+_CLEAR_SWAP_FACTOR = 1.5
 #: An alert quotes a stuck value, so that must not be one person's.
 _FEWEST_AFFECTED_ROWS = 5
 #: A rival whose score is this close fits as well.
@@ -44,9 +46,15 @@ _DRIFT_FACTOR = 1.5
 _STANDARD_ERRORS = 3.0
 _LEAST_DRIFT = 0.02
 _LEAST_DRIFT_FROM_TRAINING = 0.08
+#: The training data's bins do not show a single number with less than this share of the rows.
+_HIDDEN_PEAK_SHARE = 0.125
 #: A repair must remove at least this share of the foreign values, or else of the distance.
 _LEAST_MENDED_SHARE = 0.5
+#: A feature that drifts more is seasonal. Its repair is checked on so many rows on each side of the
+#: start, and may leave this share of the distance between them.
 _SEASONAL_DRIFT = 0.25
+_NEARBY_ROWS = 300
+_MOST_REMAINING_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -78,22 +86,49 @@ class Diagnosis:
 
 
 def diagnose(normal: Normal, rows: Rows, column: int) -> Diagnosis:
-    """Explain how one feature's values in `rows` differ from normal."""
+    """Explain how one feature's values in `rows` differ from normal. The rows follow `normal`'s."""
     observed = Observed(normal, rows, column)
-    candidates = sorted(
-        (_fitted(fault, observed) for fault in _proposals(observed)), key=lambda fit: -fit.score
+    best = _likeliest(observed)
+    is_seasonal = normal.is_live and normal.season(column) >= _SEASONAL_DRIFT
+    is_doubtful = best is None or (
+        isinstance(best.fault, rescaled.Rescaled) and not _is_foreign(best, observed)
     )
-    best, *rivals = candidates
-    is_sure = best.score >= _LEAST_SCORE and best.share * len(rows) >= _FEWEST_AFFECTED_ROWS
-    is_sure &= _restores_normal(best, observed)
-    is_sure &= not _may_be_a_season(best.fault, observed)
+    if is_seasonal and is_doubtful and len(rows) > _NEARBY_ROWS:
+        # The further the rows are from the start, the more of their difference is the season's.
+        nearby = Observed(normal.latest(2 * _NEARBY_ROWS), rows[:_NEARBY_ROWS], column)
+        best = _likeliest(nearby) or best
+    if best is None:
+        fault = unexplained.fit(observed)
+        return Diagnosis(fault, best_share(fault.likelihood_ratios(observed)))
+    if isinstance(best.fault, rescaled.Rescaled) and best.share == EVERY_ROW:
+        return replace(best, fault=rescaled.continuous_at_the_start(best.fault, observed))
+    return best
+
+
+def _is_foreign(diagnosis: Diagnosis, observed: Observed) -> bool:
+    """Whether the values that a fault is said to have changed are mostly foreign."""
+    ratios = diagnosis.fault.likelihood_ratios(observed)
+    chances = diagnosis.chances(ratios) * (ratios != 1)
+    return bool(chances @ observed.is_foreign > _LEAST_MENDED_SHARE * chances.sum())
+
+
+def _likeliest(observed: Observed) -> Diagnosis | None:
+    """The best of the proposed faults, or None if that would be a guess."""
+    fits = (_fitted(fault, observed) for fault in _proposals(observed))
+    best, *rivals = sorted(fits, key=lambda fit: -fit.score)
+    row_count = len(observed.rows)
+    if best.score < _LEAST_SCORE + _LEAST_SCORE_PER_ROW * row_count:
+        return None
+    if best.share * row_count < _FEWEST_AFFECTED_ROWS or _may_be_a_season(best, observed):
+        return None
     ties = [rival for rival in rivals if rival.score > best.score - _TIE_SCORE]
-    if is_sure and all(_repair_alike(best, rival, observed) for rival in ties):
-        if isinstance(best.fault, rescaled.Rescaled) and best.share == EVERY_ROW:
-            return replace(best, fault=rescaled.continuous_at_the_start(best.fault, observed))
-        return best
-    fault = unexplained.fit(observed)
-    return Diagnosis(fault, best_share(fault.likelihood_ratios(observed)))
+    if not all(_repair_alike(best, rival, observed) for rival in ties):
+        return None
+    # Only a real swap makes a second column much likelier too.
+    is_clear_swap = isinstance(best.fault, swapped.Swapped) and all(
+        best.score > _CLEAR_SWAP_FACTOR * rival.score for rival in rivals
+    )
+    return best if is_clear_swap or _restores_normal(best, observed) else None
 
 
 def fitted_share(ratios: Array) -> float:
@@ -107,11 +142,11 @@ def fitted_share(ratios: Array) -> float:
 def _fitted(fault: Fault, observed: Observed) -> Diagnosis:
     ratios = fault.likelihood_ratios(observed)
     share = fitted_share(ratios)
-    drift = observed.normal.drift(fault.column)
+    drift = observed.normal.season(fault.column)
     cost_per_row = _COST_PER_ROW + _COST_PER_SQUARED_DRIFT * drift**2
     complexity = fault.complexity + _PARTIAL_COMPLEXITY * (share < EVERY_ROW)
     # Drift can explain a value that is merely more frequent than before, but not a foreign one.
-    trust = np.where(observed.is_foreign, 1, 1 / (1 + (drift / _HALF_TRUSTED_DRIFT) ** 2))
+    trust = np.where(observed.is_beyond_seasons, 1, 1 / (1 + (drift / _HALF_TRUSTED_DRIFT) ** 2))
     diagnosis = Diagnosis(fault, share)
     affected_rows = trust @ (diagnosis.chances(ratios) * (ratios != 1))
     cost = complexity * (_COST + cost_per_row * affected_rows)
@@ -154,13 +189,27 @@ def _repair_alike(one: Diagnosis, other: Diagnosis, observed: Observed) -> bool:
     return bool(chances @ is_alike >= _SAME_REPAIR_SHARE * chances.sum())
 
 
-def _may_be_a_season(fault: Fault, observed: Observed) -> bool:
-    """Against training alone, a change of a seasonal feature within its range has no known size."""
+def _may_be_a_season(diagnosis: Diagnosis, observed: Observed) -> bool:
+    """Whether a seasonal feature might have moved like this by itself.
+
+    A season comes gradually. So a fault must also explain the change between the rows just before
+    and just after its start. Against training alone there are no such rows.
+    """
     normal = observed.normal
-    if normal.is_live or not isinstance(fault, rescaled.Rescaled):
+    fault = diagnosis.fault
+    if not isinstance(fault, rescaled.Rescaled) or normal.season(fault.column) < _SEASONAL_DRIFT:
         return False
-    is_usual_unit = fault.complexity < 1 and observed.is_foreign.any()
-    if is_usual_unit or normal.drift(fault.column) < _SEASONAL_DRIFT:
+    chances, true_values = _repaired(diagnosis, observed)
+    if normal.is_live:
+        if _is_foreign(diagnosis, observed):
+            return False
+        before = normal.rows.values[-_NEARBY_ROWS:, fault.column]
+        after = observed.values[:_NEARBY_ROWS]
+        weights = np.r_[chances[:_NEARBY_ROWS], 1 - chances[:_NEARBY_ROWS]]
+        remaining = distance(before, np.r_[true_values[:_NEARBY_ROWS, 0], after], weights, False)
+        at_first = distance(before, after, np.ones(len(after)), False)
+        return remaining > _MOST_REMAINING_SHARE * at_first
+    if fault.complexity < 1 and observed.is_foreign.any():
         return False
     low, high = normal.numbers(fault.column).known[[0, -1]]
     movement = (low + high) / 2 * (fault.factor - 1) + fault.offset
@@ -196,6 +245,9 @@ def _is_only_excess(fault: replaced.Replaced, share: float, observed: Observed) 
     if observed.is_foreign[is_replaced].any():
         return bool(observed.is_foreign[~is_replaced].sum() < is_replaced.sum() / 2)
     if share < _DRIFT_FACTOR * observed.normal.drift(fault.column, of_single_values=True):
+        return False
+    is_number = not observed.rows.features[observed.column].categorical
+    if is_number and not observed.normal.is_live and share < _HIDDEN_PEAK_SHARE:
         return False
     normal_values = observed.normal.rows.values[:, observed.column]
     normal_values = normal_values[~fault.matches(normal_values)]

@@ -9,13 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from skewlight.alerts.tracked_alert import TrackedAlert
 from skewlight.analysis.impact import period
 from skewlight.analysis.impact.diagnosis import Diagnosis, diagnose, fitted_share
 from skewlight.analysis.impact.normal import FEWEST_NORMAL_ROWS, Normal, rows_like_training
 from skewlight.analysis.impact.segments import find_segment
 from skewlight.analysis.impact.suspicion import Suspicion
-from skewlight.analysis.impact.traffic import Position, Traffic, is_before
+from skewlight.analysis.impact.traffic import BEGINNING, Position, Traffic, is_before
 from skewlight.schema.rows import Rows, concatenate
+from skewlight.store import alerts, lineage, quality
 from skewlight.store.ledger import context
 from skewlight.store.ledger.columns import to_rows
 
@@ -119,14 +121,15 @@ class _Look:
 
         features = traffic.bundle.schema.features
         rows = to_rows(self.table, features)
+        training = rows_like_training(traffic.bundle)
         if normal_table is None:
             self.rows = rows
-            normal_rows = rows.with_values(rows_like_training(traffic.bundle))
+            normal_rows = rows.with_values(training)
         else:
             both = concatenate([to_rows(normal_table, features), rows])
             self.rows = both[len(normal_table) :]
             normal_rows = both[: len(normal_table)]
-        self.normal = Normal(normal_rows, suspicion.columns, is_live=normal_table is not None)
+        self.normal = Normal(normal_rows, training, suspicion.columns, normal_table is not None)
 
         first = len(self.table) - len(later)
         self._last_seen = max(int(is_before(self.table, suspicion.seen).sum()) - 1, first)
@@ -173,10 +176,40 @@ class _Look:
 
 
 def _normal_rows(traffic: Traffic, suspicion: Suspicion, stop: Position) -> pa.Table | None:
-    """The latest normal rows. A segment that is new, such as an app's version, borrows others'."""
-    for start, end in (suspicion.normal_since, stop), *suspicion.earlier_normal:
-        for source in dict.fromkeys([traffic.segment, None]):
-            table = traffic.within(source).latest(start, end, _COMPARED_ROWS)
+    """The latest normal rows. A segment that is new, such as an app's version, borrows others'.
+
+    A model's version that is new carries on from the one before, if that had the same features.
+    """
+    stretches = [(traffic, suspicion.normal_since, stop)]
+    stretches += [(traffic, *stretch) for stretch in suspicion.earlier_normal]
+    if predecessor := _sound_predecessor(traffic, suspicion):
+        stretches.append((predecessor, BEGINNING, stop))
+    for source, start, end in stretches:
+        for segment in dict.fromkeys([traffic.segment, None]):
+            table = source.within(segment).latest(start, end, _COMPARED_ROWS)
             if table and len(table) >= FEWEST_NORMAL_ROWS:
                 return table
     return None
+
+
+def _sound_predecessor(traffic: Traffic, suspicion: Suspicion) -> Traffic | None:
+    """The traffic of the version before, unless the feature ever had an alert there."""
+    bundle = traffic.bundle
+    with traffic.database.read() as transaction:
+        earlier = lineage.earlier_versions(transaction, traffic.model_id)
+        if not earlier:
+            return None
+        kinds = {
+            name: feature["kind"]
+            for name, feature in quality.read_features(transaction, earlier[-1].id).items()
+        }
+        rows = alerts.read_resolved(transaction, earlier[-1].id)
+        rows += alerts.read_unresolved(transaction, earlier[-1].id)
+    suspect = bundle.schema.names[suspicion.columns[0]]
+    was_broken = any(
+        alert.head.feature == suspect and alert.cause == "break"
+        for alert in map(TrackedAlert.from_row, rows)
+    )
+    if was_broken or any(kinds.get(each.name) != each.kind for each in bundle.schema.features):
+        return None
+    return Traffic.until_now(traffic.database, earlier[-1].id, bundle)

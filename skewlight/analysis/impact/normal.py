@@ -23,6 +23,8 @@ from skewlight.stats.bins import FIRST_INSIDE, FIRST_VALUE, MISSING
 FEWEST_NORMAL_ROWS = 200
 _TRAINING_ROWS = 4_000
 _DRIFT_STRETCHES = 4
+#: A season may pass the known range by this share of its width.
+_RANGE_MARGIN = 0.05
 _NUMBER_LEVELS = 16
 _CATEGORY_LEVELS = 128
 #: The rest of a row is trusted this far, since relations between features drift too.
@@ -32,12 +34,14 @@ _CONDITIONAL_TRUST = 0.9
 class Normal:
     """`rows` are in time order. The features in `suspects` may be broken, so they predict nothing.
 
-    `is_live` is False for rows that were made up from the training data's histograms.
+    `training` has values like the training data's. They stand in for `rows` unless `is_live`.
     """
 
-    def __init__(self, rows: Rows, suspects: Collection[int] = (), is_live: bool = True):
+    def __init__(self, rows: Rows, training: Array, suspects: Collection[int], is_live: bool):
         self.rows = rows
+        self.training = training
         self.is_live = is_live
+        self._suspects = suspects
         self.predictors = [
             column
             for column, feature in enumerate(rows.features)
@@ -46,6 +50,10 @@ class Normal:
         self._marginals: dict[int, NumberMarginal | CategoryMarginal] = {}
         self._conditionals: dict[int, tuple[Levels, Conditional]] = {}
         self._drifts: dict[tuple[int, bool], float] = {}
+        self._seasons: dict[int, float] = {}
+
+    def latest(self, count: int) -> "Normal":
+        return Normal(self.rows[-count:], self.training, self._suspects, self.is_live)
 
     def marginal(self, column: int) -> NumberMarginal | CategoryMarginal:
         if column not in self._marginals:
@@ -67,14 +75,15 @@ class Normal:
         """The largest distance between neighbouring stretches of time, less what chance gives."""
         as_category = of_single_values or self.rows.features[column].categorical
         if (column, as_category) not in self._drifts:
-            stretches = np.array_split(self.rows.values[:, column], _DRIFT_STRETCHES)
-            largest = max(
-                distance(earlier, later, np.ones(len(later)), as_category)
-                for earlier, later in pairwise(stretches)
-            )
-            by_chance = np.sqrt(2 / len(stretches[0])) * (0.5 if as_category else 1)
-            self._drifts[column, as_category] = max(largest - by_chance, 0.0)
+            self._drifts[column, as_category] = _drift(self.rows.values[:, column], as_category)
         return self._drifts[column, as_category]
+
+    def season(self, column: int) -> float:
+        """The larger of the live drift and that in training, which spans a longer time."""
+        if column not in self._seasons:
+            in_training = _drift(self.training[:, column], self.rows.features[column].categorical)
+            self._seasons[column] = max(self.drift(column), in_training)
+        return self._seasons[column]
 
     def conditional(self, column: int) -> tuple[Levels, Conditional]:
         if column not in self._conditionals:
@@ -86,6 +95,16 @@ class Normal:
             conditional = Conditional(self.rows, levels(values), levels.count, predictors)
             self._conditionals[column] = levels, conditional
         return self._conditionals[column]
+
+
+def _drift(values: Array, as_category: bool) -> float:
+    stretches = np.array_split(values, _DRIFT_STRETCHES)
+    largest = max(
+        distance(earlier, later, np.ones(len(later)), as_category)
+        for earlier, later in pairwise(stretches)
+    )
+    by_chance = np.sqrt(2 / len(stretches[0])) * (0.5 if as_category else 1)
+    return max(largest - by_chance, 0.0)
 
 
 @dataclass(frozen=True)
@@ -103,6 +122,17 @@ class Observed:
     @cached_property
     def is_foreign(self) -> Array:
         return self.normal.marginal(self.column).is_foreign(self.values)
+
+    @cached_property
+    def is_beyond_seasons(self) -> Array:
+        """Which values are foreign, or lie outside all that training and normal traffic had."""
+        if self.rows.features[self.column].categorical:
+            return self.is_foreign
+        seen = np.r_[self.normal.numbers(self.column).known, self.normal.training[:, self.column]]
+        low = np.nanmin(seen)
+        high = np.nanmax(seen)
+        margin = _RANGE_MARGIN * (high - low)
+        return self.is_foreign | (self.values < low - margin) | (self.values > high + margin)
 
     @cached_property
     def strata(self) -> Array:

@@ -24,11 +24,16 @@ _SHARES = (0.1, 0.3, 0.6, EVERY_ROW)
 #: second part allows for drift.
 _MATCH_COST = 5.0
 _MATCH_COST_PER_ROW = 0.1
+#: Drift alone can make one known code look like another, so such a match costs more.
+_KNOWN_COST = 15.0
+_KNOWN_COST_PER_ROW = 0.3
 #: Two matches are guesses if exchanging them loses less than this, plus so much for each row.
 _LEAST_MARGIN = 3.0
 _MARGIN_PER_ROW = 0.015
 #: A renaming is not proposed if more than this share of its rows are matched by guesses.
 _MOST_GUESSED_SHARE = 0.1
+#: Known codes are not matched with each other in a feature that drifts more, as a weekday does.
+_MOST_DRIFT = 0.15
 _NAMED_CODES = 3
 
 
@@ -100,7 +105,8 @@ def propose(observed: Observed, step: float) -> list[Fault]:
     respelled = _respelled(observed) if is_category else {}
     proposals = [respelled, *matcher.swaps()]
     proposals += [matcher.assignment(codes[is_new], share, respelled) for share in _SHARES]
-    proposals.append(matcher.assignment(codes, EVERY_ROW, respelled))
+    if observed.normal.drift(observed.column) < _MOST_DRIFT:
+        proposals.append(matcher.assignment(codes, EVERY_ROW, respelled))
     rank = {code: position for position, code in enumerate(codes.tolist())}
     distinct = dict.fromkeys(
         tuple(sorted(pairs.items(), key=lambda pair: rank.get(pair[0], len(rank))))
@@ -190,6 +196,7 @@ class _Matcher:
         staying = log_likelihoods[np.arange(len(sources)), sources]
         gains = log_likelihoods[:, targets] - staying[:, None] - _MATCH_COST
         gains += (np.log(share) - _MATCH_COST_PER_ROW) * totals[sources, None]
+        gains -= (self._is_known * (_KNOWN_COST + _KNOWN_COST_PER_ROW * totals))[sources, None]
         # The rows that still arrive under a renamed code must have escaped the fault.
         gains += np.log(1 - share) * (totals * ~is_source)[targets]
         gains[sources[:, None] == targets] = 0

@@ -31,7 +31,9 @@ class Swapped(Fault):
         with_fault = second.probability(true_values[:, 1], self.step)
         with_fault *= first.probability(true_values[:, 0])
         normally = first.probability(arriving[:, 0], self.step) * second.probability(arriving[:, 1])
-        return np.asarray(with_fault / normally)
+        # A value that is foreign in both places is no sign of a swap, whatever the other one does.
+        is_still_foreign = observed.is_foreign & second.is_foreign(true_values[:, 1])
+        return np.minimum(with_fault / normally, np.where(is_still_foreign, 1, np.inf))
 
     def true_values(self, normal: Normal, rows: Rows) -> Array:
         return np.column_stack(
