@@ -8,7 +8,7 @@ from skewlight.alerts.tracked_alert import TrackedAlert
 from skewlight.monitors.findings import Finding, Rank
 from skewlight.schema.times import format_time
 from skewlight.store.catalog import enrol
-from skewlight.store.ledger import context, parts
+from skewlight.store.ledger import context, labels, parts
 from skewlight.store.ledger.columns import prediction_table
 from skewlight.tables.columns import to_rows
 
@@ -27,13 +27,12 @@ class StoredTraffic:
         with database.write() as transaction:
             self.model_id = enrol(transaction, bundle, stage)
 
-    def serve(self, features, fields=None, times=None, served=None):
+    def serve(self, features, fields=None, times=None, outcomes=None):
         """Store the bundle's predictions for these rows. `fields` are columns of context."""
         output = self.bundle.output
         numbers = len(self.times) + np.arange(len(features))
         times = START + SECONDS_APART * numbers if times is None else times
-        served = self.bundle.predict(features) if served is None else served
-        served = served.reshape(len(features), -1)
+        served = self.bundle.predict(features).reshape(len(features), -1)
         table = prediction_table(
             ids=numbers.astype(str).tolist(),
             times=times,
@@ -46,7 +45,11 @@ class StoredTraffic:
             ),
         )
         with self.database.write() as transaction:
-            parts.append(transaction, self.model_id, "predictions", table)
+            first = parts.append(transaction, self.model_id, "predictions", table)
+            if outcomes is not None:
+                labels.attach(
+                    transaction, self.model_id, output, table, first, outcomes.astype(str)
+                )
         self.times = np.r_[self.times, times]
         return self
 

@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from skewlight.analysis.challenger.frames import compare
     from skewlight.analysis.decision.anchors import anchor
     from skewlight.analysis.decision.counterfactuals import counterfactuals
     from skewlight.analysis.decision.lime import lime
@@ -31,6 +32,7 @@ __all__ = [
     "Publisher",
     "SkewlightError",
     "anchor",
+    "compare",
     "connect",
     "counterfactuals",
     "impact",
@@ -45,6 +47,7 @@ __all__ = [
 # Imported on first use, so that the command line and a model server start quickly.
 _HOMES = {
     "anchor": "analysis.decision.anchors",
+    "compare": "analysis.challenger.frames",
     "connect": "analysis.notebook.connection",
     "counterfactuals": "analysis.decision.counterfactuals",
     "impact": "analysis.impact.frame",

@@ -2,6 +2,7 @@
 
 - `decision/` answers questions about one prediction: counterfactuals, anchors and LIME.
 - `examples/` finds similar records, and summarises a review queue.
+- `challenger/` compares another version with the champion, on the ledger.
 - `impact/` diagnoses a break, and lists the decisions that it changed.
 - `model/` measures what a model does over many rows.
 - `report/` gathers those measurements into the model report.

@@ -14,11 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from skewlight.audit import entries
 from skewlight.audit.export_files import FORMULA_PATTERN, parquet_bytes
 from skewlight.schema.arrays import Array
 from skewlight.schema.outputs import Output
+from skewlight.store.database import Database
 from skewlight.store.ledger import context
 from skewlight.store.ledger.columns import prediction_columns, to_decisions, to_numpy
+from skewlight.store.suppression import erased_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +29,12 @@ if TYPE_CHECKING:
 
 def identity_columns(predictions: pa.Table) -> dict[str, Any]:
     return {name: predictions[name] for name in ("id", "index", "time")}
+
+
+def class_values(output: Output) -> pa.Array:
+    """The classes as JSON shows them: numbers if all their names are numbers."""
+    values = [output.class_value(index) for index in range(len(output.classes))]
+    return pa.array(values if len(set(map(type, values))) == 1 else output.classes)
 
 
 def decision_columns(
@@ -36,8 +45,7 @@ def decision_columns(
     `answers` has shape (rows, outputs). A regression's decision is its prediction.
     """
     if output.classes:
-        values = [output.class_value(index) for index in range(len(output.classes))]
-        classes = pa.array(values if len(set(map(type, values))) == 1 else output.classes)
+        classes = class_values(output)
         served = classes.take(to_decisions(predictions, output))
         other = classes.take(decisions)
     else:
@@ -53,6 +61,18 @@ def decision_columns(
 def with_context(columns: dict[str, Any], predictions: pa.Table) -> pa.Table:
     names = filter(context.is_context_column, predictions.column_names)
     return pa.table(columns | {name: predictions[name] for name in names})
+
+
+def without_erased(database: Database, table: pa.Table) -> pa.Table:
+    """An erasure may not have rewritten the ledger's files yet."""
+    with database.read() as transaction:
+        return table.filter(~erased_rows(transaction, table["id"]))
+
+
+def log_export(database: Database, actor: str, what: str, which: str | int) -> None:
+    """The log shows it as an export of `what`, followed by `which`."""
+    with database.write() as transaction:
+        entries.append(transaction, "export", actor, {"selection": {what: which}})
 
 
 def to_frame(tables: Iterable[pa.Table]) -> "pd.DataFrame":

@@ -71,6 +71,8 @@ class Manifest:
     protected: tuple[str, ...] = ()
     #: The codes and words in which reasons are given.
     wording: Wording = field(default_factory=Wording)
+    #: The time of the last training row, if the table had times.
+    trained_until: float | None = None
     #: The SHA-256 of every other file. The manifest's digest therefore covers the whole bundle.
     files: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT_VERSION

@@ -48,7 +48,7 @@ _about_rows = options(
     help="A slice or a period FROM..UNTIL. Give two, or one to compare with the rest.",
 )
 @option("--versus", metavar="BUNDLE", help="Another version to compare with on the same rows.")
-@option("--same-baseline", is_flag=True, help="Explain that version against this one's baseline.")
+@option("--same-baseline", is_flag=True, hidden=True)
 @option("--group", multiple=True, metavar="NAME=A,B*", help="Features to sum the influence of.")
 @option("--feature", multiple=True, metavar="COL", help="Draw these, not the 16 most influential.")
 @_class_option

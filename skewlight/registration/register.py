@@ -143,6 +143,7 @@ def _build(
         segments=segments,
         protected=protected,
         wording=wording,
+        trained_until=training.last_time,
         training_rows=sheet.table.num_rows,
         influence=_influence(training.schema, reference.sample),
         label=options.label,

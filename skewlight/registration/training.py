@@ -46,6 +46,8 @@ class Training:
     positions: Array
     #: Whether the labels are only the names of subfolders, which need not be classes.
     labels_guessed: bool = False
+    #: The time of the last row, if the table has times.
+    last_time: float | None = None
 
     def with_features(self, features: tuple[Feature, ...]) -> "Training":
         """The same rows, under revised descriptions of the same features."""
@@ -91,8 +93,9 @@ def read_training(
     features = mapper.connect(metadata)
     labels = read_labels(table, options.label) if options.label else None
     if options.time:
-        order, rows_per_second = time_order(table, options.time)
+        order, rows_per_second, last_time = time_order(table, options.time)
     else:
+        last_time = None
         order = np.arange(table.num_rows)
         rows_per_second = np.nan
         if is_folder or _is_sorted_by_label(labels):
@@ -111,6 +114,7 @@ def read_training(
         entries=mapper.entries,
         table=mapper.sheet.table,
         positions=order,
+        last_time=last_time,
         labels_guessed=labels_guessed,
     )
 
@@ -139,14 +143,14 @@ def read_weights(table: pa.Table, name: str) -> Array:
     return np.asarray(weights / weights[weights > 0].mean())
 
 
-def time_order(table: pa.Table, name: str) -> tuple[Array, float]:
-    """The row indexes in time order, and the rate of traffic in rows per second."""
+def time_order(table: pa.Table, name: str) -> tuple[Array, float, float]:
+    """The row indexes in time order, the rate of traffic in rows per second, and the last time."""
     times = to_times(table, find_column(table, name, "--time"))
     order = np.argsort(times, kind="stable")
     # The rate comes from the median duration of a run of rows, so that gaps do not lower it.
     run_length = max(1, min(2000, len(times) // 4))
     run_seconds = np.median(times[order][run_length:] - times[order][:-run_length])
-    return order, run_length / run_seconds if run_seconds > 0 else np.nan
+    return order, run_length / run_seconds if run_seconds > 0 else np.nan, float(times.max())
 
 
 def _is_sorted_by_label(labels: Rows | None) -> bool:

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from skewlight.analysis.challenger.question import answer_comparison, answer_swaps
 from skewlight.analysis.impact import question as impact_question
 from skewlight.analysis.reasons import giving
 from skewlight.audit.prediction_search import QUESTION_KIND
@@ -25,6 +26,8 @@ URGENT_ANSWERS: dict[str, Answer] = {
 ANSWERS: dict[str, Answer] = {
     "what-if": what_if,
     "impact": impact_question.answer,
+    "comparison": answer_comparison,
+    "swaps": answer_swaps,
     **URGENT_ANSWERS,
 } | {
     kind: partial(_analyse, kind)

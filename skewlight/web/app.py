@@ -12,6 +12,7 @@ from skewlight.consumer.sources.http import PostSource
 from skewlight.web import media, sign_in
 from skewlight.web.api import (
     analysis,
+    challenger,
     decisions,
     fairness,
     impact,
@@ -26,6 +27,7 @@ from skewlight.web.errors import error_response
 from skewlight.web.ingest import ingest_routes
 from skewlight.web.pages import administration as administration_pages
 from skewlight.web.pages import analysis as analysis_pages
+from skewlight.web.pages import challenger as challenger_pages
 from skewlight.web.pages import decisions as decision_pages
 from skewlight.web.pages import fairness as fairness_pages
 from skewlight.web.pages import monitoring as monitoring_pages
@@ -42,6 +44,8 @@ WEB_ROUTERS = (
     monitoring.router,
     quality.router,
     impact.router,
+    challenger.router,
+    challenger_pages.router,
     records.router,
     decisions.router,
     reasons.router,

@@ -12,8 +12,17 @@ from skewlight.audit.protection import Protection
 from skewlight.store.ledger.context import OTHER_CONTEXT
 
 #: `Protection.hide` takes all that is protected out of these answers. For the packed tables of
-#: "impact", the route calls `hide_in_table`.
-_HIDEABLE_KINDS = ("what-if", "counterfactuals", "similar", "impact", "reasons", QUESTION_KIND)
+#: "impact" and "swaps", the route calls `hide_in_table`.
+_HIDEABLE_KINDS = (
+    "what-if",
+    "counterfactuals",
+    "similar",
+    "impact",
+    "comparison",
+    "swaps",
+    "reasons",
+    QUESTION_KIND,
+)
 #: These answers are built from the values of all features, but can do without a row's context.
 _FEATURE_KINDS = ("anchor", "lime", "report")
 _FIELD_COLUMN = re.compile(r"(?:context|feature|corrected_feature)_(.+)", re.DOTALL)

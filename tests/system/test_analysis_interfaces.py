@@ -149,7 +149,6 @@ def test_versions_are_compared_on_the_logs_records(bundle, filled, web):
     with filled.database.write() as connection:
         enrol(connection, other, "shadow")
     asked = {"version": "1", "versus": "2", "feature": ["age"]}
-    assert "different baselines" in web.post("/api/reports", json=asked).json()["detail"]
     versions = web.json("POST", "/api/reports", json=asked | {"same_baseline": True})["versions"]
     served = bundle.predict(TRAFFIC)
     between = np.mean((served >= 0.55) & (served < 0.7))

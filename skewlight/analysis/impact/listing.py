@@ -8,19 +8,23 @@ import numpy as np
 import pyarrow as pa
 
 from skewlight.alerts.tracked_alert import TrackedAlert
-from skewlight.analysis.decision_tables import decision_columns, identity_columns, with_context
+from skewlight.analysis.decision_tables import (
+    decision_columns,
+    identity_columns,
+    log_export,
+    with_context,
+    without_erased,
+)
 from skewlight.analysis.impact.corrections import Corrections
 from skewlight.analysis.impact.incident import Incident, open_incident
 from skewlight.analysis.impact.rescoring import Comparison, ModelScorer, compare
 from skewlight.analysis.impact.traffic import Traffic, in_order
-from skewlight.audit import entries
 from skewlight.monitors import decision_changes
 from skewlight.schema.errors import SkewlightError
 from skewlight.store import alerts, model_versions
 from skewlight.store.catalog import open_bundle
 from skewlight.store.database import Database
 from skewlight.store.ledger.columns import feature_column, feature_values
-from skewlight.store.suppression import erased_rows
 
 #: Decisions with a smaller chance of having changed are counted, but not listed.
 LEAST_LISTED_CHANCE = 0.01
@@ -47,11 +51,7 @@ class ChangedDecisions:
             comparison = compare(self._bundle, table, incident.repair, self._scorer)
             self._changes += comparison.changes
             self._is_certain &= comparison.is_certain
-            listed = self._listed(table, comparison)
-            # An erasure may not have rewritten the ledger's files yet.
-            with incident.traffic.database.read() as transaction:
-                is_erased = erased_rows(transaction, listed["id"])
-            yield listed.filter(~is_erased)
+            yield without_erased(incident.traffic.database, self._listed(table, comparison))
 
     def summary(self) -> dict[str, Any]:
         incident = self._incident
@@ -112,11 +112,9 @@ def changed_decisions(
         [version] = model_versions.read(transaction, id=model_id)
     traffic = Traffic.until_now(database, model_id, open_bundle(version, bundles))
     listing = ChangedDecisions(open_incident(traffic, alert, corrected))
-    log_export(database, actor, alert_id)
+    log_impact_export(database, actor, alert_id)
     return listing
 
 
-def log_export(database: Database, actor: str, alert_id: int) -> None:
-    with database.write() as transaction:
-        selection = {"the changed decisions of alert": alert_id}
-        entries.append(transaction, "export", actor, {"selection": selection})
+def log_impact_export(database: Database, actor: str, alert_id: int) -> None:
+    log_export(database, actor, "the changed decisions of alert", alert_id)

@@ -17,7 +17,6 @@ from skewlight.analysis.model.reversals import (
 )
 from skewlight.analysis.report.explained_cases import ExplainedCases
 from skewlight.bundle.bundle import Bundle
-from skewlight.drawing.formats import rounded
 from skewlight.schema.arrays import Array
 from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.schema.outputs import Output
@@ -115,12 +114,11 @@ def compare_versions(first: ExplainedCases, second: ExplainedCases, class_index:
     )
 
 
-def comparable_baselines(first: Bundle, second: Bundle, same_baseline: bool) -> Rows | None:
+def comparable_baselines(first: Bundle, second: Bundle) -> Rows | None:
     """The baselines with which to explain the second version, or None if they already agree.
 
     Attributions can be compared only if they explain the same output against the same baselines.
-    Raises `SkewlightError` if the outputs differ, or if the baselines differ and `same_baseline`
-    does not allow replacing them.
+    So the first version's baselines serve both. Raises `SkewlightError` if the outputs differ.
     """
     require_tabular(second)
     first_output = _describe_output(first.output)
@@ -131,15 +129,12 @@ def comparable_baselines(first: Bundle, second: Bundle, same_baseline: bool) -> 
             f"the other {second_output}."
         )
     shared_features = [name for name in first.schema.names if name in second.schema.names]
-    mismatches = _baseline_mismatches(first, second, shared_features)
-    if not mismatches:
+    first_values, second_values = (
+        [[baseline[name] for name in shared_features] for baseline in bundle.manifest.baselines]
+        for bundle in (first, second)
+    )
+    if first_values == second_values:
         return None
-    if not same_baseline:
-        raise SkewlightError(
-            f"The versions have different baselines ({'; '.join(mismatches[:3])}), so their "
-            "attributions answer different questions and cannot be compared. Add --same-baseline "
-            "to explain both against the first one's."
-        )
     # A feature that only the second version has keeps its value from that version's baseline.
     baselines = [
         second.manifest.baselines[0] | {name: baseline[name] for name in shared_features}
@@ -152,20 +147,6 @@ def _describe_output(output: Output) -> str:
     if output.classes:
         return f"the {output.scale} of the classes {quoted(output.classes)}"
     return f"the {output.scale}"
-
-
-def _baseline_mismatches(first: Bundle, second: Bundle, features: list[str]) -> list[str]:
-    """A phrase for each way in which the two versions' baselines differ."""
-    first_baselines = first.manifest.baselines
-    second_baselines = second.manifest.baselines
-    if len(first_baselines) != len(second_baselines):
-        return [f"one has {len(first_baselines)} and the other {len(second_baselines)}"]
-    return [
-        f"{name} is {rounded(first_row[name])} in one and {rounded(second_row[name])} in the other"
-        for first_row, second_row in zip(first_baselines, second_baselines, strict=True)
-        for name in features
-        if first_row[name] != second_row[name]
-    ]
 
 
 def _most_influential_players(*versions: ExplainedCases) -> list[str]:

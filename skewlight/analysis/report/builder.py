@@ -68,12 +68,13 @@ def report(
     """Report on what the model does on `data`, which is a table or the audit log's URL.
 
     The options are those of `skewlight report`. `without_context` names context fields of the
-    audit log's records that the report must not use.
+    audit log's records that the report must not use. `same_baseline` has no effect, since two
+    versions are always explained against the first one's baseline.
     """
     # The options are checked first, so that a mistake shows before the slow steps.
     named_variables = find_variables(bundle, feature)
     groups = influence.parse_groups(bundle.schema, group)
-    baselines = comparison.comparable_baselines(bundle, versus, same_baseline) if versus else None
+    baselines = comparison.comparable_baselines(bundle, versus) if versus else None
     target_class = None if target is None else bundle.output.class_index(target)
     followed_class = _class_of_interest(bundle) if target_class is None else target_class
 

@@ -52,7 +52,7 @@ class AskReport(inputs.Period):
         [], max_length=2, description="Slices, or periods as FROM..UNTIL."
     )
     versus: inputs.Text | None = Field(None, description="Another version of the model.")
-    same_baseline: bool = False
+    same_baseline: bool = Field(True, description="No effect: the baseline is always the same.")
     group: list[inputs.Text] = Field(
         [], max_length=32, description="Groups of features, each as NAME=A,B*."
     )

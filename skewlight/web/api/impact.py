@@ -1,14 +1,16 @@
 """The API for the decisions that a break changed."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, Literal
 
+import pyarrow as pa
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from skewlight.analysis import decision_tables
-from skewlight.analysis.impact.listing import log_export, read_alert
+from skewlight.analysis.impact.listing import log_impact_export, read_alert
 from skewlight.analysis.paging import read_pages
 from skewlight.audit.export_files import FORMATS
 from skewlight.store.ledger import parts
@@ -16,7 +18,7 @@ from skewlight.web.access import Reviewer
 from skewlight.web.api import inputs, monitoring
 from skewlight.web.api.log import download_headers
 from skewlight.web.protected_questions import hide_in_table
-from skewlight.web.site import CurrentSite
+from skewlight.web.site import CurrentSite, Site
 
 router = APIRouter(prefix="/api", tags=["monitoring"])
 
@@ -52,8 +54,15 @@ def impact(
     tables = read_pages(
         lambda cursor: site.ask_worker(model, "impact", question | {"cursor": cursor})
     )
-    log_export(site.database, user.name, id)
-    headers = download_headers(f"skewlight-impact-{id}.{format}")
-    visible_tables = map(partial(hide_in_table, site.protection(model.name)), tables)
-    chunks = decision_tables.write(visible_tables, format)
-    return StreamingResponse(chunks, 200, headers, FORMATS[format].media_type)
+    log_impact_export(site.database, user.name, id)
+    return download_decisions(site, model.name, tables, f"skewlight-impact-{id}", format)
+
+
+def download_decisions(
+    site: Site, model_name: str, tables: Iterable[pa.Table], file_stem: str, file_format: str
+) -> Response:
+    """Stream a list of decisions, without the columns that this user may not see."""
+    visible_tables = map(partial(hide_in_table, site.protection(model_name)), tables)
+    chunks = decision_tables.write(visible_tables, file_format)
+    headers = download_headers(f"{file_stem}.{file_format}")
+    return StreamingResponse(chunks, 200, headers, FORMATS[file_format].media_type)

@@ -14,6 +14,7 @@ from skewlight.schema.times import format_time, parse_time
 from skewlight.store import listings
 from skewlight.store.status import read_window
 from skewlight.web.api import inputs, monitoring, records
+from skewlight.web.carried_history import monitoring_history
 from skewlight.web.pages.decay import decay_examples
 from skewlight.web.pages.quality import METRIC_TITLES
 from skewlight.web.pages.review import table_rows
@@ -62,7 +63,7 @@ def overview(
         model_status=model_status,
         description=model.description,
         window=window,
-        history=_history(site, model, since, until),
+        history=monitoring_history(site, model, since, until),
         alerts=_of_version(model, unresolved),
         shared_alerts=[alert for alert in unresolved if not alert["model"]],
         past_alerts=_resolved_alerts(site, model, since, until) if shows_past else [],

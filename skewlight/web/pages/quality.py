@@ -23,6 +23,7 @@ from skewlight.store import quality as stored_quality
 from skewlight.store.ledger import location, parts
 from skewlight.web.access import Reviewer
 from skewlight.web.api import inputs, quality
+from skewlight.web.carried_history import quality_periods
 from skewlight.web.site import CurrentSite, Site
 
 router = APIRouter(include_in_schema=False)
@@ -60,6 +61,10 @@ def quality_page(
     if model.id in with_rows:
         history = quality.open_history(site, model)
         variables |= _figures(history, query)
+        question = reading.Question(every=query.every or None, since=query.since, until=query.until)
+        charted, marks = quality_periods(site, model, variables["periods"], question)
+        variables["charts"] = {name: metric_lines(charted, name) for name in variables["charted"]}
+        variables["version_marks"] = marks
         hidden = site.protection(model.name).columns
         variables["columns"] = [name for name in _columns(model, history) if name not in hidden]
     return site.render(request, "quality.html", **variables)
@@ -119,7 +124,7 @@ def _figures(history: QualityHistory, query: PageQuery) -> dict[str, Any]:
         "segments": segments,
         "names": names,
         "leading": leading,
-        "charts": {name: metric_lines(periods, name) for name in charted[:2]},
+        "charted": charted[:2],
         "coverage": coverage_line(periods),
         "measured": measure(output, summary) if summary else {},
         "validation": judge.validation,

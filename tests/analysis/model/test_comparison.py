@@ -5,7 +5,6 @@ import pytest
 from scipy import stats
 
 import skewlight
-from skewlight import SkewlightError
 from skewlight.stats.intervals import estimate, holm, stretches
 from tests.support import formulas
 
@@ -48,11 +47,8 @@ def test_simpsons_paradox_is_named(curved_from_zero):
 def test_versions_are_compared_by_paired_tests(curved_from_zero, tmp_path):
     other = formulas.register(tmp_path, "steeper")
     table = formulas.uniform(1_000, 1)
-    with pytest.raises(SkewlightError, match=r"different baselines \(a is 0 in one"):
-        skewlight.report(curved_from_zero, table, versus=other)
-    comparison = skewlight.report(
-        curved_from_zero, table, versus=other, same_baseline=True, feature=["a"]
-    ).versions
+    assert other.manifest.baselines != curved_from_zero.manifest.baselines
+    comparison = skewlight.report(curved_from_zero, table, versus=other, feature=["a"]).versions
     oracle = stats.ttest_rel(other.predict(table), curved_from_zero.predict(table))
     interval = difference(comparison, "prediction").difference
     assert (interval.low, interval.high) == pytest.approx(oracle.confidence_interval())
