@@ -73,4 +73,4 @@ def named_value(rows: Rows, column: int, value: float) -> Value:
 
 def value_in_words(rows: Rows, column: int, value: float) -> str:
     named = named_value(rows, column, value)
-    return repr(named) if isinstance(named, str) else formats.shown(named)
+    return repr(named) if isinstance(named, str) else formats.rounded(named)
