@@ -34,7 +34,7 @@ from skewlight.store.status import read_status
 logging.getLogger("skewlight").setLevel(logging.ERROR)
 
 #: The rows of a table at --scale 1, by its number of features. JSON Lines get a quarter as many.
-ROWS = {12: 4_000_000, 200: 600_000}
+ROWS = {12: 1_000_000, 200: 100_000}
 _RARE_SHARE = 0.005
 _SAMPLE_RATE = 0.005
 _TRAINING_ROWS = 20_000

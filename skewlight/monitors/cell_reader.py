@@ -12,6 +12,7 @@ import numpy as np
 from skewlight.bundle.bundle import Bundle
 from skewlight.consumer.histograms import count_events, time_span
 from skewlight.explainers import details
+from skewlight.monitors.answer_gaps import answer_gaps
 from skewlight.monitors.history import Block, ExplainedSample, SampledRows
 from skewlight.schema.arrays import Array
 from skewlight.store import binned_events, blobs, monitored_records
@@ -31,14 +32,17 @@ def to_explained(bundle: Bundle, records: RecordColumns, blocks: Sequence[int]) 
     summaries = [details.unpack_head(head) for head in records.detail_heads if head]
     aspect_count = bundle.reference.sample.summaries.shape[1]
     sampled = _to_sampled(bundle, records.event_ids, records.bins, records.predictions, blocks)
+    scores = blobs.unpack_rows(records.scores, (width,))
+    decisions = np.array(records.decisions, int)
     return ExplainedSample(
         **vars(sampled),
         attributions=blobs.unpack_rows(attributions, attribution_shape),
         weights=1 / np.array(records.inclusion_probabilities, float),
-        scores=blobs.unpack_rows(records.scores, (width,)),
+        scores=scores,
         summaries=np.reshape(summaries, (len(records.event_ids), aspect_count)),
-        decisions=np.array(records.decisions, int),
+        decisions=decisions,
         faithful=np.array([names == "[]" for names in records.substituted], bool),
+        gaps=answer_gaps(bundle.output, scores, sampled.served, decisions),
     )
 
 

@@ -82,6 +82,9 @@ FAR_OUT_RELIEF = 0.1
 SPIKE_BLOCKS = 8
 #: Measuring a shift is costly, so one that has long been known is measured only this often.
 REMEASURE_BLOCKS = 4
+#: The checks see one in this many blocks even of quiet traffic. The long windows are due only at
+#: such blocks, so the screen can leave them out.
+MOST_SKIPPED_BLOCKS = 64
 #: The search for a change point reaches back this many windows, to include traffic from before.
 LOOKBACK_WINDOWS = 2
 

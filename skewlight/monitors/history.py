@@ -31,6 +31,22 @@ def lifetime(block: int, density: int = CHECKPOINT_DENSITY) -> int:
     return density * (block & -block) if block else _FOREVER
 
 
+def first_checkpoint(block: int, now: int) -> int:
+    """The first checkpoint at or after this block that has not expired by the block `now`.
+
+    >>> [first_checkpoint(5, now) for now in (21, 22, 39)]
+    [5, 6, 8]
+    """
+    while now - block > lifetime(block):
+        block += block & -block
+    return block
+
+
+def look_interval(length: int, looks_per_window: int) -> int:
+    """After how many blocks a window is due that is tested this often within its own length."""
+    return max(1, length // looks_per_window)
+
+
 @dataclass(frozen=True)
 class SampledRows:
     """The sampled rows of live traffic, explained or not. Every array has an entry for each row."""
@@ -56,6 +72,8 @@ class ExplainedSample(Sample, SampledRows):
     decisions: Array
     #: Whether the model was given the logged values, with none substituted.
     faithful: Array
+    #: How far the served answer is from the model's (`answer_gaps.py`).
+    gaps: Array
 
 
 _Rows = TypeVar("_Rows", bound=SampledRows)
@@ -128,16 +146,19 @@ class CountHistory:
         if self.now:
             # After a pause, a window that starts here starts when the traffic came back.
             start_time = max(self.times[-1], block.earliest - span * _UNSURE_SPAN_SHARE)
-        checkpoints = [
-            *self.checkpoints()[:-1],
-            (self.now, self.totals[-1], start_time),
-            (self.now + 1, self.totals[-1] + block.counts, block.latest),
-        ]
+        blocks = [*self.blocks, self.now + 1]
+        totals = [*self.totals, self.totals[-1] + block.counts]
+        times = [*self.times[:-1], start_time, block.latest]
+        # One checkpoint expires with each block. Its number is just as round as the latest one's.
+        if (expired := self.now - lifetime(self.now)) > 0 and expired in blocks:
+            index = blocks.index(expired)
+            del blocks[index], totals[index], times[index]
         sample = block.explained if block.sample is None else block.sample
         binned = () if block.binned is None else (*self.binned, block.binned)
-        return CountHistory.of(
-            checkpoints,
-            self.now + 1,
+        return CountHistory(
+            tuple(blocks),
+            tuple(totals),
+            tuple(times),
             samples=(*self.samples, sample)[-SAMPLED_BLOCKS:],
             explained=(*self.explained, block.explained)[-SAMPLED_BLOCKS:],
             latest_span=span,
@@ -174,8 +195,7 @@ class CountHistory:
         return max(self.now - length, 0)
 
     def is_due(self, length: int, looks_per_window: int) -> bool:
-        """Whether it is the turn of a window that is tested this often within its own length."""
-        return self.now % max(1, length // looks_per_window) == 0
+        return self.now % look_interval(length, looks_per_window) == 0
 
     def counts(self, start: int, end: int | None = None) -> Array:
         """The counts of a window, shape (scopes, tracks, BINS). By default it ends now."""
@@ -197,6 +217,10 @@ class CountHistory:
     def sample(self, start: int) -> ExplainedSample:
         """The explained rows since `start`, as far as they are remembered."""
         return _concatenate(self.explained[-max(1, self.now - start) :])
+
+    def gaps(self, start: int) -> Array:
+        """The `gaps` of `sample`, at a small part of its cost."""
+        return np.concatenate([rows.gaps for rows in self.explained[-max(1, self.now - start) :]])
 
     def sampled(self, start: int) -> SampledRows:
         """The sampled rows since `start`, whether or not they are explained yet."""

@@ -4,7 +4,7 @@ It is a multinomial G-test over a few *groups* of bins. Each group is expected a
 normal and its recent share, so that only something new can pass.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -18,12 +18,17 @@ from skewlight.monitors.traffic.constants import RUN_STRIDE, RUN_VALUE_GROUPS, R
 from skewlight.schema.arrays import Array
 from skewlight.stats.bins import BINS, FAR_OUT, FIRST_VALUE, shares
 from skewlight.stats.changes import PEAK, SHAPE
-from skewlight.stats.constants import RECENT_BLOCKS
+from skewlight.stats.constants import BLOCK_EVENTS, RECENT_BLOCKS
+from skewlight.store import binned_events
 
 #: The groups are missing values, unseen categories, values far out of range, and then the others.
 _FAR_OUT_GROUP = FIRST_VALUE
 _FIRST_VALUE_GROUP = _FAR_OUT_GROUP + 1
 _GROUPS = _FIRST_VALUE_GROUP + RUN_VALUE_GROUPS
+#: About this many values are screened at once, so that they stay in the processor's cache.
+_VALUES_AT_ONCE = 60_000
+#: It stands in for a share of 0, whose logarithm is not finite.
+_TINY_SHARE = 1e-12
 _COUNTS = np.arange(max(RUN_WINDOWS) + 1)
 _COUNT_LOG_COUNT = (_COUNTS * np.log(np.maximum(_COUNTS, 1))).astype(np.float32)
 
@@ -50,6 +55,28 @@ class RunScreen:
         self._has_bursts = swings[:, [PEAK, SHAPE]].max(axis=1) > BURSTY_SWING
         self._chance_agreement = (self._normal_shares**2).sum(axis=1)
 
+    def suspect_blocks(self, blocks: Sequence[Array], earlier: Array, offset: int) -> Array:
+        """A mask over blocks of binned events. In the others, `suspect_looks` finds nothing.
+
+        Only the normal shares are expected here, which gives the larger deviance. The `earlier`
+        events precede the blocks, and `offset` events came before those.
+        """
+        events = binned_events.concatenate([earlier, *blocks], earlier.dtype)
+        all_ends = _look_ends(len(earlier) + 1, len(events), offset)
+        looks_at_once = max(_VALUES_AT_ONCE // self._features, BLOCK_EVENTS) // RUN_STRIDE
+        is_suspect = np.zeros(len(all_ends), bool)
+        for first in range(0, len(all_ends), looks_at_once):
+            ends = all_ends[first : first + looks_at_once]
+            start = max(ends[0] - max(RUN_WINDOWS), 0)
+            groups = self._groups(events[start : ends[-1]])
+            expected = self._normal_shares.copy()
+            for _, passes in self._test(
+                groups, ends - start, expected, self._has_bursts, _TINY_SHARE
+            ):
+                is_suspect[first : first + looks_at_once] |= passes.any(axis=1)
+        block_ends = len(earlier) + np.cumsum([len(block) for block in blocks])
+        return np.isin(np.arange(len(blocks)), np.searchsorted(block_ends, all_ends[is_suspect]))
+
     def suspect_looks(
         self,
         observation: Observation,
@@ -64,35 +91,45 @@ class RunScreen:
         The first `earlier` events are those of the last block, and `offset` events came before
         them. Only looks that end at `first_end` or later are taken.
         """
-        ends = np.arange(
-            first_end + -(first_end + offset) % RUN_STRIDE, len(events) + 1, RUN_STRIDE
-        )
+        ends = _look_ends(first_end, len(events), offset)
         if not len(ends):
             return []
-        groups = self._group_of_bin[events["bins"][:, : self._features] + self._first_bins]
-        running = self._running_counts(groups, ends)
+        groups = self._groups(events)
         history = observation.history
         recent = history.counts(history.window_start(RECENT_BLOCKS))[ALL, : self._features]
         expected = np.maximum(self._normal_shares, self._by_group(shares(recent)))
         # The values of a feature that follows the clock come in runs, so they count as one group.
         is_pooled = self._follows_the_clock(groups[: max(earlier - RUN_WINDOWS[0], 0)])
+        looks: dict[int, dict[int, int]] = {}
+        for length, passes in self._test(
+            groups, ends, expected, is_pooled, constants.MIN_GROUP_SHARE
+        ):
+            passes[:, list(skipped_tracks)] = False
+            for look, track in np.argwhere(passes).tolist():
+                looks.setdefault(int(ends[look]), {})[track] = length
+        return sorted(looks.items())
+
+    def _groups(self, events: Array) -> Array:
+        return self._group_of_bin.take(events["bins"][:, : self._features] + self._first_bins)
+
+    def _test(
+        self, groups: Array, ends: Array, expected: Array, is_pooled: Array, least_share: float
+    ) -> Iterator[tuple[int, Array]]:
+        """Each window's length, and a mask of shape (looks, features). It changes `expected`."""
+        running = self._running_counts(groups, ends)
         for by_group in running, expected:
             pooled = by_group[..., is_pooled, _FIRST_VALUE_GROUP:].sum(axis=-1)
             by_group[..., is_pooled, _FIRST_VALUE_GROUP:] = 0
             by_group[..., is_pooled, _FIRST_VALUE_GROUP] = pooled
-        log_expected = np.log(np.maximum(expected, constants.MIN_GROUP_SHARE), dtype=np.float32)
-
-        looks: dict[int, dict[int, int]] = {}
+        log_expected = np.log(np.maximum(expected, least_share), dtype=np.float32)
         for length in RUN_WINDOWS:
             starts = running[-len(ends) - length // RUN_STRIDE : -length // RUN_STRIDE]
             counts = running[-len(ends) :] - starts
-            terms = _COUNT_LOG_COUNT[counts] - counts * log_expected
+            terms = _COUNT_LOG_COUNT.take(counts) - counts * log_expected
             sizes = np.minimum(ends, length)
-            deviances = 2 * (terms.sum(axis=2) - _COUNT_LOG_COUNT[sizes, None])
-            deviances[:, [*self._media, *skipped_tracks]] = 0
-            for look, track in np.argwhere(deviances > constants.RUN_SCREEN).tolist():
-                looks.setdefault(int(ends[look]), {})[track] = length
-        return sorted(looks.items())
+            deviances = 2 * (np.einsum("lfg->lf", terms) - _COUNT_LOG_COUNT[sizes, None])
+            deviances[:, self._media] = 0
+            yield length, deviances > constants.RUN_SCREEN
 
     def _running_counts(self, groups: Array, ends: Array) -> Array:
         """Running counts at every stride, from the longest window's start to the last look.
@@ -121,3 +158,8 @@ class RunScreen:
         """From shape (features, BINS) to (features, groups)."""
         sums = np.bincount(self._group_of_bin, by_bin.ravel(), self._features * _GROUPS)
         return sums.reshape(self._features, _GROUPS)
+
+
+def _look_ends(first: int, last: int, offset: int) -> Array:
+    """After how many of some events each look comes, if `offset` events came before them."""
+    return np.arange(first + -(first + offset) % RUN_STRIDE, last + 1, RUN_STRIDE)

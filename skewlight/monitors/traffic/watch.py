@@ -1,6 +1,6 @@
 """One model's traffic, followed from round to round."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -68,17 +68,26 @@ class TrafficWatch:
         heard_at = self.state.arrival_rhythm.last
         return Silence(watched_since, heard_at, self._is_catching_up, self._longest_usual_pause)
 
+    def may_have_runs(self, observation: Observation, blocks: Sequence[Block]) -> list[bool]:
+        """For each of the blocks that follow the history, whether `short_runs` needs to see it."""
+        binned = [block.binned for block in blocks if block.binned is not None]
+        if len(blocks) <= 1 or len(binned) < len(blocks):
+            return [True] * len(blocks)
+        history = observation.history
+        earlier = history.binned[-1] if history.binned else binned[0][:0]
+        offset = history.events - len(earlier)
+        return list(self._screen_for(observation).suspect_blocks(binned, earlier, offset))
+
     def short_runs(
         self, observation: Observation, events: Array, broken_tracks: Collection[int | None]
     ) -> Iterator[Run]:
         """The runs that page among these binned events, which follow the last block."""
         searched = self.state.searched_events
         self.state.searched_events = observation.history.events + len(events)
-        if self._screen is None or self._screen.normal_counts is not observation.normal.counts:
-            self._screen = RunScreen(observation.model, observation.normal.counts)
+        screen = self._screen_for(observation)
         features = range(observation.model.feature_count)
         skipped = [track for track in features if track in broken_tracks]
-        for run in find_runs(observation, self._screen, events, searched, skipped):
+        for run in find_runs(observation, screen, events, searched, skipped):
             findings = with_segments_in_run(observation, run.history, run.findings, self.state)
             if any(finding.severity == "page" for finding in findings):
                 yield Run(run.history, findings)
@@ -88,6 +97,11 @@ class TrafficWatch:
         if not observation.model.bundle.manifest.segments:
             return findings
         return with_segments(observation, findings, self.state)
+
+    def _screen_for(self, observation: Observation) -> RunScreen:
+        if self._screen is None or self._screen.normal_counts is not observation.normal.counts:
+            self._screen = RunScreen(observation.model, observation.normal.counts)
+        return self._screen
 
     def _longest_usual_pause(self) -> float:
         """A batch may hold a whole day's times, and replayed history arrives all at once.
