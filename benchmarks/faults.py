@@ -58,15 +58,17 @@ class Harm(NamedTuple):
 
 
 def _features_for(kind, training):
+    present = list(training.features.columns[training.features.notna().any()])
+    numbers = [name for name in training.numeric_names if name in present]
     if kind in ("default", "null", "stuck"):
-        return list(training.features)
+        return present
     if kind in ("swapped categories", "renamed codes"):
         return [
             name for name in training.categorical_names if training.features[name].nunique() > 1
         ]
-    if kind == "swapped columns" and len(training.numeric_names) < 2:
+    if kind == "swapped columns" and len(numbers) < 2:
         return []
-    return training.numeric_names
+    return numbers
 
 
 def _draw_parameter(kind, training_values, is_categorical, random):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import faults
-from benchmarks.count_replay import CountReplay, binned_events
+from harness.count_replay import CountReplay, binned_events
 from harness.pipeline import pipeline
 from skewlight.stats.constants import BLOCK_EVENTS
 
@@ -99,7 +99,7 @@ class FaultyStream:
         """A feature that the stream itself breaks, while the fault lasts, proves nothing."""
         end = trial.start + len(trial.fault.faulty_rows)
         replays = self._replays[trial.start // BLOCK_EVENTS : end // BLOCK_EVENTS + 1]
-        return not any(replay.paging_features() & set(trial.fault.features) for replay in replays)
+        return not any(replay.broken_features() & set(trial.fault.features) for replay in replays)
 
 
 def _blocks(events):

@@ -8,6 +8,7 @@ left out, so the real pipeline may page sooner.
 import copy
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from skewlight.alerts.correlation import AlertCorrelator
@@ -51,14 +52,25 @@ class CountReplay:
         replay._correlator = copy.deepcopy(self._correlator)
         return replay
 
-    def paging_features(self):
-        """The features that hold a page open."""
+    @property
+    def alerts(self):
+        return self._correlator.active
+
+    def restart(self):
+        """Go on from the state as the database would give it back."""
+        stored = msgspec.json.encode(msgspec.to_builtins(self._observation.state, str_keys=True))
+        state = msgspec.convert(msgspec.json.decode(stored), DetectorState, str_keys=True)
+        self._observation = replace(self._observation, state=state)
+
+    def broken_features(self):
+        """The features that hold a break open."""
         return {finding.feature for finding in self._correlator.open_breaks()}
 
     def add_block(self, events):
         """Judge one block. Return the heads of the alerts that page with it, the gravest first."""
         observation = self._observation
-        history = observation.history.merged_with(block_of(observation.model.bundle, events))
+        block = replace(block_of(observation.model.bundle, events), binned=events)
+        history = observation.history.merged_with(block)
         findings, state = detect(replace(observation, history=history))
         now = Moment(history.now, history.events, history.times[-1])
         resolved = self._correlator.update(findings, now)
