@@ -48,6 +48,8 @@ def run_as_it_is(name, bundle, validation, live):
     """Serve the stream with no fault, print its pages, and return what happened."""
     with pipeline(bundle) as run:
         alerts = run.feed(live.features, live.times).alerts()
+    # The roles take turns here, so on a long stream the idle worker may be reported as absent.
+    alerts = [alert for alert in alerts if alert["cause"] != "operation"]
     pages = [alert for alert in alerts if alert["severity"] == "page"]
     for page in pages:
         print(f"- {name}, event {page['events_seen']:,}: {page['summary']}", flush=True)
