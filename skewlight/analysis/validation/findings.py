@@ -9,9 +9,12 @@ from skewlight.analysis.validation.incidents import Incidents
 from skewlight.analysis.validation.versions import VersionEvidence
 from skewlight.drawing.formats import listed, moment, number, percent
 from skewlight.quality.presentation import METRIC_TITLES
+from skewlight.stats.intervals import Interval
 
 #: By the usual rule, scores with a PSI below the first are stable, and above the second are not.
 PSI_LIMITS = (0.1, 0.25)
+#: Of these metrics, a higher value is worse.
+_ERRORS = ("mae", "rmse")
 _PAGE_NAMES = {
     "break": "broken data or serving",
     "decay": "a fall in quality or fairness",
@@ -32,8 +35,8 @@ def _discrimination(version: VersionEvidence) -> Iterator[str]:
         return
     figure = measured.metrics[name]
     yield (
-        f"{METRIC_TITLES[name]} is {number(figure.value)} ({number(figure.low)} to "
-        f"{number(figure.high)}), measured on {measured.covers}. {measured.note or ''}"
+        f"{METRIC_TITLES[name]} is {_with_interval(figure)}, measured on {measured.covers}. "
+        f"{measured.note or ''}"
     )
     expected = version.validation.get(name)
     if expected is None:
@@ -43,6 +46,18 @@ def _discrimination(version: VersionEvidence) -> Iterator[str]:
         yield f"That is {side} the {number(expected.value)} of validation, beyond both intervals."
     else:
         yield f"In validation it was {number(expected.value)}, and the two intervals overlap."
+    periods = [period for period in version.periods if period.summary and name in period.metrics]
+    if len(periods) > 1:
+        choose_worst = max if name in _ERRORS else min
+        worst = choose_worst(periods, key=lambda period: period.metrics[name].value)
+        yield (
+            f"In its worst measured period, from {moment(worst.cohort.tally.earliest)}, it was "
+            f"{_with_interval(worst.metrics[name])}."
+        )
+
+
+def _with_interval(figure: Interval) -> str:
+    return f"{number(figure.value)} ({number(figure.low)} to {number(figure.high)})"
 
 
 def _calibration(version: VersionEvidence) -> Iterator[str]:
@@ -64,17 +79,30 @@ def _estimates(version: VersionEvidence) -> Iterator[str]:
         name = next((name for name in version.leading if name in stretch.metrics), None)
         subject = f"The {tally.events:,} predictions from {moment(tally.earliest)}"
         if name:
-            value = number(stretch.metrics[name].value)
-            yield f"{subject} have only an estimate: {METRIC_TITLES[name]} of about {value}."
+            yield (
+                f"{subject} have only an estimate. For {stretch.covers}, {METRIC_TITLES[name]} is "
+                f"estimated at {_with_interval(stretch.metrics[name])}."
+            )
         elif version.measured.rows:
             yield f"{subject} have neither a measured figure nor an estimate."
 
 
 def _stability(version: VersionEvidence) -> Iterator[str]:
     if index := version.measured.metrics.get("psi"):
-        words = ("stable", "moderately shifted", "strongly shifted")
-        word = words[sum(index.value >= limit for limit in PSI_LIMITS)]
-        yield f"The scores' PSI is {number(index.value, 2)}, which counts as {word}."
+        yield f"Over the whole period, the scores' PSI is {_psi_in_words(index)}."
+    periods = [period for period in version.periods if "psi" in period.metrics]
+    if len(periods) > 1:
+        worst = max(periods, key=lambda period: period.metrics["psi"].value)
+        yield (
+            f"It was highest in the period from {moment(worst.cohort.tally.earliest)}, at "
+            f"{_psi_in_words(worst.metrics['psi'])}."
+        )
+
+
+def _psi_in_words(index: Interval) -> str:
+    words = ("stable", "a moderate shift", "a strong shift")
+    word = words[sum(index.value >= limit for limit in PSI_LIMITS)]
+    return f"{number(index.value, 2)}, which counts as {word}"
 
 
 def _fairness(version: VersionEvidence) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from skewlight.alerts.records import read_alerts
@@ -13,6 +14,8 @@ from skewlight.store.database import Database
 from skewlight.store.entries import entries_of_kind
 
 Alert = dict[str, Any]
+#: `skewlight impact` logs an export whose selection has the alert's number under this key.
+_LISTED_ALERT = "the changed decisions of alert"
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,11 @@ def read_incidents(
     with database.read() as transaction:
         for entry in map(entries.describe, entries_of_kind(transaction, "alert")):
             actions[entry.get("alert")].append(entry)
+        for entry in map(entries.describe, entries_of_kind(transaction, "export")):
+            actions[entry.get("selection", {}).get(_LISTED_ALERT)].append(entry)
     alerts = [
-        protection.hide_in_alert(alert) | {"actions": actions[alert["id"]]}
+        protection.hide_in_alert(alert)
+        | {"actions": sorted(actions[alert["id"]], key=itemgetter("entry"))}
         for alert in read_alerts(database, model)
         if _overlaps(alert, since, until)
     ]

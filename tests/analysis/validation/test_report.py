@@ -14,6 +14,7 @@ import skewlight
 from harness.ledger_rows import LedgerWriter
 from harness.web import Client, serving
 from skewlight.alerts.records import act
+from skewlight.analysis.impact.listing import log_export
 from skewlight.analysis.validation.report import ReportRequest, make_report
 from skewlight.audit import accounts, entries, reviews
 from skewlight.audit.sealing.keys import Keys
@@ -80,6 +81,7 @@ def lender(tmp_path_factory):
         log.feed_bytes(loans.event_lines(rows, served, labels.tolist()))
         [page] = [alert for alert in log.alerts() if alert["severity"] == "page"]
         act(database, page["id"], "acknowledge", "on-call", MARKUP)
+        log_export(database, "owner", page["id"])
         for record, verdict in [(1, "correct"), (2, "unsure"), (2, "incorrect")]:
             reviews.give_verdict(database, record, verdict, "reviewer", "About one applicant")
         yield log.seal(), folder, rows.assign(served=served)
@@ -141,6 +143,7 @@ def test_it_has_fairness_influence_incidents_and_verdicts(lender):
     assert rate == pytest.approx(100 * (vorlons["served"] >= 0.5).mean(), abs=0.06)
     incidents = words(section(document, "incidents"))
     assert "break of income" in incidents
+    assert "owner: Listed the decisions that it changed" in incidents
     assert "on-call: Acknowledged alert" in incidents
     verdicts = [
         cells(section(document, "verdicts"), row)
