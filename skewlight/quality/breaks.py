@@ -25,5 +25,9 @@ def read_breaks(transaction: Transaction, model_id: int) -> list[Break]:
         if is_break and not alert["accepted"]:
             since = parse_time(alert["since"]) if alert["since"] else alert["raised"]
             until = math.inf if alert["resolved"] is None else alert["resolved"]
+            # An alert resolves long after its fault has ended. The ledger tells the true span.
+            if alert["last_affected"]:
+                since = parse_time(alert["first_affected"])
+                until = parse_time(alert["last_affected"])
             breaks.append(Break(alert["id"], since, until))
     return breaks

@@ -10,7 +10,14 @@ import sqlalchemy as sa
 from skewlight.schema.arrays import Array
 from skewlight.store.database import Transaction, clock_of
 from skewlight.store.sql import among, upsert
-from skewlight.store.tables import alerts, label_requests, models, quality_days, quality_versions
+from skewlight.store.tables import (
+    alerts,
+    assessments,
+    label_requests,
+    models,
+    quality_days,
+    quality_versions,
+)
 
 
 class VersionState(NamedTuple):
@@ -153,6 +160,10 @@ def read_alert_times(transaction: Transaction, model_id: int) -> list[dict[str, 
         body["time"].as_float().label("raised"),
         body["resolved_time"].as_float().label("resolved"),
         body["accepted"].as_boolean().label("accepted"),
+        assessments.c.body["since"].as_string().label("first_affected"),
+        assessments.c.body[("details", "ended")].as_string().label("last_affected"),
     )
-    rows = transaction.execute(query.filter_by(model_id=model_id).order_by(alerts.c.id))
+    is_assessed = (assessments.c.alert_id == alerts.c.id) & assessments.c.is_final
+    query = query.outerjoin_from(alerts, assessments, is_assessed)
+    rows = transaction.execute(query.where(alerts.c.model_id == model_id).order_by(alerts.c.id))
     return [dict(row) for row in rows.mappings()]

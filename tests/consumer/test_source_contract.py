@@ -28,7 +28,7 @@ from skewlight.consumer.sources.file_sets import FileSetSource
 from skewlight.consumer.sources.files import LineSource
 from skewlight.consumer.sources.http import PostSource
 from skewlight.consumer.sources.kafka import KafkaSource
-from skewlight.consumer.sources.sorted_tables import SortedTablesSource
+from skewlight.consumer.sources.sorted_files import SortedFilesSource
 from skewlight.consumer.sources.tables import TableSettings, TableSource
 from skewlight.consumer.tally import Tally, store_rejects, store_tally
 from skewlight.schema.failures import Unavailable
@@ -104,8 +104,8 @@ class TableProducer(FolderProducer):
         return TableSource(self.database, file, TableSettings(["payments"], bundles))
 
 
-class SortedTablesProducer(FolderProducer):
-    source_class = SortedTablesSource
+class SortedFilesProducer(FolderProducer):
+    source_class = SortedFilesSource
 
     def send(self, messages):
         rows = [event | event["features"] for event in map(json.loads, messages)]
@@ -116,7 +116,9 @@ class SortedTablesProducer(FolderProducer):
     def open(self):
         files = FileListing(str(self.folder / "*.parquet")).files()
         bundles = [model.bundle for model in self.catalog.deployed()]
-        return SortedTablesSource(self.database, files, TableSettings(["payments"], bundles))
+        return SortedFilesSource(
+            self.database, files, TableSettings(["payments"], bundles), [MODEL_ID]
+        )
 
 
 class PipeProducer(Producer):
@@ -193,7 +195,7 @@ PRODUCERS = {
     "gzip": GzipProducer,
     "folder": FolderProducer,
     "table": TableProducer,
-    "sorted": SortedTablesProducer,
+    "sorted": SortedFilesProducer,
     "pipe": PipeProducer,
     "kafka": KafkaProducer,
     "http": HttpProducer,

@@ -93,6 +93,21 @@ def test_the_estimate_is_withheld_under_a_break(validated):
     assert f"under a break (alert {page['id']})" in lines[-1]["note"]
 
 
+def test_the_estimate_returns_with_the_first_sound_rows_after_a_break(validated):
+    from harness.pipeline import pipeline
+
+    rows = models.payments(9_000, 4)
+    rows.loc[2_000:2_999, "amount"] *= 100
+    with pipeline(validated) as run:
+        run.feed(rows)
+        run.rescore()
+        [page] = run.pages()
+        lines = ask(run.database, every=1_000)
+
+    assert page["state"] == "resolved"
+    assert [line["value"] is None for line in lines] == [False] * 2 + [True] + [False] * 6
+
+
 @pytest.mark.parametrize("shift", [0, 2], ids=["steady", "the outcome has changed"])
 def test_a_hundred_requested_labels_beat_as_many_random_ones(store, validated, shift):
     rows, times, scores, labels = traffic(40_000, days=20, shift=shift)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from skewlight.consumer.sources.files import LineSource
-from skewlight.consumer.sources.sorted_tables import SortedTablesSource
+from skewlight.consumer.sources.sorted_files import SortedFilesSource
 from skewlight.consumer.sources.tables import TableSource
 from skewlight.store import intake_activity, rejects
 from skewlight.store.database import Database, Transaction
 
-FileSource = LineSource | TableSource | SortedTablesSource
+FileSource = LineSource | TableSource | SortedFilesSource
 
 
 def describe_files_without_events(database: Database, files: Sequence[FileSource]) -> list[str]:

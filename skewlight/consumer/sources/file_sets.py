@@ -16,12 +16,12 @@ from skewlight.consumer.formats.translator import LogFormat
 from skewlight.consumer.sources import event_files, file_contents, file_order
 from skewlight.consumer.sources.base import Batch
 from skewlight.consumer.sources.file_listing import FileListing, SourceFile
+from skewlight.consumer.sources.file_opening import open_file
 from skewlight.consumer.sources.file_order import FileGroup
 from skewlight.consumer.sources.file_outcomes import FileSource, describe_files_without_events
-from skewlight.consumer.sources.files import LineSource
 from skewlight.consumer.sources.settling import SettlingFiles
-from skewlight.consumer.sources.sorted_tables import SortedTablesSource
-from skewlight.consumer.sources.tables import TableSettings, TableSource
+from skewlight.consumer.sources.sorted_files import SortedFilesSource
+from skewlight.consumer.sources.tables import TableSettings
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.failures import Unavailable
 from skewlight.store import finished_files
@@ -191,24 +191,17 @@ class FileSetSource:
     def _open(self, group: FileGroup) -> _OpenGroup:
         settings = self._table_settings()
         self._first_group_bytes = sum(file.size for file in group.files)
-        if group.needs_sorting:
-            tables = SortedTablesSource(self._database, group.files, settings)
-            return _OpenGroup(tables, settings.model_names)
-        [file] = group.files
-        if file_contents.format_of(file.name, file_contents.read_head(file)) != "events":
-            return _OpenGroup(TableSource(self._database, file, settings), settings.model_names)
         model_ids = [model.id for model in self._catalog.versions()]
-        content = event_files.unpack_if_gzip(file.open(), file.name)
-        try:
-            source = LineSource(self._database, content, model_ids, file.name, file.size)
-        except BaseException:
-            content.close()
-            raise
+        source: FileSource
+        if group.needs_sorting:
+            source = SortedFilesSource(self._database, group.files, settings, model_ids)
+        else:
+            source = open_file(self._database, group.files[0], settings, model_ids)
         return _OpenGroup(source, settings.model_names)
 
     def _finish(self, group: FileGroup, current: _OpenGroup) -> None:
         source = current.source
-        left_out = source.left_out if isinstance(source, SortedTablesSource) else []
+        left_out = source.left_out if isinstance(source, SortedFilesSource) else []
         files = [file for file in group.files if file not in left_out]
         descriptions = describe_files_without_events(self._database, [source])
         with self._database.write() as transaction:

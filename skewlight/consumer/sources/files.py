@@ -73,7 +73,7 @@ class LineSource:
             names_by_id = model_versions.names_by_id(connection)
         self._model_names = sorted({names_by_id[model_id] for model_id in model_ids})
         #: A pipe has none.
-        self._positions: FilePositions | None = None
+        self.positions: FilePositions | None = None
         self._seekable = file.seekable()
         #: The last poll, until it is stored. A pipe cannot give these lines again.
         self._unstored: list[Batch] = []
@@ -127,7 +127,7 @@ class LineSource:
         if self._position > positions.start:
             self._restart()
         self._skip_to(positions.start)
-        self._positions = positions
+        self.positions = positions
         self.stream_id = positions.stream_id
         activate_stream(self._database, self.stream_id)
 
@@ -227,7 +227,7 @@ class LineSource:
             self._was_rewound = False
         start = self._position
         max_lines = _LINES_PER_BATCH
-        if self._positions and (stop := self._positions.next_stop(start)):
+        if self.positions and (stop := self.positions.next_stop(start)):
             max_lines = min(max_lines, stop - max(start, 0))
         lines = self._take_lines(max_lines)
         if not lines:
@@ -254,7 +254,7 @@ class LineSource:
             positions=line_numbers,
             arrivals=[self._database.clock.now()] * len(messages),
             fingerprint=f"{self._digest.hexdigest()}:{self._digest_without_last}",
-            readers=self._positions.readers(start, self._position) if self._positions else None,
+            readers=self.positions.readers(start, self._position) if self.positions else None,
         )
 
     def _stored_position(self) -> int | None:

@@ -85,11 +85,6 @@ class TableSource:
         self._survey = self._survey_for(file_positions.read_streams(self._database, self._key))
         self._encoding = "" if self._is_parquet else self._survey.encoding("It")
 
-    @property
-    def identity(self) -> str:
-        """Two files have the same identity if they hold the same rows."""
-        return f"{self._key}:{self._survey.digest}"
-
     def _survey_for(self, known_streams: Sequence[StoredStream]) -> Survey:
         # What is added to a file after it was listed may be half written, and is left for later.
         size = None if isinstance(self._content, gzip.GzipFile) else self._file.size

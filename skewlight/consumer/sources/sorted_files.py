@@ -1,4 +1,4 @@
-"""Reads one or more tables as a single stream, in the order of their rows' times.
+"""Reads tables, or files of events, as a single stream in the order of their rows' times.
 
 The stream is known by the contents of its files, and its position is the number of rows that have
 been stored. At its end each file's own stream moves to the file's end, as if the file had been read
@@ -16,7 +16,10 @@ import xxhash
 from skewlight.consumer.sources import file_contents, file_positions
 from skewlight.consumer.sources.base import Batch
 from skewlight.consumer.sources.file_listing import SourceFile
+from skewlight.consumer.sources.file_opening import open_file
+from skewlight.consumer.sources.file_order import read_event
 from skewlight.consumer.sources.file_positions import FileMatch, FilePositions
+from skewlight.consumer.sources.files import LineSource
 from skewlight.consumer.sources.table_sorting import TimeSorter
 from skewlight.consumer.sources.tables import TableSettings, TableSource
 from skewlight.schema.arrays import Array
@@ -25,12 +28,20 @@ from skewlight.store.database import Database, WriteConflict
 from skewlight.store.streams import NOWHERE
 
 _FILE_ERRORS = (*file_contents.CONTENT_ERRORS, OSError)
+#: Events are sorted as a table with this column. Its name cannot be that of a user's column.
+_MESSAGE = "\0message"
 
 
-class SortedTablesSource:
+class SortedFilesSource:
     """The first polls give nothing, while they sort the files a chunk at a time."""
 
-    def __init__(self, database: Database, files: Sequence[SourceFile], settings: TableSettings):
+    def __init__(
+        self,
+        database: Database,
+        files: Sequence[SourceFile],
+        settings: TableSettings,
+        model_ids: Sequence[int],
+    ):
         others = f" and {len(files) - 1:,} more of the same period" if len(files) > 1 else ""
         self.name = files[0].name + others
         self.opened_at = database.clock.now()
@@ -41,6 +52,7 @@ class SortedTablesSource:
         self._database = database
         self._files = files
         self._settings = settings
+        self._model_ids = model_ids
         self._sorter = TimeSorter()
         self._begin()
 
@@ -63,34 +75,37 @@ class SortedTablesSource:
         for file in self._files:
             with suppress(*_FILE_ERRORS), closing(self._open(file)) as source:
                 streams.close_stream(self._database, source.stream_id)
+                assert source.positions is not None
+                identity = _identity_of(file)
                 if source.positions.start == NOWHERE:
-                    unread.setdefault(source.identity, file)
+                    unread.setdefault(identity, file)
                 if source.positions.next_stop(NOWHERE) is None:
-                    untouched.setdefault(source.identity, file)
+                    untouched.setdefault(identity, file)
             yield True
         # A model that has read the files must not count them again, so it needs its old stream.
         is_known = bool(file_positions.read_streams(self._database, _key_of(list(unread))))
-        for file in (unread if is_known else untouched).values():
+        for identity, file in (unread if is_known else untouched).items():
             run_count = len(self._sorter.runs)
             try:
-                yield from self._add(file)
+                yield from self._add(identity, file)
                 self.left_out.remove(file)
             except _FILE_ERRORS:
                 del self._sorter.runs[run_count:]
         self._is_sorted = True
 
-    def _open(self, file: SourceFile) -> TableSource:
-        return TableSource(self._database, file, self._settings)
+    def _open(self, file: SourceFile) -> LineSource | TableSource:
+        return open_file(self._database, file, self._settings, self._model_ids)
 
-    def _add(self, file: SourceFile) -> Iterator[bool]:
+    def _add(self, identity: str, file: SourceFile) -> Iterator[bool]:
         lines_above = self._line_count
         unreadable = []
         batch = None
         with closing(self._open(file)) as source:
             while batches := source.poll():
                 [batch] = batches
-                if batch.table is not None:
-                    self._sorter.add(batch.table, np.asarray(batch.positions) + lines_above)
+                if len(batch):
+                    table = _as_table(batch.messages) if batch.table is None else batch.table
+                    self._sorter.add(table, np.asarray(batch.positions) + lines_above)
                 unreadable += [
                     (line + lines_above, payload, reason)
                     for line, payload, reason in batch.unreadable
@@ -98,8 +113,8 @@ class SortedTablesSource:
                 yield True
         if batch:
             self._unreadable += unreadable
-            self._whole_files[source.identity] = replace(
-                batch, table=None, positions=(), arrivals=(), unreadable=()
+            self._whole_files[identity] = replace(
+                batch, messages=(), table=None, positions=(), arrivals=(), unreadable=()
             )
 
     @property
@@ -153,6 +168,13 @@ class SortedTablesSource:
             table=table[:count],
             unreadable=self._unreadable if start == NOWHERE else (),
         )
+        if _MESSAGE in table.column_names:
+            messages = table[_MESSAGE][:count].to_pylist()
+            arrivals = [self._database.clock.now()] * count
+            positions = lines[:count].tolist()
+            batch = replace(
+                batch, messages=messages, table=None, positions=positions, arrivals=arrivals
+            )
         return [batch]
 
     def _finish(self) -> None:
@@ -180,6 +202,23 @@ class SortedTablesSource:
 
     def close(self) -> None:
         self._sorter.close()
+
+
+def _as_table(messages: Sequence[bytes]) -> pa.Table:
+    ids, times, _ = zip(*map(read_event, messages), strict=True)
+    return pa.table(
+        {
+            "id": ids,
+            "time": pa.array(times, pa.float64()),
+            _MESSAGE: pa.array(messages, pa.large_binary()),
+        }
+    )
+
+
+def _identity_of(file: SourceFile) -> str:
+    """Two files have the same identity if they hold the same rows."""
+    with file_contents.unpacked(file) as content:
+        return f"{file_contents.survey(content, None, ()).digest}:{file.partitions}"
 
 
 def _key_of(identities: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
-"""Tables that overlap in time, or are not sorted, are read in order of time and only once."""
+"""Files that overlap in time, and unsorted tables, are read in order of time and only once."""
 
+import gzip
 from contextlib import closing
 
 import pandas as pd
@@ -10,6 +11,7 @@ from skewlight.consumer.sources import table_sorting
 from skewlight.store.ledger import location
 from skewlight.store.ledger.reading import Ledger
 from skewlight.store.status import read_rejects, read_status
+from tests.consumer.sources.test_file_sets import as_events
 from tests.support.tables import open_consumer, predictions, read
 
 
@@ -43,6 +45,19 @@ def test_regions_of_one_month_are_merged_by_time(database, bundle, tmp_path):
     assert list(stored_rows(run)["id"]) == list(table["id"])
 
 
+def test_two_servers_logs_are_merged_by_time_and_may_grow(run, tmp_path):
+    table = month(1300)
+    (tmp_path / "a.jsonl").write_bytes(as_events(table[0:1200:2]) + b"no event\n")
+    (tmp_path / "b.jsonl.gz").write_bytes(gzip.compress(as_events(table[1:1200:2])))
+    assert read(run, tmp_path / "*.jsonl*").failures == []
+    with (tmp_path / "a.jsonl").open("ab") as log:
+        log.write(as_events(table[1200:]))
+    read(run, tmp_path / "*.jsonl*")
+    assert list(stored_rows(run)["id"]) == list(table["id"])
+    [status] = read_status(run.database)
+    assert (status["repeated"], status["rejected"]) == (0, 1)
+
+
 def test_parts_with_one_timestamp_are_mixed_evenly(run, tmp_path):
     table = predictions(1500).assign(time=pd.Timestamp("2026-03-01", tz="UTC"))
     table.to_parquet(tmp_path / "in", partition_cols=["shop"], index=False)
@@ -52,6 +67,18 @@ def test_parts_with_one_timestamp_are_mixed_evenly(run, tmp_path):
     shops = stored["feature_shop"]
     for part in shops[:500], shops[-500:]:
         assert (part == "north").mean() == pytest.approx((shops == "north").mean(), abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("column", "suffix"), [("shop", "parquet"), ("amount", "csv"), ("id", "csv")]
+)
+def test_a_batch_that_is_ordered_by_a_feature_is_mixed(run, tmp_path, column, suffix):
+    table = predictions(600).assign(time="2026-03-01T02:00:00Z").sort_values(column)
+    getattr(table, f"to_{suffix}")(tmp_path / f"night.{suffix}", index=False)
+    read(run, tmp_path / f"night.{suffix}")
+    places = pd.Series(range(600), table["id"])[stored_rows(run)["id"]].reset_index(drop=True)
+    correlation = places.corr(pd.Series(range(600)))
+    assert correlation == pytest.approx(1 if column == "id" else 0, abs=0.15)
 
 
 def test_an_unsorted_table_that_is_cut_off_and_grows_counts_once_without_a_ledger(run, tmp_path):
