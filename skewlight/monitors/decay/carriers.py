@@ -65,12 +65,23 @@ def misleading_features(
     effects = _effects(features, output_index)[np.arange(len(features.tracks)), period.rows.bins]
     if ignores_level:
         effects -= variances @ effects / variances.sum()
-    sums = -(residuals @ effects)
     information = np.maximum(variances @ effects**2, 1e-300)
-    scores = sums / np.sqrt(np.maximum(residuals**2 @ effects**2, 1e-300))
-    is_contradicted = (scores >= constants.NAMING_SCORE) & (sums >= information / 2)
-    is_contradicted &= sums >= constants.NAMED_LOSS_SHARE * (residuals @ residuals)
-    return _leaders(features, np.where(is_contradicted, sums, 0))
+    groups = features.groups(period.rows)
+    losses = np.zeros(len(features.tracks))
+    for _ in range(constants.MOST_NAMED):
+        sums = -(residuals @ effects)
+        scores = sums / np.sqrt(np.maximum(residuals**2 @ effects**2, 1e-300))
+        is_contradicted = (scores >= constants.NAMING_SCORE) & (sums >= information / 2)
+        is_contradicted &= sums >= constants.NAMED_LOSS_SHARE * (residuals @ residuals)
+        if not (is_contradicted := is_contradicted & (losses == 0)).any():
+            break
+        worst = int(np.where(is_contradicted, sums, 0).argmax())
+        losses[worst] = sums[worst]
+        # A feature that only goes along with this one has nothing left to explain.
+        of_row = groups[:, worst]
+        means = np.bincount(of_row, residuals) / np.maximum(np.bincount(of_row), 1)
+        residuals = residuals - means[of_row]
+    return _leaders(features, losses)
 
 
 def moved_features(detectors: Detectors, period: Period, output_index: int) -> list[str]:

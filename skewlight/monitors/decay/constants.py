@@ -1,6 +1,7 @@
 """The constants of decay, each with its reason.
 
-They were chosen on census, hospital, bank_marketing, flights and adult.
+They were chosen on census, hospital, bank_marketing, flights and adult. WIDER_LOSS_SCORE was
+chosen on rain.
 """
 
 # Blocks
@@ -95,8 +96,10 @@ NAMING_SCORE = 4.0
 #: and if that undoes the model's difference between the two so many times. A swap does it twice.
 SWAP_SCORE = 2.5
 REVERSED_RANGE = (1.0, 5.0)
+#: A summary gives the outcomes of a group that miss by this many standard errors.
+TOLD_SCORE = 2.0
 #: The other rows must not lose by this many standard errors.
-WIDER_LOSS_SCORE = 3.0
+WIDER_LOSS_SCORE = 2.0
 #: It must also put the output this many standard deviations off, on average over all rows.
 MEANING_FLOOR = 0.025
 #: A segment carries the loss if it has this share of it, and this many times its share of the rows.

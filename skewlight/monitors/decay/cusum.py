@@ -124,7 +124,7 @@ class Cusums:
         self.harmless = self.harmless + undecided * is_clear
         self.undecided = undecided * ~(is_clear | is_harmful)
 
-    def forget(self, signals: Array) -> None:
+    def forget(self, signals: Array | bool) -> None:
         """Let the evidence fade for signals that no longer apply."""
         fading = constants.RECOVERY_SHARE * constants.EVIDENCE_LIMIT
         self.evidence = np.maximum(self.evidence - fading * signals, 0)

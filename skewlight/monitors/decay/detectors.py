@@ -47,6 +47,9 @@ class Norm:
     #: The mean of the errors, and their standard deviation over that mean.
     error: float
     error_spread: float
+    #: The mean of a regression's predictions, and their mean distance from it.
+    centre: float
+    reach: float
     #: The share of the rows in each of the features' groups.
     group_shares: Array
 
@@ -115,6 +118,7 @@ class Detectors:
         outcomes = signals.outcomes_of_rows(output, yardstick.calibration, watched, rows)
         metrics = measure(output, summarise(output, rows.predictions, rows.decisions, rows.labels))
         error = max(float(outcomes.errors.mean()), 1e-100 if not output.classes else 1 / len(rows))
+        predictions = np.nan_to_num(rows.predictions[:, 0])
         norm = Norm(
             is_from_validation=is_validation,
             calibration=yardstick.calibration,
@@ -123,6 +127,8 @@ class Detectors:
             outcome_rates=outcomes.actual.mean(axis=1).tolist() if output.classes else [],
             error=error,
             error_spread=max(float(outcomes.errors.std()) / error, 0.1),
+            centre=float(predictions.mean()),
+            reach=float(np.abs(predictions - predictions.mean()).mean()),
             group_shares=features.sum_by_group(
                 features.groups(rows), np.full(len(rows), 1 / len(rows))
             ),
@@ -171,8 +177,10 @@ class Detectors:
         )
 
     def look_at_estimate(self, rows: JudgedRows, outcomes: Outcomes) -> None:
+        values, weights = self._estimate(outcomes)
         self.tests.estimated.look(
-            *self._estimate(outcomes),
+            values,
+            weights,
             constants.ESTIMATE_FACTOR * self._material(self.estimated_signals),
             float(rows.times[0]),
             burst_share=constants.ESTIMATE_BURST_SHARE,
@@ -214,7 +222,11 @@ class Detectors:
         if not full:
             norm = self.norm
             expected_error = outcomes.expected_errors.mean() if norm.calibration else norm.error
-            full = [signals.error_ratio(outcomes.errors, norm.error, norm.error_spread)]
+            full = [
+                signals.error_ratio(
+                    outcomes.errors, self._allowed_error(outcomes), norm.error_spread
+                )
+            ]
             partial = [signals.error_ratio(outcomes.errors, expected_error, norm.error_spread)]
         return np.array(full + partial).T
 
@@ -225,8 +237,21 @@ class Detectors:
             for index, (_, _, ranking) in enumerate(self.tests.rankings)
         ]
         norm = self.norm
-        error = signals.error_ratio(outcomes.expected_errors, norm.error, norm.error_spread)
+        error = signals.error_ratio(
+            outcomes.expected_errors, self._allowed_error(outcomes), norm.error_spread
+        )
         return np.array(measurements or [error]).T
+
+    def _allowed_error(self, outcomes: Outcomes) -> float:
+        """The usual error, or more for a regression whose predictions now range further.
+
+        In a season of high prices the errors are larger too, and the model is as good as it was.
+        """
+        norm = self.norm
+        if self._output.classes or not norm.reach:
+            return norm.error
+        reach = float(np.abs(outcomes.scores[0] - norm.centre).mean())
+        return norm.error * max(reach / norm.reach, 1)
 
     def _material(self, judged: list[Signal]) -> Array:
         lacks = self.tests.estimated.usual_values

@@ -51,10 +51,11 @@ def findings_of(episodes: dict[Test, Episode], circumstances: Circumstances) -> 
     estimated = episodes.get("estimated")
     meaning = episodes.get("meaning")
     overall = measured if measured and (measured.pages or not estimated) else estimated
+    is_earlier = meaning and measured and meaning.block < measured.block
     findings = []
     if meaning and meaning.pages and measured and _is_explained_by(measured, meaning):
         overall = estimated
-    elif meaning and measured and measured.pages and measured.block <= meaning.block:
+    elif meaning and measured and measured.pages and not (meaning.pages and is_earlier):
         # Where all quality has fallen, many features seem to have changed. The page names them.
         finding = _in_circumstances(meaning, circumstances)
         findings += [replace(finding, severity="notice")] if meaning.pages else []
@@ -63,8 +64,10 @@ def findings_of(episodes: dict[Test, Episode], circumstances: Circumstances) -> 
 
 
 def _is_explained_by(measured: Episode, meaning: Episode) -> bool:
+    """An earlier page stands. At the same time, the loss must lie in that feature alone."""
+    is_alone = measured.report.finding.feature == meaning.report.finding.feature
     return (
-        meaning.block <= measured.block
+        meaning.block < measured.block + is_alone
         and meaning.report.since >= measured.breaks_since
         and not measured.report.is_in_outcomes
     )

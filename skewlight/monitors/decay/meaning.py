@@ -64,8 +64,15 @@ def meaning_report(detectors: Detectors, period: Period, alarmed: Array) -> Repo
     since = float(period.rows.times[0])
     # Where all outcomes have risen, a group that fell behind the others may still be no lower.
     misses = period.outcomes.actual[index] - period.outcomes.expected[index]
-    told = [group for group in named if misses[groups == group].sum() * sizes[group] > 0]
-    clauses = [_outcomes_in_words(detectors, period, index, one, groups) for one in told or named]
+    told = [
+        group
+        for group in named
+        if np.sign(sizes[group]) * misses[groups == group].sum()
+        > constants.TOLD_SCORE * np.sqrt(period.outcomes.variances[index, groups == group].sum())
+    ]
+    clauses = [
+        _outcomes_in_words(detectors, period, index, one, groups) for one in told or named[:1]
+    ]
     sentences = [
         f"Since {wording.moment(since)}, {name} no longer means what it did: outcomes are "
         f"{', and '.join(clauses)}."

@@ -50,6 +50,7 @@ def measured_report(
     metrics = {name: float(one.value) for name, one in measure(output, summary).items()}
     clauses = _falls(detectors, metrics, signal)
     is_in_outcomes = False
+    has_fallen = bool(clauses) or signal.is_partial or signal.aspect == "error"
     if signal.aspect != "error":
         actual = period.outcomes.actual[index].mean()
         expected = period.outcomes.expected[index].mean()
@@ -61,7 +62,8 @@ def measured_report(
                 f"where {percent(expected)} was expected",
             )
         own_move = (actual - detectors.norm.outcome_rates[index]) / (actual - expected or 1)
-        is_in_outcomes = bool(has_moved and own_move > 0.5 and not signal.is_partial)
+        is_level = any(one.aspect in ("more", "fewer") and not one.is_partial for one in alarmed)
+        is_in_outcomes = bool(is_level and own_move > 0.5)
 
     losses = _excess(detectors, period, signal)
     segments, is_carrier = carriers.losing_segments(detectors.features, period, losses)
@@ -92,7 +94,9 @@ def measured_report(
         "examples": period.examples(losses * _is_wrong(detectors, period) * is_carrier),
     }
     feature = features[0] if len(features) == 1 else None
-    finding = decay_finding(KIND, not is_calm_season, sentences, feature, since, details)
+    # Scores may move without harm, as when a fault is mended that the first labels still had.
+    pages = (has_fallen or is_in_outcomes) and not is_calm_season
+    finding = decay_finding(KIND, pages, sentences, feature, since, details)
     return Report(finding, since, is_in_outcomes)
 
 

@@ -162,7 +162,7 @@ class DecayWatch:
         if not is_partly_labelled(block) and block.end > self.state.estimated.position:
             # What labels have measured needs no estimate.
             self.state.estimated.position = block.end
-            tests.estimated.forget(np.True_)
+            tests.estimated.forget(True)
             self._update_episode("estimated", None)
 
     def _update_episode(self, test: Test, block: JudgedRows | None) -> None:
@@ -236,12 +236,10 @@ class DecayWatch:
         return min(until, latest_labelled)
 
     def _first_labelled(self) -> JudgedRows | None:
-        """The first mature labels, once there are enough. A break that is over is left out."""
-        ended = [one for one in self._breaks if one.until < math.inf]
-        past_breaks = replace(self._history.tallier, breaks=ended)
+        """The first mature labels, once there are enough."""
         pieces = []
         for rows, _ in self._reader.in_order(BEGINNING, self._mature_until(), labelled=True):
-            pieces.append(rows[~past_breaks.are_broken(rows.times)])
+            pieces.append(rows)
             gathered = joined(pieces)
             size = constants.REFERENCE_BLOCKS * constants.BLOCK_ROWS
             while size <= len(gathered):
