@@ -15,11 +15,11 @@ from skewlight.alerts.correlation import AlertCorrelator
 from skewlight.alerts.tracked_alert import Moment
 from skewlight.monitors.accepted_reference import AcceptedReference
 from skewlight.monitors.cell_reader import block_of
-from skewlight.monitors.detection import detect
 from skewlight.monitors.findings import Policy
 from skewlight.monitors.history import CountHistory
 from skewlight.monitors.monitored_model import MonitoredModel
 from skewlight.monitors.observation import Observation
+from skewlight.monitors.screening.screen import BlockScreen
 from skewlight.monitors.state import DetectorState
 from skewlight.store.binned_events import event_type
 from skewlight.tables.columns import to_rows
@@ -71,7 +71,8 @@ class CountReplay:
         observation = self._observation
         block = replace(block_of(observation.model.bundle, events), binned=events)
         history = observation.history.merged_with(block)
-        findings, state = detect(replace(observation, history=history))
+        screen = BlockScreen([block], first=history.now)
+        findings, state = screen.detect(replace(observation, history=history))
         now = Moment(history.now, history.events, history.times[-1])
         resolved = self._correlator.update(findings, now)
         state = state.with_cleared(self._correlator.tracks_to_clear(resolved), history.now)

@@ -19,13 +19,13 @@ from skewlight.audit.protection import FAIRNESS
 from skewlight.monitors import constants, operations, performance
 from skewlight.monitors.accepted_reference import AcceptedReference
 from skewlight.monitors.checks import concept_drift
-from skewlight.monitors.detection import detect
 from skewlight.monitors.fairness.watch import read_outcome
 from skewlight.monitors.findings import Finding, Policy
 from skewlight.monitors.history import Block
 from skewlight.monitors.labelled import read_labelled
 from skewlight.monitors.monitored_model import MonitoredModel
 from skewlight.monitors.observation import Observation
+from skewlight.monitors.screening.screen import BlockScreen
 from skewlight.monitors.second_fault import restarted, tracks_with_second_fault
 from skewlight.monitors.snapshots import take_snapshot
 from skewlight.monitors.state import DetectorState
@@ -126,11 +126,13 @@ class ModelMonitor:
         self._sample_judge.begin_round()
         explained = deque(arrivals.explained_blocks)
         self._judge_sample(explained, changes, is_retired)
-        for block in arrivals.blocks:
-            self._judge_short_runs(None if is_retired else block.binned)
+        screen = BlockScreen(arrivals.blocks, first=self._history.now + 1)
+        may_have_runs = self._traffic.may_have_runs(self._observation(), arrivals.blocks)
+        for block, may_have_run in zip(arrivals.blocks, may_have_runs, strict=True):
+            self._judge_short_runs(block.binned if may_have_run and not is_retired else None)
             self._history = self._history.merged_with(block)
             self._end_replaced_faults()
-            findings = self._detect()
+            findings = self._detect(screen)
             self._correlate([] if is_retired else findings)
             self._review.note_clearings(self._state, self._history.now)
             if not explained:
@@ -166,8 +168,8 @@ class ModelMonitor:
     def _fingerprint(self) -> bytes:
         return msgspec.json.encode((self._correlator.alerts, self._state, self._traffic.state))
 
-    def _detect(self) -> list[Finding]:
-        findings, self._state = detect(self._observation())
+    def _detect(self, screen: BlockScreen) -> list[Finding]:
+        findings, self._state = screen.detect(self._observation())
         return self._traffic.with_segments(self._observation(), findings)
 
     def _correlate(self, findings: list[Finding]) -> None:

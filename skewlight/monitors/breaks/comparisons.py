@@ -4,7 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from skewlight.monitors import constants
-from skewlight.stats.constants import RAMP_COMPARISON, START_WINDOWS, STEP_COMPARISONS
+from skewlight.stats.constants import (
+    RAMP_COMPARISON,
+    RECENT_BLOCKS,
+    START_WINDOWS,
+    STEP_COMPARISONS,
+)
 from skewlight.stats.swings import FIRST_START_ROW, RAMP_ROW
 
 
@@ -24,10 +29,19 @@ class Comparison:
     gap: int = 0
     before: int = 0
 
+    @property
+    def interval(self) -> int:
+        return -(-self.window // constants.BREAK_LOOKS_PER_WINDOW)
+
     def is_due(self, block: int) -> bool:
         """Whether to make this comparison at the end of this block."""
-        interval = -(-self.window // constants.BREAK_LOOKS_PER_WINDOW)
-        return block >= self.window and block % interval == 0
+        return block >= self.window and block % self.interval == 0
+
+    def base_blocks(self, now: int, start: int = 0) -> range | None:
+        """The blocks, from `start` on, that the latest window is compared with. None if too few."""
+        end = now - self.window - self.gap
+        blocks = range(max(end - self.before, start), end)
+        return blocks if len(blocks) >= min(self.window, RECENT_BLOCKS) else None
 
     @property
     def lengths(self) -> tuple[int, int, int]:

@@ -5,14 +5,17 @@ scores of the feature's pairs (`stats/agreement.py`). The state keeps each recen
 for each pair.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from skewlight.bundle.reference import ALL
 from skewlight.monitors import constants
 from skewlight.monitors.breaks.comparisons import STARTS
+from skewlight.monitors.monitored_model import MonitoredModel
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift
 from skewlight.monitors.state import DetectorState, Disagreement
@@ -27,6 +30,16 @@ _STORED_TYPE = "<f2"
 _KEPT_BLOCKS = max(map(sum, AGREEMENT_COMPARISONS))
 
 
+class _Falls(NamedTuple):
+    """How far each pair's latest scores have fallen. The arrays' last axis runs over the pairs."""
+
+    bases: Array
+    sizes: Array
+    errors: Array
+    #: Whether a fall is more than chance and the reference's swings explain.
+    are_large: Array
+
+
 def find_disagreements(
     observation: Observation, broken_tracks: Collection[int]
 ) -> tuple[list[Shift], DetectorState]:
@@ -38,7 +51,9 @@ def find_disagreements(
     state = observation.state
     if not len(pairs.columns):
         return [], state
-    scores = _with_latest_block(observation)
+    binned = observation.history.binned
+    latest = score_block(observation.model, binned[-1] if binned else None)
+    scores = _after_stored(state, [latest])
     # What was scored while a feature was broken is no base for later blocks either.
     scores[:, np.isin(pairs.columns, list(broken_tracks)).any(axis=1)] = np.nan
     known = []
@@ -62,44 +77,83 @@ def find_disagreements(
     return shifts, replace(state, pair_scores=stored, disagreements=tuple(known))
 
 
-def _with_latest_block(observation: Observation) -> Array:
-    """The mean scores of the recent blocks, shape (_KEPT_BLOCKS, pairs). Unknown ones are NaN."""
-    pairs = observation.model.bundle.reference.pairs
-    scores = np.full((_KEPT_BLOCKS, len(pairs.columns)), np.nan)
-    if stored := observation.state.pair_scores:
-        scores[:-1] = np.frombuffer(stored, _STORED_TYPE).reshape(scores.shape)[1:]
-    if observation.history.binned:
-        bins = observation.history.binned[-1]["bins"]
-        first, second = pairs.columns.T
-        by_row = pairs.tables[np.arange(len(first)), bins[:, first], bins[:, second]]
-        scores[-1] = agreement.mean_of_known(by_row.astype(np.float32), axis=0)
-    return scores
+def score_block(model: MonitoredModel, events: Array | None) -> Array:
+    """Each pair's mean score in these binned events. It is NaN where it is not known."""
+    pairs = model.bundle.reference.pairs
+    if events is None or not len(pairs.columns):
+        return np.full(len(pairs.columns), np.nan)
+    first, second = pairs.columns.T
+    bins = events["bins"]
+    by_row = pairs.tables[np.arange(len(first)), bins[:, first], bins[:, second]]
+    return agreement.mean_of_known(by_row.astype(np.float32), axis=0)
+
+
+def with_scores(state: DetectorState, latest: Array) -> DetectorState:
+    """The state after a block in which nothing disagrees."""
+    if not len(latest):
+        return state
+    return replace(state, pair_scores=_after_stored(state, [latest]).astype(_STORED_TYPE).tobytes())
+
+
+def may_disagree(observation: Observation, scores: Sequence[Array]) -> list[int]:
+    """The blocks with a large fall. `scores` are those of the latest block and of later ones."""
+    if not len(scores[0]):
+        return []
+    # Rounded as when they are stored, the scores are the same wherever a round begins.
+    series = _after_stored(observation.state, scores).astype(_STORED_TYPE).astype(float)
+    by_block = sliding_window_view(series, _KEPT_BLOCKS, axis=0).swapaxes(1, 2)
+    are_large = [
+        _measure_falls(observation.model, by_block, row, haste=1).are_large
+        for row, (_, _, before) in enumerate(AGREEMENT_COMPARISONS)
+        if before
+    ]
+    return list(observation.history.now + np.flatnonzero(np.any(are_large, axis=(0, 2))))
+
+
+def _after_stored(state: DetectorState, later: Sequence[Array]) -> Array:
+    """The stored scores but for the oldest, and then these. The shape is (blocks, pairs)."""
+    shape = _KEPT_BLOCKS, len(later[0])
+    stored = np.frombuffer(state.pair_scores, _STORED_TYPE)
+    earlier = stored.reshape(shape) if len(stored) else np.full(shape, np.nan)
+    return np.concatenate([earlier[1:], later], dtype=float)
+
+
+def _measure_falls(model: MonitoredModel, scores: Array, row: int, haste: float) -> _Falls:
+    """Make one of the AGREEMENT_COMPARISONS. `scores` has the shape (..., blocks, pairs)."""
+    pairs = model.bundle.reference.pairs
+    window, gap, before = AGREEMENT_COMPARISONS[row]
+    past = scores[..., -window - gap - before : -window - gap, :]
+    base_blocks = (~np.isnan(past)).sum(axis=-2) if before else np.inf
+    bases = pairs.means
+    if before:
+        bases = np.nansum(past, axis=-2) / np.maximum(base_blocks, 1)
+        # A score that falls back to that of the reference is no fault.
+        bases = np.where(base_blocks >= window // 2, np.minimum(bases, pairs.means), np.nan)
+    sizes = np.nan_to_num(bases - scores[..., -window:, :].mean(axis=-2))
+    errors = pairs.spreads * np.sqrt((1 / window + 1 / np.maximum(base_blocks, 1)) / BLOCK_EVENTS)
+    # A reference that is too short for a comparison lends the swing of its windows.
+    swings = np.maximum(pairs.swings[:, row], pairs.swings[:, -1] * (row > 0))
+    limits = np.maximum(
+        np.sqrt(model.confirmation_limit) * errors + constants.DISAGREEMENT_SWINGS * haste * swings,
+        constants.SMALLEST_DISAGREEMENT[row] * pairs.spreads,
+    )
+    return _Falls(bases, sizes, errors, sizes > limits)
 
 
 def _find_new(observation: Observation, scores: Array) -> Disagreement | None:
     model = observation.model
-    pairs = model.bundle.reference.pairs
-    block_errors = pairs.spreads / np.sqrt(BLOCK_EVENTS)
+    block_errors = model.bundle.reference.pairs.spreads / np.sqrt(BLOCK_EVENTS)
     is_early = observation.history.now <= constants.START_BLOCKS
     for row, lengths in enumerate(AGREEMENT_COMPARISONS):
         window, gap, before = lengths
         if not (before or is_early):
             continue
         past = scores[: -window - gap]
-        base_blocks = (~np.isnan(past[-before:])).sum(axis=0) if before else np.inf
-        bases = pairs.means
-        if before:
-            bases = np.nansum(past[-before:], axis=0) / np.maximum(base_blocks, 1)
-            # A score that falls back to that of the reference is no fault.
-            bases = np.where(base_blocks >= window // 2, np.minimum(bases, pairs.means), np.nan)
-        falls = np.nan_to_num(bases - scores[-window:].mean(axis=0))
-        errors = block_errors * np.sqrt(1 / window + 1 / np.maximum(base_blocks, 1))
+        haste = observation.haste(window)
+        bases, falls, errors, are_large = _measure_falls(model, scores, row, haste)
         chance = np.sqrt(model.confirmation_limit) * errors
-        smallest = constants.SMALLEST_DISAGREEMENT[row] * pairs.spreads
-        factor = constants.DISAGREEMENT_SWINGS * observation.haste(window)
-        # A reference that is too short for a comparison lends the swing of its windows.
-        swings = np.maximum(pairs.swings[:, row], pairs.swings[:, -1] * (row > 0))
-        fallen = np.flatnonzero(falls > np.maximum(chance + factor * swings, smallest))
+        factor = constants.DISAGREEMENT_SWINGS * haste
+        fallen = np.flatnonzero(are_large)
         for pair in fallen[np.argsort(-(falls / errors)[fallen])]:
             live_swing = agreement.largest_change(past[:, pair], lengths, block_errors[pair])
             # A fall in one or two blocks alone is a burst of unusual rows.

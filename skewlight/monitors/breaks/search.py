@@ -29,37 +29,46 @@ class SoundTraffic(NamedTuple):
     earlier_counts: Array | None = None
 
 
-def base_window(observation: Observation, comparison: Comparison, start: int = 0) -> range | None:
-    """The blocks, from `start` on, that the latest window is compared with. None if too few."""
-    end = observation.history.now - comparison.window - comparison.gap
-    blocks = range(max(end - comparison.before, start), end)
-    return blocks if len(blocks) >= min(comparison.window, RECENT_BLOCKS) else None
-
-
 def suspects(observation: Observation, comparison: Comparison) -> list[tuple[int, int]]:
     """The scopes and tracks that pass the reference's limits. All are screened at once."""
     history = observation.history
     watched_blocks = history.now - (observation.state.watched_from or 0)
     if comparison.kind == "start" and watched_blocks <= constants.START_BLOCKS:
         base = observation.normal.counts
-    elif blocks := base_window(observation, comparison):
+    elif blocks := comparison.base_blocks(history.now):
         base = history.counts(blocks.start, blocks.stop)
     else:
         return []
     live = history.counts(history.window_start(comparison.window))
     swings = signs.reference_swings(observation, comparison)
-    ratios = signs.limit_ratios(observation, comparison, slice(None), live, base, swings)
-    ratios[:, observation.model.group_tracks] = 0
-    largest = ratios.max(axis=2)
+    scopes, tracks = np.indices(live.shape[:2]).reshape(2, -1)
+    live, base, swings = (array[scopes, tracks] for array in (live, base, swings))
+    passes = pass_limits(observation, comparison, scopes, tracks, live, base, swings)
+    return list(zip(scopes[passes].tolist(), tracks[passes].tolist(), strict=True))
+
+
+def pass_limits(
+    observation: Observation,
+    comparison: Comparison,
+    scopes: Array,
+    tracks: Array,
+    live: Array,
+    base: Array,
+    swings: Array,
+) -> Array:
+    """A mask over some histograms. Every array has an entry for each of them."""
+    largest = signs.limit_ratios(observation, comparison, tracks, live, base, swings).max(axis=1)
+    groups = observation.model.group_tracks
+    largest[(groups.start <= tracks) & (tracks < groups.stop)] = 0
     # A step that is not quite sure against the base may be sure against the normal counts.
-    near = np.nonzero((largest > constants.NEARLY_SURE_STEP) & (largest <= 1))
-    if comparison.kind == "step" and len(near[0]):
-        normal = observation.normal.counts[near]
+    near = np.flatnonzero((largest > constants.NEARLY_SURE_STEP) & (largest <= 1))
+    if comparison.kind == "step" and len(near):
+        normal = observation.normal.counts[scopes[near], tracks[near]]
         ratios = signs.limit_ratios(
-            observation, comparison, near[1], live[near], normal, swings[near]
+            observation, comparison, tracks[near], live[near], normal, swings[near]
         )
         largest[near] = ratios.max(axis=1)
-    return [(scope, track) for scope, track in np.argwhere(largest > 1).tolist()]
+    return np.asarray(largest > 1)
 
 
 def examine(
@@ -75,7 +84,7 @@ def examine(
     if comparison.kind == "start":
         base = normal if sound.earlier_counts is None else sound.earlier_counts
         base_start = search_start = max(sound.start, observation.state.watched_from or 0)
-    elif blocks := base_window(observation, comparison, sound.start):
+    elif blocks := comparison.base_blocks(history.now, sound.start):
         base = history.counts(blocks.start, blocks.stop)[scope, track]
         # A base that is shorter than the window may have seen only a part of a week or a season.
         if len(blocks) < comparison.window and not signs.is_like(base, normal):
@@ -169,7 +178,7 @@ def _stir(observation: Observation, comparison: Comparison) -> float:
     history = observation.history
     model = observation.model
     features = slice(model.feature_count)
-    blocks = base_window(observation, comparison)
+    blocks = comparison.base_blocks(history.now)
     base = history.counts(blocks.start, blocks.stop) if blocks else observation.normal.counts
     live = history.counts(history.window_start(comparison.window))
     sizes, errors = measure_changes(

@@ -49,6 +49,16 @@ def find_breaks(observation: Observation) -> tuple[list[Shift], DetectorState]:
     return others + disagreeing, state
 
 
+def needs_every_block(observation: Observation) -> bool:
+    """Whether the traffic has only just begun, or a break is open or has ended lately."""
+    state = observation.state
+    if state.watched_from is None or state.disagreements:
+        return True
+    starts = [state.watched_from, *(_sound_from(observation, known) for known in state.breaks)]
+    reach = max(constants.START_BLOCKS, sum(RAMPS[0].lengths))
+    return any(start is None or observation.history.now - start <= reach for start in starts)
+
+
 def _begin_watching(observation: Observation) -> DetectorState:
     """The state for the first block, or for the first after an upgrade, with its open steps."""
     history = observation.history
@@ -204,7 +214,7 @@ def _has_moved_back(observation: Observation, known: Break) -> bool:
 
     if distance_ratio(np.array(known.base)) < constants.STEP_HOLD_SHARE:
         return True
-    blocks = search.base_window(observation, comparison, known.onset + 1)
+    blocks = comparison.base_blocks(history.now, known.onset + 1)
     if not blocks:
         return False
     before = history.counts(blocks.start, blocks.stop)[scope, track]

@@ -16,7 +16,6 @@ from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift
 from skewlight.monitors.state import MISMATCH_TRACK
 from skewlight.schema.arrays import Array
-from skewlight.schema.outputs import Output
 from skewlight.schema.times import format_time
 
 UNKNOWN_CAUSE = "Another model, calibration or preprocessing is live."
@@ -53,10 +52,11 @@ def find_mismatch(observation: Observation, classes_only: bool) -> Mismatch | No
         if not history.is_due(window, constants.MISMATCH_LOOKS_PER_WINDOW):
             continue
         start = max(history.now - window, observation.state.cleared_at(MISMATCH_TRACK))
+        if np.count_nonzero(history.gaps(start) > tolerance) < constants.MISMATCH_MIN_ROWS:
+            continue
         sample = history.sample(start)
         sample = sample[sample.faithful & (np.isnan(sample.served[:, 0]) == classes_only)]
-        gaps = _class_gaps(output, sample) if classes_only else _prediction_gaps(output, sample)
-        differs = gaps > tolerance
+        differs = sample.gaps > tolerance
         if differs.sum() < constants.MISMATCH_MIN_ROWS:
             continue
         first, last = np.flatnonzero(differs)[[0, -1]]
@@ -64,7 +64,7 @@ def find_mismatch(observation: Observation, classes_only: bool) -> Mismatch | No
             continue
         weights = sample.weights[first:] / sample.weights[first:].sum()
         share = float(weights @ differs[first:])
-        mean_gap = float(weights @ (gaps * differs)[first:])
+        mean_gap = float(weights @ (sample.gaps * differs)[first:])
         return Mismatch(sample[differs], tolerance, window, share, mean_gap)
     return None
 
@@ -73,21 +73,6 @@ def agrees(candidate: Array, served: Array, tolerance: float) -> bool:
     """Whether these answers are what the server gave, in nearly all rows."""
     is_close = np.abs(candidate - served).max(axis=1) <= tolerance
     return bool(is_close.mean() >= constants.CAUSE_MIN_SHARE)
-
-
-def _prediction_gaps(output: Output, sample: ExplainedSample) -> Array:
-    return np.abs(output.predictions(sample.scores.astype(float)) - sample.served).max(axis=1)
-
-
-def _class_gaps(output: Output, sample: ExplainedSample) -> Array:
-    """For each row, the least that a probability must move to give the served class."""
-    predictions = output.predictions(sample.scores.astype(float))
-    if output.task == "binary":
-        distances = np.abs(predictions[:, 0] - output.threshold)
-    else:
-        of_served_class = predictions[np.arange(len(sample)), sample.decisions]
-        distances = (predictions.max(axis=1) - of_served_class) / 2
-    return np.where(output.decisions(predictions) == sample.decisions, 0, distances)
 
 
 def _prediction_finding(observation: Observation, mismatch: Mismatch) -> Finding:

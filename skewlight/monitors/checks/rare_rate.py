@@ -11,6 +11,7 @@ from skewlight.monitors.findings import CheckResult, Finding, Rank
 from skewlight.monitors.observation import Observation
 from skewlight.monitors.shift import Shift, population_has_moved
 from skewlight.monitors.state import CLASSES_ONLY_TRACK
+from skewlight.schema.arrays import Array
 from skewlight.schema.times import format_time
 from skewlight.stats import change_point
 from skewlight.stats.bins import MISSING
@@ -24,7 +25,7 @@ class _Tally(NamedTuple):
 
 
 def check(observation: Observation, shifts: Sequence[Shift]) -> CheckResult:
-    if _has_classes_only(observation):
+    if has_classes_only(observation):
         # No window may include this block, so there is nothing to test now.
         state = observation.state.with_cleared([CLASSES_ONLY_TRACK], observation.history.now)
         return CheckResult(state=state)
@@ -35,7 +36,7 @@ def check(observation: Observation, shifts: Sequence[Shift]) -> CheckResult:
     return CheckResult()
 
 
-def _has_classes_only(observation: Observation) -> bool:
+def has_classes_only(observation: Observation) -> bool:
     """Whether the latest block lacks probabilities that are needed to tell which rows are rare.
 
     Where rare means an extreme probability, an answer that is only a class is never rare.
@@ -70,6 +71,13 @@ def _is_unusual(observation: Observation, start: int) -> bool:
     allowance = observation.seasonal_allowance(model.training.rate_allowances[RARE], start)
     limit = model.chance_limit + live.events * allowance
     return bool(_deviance(live, _normal_tally(observation)) > limit)
+
+
+def may_be_unusual(observation: Observation, rare: Array, events: Array) -> Array:
+    """A mask over windows with these counts. It goes by the least allowance that any could get."""
+    model = observation.model
+    limits = model.chance_limit + events * model.training.rate_allowances[RARE].min()
+    return np.asarray(deviance(rare, events, *np.array(_normal_tally(observation))) > limits)
 
 
 def _live_tally(observation: Observation, start: int, end: int | None = None) -> _Tally:
