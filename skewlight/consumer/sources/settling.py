@@ -12,6 +12,8 @@ SETTLING_SECONDS = 2
 #: A file that does not end properly is read after this long, so that its fault is reported. So is
 #: a file that ends properly but never stops growing, such as a log.
 PATIENCE_SECONDS = 60
+#: While more files keep appearing, a file waits this long to be merged with those of its period.
+_DELIVERY_SECONDS = 10
 
 
 class _Sighting(NamedTuple):
@@ -33,13 +35,17 @@ class SettlingFiles:
         now = self._clock.monotonic()
         ready = []
         sightings = {}
-        for file in files:
-            sighting = self._sightings.get(file.path) or _Sighting(file.signature, now, now)
+        seen = [
+            self._sightings.get(file.path) or _Sighting(file.signature, now, now) for file in files
+        ]
+        is_delivering = any(now - sighting.first_seen_at < SETTLING_SECONDS for sighting in seen)
+        settling_seconds = _DELIVERY_SECONDS if is_delivering else SETTLING_SECONDS
+        for file, sighting in zip(files, seen, strict=True):
             if sighting.signature != file.signature:
                 sighting = _Sighting(file.signature, sighting.first_seen_at, now)
             quiet_seconds = now - sighting.changed_at
             is_due = (
-                quiet_seconds >= SETTLING_SECONDS
+                quiet_seconds >= settling_seconds
                 or now - sighting.first_seen_at >= PATIENCE_SECONDS
             )
             if is_due and not sighting.is_unfinished:

@@ -8,10 +8,13 @@ import pytest
 
 from harness.pipeline import Pipeline
 from skewlight.consumer.sources import table_sorting
+from skewlight.consumer.sources.file_listing import FileListing
+from skewlight.consumer.sources.settling import SettlingFiles
 from skewlight.store.ledger import location
 from skewlight.store.ledger.reading import Ledger
 from skewlight.store.status import read_rejects, read_status
 from tests.consumer.sources.test_file_sets import as_events
+from tests.support.clock import ShiftedClock
 from tests.support.tables import open_consumer, predictions, read
 
 
@@ -56,6 +59,18 @@ def test_two_servers_logs_are_merged_by_time_and_may_grow(run, tmp_path):
     assert list(stored_rows(run)["id"]) == list(table["id"])
     [status] = read_status(run.database)
     assert (status["repeated"], status["rejected"]) == (0, 1)
+
+
+def test_parts_that_appear_one_after_another_are_ready_together(tmp_path):
+    clock = ShiftedClock()
+    settling = SettlingFiles(clock)
+    ready_counts = []
+    for second in range(6):
+        if second < 4:
+            (tmp_path / f"part-{second}.csv").write_text("id,label\n")
+        ready_counts.append(len(settling.ready_among(FileListing(str(tmp_path)).files())))
+        clock.advance(1)
+    assert ready_counts == [0, 0, 0, 0, 0, 4]
 
 
 def test_parts_with_one_timestamp_are_mixed_evenly(run, tmp_path):
