@@ -118,8 +118,10 @@ class _Classes:
                 return model_name
         try:
             return self.output.classes[self.output.class_index(str(name))]
-        except SkewlightError as error:
-            raise _refusal(key, f"cannot be used. {str(error).rstrip('.')}") from None
+        except SkewlightError:
+            known = [*self.output.classes, *self.names.values()]
+            advice = _hint(str(name), known) if known else "A regression has no classes"
+            raise _refusal(key, f"names {name!r}, which is no class. {advice}") from None
 
 
 def _feature(value: Any, key: str) -> FeatureWording:

@@ -1,6 +1,7 @@
 """Putting a row's values and a reason into words, in the bundle's wording."""
 
 import statistics
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -72,6 +73,9 @@ class Writer:
             with suppress(ValueError, TypeError):
                 number = value if isinstance(value, int) else float(value)
                 text = self.number(number, may_be_year=not given.unit)
+        is_money = any(unicodedata.category(character) == "Sc" for character in given.unit)
+        if is_money and text[-2:-1] == self.wording.decimal_mark:
+            text += "0"
         if "{value}" in given.unit:
             return fill(given.unit, value=text)
         return f"{text} {given.unit}".rstrip()
@@ -114,6 +118,7 @@ class Writer:
             return "missing" if value is None else "value", values
         has_names = bool(self.wording.features.get(name, _NO_WORDING).values)
         is_quantity = feature.kind == "numeric" and not (is_answer or has_names)
+        typical: Any
         if not is_quantity:
             typical = Counter(others).most_common(1)[0][0]
         elif feature.is_time:

@@ -28,7 +28,7 @@ def test_a_file_from_windows_is_read(read, lender):
         ("language", "langauge", "`langauge` is not known. Use 'language'"),
         ('"1.234,56"', '"1.234.56"', "`number_format` must show"),
         ('decision = "abgelehnt"', "", "`reasons.R1.below` does not say which decision"),
-        ('0 = "bewilligt"', '2 = "bewilligt"', "`classes.2` cannot be used"),
+        ('0 = "bewilligt"', '2 = "bewilligt"', "`classes.2` names '2', which is no class"),
         ('0 = "bewilligt"', '0 = "abgelehnt"', "`classes` must give each class"),
         ("income = {", "Income = {", "`features.Income` is not known. Use 'income'"),
         ('unit = "€"', "unit = 3", "`features.income.unit` must be a text"),
