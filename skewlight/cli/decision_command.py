@@ -127,7 +127,7 @@ def _show_list(predictions: list[dict[str, Any]]) -> None:
 
 
 def _show_explained(record: dict[str, Any], description: dict[str, Any]) -> None:
-    from skewlight.analysis.wording import reasons_basis
+    from skewlight.analysis.wording import class_name, reasons_basis
     from skewlight.cli import console, views
     from skewlight.drawing.formats import shown
 
@@ -147,4 +147,5 @@ def _show_explained(record: dict[str, Any], description: dict[str, Any]) -> None
     if record["seal"]["state"] == "waiting":
         console.say("The record waits for a monitor to seal it, since the key is not here.")
     console.say()
-    views.show_record(record)
+    classes = [key for key in ("class", "decision") if record[key] is not None]
+    views.show_record(record | {key: class_name(record[key], description) for key in classes})

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
+from skewlight.analysis.wording import class_label
 from skewlight.cli import media_views
 from skewlight.cli.console import say, show_table
 from skewlight.drawing import formats
@@ -151,7 +152,7 @@ def show_explanation(title: str, explanation: dict[str, Any], values: dict[str, 
                 "",
             ]
         )
-    subject = "" if explanation["class"] is None else f" of class {explanation['class']}"
+    subject = "" if explanation["class"] is None else f" of {class_label(explanation['class'])}"
     subject += f" against {explanation['against']}" if "against" in explanation else ""
     say(title, "bold")
     say(
@@ -170,5 +171,5 @@ def show_explanation(title: str, explanation: dict[str, Any], values: dict[str, 
 def show_record(record: dict[str, Any]) -> None:
     title = f"Record {record['id']} ({record['reason']}) of {record['time']}"
     has_prediction = record["prediction"] is not None
-    answer = shown(record["prediction"]) if has_prediction else repr(record["decision"])
+    answer = shown(record["prediction"]) if has_prediction else class_label(record["decision"])
     show_explanation(f"{title}, served as {answer}", record, record["features"])

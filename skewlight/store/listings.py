@@ -78,6 +78,7 @@ def rows_of(
     decision: int,
     event: bytes,
     leading: int,
+    *,
     reads_amounts: bool = True,
 ) -> list[tuple[Any, ...]]:
     """A record's rows, in the table's order of columns.
