@@ -31,7 +31,8 @@ def measure_movements(binner: Binner, values: Array, bins: Array, masses: Array)
         if not feature.categorical and not feature.is_media:
             directions[column] = swings.counting_direction(values[:, column])
     track_swings = np.empty((len(masses), track_count, swings.SWING_ROWS, len(SIGNS)), np.float32)
-    for track, direction in enumerate(directions):
+    for track in range(track_count):
+        direction = directions[track]
         if binner.categorical[track]:
             novelty = swings.novelty(np.nan_to_num(values[:, track], nan=-1))
         else:

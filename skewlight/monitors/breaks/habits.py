@@ -117,7 +117,7 @@ def _swings_from_allowances(training: Distributions) -> Array:
     A seasonal allowance is a deviance per event, which is about the square of a change of angle.
     The allowances and the step limits already include a margin, which is taken out again.
     """
-    nearest = np.searchsorted(WINDOWS, WINDOW_OF_ROW, side="right") - 1
+    nearest = np.asarray(np.searchsorted(WINDOWS, WINDOW_OF_ROW, side="right")) - 1
     by_family = np.sqrt(training.allowances[:, :, nearest]) / constants.OLD_BUNDLE_MARGIN
     # An allowance compares a window with all the rest. Two windows may lie to either side of that.
     by_family[:, :, :FIRST_START_ROW] *= constants.OLD_BUNDLE_MARGIN
