@@ -74,7 +74,8 @@ def _records_of(database: Database, model_id: int, labels: pa.Table) -> list[Rec
         records = record_labels.in_period(transaction, model_id, since, until, len(labels))
         if records is None:
             event_ids = pc.unique(labels["id"]).to_pylist()
-            records = record_labels.with_event_ids(transaction, model_id, event_ids)
+            of_all_versions = record_labels.with_event_ids(transaction, event_ids)
+            records = [record for record in of_all_versions if record.model_id == model_id]
     rows = _joined(labels, records)["record_row"].unique()
     return [records[row] for row in rows.to_pylist()]
 

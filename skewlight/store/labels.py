@@ -1,11 +1,13 @@
-"""The latest label of each prediction. A label is "matched" once the audit log holds it."""
+"""The labels of predictions that are not in the ledger. One is "matched" once the log holds it."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import sqlalchemy as sa
 
-from skewlight.store.database import Transaction
+from skewlight.store.database import Transaction, clock_of
+from skewlight.store.ledger.columns import to_seconds
 from skewlight.store.sql import among, insert
 from skewlight.store.tables import labels, models, records
 
@@ -49,9 +51,9 @@ _MATCHABLE = (
 )
 
 
-def store(transaction: Transaction, rows: list[dict[str, Any]]) -> None:
-    """Store labels. A label replaces an earlier one for the same prediction."""
-    if rows:
+def store(transaction: Transaction, received: pa.Table) -> None:
+    """Store labels as they came. A label replaces an earlier one for the same prediction."""
+    if rows := _latest_labels(received, clock_of(transaction).now()):
         statement = insert(transaction, labels)
         new = statement.excluded
         # The same label is news if the id has been used again since the old label.
@@ -68,6 +70,20 @@ def store(transaction: Transaction, rows: list[dict[str, Any]]) -> None:
             where=labels.c.time <= new.time,
         )
         transaction.execute(correction, rows)
+
+
+def _latest_labels(received: pa.Table, now: float) -> list[dict[str, Any]]:
+    """The latest label for each id, index and model, in the order in which rows are locked."""
+    in_order = received.sort_by("time")
+    keys = zip(*(in_order[name].to_pylist() for name in ("id", "index", "model")), strict=True)
+    texts = in_order["label"].to_pylist()
+    times = to_seconds(in_order["time"]).tolist()
+    latest = dict(zip(keys, zip(texts, times, strict=True), strict=True))
+    return [
+        LabelKey(*key)._asdict()
+        | {"label": text, "time": time, "received_at": now, "matched": False}
+        for key, (text, time) in sorted(latest.items())
+    ]
 
 
 def matchable_ids(

@@ -35,12 +35,10 @@ def in_period(
     return list(map(RecordIdentity._make, tuples(transaction, _IDENTITIES.where(is_wanted))))
 
 
-def with_event_ids(
-    transaction: Transaction, model_id: int, event_ids: Sequence[str]
-) -> list[RecordIdentity]:
+def with_event_ids(transaction: Transaction, event_ids: Sequence[str]) -> list[RecordIdentity]:
+    """The records of all versions that have one of these ids."""
     query = _IDENTITIES.where(among(transaction, records.c.event_id, event_ids))
-    identities = map(RecordIdentity._make, tuples(transaction, query))
-    return [identity for identity in identities if identity.model_id == model_id]
+    return list(map(RecordIdentity._make, tuples(transaction, query)))
 
 
 def logged_labels(transaction: Transaction, record_ids: Sequence[int]) -> dict[int, str | None]:

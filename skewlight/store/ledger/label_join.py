@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from skewlight.schema.arrays import Array
+from skewlight.store import labels as table_of_labels
 from skewlight.store import model_versions
 from skewlight.store.database import (
     Database,
@@ -23,6 +24,7 @@ from skewlight.store.database import (
     setting,
 )
 from skewlight.store.ledger import current_labels, label_matching, labels, parts
+from skewlight.store.ledger.earlier_records import labels_for_earlier_records
 from skewlight.store.ledger.label_candidates import (
     IDENTITY,
     Outcome,
@@ -145,11 +147,13 @@ class LabelJoin:
         ambiguous_for = np.where(is_stored, 0, outcome.ambiguous_for)
         must_wait = ~is_stored & (unfit_for == 0) & (ambiguous_for == 0)
         waiting = received.filter(must_wait)
+        for_earlier_records = labels_for_earlier_records(self._database, waiting)
         if unwoken is not None:
             waiting = pa.concat_tables([unwoken, waiting])
         with self._storing() as transaction:
             parts.remove(transaction, sorted(part.id for part in sources))
             _append_waiting(transaction, waiting)
+            table_of_labels.store(transaction, for_earlier_records)
             for model_id, matched in sorted(matched_by_version.items()):
                 _append_labels(transaction, model_id, matched.filter(matched["label"].is_valid()))
             set_aside(transaction, received, ambiguous_for, unfit_for)
