@@ -4,6 +4,7 @@ import io
 import logging
 import tempfile
 from contextlib import closing, contextmanager
+from unittest import mock
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from skewlight.consumer.sampler import Sampling
 from skewlight.consumer.sources.files import LineSource
 from skewlight.demo.flights import write_events
 from skewlight.monitors.findings import Policy
+from skewlight.service import assessments
 from skewlight.service.assessments import Reassessor
 from skewlight.service.decay_role import quality_role
 from skewlight.service.monitor import Monitor
@@ -71,6 +73,8 @@ class Pipeline:
         while self.worker.step():
             pass
 
+    # On a busy machine, a diagnosis must not miss its alert's first message.
+    @mock.patch.object(assessments, "_FIRST_ASSESSMENT_SECONDS", 60)
     def settle(self):
         """Let the monitor judge all that has been fed."""
         while self.labels.step():

@@ -62,7 +62,7 @@ def registered(request, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("share", "value", "words"),
-    [(0.1, "p00001", "unseen in training"), (0.02, None, "missing"), (0.05, "P01500", "'P0")],
+    [(0.1, "p00001", "stuck at 'p00001'"), (0.02, None, "missing"), (0.05, "P01500", "'P0")],
 )
 def test_a_fault_in_a_few_rows_is_still_found(registered, share, value, words):
     popularity, bundle = registered

@@ -37,7 +37,7 @@ class Contest:
         return self.shadow or self.champion
 
     def restricted_to(self, traffic: Traffic) -> "Contest":
-        return replace(self, **{"shadow" if self.shadow else "champion": traffic})
+        return replace(self, shadow=traffic) if self.shadow else replace(self, champion=traffic)
 
     def pairs(self, with_context: bool = False) -> Iterator[Pairs]:
         period = self.start, self.stop

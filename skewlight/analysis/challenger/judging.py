@@ -66,9 +66,9 @@ def judge(contest: Contest) -> dict[str, Any]:
         is_trained_on = rows.times <= trained_until
         counts.update(
             events=len(labels),
-            immature=np.count_nonzero(is_immature & ~np.isnan(rows.labels)),
-            trained_on=np.count_nonzero(is_trained_on),
-            broken=np.count_nonzero(tallier.are_broken(rows.times)),
+            immature=int((is_immature & ~np.isnan(rows.labels)).sum()),
+            trained_on=int(is_trained_on.sum()),
+            broken=int(tallier.are_broken(rows.times).sum()),
         )
         labels[is_immature | is_trained_on] = np.nan
         sides = (rows.predictions, rows.decisions), (pairs.predictions, pairs.decisions)

@@ -28,7 +28,13 @@ def answer_swaps(question: AskedQuestion) -> dict[str, Any]:
 def _contest(question: AskedQuestion) -> Contest:
     body = question.body
     bundle = question.bundle
-    options = [body[key] for key in ("since", "until", "basis")]
     return open_contest(
-        question.database, bundle, body["champion"], bundle.name, *options, bundle.folder.parent
+        question.database,
+        challenger=bundle,
+        champion=body["champion"],
+        model=bundle.name,
+        since=body["since"],
+        until=body["until"],
+        basis=body["basis"],
+        bundles=bundle.folder.parent,
     )

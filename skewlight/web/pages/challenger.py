@@ -39,7 +39,7 @@ def compare_page(
     }
     if query.challenger:
         choices = dict(query) | {"model": model.name, "champion": query.champion or None}
-        versions = challenger.Versions.model_construct(**choices)
+        versions = challenger.Versions.model_construct(None, **choices)
         try:
             result = challenger.compare(site, user, versions)
         except (SkewlightError, Unavailable) as error:

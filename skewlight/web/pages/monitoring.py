@@ -9,6 +9,7 @@ from skewlight.alerts import health_alerts
 from skewlight.audit.export import KnownModel
 from skewlight.audit.protection import FAIRNESS
 from skewlight.audit.sealing.seal_check import SealCheck
+from skewlight.quality.presentation import METRIC_TITLES
 from skewlight.schema.errors import SkewlightError
 from skewlight.schema.times import format_time, parse_time
 from skewlight.store import listings
@@ -16,7 +17,6 @@ from skewlight.store.status import read_window
 from skewlight.web.api import inputs, monitoring, records
 from skewlight.web.carried_history import monitoring_history
 from skewlight.web.pages.decay import decay_examples
-from skewlight.web.pages.quality import METRIC_TITLES
 from skewlight.web.pages.review import table_rows
 from skewlight.web.site import CurrentSite, Site
 
