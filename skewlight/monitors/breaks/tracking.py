@@ -95,7 +95,11 @@ def _examine(
 ) -> Break | None:
     """A new break of this scope and track, whose last one was `earlier`."""
     if earlier is None:
-        return search.examine(observation, comparison, *key, search.SoundTraffic())
+        # An accept covers every scope, including those in which the change made no break.
+        training_events = float(observation.model.training.counts[key].sum())
+        is_accepted = observation.normal.has_changed(*key, training_events)
+        start = observation.cleared_at(key[1]) if is_accepted else 0
+        return search.examine(observation, comparison, *key, search.SoundTraffic(start))
     sound_from = _sound_from(observation, earlier)
     if sound_from is not None:
         has_base = earlier.base and not _is_accepted(observation, earlier)
