@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from skewlight.audit import entries
 from skewlight.store import record_labels
 from skewlight.store.database import Database, lock, save_setting, setting
-from skewlight.store.ledger import current_labels, parts
+from skewlight.store.ledger import context, current_labels, parts
 from skewlight.store.ledger.columns import to_seconds
 from skewlight.store.ledger.parts import Part
 from skewlight.store.ledger.reading import Ledger
@@ -38,7 +38,7 @@ def log_new_labels(database: Database) -> None:
                 lambda part: ledger.read(part, ["serial", "id", "index", "time"]),
                 after_serial=logged[model_id],
             )
-            for page in parts.gathered(new_labels, _PAGE_LABELS):
+            for page in context.stacked(new_labels, _PAGE_LABELS):
                 log_labels_of(database, model_id, _records_of(database, model_id, page))
             with database.write() as transaction:
                 save_setting(transaction, _cursor(model_id), str(head))

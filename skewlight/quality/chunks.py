@@ -15,17 +15,7 @@ _CHUNK_BYTES = 40 << 20
 
 
 def stacked(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    stack: list[pa.Table] = []
-    stacked_bytes = 0
-    for table in tables:
-        stack.append(table)
-        stacked_bytes += table.nbytes
-        if stacked_bytes >= _CHUNK_BYTES:
-            yield context.concat(stack)
-            stack = []
-            stacked_bytes = 0
-    if stack:
-        yield context.concat(stack)
+    return context.stacked(tables, _CHUNK_BYTES, lambda table: table.nbytes)
 
 
 def read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:

@@ -32,11 +32,10 @@ from skewlight.models.untouched.base import UntouchedModel
 from skewlight.registration import output_inference
 from skewlight.registration.binding import bind, score_all
 from skewlight.registration.faithful_reading import ModelReading, ReadingChooser
+from skewlight.registration.group_columns import read_protected, read_segments
 from skewlight.registration.media_sample import with_key_tokens
 from skewlight.registration.options import Options
-from skewlight.registration.protected import read_protected
 from skewlight.registration.reference_builder import Progress, ReferenceBuilder
-from skewlight.registration.segments import read_segments
 from skewlight.registration.settled_output import settle_output
 from skewlight.registration.slices import read_slices
 from skewlight.registration.training import Training

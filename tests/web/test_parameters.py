@@ -193,7 +193,7 @@ def test_the_form_keeps_the_filters_of_its_address(browser, web):
 def test_forms_with_blank_fields_still_work(browser, web):
     with tab(browser) as page:
         page.goto(f"{web.url}/log")
-        reconciliation = page.locator("[data-as-query]")
+        reconciliation = page.locator("section").filter(has_text="Reconciliation A signed")
         reconciliation.get_by_label("From (UTC)").fill("2026-02-01T00:00")
         assert "2026-02-01T00:00:00Z" in download(page, "Download")
         page.get_by_text("Place a hold").click()

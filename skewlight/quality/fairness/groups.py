@@ -1,6 +1,5 @@
 """How a protected column sorts the ledger's rows into groups."""
 
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -30,18 +29,6 @@ def judged_class(description: dict[str, Any]) -> int:
         return 1
     watched: list[int] = description["watched"]
     return next((index for index in watched if index in description["rare_classes"]), watched[-1])
-
-
-def stacked(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """Stack small tables, so that the first one is large enough to learn the groups from."""
-    stack: list[pa.Table] = []
-    for table in tables:
-        stack.append(table)
-        if sum(map(len, stack)) >= rows:
-            yield context.concat(stack)
-            stack = []
-    if stack:
-        yield context.concat(stack)
 
 
 class StoredGroups(msgspec.Struct):

@@ -18,7 +18,6 @@ from skewlight.quality.fairness.groups import (
     Grouper,
     judged_class,
     ledger_column,
-    stacked,
 )
 from skewlight.quality.fairness.tallies import UNLABELLED, ClassRows, GroupTallies, RegressionRows
 from skewlight.schema.arrays import Array
@@ -26,6 +25,7 @@ from skewlight.schema.errors import SkewlightError, quoted
 from skewlight.store import model_versions, quality
 from skewlight.store.database import Database
 from skewlight.store.ledger import columns, location, parts
+from skewlight.store.ledger.context import stacked
 from skewlight.store.ledger.reading import Ledger
 from skewlight.store.listings import Selection
 

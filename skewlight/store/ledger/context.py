@@ -6,7 +6,7 @@ JSON. A null value is the same as an absent field.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -111,6 +111,23 @@ def concat(tables: Iterable[pa.Table]) -> pa.Table:
     return pa.concat_tables(
         [_converted(table, types) for table in tables], promote_options="default"
     )
+
+
+def stacked(
+    tables: Iterable[pa.Table], size: int, size_of: Callable[[pa.Table], int] = len
+) -> Iterator[pa.Table]:
+    """Stack tables until each stack has this size. By default the size is the number of rows."""
+    stack: list[pa.Table] = []
+    stack_size = 0
+    for table in tables:
+        stack.append(table)
+        stack_size += size_of(table)
+        if stack_size >= size:
+            yield concat(stack)
+            stack = []
+            stack_size = 0
+    if stack:
+        yield concat(stack)
 
 
 def as_text(column: Column) -> Column:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from skewlight.schema.arrays import Array
 from skewlight.store import model_versions
 from skewlight.store.database import Database
-from skewlight.store.ledger import label_matching, parts
+from skewlight.store.ledger import context, label_matching, parts
 from skewlight.store.ledger.label_matching import Labels, Timeline, Version
 from skewlight.store.ledger.parts import microseconds_of
 from skewlight.store.ledger.reading import Ledger, parts_without
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
 
 def inner_join(tables: Iterable[pa.Table], keys: pa.Table) -> Iterator[pa.Table]:
     """Join a stream of tables with a table that has `id` and `index`, in bounded memory."""
-    for stack in parts.gathered(tables, _JOIN_ROWS):
+    for stack in context.stacked(tables, _JOIN_ROWS):
         yield stack.join(keys, ["id", "index"], join_type="inner")
 
 

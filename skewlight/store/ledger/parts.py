@@ -1,6 +1,6 @@
 """The list of the ledger's parts, and the batches, whose rows lie in the database."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
@@ -237,18 +237,3 @@ def spans(transaction: Transaction) -> dict[int, tuple[float, float]]:
     query = sa.select(columns.model_id, sa.func.min(columns.earliest), sa.func.max(columns.latest))
     rows = transaction.execute(query.where(columns.kind == "predictions").group_by("model_id"))
     return {model_id: (earliest, latest) for model_id, earliest, latest in rows}
-
-
-def gathered(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """Stack tables with the same columns, until each stack has this many rows."""
-    stack: list[pa.Table] = []
-    stacked_rows = 0
-    for table in tables:
-        stack.append(table)
-        stacked_rows += len(table)
-        if stacked_rows >= rows:
-            yield pa.concat_tables(stack)
-            stack = []
-            stacked_rows = 0
-    if stack:
-        yield pa.concat_tables(stack)
