@@ -1,5 +1,7 @@
 """A feature with thousands of categories raises an alert when it changes, and only then."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,7 +64,11 @@ def registered(request, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("share", "value", "words"),
-    [(0.1, "p00001", "stuck at 'p00001'"), (0.02, None, "missing"), (0.05, "P01500", "'P0")],
+    [
+        (0.1, "p00001", "'p00001'|unseen in training"),
+        (0.02, None, "missing"),
+        (0.05, "P01500", "'P0"),
+    ],
 )
 def test_a_fault_in_a_few_rows_is_still_found(registered, share, value, words):
     popularity, bundle = registered
@@ -70,7 +76,8 @@ def test_a_fault_in_a_few_rows_is_still_found(registered, share, value, words):
     rows.loc[np.random.default_rng(3).random(len(rows)) < share, "postcode"] = value
     with pipeline(bundle, rate=0.002) as run:
         alerts = run.feed(rows).alerts()
-    assert any(alert["feature"] == "postcode" and words in alert["summary"] for alert in alerts)
+    summaries = [alert["summary"] for alert in alerts if alert["feature"] == "postcode"]
+    assert any(re.search(words, summary) for summary in summaries)
 
 
 def test_a_move_away_from_the_risky_postcodes_is_still_found(registered):

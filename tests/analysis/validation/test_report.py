@@ -81,7 +81,7 @@ def lender(tmp_path_factory):
         log.feed_bytes(loans.event_lines(rows, served, labels.tolist()))
         [page] = [alert for alert in log.alerts() if alert["severity"] == "page"]
         act(database, page["id"], "acknowledge", "on-call", MARKUP)
-        log_export(database, "owner", page["id"])
+        log_export(database, "owner", "the changed decisions of alert", page["id"])
         for record, verdict in [(1, "correct"), (2, "unsure"), (2, "incorrect")]:
             reviews.give_verdict(database, record, verdict, "reviewer", "About one applicant")
         yield log.seal(), folder, rows.assign(served=served)
