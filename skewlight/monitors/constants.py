@@ -98,6 +98,8 @@ START_BLOCKS = 48
 #: slow change of the values must be clearer than a step, since populations change slowly.
 SWING_FACTOR = 2.0
 SLOW_SWING_FACTOR = 2.5
+#: A jump in distance must also move nearly every value, so it needs less of a margin.
+JUMP_SWING_FACTOR = 1.5
 #: However sure a change is, it must have this size. There is one for each sign: missing, novel,
 #: far, stuck, peak, shape and distance. An angle of 2.8 is a share of 97%, and 0.4 is one of 4%.
 SMALLEST_STEP = (0.0, 0.0, 0.0, 2.8, 0.2, 0.2, 0.1)
@@ -140,6 +142,8 @@ BURSTY_SWING = 0.1
 LASTING_BLOCKS = 4
 LASTING_EVENTS = 200
 LASTING_SHARE = 0.8
+#: From this age on, a break that shows only now and then is judged by its mean share.
+RECURRING_BLOCKS = 7
 #: A break of such a feature's values must also look mended for this long.
 SEASONAL_QUIET_BLOCKS = 8
 #: A jump stays open while the traffic is this near to the limit, measured from before the jump.

@@ -129,6 +129,6 @@ def _swings_from_allowances(training: Distributions) -> Array:
     swings[..., PEAK:DISTANCE] = values[..., None]
     # No distance was measured between far times, so there it is taken as the angle allows.
     swings[..., DISTANCE] = np.minimum(values, 1)
-    step_limits = training.step_limits[:, nearest[:RAMP_ROW]] / constants.SWING_FACTOR
+    step_limits = training.step_limits[:, nearest[:RAMP_ROW]] / constants.JUMP_SWING_FACTOR
     swings[:, :, :RAMP_ROW, DISTANCE] = np.minimum(swings[:, :, :RAMP_ROW, DISTANCE], step_limits)
     return swings

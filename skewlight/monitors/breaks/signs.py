@@ -165,6 +165,7 @@ def limit_ratios(
         live, base, novel_bins, swings
     )
     margins = swings * constants.SWING_FACTOR
+    margins[..., DISTANCE] = swings[..., DISTANCE] * constants.JUMP_SWING_FACTOR
     if not is_step:
         margins[..., PEAK:] = swings[..., PEAK:] * constants.SLOW_SWING_FACTOR
     # However freely a value goes missing, it is broken once it gets halfway to the greatest change.

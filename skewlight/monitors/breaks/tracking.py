@@ -153,7 +153,7 @@ def _follow(observation: Observation, known: Break) -> Break:
         has_ended = _has_moved_back(observation, known)
     else:
         # A feature that follows the clock looks mended every night, so it must stay so for longer.
-        is_seasonal = known.sign >= PEAK and _comes_in_bursts(observation, known)
+        is_seasonal = _may_come_and_go(observation, known)
         quiet_blocks = constants.SEASONAL_QUIET_BLOCKS if is_seasonal else 1
         start = max(known.onset, history.window_start(max(4 * known.window, quiet_blocks)))
         _, counts = history.intervals(known.scope, known.track, start)
@@ -170,6 +170,13 @@ def _follow(observation: Observation, known: Break) -> Break:
 def _comes_in_bursts(observation: Observation, known: Break) -> bool:
     swings = observation.model.habits.swings[ALL, known.track, STEPS[0].row]
     return bool(swings[[NULLS, PEAK, SHAPE]].max() > constants.BURSTY_SWING)
+
+
+def _may_come_and_go(observation: Observation, known: Break) -> bool:
+    """Whether the break may show only at some times of day. A storm's new values do not return."""
+    is_wild = observation.model.habits.has_wild_bursts[known.track]
+    follows_values = known.sign >= PEAK or (known.sign != NULLS and not is_wild)
+    return follows_values and _comes_in_bursts(observation, known)
 
 
 def _with_lasting(observation: Observation, known: Break) -> Break:
@@ -192,6 +199,8 @@ def _with_lasting(observation: Observation, known: Break) -> Break:
         share * events >= constants.LASTING_EVENTS and latest_share >= constants.LASTING_SHARE
     )
     is_old = history.now - known.onset >= constants.LASTING_BLOCKS
+    if history.now - known.onset >= constants.RECURRING_BLOCKS:
+        latest_share = max(latest_share, share)
     goes_on = latest_share >= constants.HOLD_SHARE * (known.share - base_share)
     return replace(known, lasting=history.now) if goes_on and (is_gross or is_old) else known
 
