@@ -82,7 +82,7 @@ def test_chat_through_apprise(run, inbox):
     deliver(fault(Pipeline(run.database, run.bundle, targets=[target])).database, target)
     (message,) = inbox
     assert (message["title"], message["type"]) == ("[page] payments 1: break in speed", "failure")
-    assert "speed is missing in 100%" in message["message"]
+    assert "speed is missing in every event" in message["message"]
 
 
 def test_a_real_alertmanager_notifies_once_and_resolves(run, inbox, tmp_path, monkeypatch):

@@ -13,7 +13,8 @@ def test_reconciliation_accounts_for_every_flagged_event(log):
     erase(log.database, "gone", "admin")
     log.add("gone", "c")
     (line,) = reconcile(log.database, None, parse_time("2026-02-01"))["models"]
-    expected = {"events": 8, "flagged": 7, "recorded": 4, "erased": 1, "repeated": 1}
+    # The repeat of "a" changes nothing. The replay of "gone" is flagged, but is not counted.
+    expected = {"events": 6, "flagged": 6, "recorded": 4, "erased": 1, "repeated": 0}
     assert line.items() >= (expected | {"suppressed": 1, "rejects": 1, "unaccounted": 0}).items()
 
     log.execute(tables.records.delete().filter_by(event_id="june"))

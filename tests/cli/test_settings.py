@@ -37,6 +37,7 @@ LEFT_OUT = {
     "out",
     "db",
     "keys",
+    "ledger",
     "config",
 }
 ARGUMENTS = {
@@ -75,7 +76,11 @@ class Setting(NamedTuple):
         for parameter in COMMANDS[self.path].params:
             if isinstance(parameter, click.Option):
                 if parameter.required and parameter is not self.option:
-                    arguments += [parameter.opts[0], f"new-{len(os.listdir())}"]
+                    is_number = isinstance(parameter.type, click.types.IntParamType)
+                    arguments += [
+                        parameter.opts[0],
+                        "1" if is_number else f"new-{len(os.listdir())}",
+                    ]
             elif "bundle" in parameter.name and (parameter.required or parameter.nargs == -1):
                 arguments.append(str(bundle_folder))
             elif parameter.required:
@@ -115,6 +120,8 @@ VALID_TEXTS = {
     "integer range": "101",
     "float": "0.625",
     "duration": "5m",
+    "retention": "payments=90d",
+    "limit": "0.8",
     "time": "2026-01-01",
     "boolean": "True",
 }

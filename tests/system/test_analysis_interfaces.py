@@ -12,6 +12,7 @@ import skewlight
 from harness.running import audit_log, event
 from harness.web import serving, tab
 from skewlight.analysis import log_reading as analysis_log
+from skewlight.audit.protection import Protection
 from skewlight.audit.reviews import give_verdict
 from skewlight.cli.main import main
 from skewlight.store.catalog import enrol
@@ -74,7 +75,7 @@ def test_the_log_is_read_alike_from_every_database(bundle, log):
         ("b", 0)
     ]
     assert "a" not in [neighbour.record["id"] for neighbour in similar.unreviewed]
-    cases = analysis_log.log_cases(log.database, bundle, 0, None)
+    cases = analysis_log.log_cases(log.database, bundle, 0, None, Protection())
     summary = analysis_log.summarise_log(log.database, analysis_log.Search(), 3)
     assert len(cases) == summary["records"] == len(audit_log(log.database))
 
