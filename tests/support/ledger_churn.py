@@ -13,7 +13,9 @@ from skewlight import SkewlightError
 from skewlight.audit import erasure, ledger_erasure
 from skewlight.audit.ledger_folding import LedgerFolder
 from skewlight.store.database import Database, DatabaseError
+from skewlight.store.ledger.reading import Ledger
 from skewlight.store.ledger.rewriting import Rewrite
+from skewlight.store.tombstones import Tombstones
 
 _CRASH_CHANCE = 0.08
 
@@ -26,6 +28,13 @@ def crash_after(method, draw):
         return result
 
     return crashing
+
+
+def was_counted(database, event_id):
+    """An id's label may come first. Erasing it then would keep its prediction out of the counts."""
+    with database.read() as transaction:
+        was_erased = Tombstones.for_reading(transaction).buried_ids([event_id])
+    return was_erased or Ledger(database).find([event_id])
 
 
 def churn(url, seed, *event_ids):
@@ -41,9 +50,10 @@ def churn(url, seed, *event_ids):
             # The id may not have arrived yet, and the database may be restarting.
             with suppress(SkewlightError, DatabaseError):
                 LedgerFolder(database).step(final=True)
-                erasure.erase(database, event_id, "admin")
-                print(event_id, flush=True)
-                break
+                if was_counted(database, event_id):
+                    erasure.erase(database, event_id, "admin")
+                    print(event_id, flush=True)
+                    break
             time.sleep(0.2)
 
 
