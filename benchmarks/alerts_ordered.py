@@ -182,7 +182,7 @@ def main():
     for table_name in options.tables:
         training, validation, live = split_by_time(datasets.load_table(table_name, options.data))
         flagged_share = FLAGGED_FLIGHTS if table_name == "flights" else None
-        group = "tuning" if table_name in TUNING_TABLES else "held out"
+        group = "tuning" if table_name in TUNING_TABLES else "other"
         for kind in options.kinds:
             name = f"{table_name}, {kind}"
             folder = work / f"ordered-{table_name}-{kind}"

@@ -106,7 +106,7 @@ class Pipeline:
 @contextmanager
 def pipeline(bundle, **settings):
     with (
-        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         closing(Database(f"sqlite:///{folder}/db")) as database,
     ):
         yield Pipeline(database, bundle, **settings)
