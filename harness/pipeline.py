@@ -32,6 +32,9 @@ START = np.datetime64("2026-01-01T00:00:00")
 
 
 class Pipeline:
+    #: How long a page waits for its diagnosis. It is long, so that a busy machine changes nothing.
+    diagnosis_seconds = 60
+
     def __init__(self, database, bundle, rate=0.01, policy=None, targets=()):
         self.database = database
         self.bundle = bundle
@@ -73,14 +76,13 @@ class Pipeline:
         while self.worker.step():
             pass
 
-    # On a busy machine, a diagnosis must not miss its alert's first message.
-    @mock.patch.object(assessments, "_FIRST_ASSESSMENT_SECONDS", 60)
     def settle(self):
         """Let the monitor judge all that has been fed."""
         while self.labels.step():
             pass
-        while self.monitor.step(final=True):
-            pass
+        with mock.patch.object(assessments, "_FIRST_ASSESSMENT_SECONDS", self.diagnosis_seconds):
+            while self.monitor.step(final=True):
+                pass
         assert not self.monitor.heartbeat.failures()
         with self.database.read() as transaction:
             has_labels = any(parts.heads(transaction, "labels").values())

@@ -53,7 +53,7 @@ def test_without_a_worker_the_estimate_is_renewed(run):
 
 def test_a_page_does_not_wait_for_a_ledger_that_hangs(run, monkeypatch):
     released = threading.Event()
-    monkeypatch.setattr(assessments, "_FIRST_ASSESSMENT_SECONDS", 0.01)
+    run.diagnosis_seconds = 0.01
     monkeypatch.setattr(assessments, "assess", lambda *_: released.wait())
     feed_in_cents(run.feed(payments(3_000, 1)), 1_000, 2)
     assert "estimate from the counts" in run.pages()[0]["summary"]
