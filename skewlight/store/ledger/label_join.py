@@ -24,6 +24,7 @@ from skewlight.store.database import (
     setting,
 )
 from skewlight.store.ledger import current_labels, label_matching, labels, parts
+from skewlight.store.ledger.columns import to_seconds
 from skewlight.store.ledger.earlier_records import labels_for_earlier_records
 from skewlight.store.ledger.label_candidates import (
     IDENTITY,
@@ -33,7 +34,7 @@ from skewlight.store.ledger.label_candidates import (
     number_keys,
 )
 from skewlight.store.ledger.label_rejects import set_aside
-from skewlight.store.ledger.parts import MICROSECONDS, NO_MODEL, Part, microseconds_of
+from skewlight.store.ledger.parts import NO_MODEL, Part
 from skewlight.store.ledger.reading import Ledger
 from skewlight.store.tombstones import Tombstones
 
@@ -162,8 +163,7 @@ class LabelJoin:
         """Match again those labels of a page whose ids have new predictions."""
         columns = ["id", "index", "label_time", "movable"]
         table = pa.concat_tables(self._ledger.read(part, columns) for part in page)
-        is_recent = microseconds_of(table["label_time"]) / MICROSECONDS >= moved_from
-        table = table.filter(table["movable"].to_numpy() & is_recent)
+        table = _that_may_move(table, moved_from)
         woken_ids = pc.unique(table["id"].filter(self._has_new_prediction(table)))
         if not len(woken_ids):
             return
@@ -198,8 +198,7 @@ class LabelJoin:
         movable = {}
         for model_id, tables in tables_by_version.items():
             table = current_labels.standing(pa.concat_tables(tables)).drop_columns("serial")
-            is_recent = microseconds_of(table["label_time"]) / MICROSECONDS >= moved_from
-            table = table.filter(table["movable"].to_numpy() & is_recent)
+            table = _that_may_move(table, moved_from)
             if len(table):
                 movable[model_id] = table
         return movable
@@ -238,6 +237,12 @@ class LabelJoin:
             _save_progress(transaction, _Progress(woken_through, stored.revision + 1))
             yield transaction
         self._progress.revision += 1
+
+
+def _that_may_move(matched: pa.Table, moved_from: float) -> pa.Table:
+    """The labels that may go to another prediction, and whose own time is not too early for it."""
+    is_recent = to_seconds(matched["label_time"]) >= moved_from
+    return matched.filter(matched["movable"].to_numpy() & is_recent)
 
 
 def _changes(before: pa.Table | None, after: pa.Table | None) -> pa.Table:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from skewlight.schema.arrays import Array
+from skewlight.store.ledger.parts import MICROSECONDS
 
-_SECOND = 1_000_000
 #: Two versions' predictions are for the same request if they are at most this far apart.
 SAME_REQUEST_SECONDS = 300
 #: Versions that serve side by side may score a nightly batch hours apart. The limit is half a day,
@@ -109,7 +109,7 @@ def match(
         has_others[rows] |= np.where(is_early[rows], has_any_other, has_earlier_other)
         pairs[version.id] = rows[is_match], nearest[is_match]
     is_ambiguous = has_others & ~labels.timed
-    is_too_early = anchor_times - _EARLY_SECONDS * _SECOND > labels.times
+    is_too_early = anchor_times - _EARLY_SECONDS * MICROSECONDS > labels.times
     must_wait = labels.timed & is_early & (has_others | is_too_early)
     is_told = ~(is_ambiguous | must_wait)
     rows_by_version = {
@@ -156,4 +156,4 @@ def _window(first: Version, second: Version) -> int:
     """How far apart, in microseconds, these versions' predictions for one request may be."""
     have_overlapped = first.earliest <= second.latest and second.earliest <= first.latest
     are_side_by_side = have_overlapped or not (first.is_retired or second.is_retired)
-    return (SIDE_BY_SIDE_SECONDS if are_side_by_side else SAME_REQUEST_SECONDS) * _SECOND
+    return (SIDE_BY_SIDE_SECONDS if are_side_by_side else SAME_REQUEST_SECONDS) * MICROSECONDS

@@ -16,7 +16,7 @@ from skewlight.schema.outputs import Output
 from skewlight.store import model_versions
 from skewlight.store.database import Database, Transaction, WriteConflict
 from skewlight.store.ledger import context, current_labels, files, id_filters, parts
-from skewlight.store.ledger.columns import TIME
+from skewlight.store.ledger.columns import TIME, to_seconds
 from skewlight.store.ledger.file_stores import open_store
 from skewlight.store.ledger.labels import label_type
 from skewlight.store.ledger.parts import MICROSECONDS, Kind, Part
@@ -248,9 +248,9 @@ def _with_columns(table: pa.Table, columns: Sequence[str] | None) -> pa.Table:
 
 def _within(table: pa.Table, part: Part, since: float | None, until: float | None) -> pa.Table:
     if since is not None and part.earliest < since:
-        table = table.filter(parts.microseconds_of(table["time"]) / MICROSECONDS >= since)
+        table = table.filter(to_seconds(table["time"]) >= since)
     if until is not None and part.latest >= until:
-        table = table.filter(parts.microseconds_of(table["time"]) / MICROSECONDS < until)
+        table = table.filter(to_seconds(table["time"]) < until)
     return table
 
 
